@@ -1,0 +1,1 @@
+"""Bundled configs for ``gtl fit``."""

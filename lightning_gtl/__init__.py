@@ -1,0 +1,63 @@
+"""Graph models that transfer to unseen graphs, and say how far to trust them.
+
+Names load on first use, so that deployment never imports Lightning and ``gtl --help`` stays quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lightning_gtl.errors import InputError
+
+if TYPE_CHECKING:
+    from lightning_gtl.data.graph import Graph
+    from lightning_gtl.data.meters import Meters
+    from lightning_gtl.deploy.estimator import Estimator
+    from lightning_gtl.nn.architecture import Architecture
+    from lightning_gtl.nn.losses import Objective
+    from lightning_gtl.power.feeders import FeederFamily
+    from lightning_gtl.training.callback import CertificateCallback
+    from lightning_gtl.training.datamodules import FeederDataModule, GraphDataModule
+    from lightning_gtl.training.modules import DualPathModule, StudentModule, TeacherModule
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Architecture",
+    "CertificateCallback",
+    "DualPathModule",
+    "Estimator",
+    "FeederDataModule",
+    "FeederFamily",
+    "Graph",
+    "GraphDataModule",
+    "InputError",
+    "Meters",
+    "Objective",
+    "StudentModule",
+    "TeacherModule",
+]
+
+_HOMES = {
+    "Architecture": "nn.architecture",
+    "CertificateCallback": "training.callback",
+    "DualPathModule": "training.modules",
+    "Estimator": "deploy.estimator",
+    "FeederDataModule": "training.datamodules",
+    "FeederFamily": "power.feeders",
+    "Graph": "data.graph",
+    "GraphDataModule": "training.datamodules",
+    "Meters": "data.meters",
+    "Objective": "nn.losses",
+    "StudentModule": "training.modules",
+    "TeacherModule": "training.modules",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
