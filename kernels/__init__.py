@@ -1,0 +1,6 @@
+"""A fused Chebyshev graph convolution on any sparse operator, real or complex."""
+
+from lightning_gtl.kernels._conv import cheb_conv
+from lightning_gtl.kernels._operator import SparseOperator
+
+__all__ = ["SparseOperator", "cheb_conv"]

@@ -1,0 +1,112 @@
+"""``cheb_conv``: checks its arguments, settles their dtype, and calls the op."""
+
+import torch
+from torch import Tensor
+
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.kernels import _reference
+from lightning_gtl.kernels._layout import Layout
+from lightning_gtl.kernels._op import cheb_conv_op
+from lightning_gtl.kernels._operator import SparseOperator
+
+BACKENDS = ("auto", "reference", "cpu", "triton")
+HALF = (torch.float16, torch.bfloat16)
+SINGLE = (torch.float32, torch.complex64)
+DOUBLE = (torch.float64, torch.complex128)
+
+
+def cheb_conv(
+    x: Tensor,
+    op: SparseOperator,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: bool = True,
+    backend: str = "auto",
+) -> Tensor:
+    """One Chebyshev graph convolution: ``relu(sum_k T_k(L) @ x @ weight[k] + bias)``.
+
+    T_0 = I, T_1 = L and T_k = 2 L T_{k-1} - T_{k-2}. The ReLU acts on real and imaginary parts separately.
+
+    Args:
+        x: node features [N, Cin].
+        op: the operator L [N, N]. It is used in the precision of ``x``, and gets no gradient.
+        weight: [K, Cin, Cout], in the precision of ``x``, single or double.
+        bias: [Cout], likewise.
+        activation: whether to apply the ReLU.
+        backend: "reference" (plain PyTorch), "cpu" (numba and BLAS), "triton", or "auto" to choose by device.
+
+    Returns:
+        [N, Cout], complex if any argument is and otherwise real.
+
+    Example:
+        >>> import scipy.sparse
+        >>> swap = SparseOperator.from_scipy(scipy.sparse.csr_array([[0, 1j], [1, 0]]))
+        >>> cheb_conv(torch.tensor([[1.0], [2.0]]), swap, torch.ones(2, 1, 1)).tolist()
+        [[(1+2j)], [(3+0j)]]
+    """
+    tensors = {"x": x, "weight": weight} if bias is None else {"x": x, "weight": weight, "bias": bias}
+    _check_kinds(tensors, op, activation, backend)
+    _check_shapes(x, op, weight, bias)
+    real, complex_ = _precision(tensors)
+    dtype = complex_ if op.dtype.is_complex or any(tensor.is_complex() for tensor in tensors.values()) else real
+    layout = _cast(op._layout, complex_ if op.dtype.is_complex else real)
+    x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+    if backend != "reference":
+        return cheb_conv_op(x, weight, bias, layout.tensors(), layout.small_graphs, activation, backend)
+    # Outside the op, so that autograd, torch.func and exporters see plain PyTorch.
+    if not _autocasting(x):
+        return _reference.forward(x, layout, weight, bias, activation)
+    with torch.autocast(x.device.type, enabled=False):
+        return _reference.forward(x, layout, weight, bias, activation)
+
+
+def _check_kinds(tensors: dict[str, Tensor], op: SparseOperator, activation: bool, backend: str) -> None:
+    if backend not in BACKENDS:
+        raise InputError(f"unknown backend {backend!r}: choose from {listing(BACKENDS)}")
+    if not isinstance(activation, bool):
+        raise InputError(f"activation must be True or False, not {activation!r}")
+    if not isinstance(op, SparseOperator):
+        raise InputError(f"op must come from SparseOperator.from_scipy, not be a {type(op).__name__}")
+    if op._layout.matrix.values.requires_grad:
+        raise InputError("the operator is a constant and gets no gradient, but its values require one")
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+            found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
+            raise InputError(f"{name} must be a dense tensor, not {found}")
+        if tensor.device != op.device:
+            raise InputError(f"{name} is on {tensor.device} but the operator is on {op.device}: move one with .to()")
+    if backend == "cpu" and op.device.type != "cpu":
+        raise InputError(f'backend "cpu" cannot run on tensors on {op.device}')
+
+
+def _check_shapes(x: Tensor, op: SparseOperator, weight: Tensor, bias: Tensor | None) -> None:
+    if x.dim() != 2 or x.shape[0] != op.shape[0]:
+        raise InputError(f"x must be [N, Cin] with the operator's N = {op.shape[0]}, not {list(x.shape)}")
+    if weight.dim() != 3 or weight.shape[1] != x.shape[1]:
+        raise InputError(f"weight must be [K, Cin, Cout] with x's Cin = {x.shape[1]}, not {list(weight.shape)}")
+    if weight.numel() == 0:
+        raise InputError(f"weight must have K, Cin and Cout of 1 or more, not {list(weight.shape)}")
+    if bias is not None and bias.shape != weight.shape[2:]:
+        raise InputError(f"bias must be [Cout] with weight's Cout = {weight.shape[2]}, not {list(bias.shape)}")
+
+
+def _precision(tensors: dict[str, Tensor]) -> tuple[torch.dtype, torch.dtype]:
+    """The real and complex dtypes to compute in. Under autocast that is single: a recurrence compounds rounding."""
+    single = SINGLE + HALF if _autocasting(tensors["x"]) else SINGLE
+    if all(tensor.dtype in single for tensor in tensors.values()):
+        return SINGLE
+    if all(tensor.dtype in DOUBLE for tensor in tensors.values()):
+        return DOUBLE
+    found = listing(f"{name} is {tensor.dtype}" for name, tensor in tensors.items())
+    raise InputError(f"the tensors must all be float32 or complex64, or all float64 or complex128, but {found}")
+
+
+def _autocasting(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def _cast(layout: Layout, dtype: torch.dtype) -> Layout:
+    if layout.matrix.values.dtype == dtype:
+        return layout
+    matrix, adjoint = (csr._replace(values=csr.values.to(dtype)) for csr in (layout.matrix, layout.adjoint))
+    return Layout(matrix, adjoint, layout.tiles, layout.small_graphs)

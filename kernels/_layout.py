@@ -1,0 +1,88 @@
+"""How an operator is stored for the kernels. All of it is derived on the host, once, with array operations."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TILE_ROWS = 64
+HUB_DEGREE = 64
+SHORTEST_PIECE = 256
+
+
+class Csr(NamedTuple):
+    """Compressed sparse rows. A hub, a row of more than HUB_DEGREE entries, is also cut into pieces."""
+
+    starts: Tensor  # [N + 1] int64: each row's first entry
+    columns: Tensor  # [entries] int32
+    values: Tensor  # [entries]
+    piece_starts: Tensor  # [N + 1] int32: each row's first piece
+    pieces: Tensor  # [pieces, 2] int64: each piece's first entry, and the one past its last
+
+
+class Layout(NamedTuple):
+    matrix: Csr
+    adjoint: Csr
+    tiles: Tensor  # [tiles + 1] int32: cuts between rows that no entry crosses
+    small_graphs: bool  # whether every tile has TILE_ROWS rows or fewer
+
+    def tensors(self) -> list[Tensor]:
+        """The flat form that can cross the torch dispatcher."""
+        return [*self.matrix, *self.adjoint, self.tiles]
+
+
+def unflatten(tensors: Sequence[Tensor], small_graphs: bool) -> Layout:
+    return Layout(Csr(*tensors[:5]), Csr(*tensors[5:10]), tensors[10], small_graphs)
+
+
+def build_layout(matrix: Any, cuts: np.ndarray) -> Layout:
+    """Lay out a checked scipy CSR matrix, given its ``uncrossed_cuts``."""
+    tiles = pack_tiles(cuts)
+    small_graphs = bool(np.diff(tiles).max(initial=0) <= TILE_ROWS)
+    transposed = matrix.tocsc()
+    return Layout(
+        _csr(matrix.indptr, matrix.indices, matrix.data.copy()),
+        _csr(transposed.indptr, transposed.indices, transposed.data.conj()),
+        torch.from_numpy(tiles),
+        small_graphs,
+    )
+
+
+def uncrossed_cuts(matrix: Any) -> np.ndarray:
+    """Every c from 0 to N such that no entry joins a node below c to a node from c on."""
+    nodes = matrix.shape[0]
+    rows = np.repeat(np.arange(nodes), np.diff(matrix.indptr))
+    opened = np.bincount(np.minimum(rows, matrix.indices), minlength=nodes)
+    closed = np.bincount(np.maximum(rows, matrix.indices), minlength=nodes)
+    return np.concatenate([[0], np.flatnonzero(np.cumsum(opened - closed) == 0) + 1])
+
+
+def pack_tiles(cuts: np.ndarray) -> np.ndarray:
+    """Join consecutive graphs while they fit in TILE_ROWS rows. A larger graph is a tile of its own."""
+    furthest = (np.searchsorted(cuts, cuts + TILE_ROWS, side="right") - 1).tolist()
+    chosen = [0]
+    while chosen[-1] < len(cuts) - 1:
+        chosen.append(max(furthest[chosen[-1]], chosen[-1] + 1))
+    return cuts[chosen].astype(np.int32)
+
+
+def split_hubs(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut each hub into at most HUB_DEGREE even pieces, so that adding them up costs no more than a plain row."""
+    degrees = np.diff(starts)
+    piece_starts = np.zeros(len(starts), np.int32)
+    hubs = np.flatnonzero(degrees > HUB_DEGREE)
+    if not len(hubs):
+        return piece_starts, np.zeros((0, 2), np.int64)
+    counts = np.clip(degrees[hubs] // SHORTEST_PIECE, 1, HUB_DEGREE)
+    piece_starts[hubs + 1] = counts
+    np.cumsum(piece_starts, out=piece_starts)
+    rows = np.repeat(hubs, counts)[:, None]
+    ranks = np.arange(len(rows))[:, None] - piece_starts[rows] + [0, 1]
+    return piece_starts, starts[rows] + degrees[rows] * ranks // np.repeat(counts, counts)[:, None]
+
+
+def _csr(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Csr:
+    starts = starts.astype(np.int64)
+    return Csr(*map(torch.from_numpy, (starts, columns.astype(np.int32), values, *split_hubs(starts))))

@@ -1,0 +1,105 @@
+"""The ``torch.library`` op, its backward, and the choice of the code that runs them."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from lightning_gtl.kernels import _reference
+from lightning_gtl.kernels._layout import Layout, unflatten
+
+
+class Backend(Protocol):
+    """Takes contiguous tensors of one dtype; only the operator may be real where they are complex."""
+
+    def forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor: ...
+
+    def backward(
+        self, grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool
+    ) -> tuple[Tensor | None, Tensor, Tensor]: ...
+
+
+def choose_backend(name: str, x: Tensor, layout: Layout) -> Backend:
+    return _reference
+
+
+@torch.library.custom_op("lightning_gtl::cheb_conv", mutates_args=())
+def cheb_conv_op(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    operator: list[Tensor],
+    small_graphs: bool,
+    activation: bool,
+    backend: str,
+) -> Tensor:
+    layout = unflatten(operator, small_graphs)
+    if not len(x):
+        return x.new_empty(0, weight.shape[2])
+    with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+        bias = None if bias is None else _dense(bias)
+        return choose_backend(backend, x, layout).forward(_dense(x), layout, _dense(weight), bias, activation)
+
+
+@torch.library.custom_op("lightning_gtl::cheb_conv_backward", mutates_args=())
+def cheb_conv_backward_op(
+    grad: Tensor,
+    y: Tensor | None,
+    x: Tensor,
+    weight: Tensor,
+    operator: list[Tensor],
+    small_graphs: bool,
+    needs_x: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Gradients of x (empty unless ``needs_x``), weight and bias."""
+    layout = unflatten(operator, small_graphs)
+    chosen = choose_backend(backend, x, layout) if len(x) else _reference
+    with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+        y = None if y is None else _dense(y)
+        grad_x, grad_weight, grad_bias = chosen.backward(_dense(grad), y, _dense(x), layout, _dense(weight), needs_x)
+    return x.new_empty(0) if grad_x is None else grad_x, grad_weight.contiguous(), grad_bias
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+@cheb_conv_op.register_fake
+def _forward_shape(x: Tensor, weight: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape[0], weight.shape[2])
+
+
+@cheb_conv_backward_op.register_fake
+def _backward_shapes(
+    grad: Tensor,
+    y: Tensor | None,
+    x: Tensor,
+    weight: Tensor,
+    operator: list[Tensor],
+    small_graphs: bool,
+    needs_x: bool,
+    backend: str,
+) -> tuple[Tensor, Tensor, Tensor]:
+    return x.new_empty(x.shape if needs_x else (0,)), x.new_empty(weight.shape), x.new_empty(weight.shape[2])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, bias, operator, ctx.small_graphs, activation, ctx.backend = inputs
+    ctx.needs_x, ctx.has_bias = x.requires_grad, bias is not None
+    ctx.save_for_backward(output if activation else None, x, weight, *operator)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    y, x, weight, *operator = ctx.saved_tensors
+    if torch.is_grad_enabled():
+        # create_graph=True: the gradients must themselves be differentiable.
+        with torch.autocast(x.device.type, enabled=False):
+            grads = _reference.backward(grad, y, x, unflatten(operator, ctx.small_graphs), weight, ctx.needs_x)
+    else:
+        grads = cheb_conv_backward_op(grad, y, x, weight, operator, ctx.small_graphs, ctx.needs_x, ctx.backend)
+    grad_x, grad_bias = grads[0] if ctx.needs_x else None, grads[2] if ctx.has_bias else None
+    return grad_x, grads[1], grad_bias, [None] * len(operator), None, None, None
+
+
+cheb_conv_op.register_autograd(_backward, setup_context=_save)

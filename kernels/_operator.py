@@ -1,0 +1,114 @@
+"""The sparse operator that ``cheb_conv`` takes, and the checks that make it safe to index with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.kernels._layout import Layout, build_layout, uncrossed_cuts, unflatten
+
+# Node numbers are int32, and kernels round the count up to a whole block.
+MOST_NODES = 2**31 - 2**16
+
+
+class SparseOperator:
+    """A constant square sparse matrix, real or complex, laid out for ``cheb_conv``. Build it with ``from_scipy``."""
+
+    def __init__(self, _layout: Layout) -> None:
+        if not isinstance(_layout, Layout):
+            raise InputError("build a SparseOperator with SparseOperator.from_scipy(matrix)")
+        self._layout = _layout
+
+    @classmethod
+    def from_scipy(cls, matrix: Any, graph_sizes: Sequence[int] | np.ndarray | None = None) -> "SparseOperator":
+        """Copy a scipy sparse matrix [N, N], as given: nothing is normalised, and it need not be Hermitian.
+
+        A batch is a block-diagonal matrix. Its blocks are found from the entries; ``graph_sizes``, the node count
+        of each graph in order, adds a check that no entry joins two graphs.
+        """
+        matrix = _checked_csr(matrix)
+        cuts = uncrossed_cuts(matrix)
+        if graph_sizes is not None:
+            _check_graph_sizes(np.asarray(graph_sizes), cuts)
+        return cls(build_layout(matrix, cuts))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        nodes = self._layout.matrix.starts.shape[0] - 1
+        return nodes, nodes
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._layout.matrix.values.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._layout.matrix.values.device
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "SparseOperator":
+        """The same operator on ``device``."""
+        try:
+            device = torch.device(device)
+        except (RuntimeError, TypeError) as error:
+            raise InputError(f"SparseOperator.to takes a device, not {device!r}") from error
+        moved = [tensor.to(device, non_blocking=non_blocking) for tensor in self._layout.tensors()]
+        return SparseOperator(unflatten(moved, self._layout.small_graphs))
+
+    def __repr__(self) -> str:
+        entries = len(self._layout.matrix.values)
+        return f"SparseOperator(shape={self.shape}, entries={entries}, dtype={self.dtype}, device={self.device})"
+
+
+def _checked_csr(matrix: Any) -> Any:
+    if isinstance(matrix, torch.Tensor) and matrix.requires_grad:
+        raise InputError("the operator is a constant and gets no gradient: pass its values as a scipy sparse matrix")
+    if not scipy.sparse.issparse(matrix):
+        raise InputError(f"the operator must be a scipy sparse matrix, not {type(matrix).__name__}")
+    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"the operator must be square, not of shape {matrix.shape}")
+    if matrix.shape[0] > MOST_NODES:
+        raise InputError(f"the operator has {matrix.shape[0]:,} nodes; the most is {MOST_NODES:,}")
+    _check_indices(matrix)
+    matrix = matrix.tocsr()
+    if len(matrix.indices) > matrix.nnz:
+        matrix = matrix.copy()  # drops the unused storage past the last row
+    if matrix.dtype.kind in "biu":
+        matrix = matrix.astype(np.float64)
+    if matrix.dtype not in (np.float32, np.float64, np.complex64, np.complex128):
+        raise InputError(f"the operator must be in single or double precision, not {matrix.dtype}")
+    if not np.isfinite(matrix.data).all():
+        raise InputError("the operator holds NaN or infinite entries")
+    return matrix
+
+
+def _check_indices(matrix: Any) -> None:
+    """scipy trusts index arrays that it is handed, so even converting a bad matrix can write out of bounds."""
+    if matrix.format == "coo":
+        indices, bound = [matrix.row, matrix.col], matrix.shape[0]
+    elif matrix.format in ("csr", "csc", "bsr"):
+        height, width = getattr(matrix, "blocksize", (1, 1))
+        starts, stored = matrix.indptr, min(len(matrix.indices), len(matrix.data))
+        whole = len(starts) == matrix.shape[0] // height + 1 and starts[0] == 0 and starts[-1] <= stored
+        if not whole or (starts[1:] < starts[:-1]).any():
+            raise InputError("the operator's indptr must rise from 0 to its number of entries, in one step a row")
+        indices, bound = [matrix.indices[: starts[-1]]], matrix.shape[1] // width
+    else:
+        return
+    for index in indices:
+        outside = index[(index < 0) | (index >= bound)]
+        if len(outside):
+            raise InputError(f"the operator has index {outside[0]}, outside 0 to {bound - 1}")
+
+
+def _check_graph_sizes(sizes: np.ndarray, cuts: np.ndarray) -> None:
+    if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu") or (sizes < 0).any():
+        raise InputError("graph_sizes must be a list of node counts: whole numbers, none negative")
+    if sizes.sum() != cuts[-1]:
+        raise InputError(f"graph_sizes add up to {int(sizes.sum())}, but the operator has {cuts[-1]} nodes")
+    ends = np.cumsum(sizes)
+    joined = np.flatnonzero(cuts[np.searchsorted(cuts, ends)] != ends)
+    if len(joined):
+        raise InputError(f"the operator is not block-diagonal: an entry crosses the end of graph {joined[0]}")
