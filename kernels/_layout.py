@@ -39,7 +39,7 @@ def unflatten(tensors: Sequence[Tensor], small_graphs: bool) -> Layout:
 
 def build_layout(matrix: Any, cuts: np.ndarray) -> Layout:
     """Lay out a checked scipy CSR matrix, given its ``uncrossed_cuts``."""
-    tiles = pack_tiles(cuts)
+    tiles = pack_graphs(cuts, TILE_ROWS)
     small_graphs = bool(np.diff(tiles).max(initial=0) <= TILE_ROWS)
     transposed = matrix.tocsc()
     return Layout(
@@ -59,9 +59,9 @@ def uncrossed_cuts(matrix: Any) -> np.ndarray:
     return np.concatenate([[0], np.flatnonzero(np.cumsum(opened - closed) == 0) + 1])
 
 
-def pack_tiles(cuts: np.ndarray) -> np.ndarray:
-    """Join consecutive graphs while they fit in TILE_ROWS rows. A larger graph is a tile of its own."""
-    furthest = (np.searchsorted(cuts, cuts + TILE_ROWS, side="right") - 1).tolist()
+def pack_graphs(cuts: np.ndarray, rows: int) -> np.ndarray:
+    """The cuts left after joining consecutive graphs while they fit in ``rows`` rows. A larger graph stays alone."""
+    furthest = (np.searchsorted(cuts, cuts.astype(np.int64) + rows, side="right") - 1).tolist()
     chosen = [0]
     while chosen[-1] < len(cuts) - 1:
         chosen.append(max(furthest[chosen[-1]], chosen[-1] + 1))

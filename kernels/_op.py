@@ -20,6 +20,10 @@ class Backend(Protocol):
 
 
 def choose_backend(name: str, x: Tensor, layout: Layout) -> Backend:
+    if x.is_cpu and name != "triton":
+        from lightning_gtl.kernels import _cpu
+
+        return _cpu
     return _reference
 
 

@@ -1,0 +1,164 @@
+"""The compiled loops. Every array is real and C-contiguous; a complex row is stored re, im, re, im.
+
+Each loop goes along a row in vectors. A body's ``zero`` is a vector of zeros that sets how many lanes it handles.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numpy import ndarray
+
+from lightning_gtl.kernels._cpu.compiling import inlined, row_loop
+from lightning_gtl.kernels._cpu.simd import (
+    address,
+    deinterleave,
+    interleave,
+    load,
+    prefetch,
+    splat,
+    store,
+    times_i,
+    zero_unless_positive,
+    zeros,
+)
+
+CACHED_BYTES = 2**22
+PREFETCH_ROWS = 2
+
+
+def along_row(narrowest: int) -> Callable[..., Any]:
+    """Turns ``body(zero, at, out, *rest)`` into ``sweep(width, out, *rest)``, which covers a row of any width."""
+
+    def decorate(function: Callable[..., None]) -> Any:
+        body = inlined(function)
+
+        def sweep(width: int, out: Any, rest: Any) -> None:
+            at = 0
+            while at + 32 <= width:
+                body(zeros(out, 32), at, out, *rest)
+                at += 32
+            while at + 8 <= width:
+                body(zeros(out, 8), at, out, *rest)
+                at += 8
+            while at < width:
+                body(zeros(out, narrowest), at, out, *rest)
+                at += narrowest
+
+        sweep.__qualname__ = f"{function.__name__}_sweep"
+        return inlined(sweep)
+
+    return decorate
+
+
+@inlined
+def _finish_step(total: Any, at: int, out: Any, scale: float, minus: Any, subtract: bool, keep: bool) -> None:
+    total = total * splat(total, scale)
+    if subtract:
+        total = total - load(total, minus, at)
+    if keep:
+        total = total + load(total, out, at)
+    store(total, out, at)
+
+
+@along_row(narrowest=1)
+def _gather_real(zero: Any, at: int, out: Any, entries: Any, source: Any, width: int, step: Any) -> None:
+    count, columns, values = entries
+    total = zero
+    for entry in range(count):
+        total = total + splat(zero, values[entry]) * load(zero, source, columns[entry] * width + at)
+    _finish_step(total, at, out, *step)
+
+
+@along_row(narrowest=2)
+def _gather_complex(zero: Any, at: int, out: Any, entries: Any, source: Any, width: int, step: Any) -> None:
+    count, columns, values = entries
+    # Two sums keep shuffles out of the inner loop.
+    by_real, by_imaginary = zero, zero
+    for entry in range(count):
+        near = load(zero, source, columns[entry] * width + at)
+        by_real = by_real + splat(zero, values[2 * entry]) * near
+        by_imaginary = by_imaginary + splat(zero, values[2 * entry + 1]) * near
+    _finish_step(by_real + times_i(by_imaginary), at, out, *step)
+
+
+@row_loop
+def recur(
+    starts: ndarray,
+    columns: ndarray,
+    values: ndarray,
+    base: int,
+    source: ndarray,
+    scale: float,
+    minus: ndarray,
+    keep: bool,
+    out: ndarray,
+) -> None:
+    """out = scale L source - minus (if not empty) + out (if ``keep``). ``source`` starts at node ``base``."""
+    rows, width = out.shape
+    parts, line = values.shape[1], 64 // out.itemsize
+    uncached = source.size * source.itemsize > CACHED_BYTES
+    for row in numba.prange(rows):
+        node_zero = address(source, -base * width)
+        ahead = numba.intp(row) + PREFETCH_ROWS
+        if uncached and ahead < rows:
+            for entry in range(starts[ahead], min(starts[ahead + 1], starts[ahead] + 16)):
+                for at in range(0, width, line):
+                    prefetch(node_zero, columns[entry] * width + at)
+        first = starts[row]
+        entries = (starts[row + 1] - first, address(columns, first), address(values, first * parts))
+        step = (scale, address(minus, row * width), len(minus) > 0, keep)
+        if parts == 1:
+            _gather_real(width, address(out, row * width), (entries, node_zero, width, step))
+        else:
+            _gather_complex(width, address(out, row * width), (entries, node_zero, width, step))
+
+
+@along_row(narrowest=2)
+def _split(zero: Any, at: int, out: Any, source: Any, sign: float, plane: int) -> None:
+    re, im = deinterleave(load(zero, source, at))
+    im = im * splat(im, sign)
+    store(re, out, at >> 1)
+    store(im, out, plane + (at >> 1))
+    store(re + im, out, 2 * plane + (at >> 1))
+
+
+@row_loop
+def split(source: ndarray, sign: float, planes: ndarray, slot: int) -> None:
+    """Complex rows into planes[:, :, slot] as (re, im, re + im), with im times ``sign``."""
+    _, room, slots, channels = planes.shape
+    for row in numba.prange(len(source)):
+        out = address(planes, (row * slots + slot) * channels)
+        _split(2 * channels, out, (address(source, row * 2 * channels), sign, room * slots * channels))
+
+
+@inlined
+def _finish_output(total: Any, at: int, out: Any, bias: Any, activation: bool) -> None:
+    total = total + load(total, bias, at)
+    store(zero_unless_positive(total, total) if activation else total, out, at)
+
+
+@along_row(narrowest=1)
+def _merge_real(zero: Any, at: int, out: Any, products: Any, bias: Any, activation: bool) -> None:
+    _finish_output(load(zero, products, at), at, out, bias, activation)
+
+
+@along_row(narrowest=2)
+def _merge_complex(zero: Any, at: int, out: Any, products: Any, plane: int, bias: Any, activation: bool) -> None:
+    half, _ = deinterleave(zero)
+    re, im = load(half, products, at >> 1), load(half, products, plane + (at >> 1))
+    both = load(half, products, 2 * plane + (at >> 1))
+    _finish_output(interleave(re - im, both - re - im), at, out, bias, activation)
+
+
+@row_loop
+def merge(products: ndarray, slot: int, bias: ndarray, activation: bool, out: ndarray) -> None:
+    """The planes products[:, :, slot] back into rows, with the bias and the ReLU."""
+    planes, rows, slots, channels = products.shape
+    width = out.shape[1]
+    for row in numba.prange(rows):
+        target, given = address(out, row * width), address(products, (row * slots + slot) * channels)
+        if planes == 1:
+            _merge_real(width, target, (given, address(bias, 0), activation))
+        else:
+            _merge_complex(width, target, (given, rows * slots * channels, address(bias, 0), activation))
