@@ -20,6 +20,15 @@ def existing_file(path: PathLike, what: str) -> Path:
     return path
 
 
+def check_folder(path: Path) -> None:
+    """Refuse, before any long work, an output folder that cannot be made or written to."""
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"cannot write into {path}: {nearest} is a file")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write into {path}: {nearest} is read-only")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of ``path`` if the block succeeds."""

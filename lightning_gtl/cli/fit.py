@@ -1,0 +1,140 @@
+"""``gtl fit``: LightningCLI's options, and the files of a finished run."""
+
+import argparse
+import json
+import warnings
+from contextlib import ExitStack
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.files import check_folder, replacing
+from lightning_gtl.report.page import render_report
+from lightning_gtl.training import checkpoints
+from lightning_gtl.training.callback import CertificateCallback
+from lightning_gtl.training.datamodules import GraphDataModule
+from lightning_gtl.training.modules import PathModule
+
+# Advice that does not apply: batches are cheap to build, and metrics are logged by the epoch.
+_NOISE = (".*does not have many workers", ".*smaller than the logging interval", ".*LeafSpec")
+
+
+class _FitCLI(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--ckpt_path", type=str | None, default=None, help="A checkpoint to resume from.")
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        settings = self.config_init["trainer"]
+        if settings["logger"] in (None, True):
+            kwargs["logger"] = CSVLogger(settings["default_root_dir"] or Path.cwd(), name="logs")
+        callbacks = settings["callbacks"] or []
+        callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
+        if self.model._has_student and not any(isinstance(each, CertificateCallback) for each in callbacks):
+            callbacks.append(CertificateCallback())
+        # Lightning prefers rich's bar where it is installed, which tears beside the tqdm bars of other long work.
+        if settings["enable_progress_bar"] is not False and not any(
+            isinstance(each, ProgressBar) for each in callbacks
+        ):
+            callbacks.append(TQDMProgressBar(refresh_rate=20))
+        return super().instantiate_trainer(**kwargs, callbacks=callbacks)
+
+
+def _config_path(name: str) -> str:
+    """A file, or else a bundled config of that name."""
+    bundled = {
+        entry.name.removesuffix(".yaml"): str(entry)
+        for entry in files("lightning_gtl.configs").iterdir()
+        if entry.name.endswith(".yaml")
+    }
+    path = name if Path(name).is_file() else bundled.get(name.removesuffix(".yaml"))
+    if path is None:
+        raise InputError(f"the config {name} is neither a file nor a bundled config ({', '.join(sorted(bundled))})")
+    return path
+
+
+def _with_config_paths(arguments: list[str]) -> list[str]:
+    split = [part for each in arguments for part in (each.split("=", 1) if each.startswith("--config=") else [each])]
+    return [
+        _config_path(each) if before in ("--config", "-c") else each
+        for before, each in zip(["", *split], split, strict=False)
+    ]
+
+
+def _innermost(message: str) -> str:
+    """jsonargparse lists every type that a value failed to be. Keep the first line and the causes."""
+    lines = [line.strip(" -") for line in message.splitlines()]
+    chatter = ("Does not validate", "Subtypes:", "Errors:", "Given value", "Expected a <class 'NoneType'>")
+    return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(chatter)))[:600]
+
+
+def _configure(arguments: list[str]) -> _FitCLI:
+    if not arguments:
+        raise InputError("name a config, as in: gtl fit --config quick")
+    try:
+        return _FitCLI(
+            PathModule,
+            GraphDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_kwargs={"overwrite": True},
+            seed_everything_default=0,
+            parser_kwargs={"prog": "gtl fit", "exit_on_error": False},
+            args=_with_config_paths(arguments),
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+    except ModuleNotFoundError as error:
+        hint = " Install it with: pip install 'lightning-gtl[wandb]'" if "wandb" in str(error) else ""
+        raise InputError(f"the config needs a package that is missing: {str(error).splitlines()[0]}{hint}") from error
+    except (argparse.ArgumentError, MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(_innermost(str(error))) from error
+
+
+def _write_outputs(cli: _FitCLI, folder: Path) -> None:
+    trainer: Any = cli.trainer
+    if not cli.model._has_student:
+        trainer.save_checkpoint(folder / "teacher.ckpt", weights_only=True)
+        trainer.print(f"Wrote {folder / 'teacher.ckpt'}, for StudentModule's teacher_checkpoint")
+        return
+    report = next(each.report for each in trainer.callbacks if isinstance(each, CertificateCallback))
+    if report is None or cli.model._calibration is None:
+        raise InputError("nothing was trained, so no model was written: raise max_epochs or max_steps")
+    if not trainer.is_global_zero:
+        return
+    texts = {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": render_report(report)}
+    with ExitStack() as outputs:
+        for name, text in texts.items():
+            outputs.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
+        cli.model.save_model(folder / "model.safetensors")
+    summary = report["summary"]
+    print(
+        f"On {len(report['graphs']['name'])} unseen graphs: RMSE {summary['risk'] ** 0.5:.3g}, "
+        f"{summary['pass_rate']:.0%} within their bound.\n"
+        f"Wrote model.safetensors, certificate.json and report.html into {folder}"
+    )
+
+
+def fit(arguments: list[str]) -> GraphDataModule:
+    """Train, write the outputs, and return the data that the run used."""
+    with warnings.catch_warnings():
+        for message in (*_NOISE, ".*args parameter is intended"):
+            warnings.filterwarnings("ignore", message)
+        cli = _configure(arguments)
+        folder, resume = Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
+        check_folder(folder)
+        if resume not in (None, "last"):
+            checkpoints.description(checkpoints.read(resume, "the checkpoint"))
+        try:
+            cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
+        except MisconfigurationException as error:
+            raise InputError(str(error)) from error
+        _write_outputs(cli, folder)
+    return cli.datamodule

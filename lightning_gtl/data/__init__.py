@@ -1,0 +1,1 @@
+"""Graphs on any sparse operator, their meters, batches, splits and scaling."""

@@ -1,0 +1,102 @@
+"""One graph: its structure, and the simulated snapshots on it."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lightning_gtl.data import operators
+from lightning_gtl.errors import InputError
+
+
+def real_channels(values: np.ndarray) -> np.ndarray:
+    """Complex channels as (real, imaginary) pairs; real ones as they are."""
+    if not np.iscomplexobj(values):
+        return values
+    return np.stack([values.real, values.imag], axis=-1).reshape(*values.shape[:-1], -1)
+
+
+class Structure:
+    """All that deployment knows of a graph before any reading. ``Graph`` describes the arguments."""
+
+    def __init__(self, operator: Any, descriptors: Any, unit: Any, name: str) -> None:
+        self.name = name
+        shape = np.shape(operator)
+        if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+            raise self._fault(f"the operator must be a square matrix, not of shape {shape}")
+        matrix = sp.csr_array(operator)
+        self.operator = matrix.astype(np.result_type(matrix.dtype, np.float64))
+        if not np.isfinite(self.operator.data).all():
+            raise self._fault("the operator holds NaN or infinity")
+        self.nodes: int = shape[0]
+        if descriptors is None:
+            descriptors = operators.degree_features(self.operator)
+        self.descriptors = real_channels(self._checked("descriptors", descriptors, (self.nodes,)))
+        self.unit = self._checked("unit", np.ones((self.nodes, 1)) if unit is None else unit, (self.nodes,))
+        if not (self.unit > 0).all():
+            raise self._fault("unit must be positive")
+        # Arrays for a domain's own readout. Every axis runs over the nodes.
+        self.physics: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def shift(self) -> sp.csr_array:
+        return operators.bounded_shift(self.operator)
+
+    @cached_property
+    def eigenvectors(self) -> np.ndarray:
+        return operators.eigenvector_features(self.operator)
+
+    @cached_property
+    def topology(self) -> str:
+        return operators.topology_key(self.operator)
+
+    def _fault(self, cause: str) -> InputError:
+        return InputError(f"graph {self.name}: {cause}" if self.name else cause)
+
+    def _checked(self, what: str, values: Any, leading: tuple[int, ...], gaps: bool = False) -> np.ndarray:
+        array = np.asarray(values)
+        if array.shape[:-1] != leading or not array.size:
+            axes = "[nodes, channels]" if len(leading) == 1 else "[snapshots, nodes, channels]"
+            raise self._fault(f"{what} must be {axes} with {self.nodes} nodes, not of shape {array.shape}")
+        if np.isinf(array).any() or (not gaps and np.isnan(array).any()):
+            raise self._fault(f"{what} holds NaN or infinity")
+        return array
+
+
+class Graph(Structure):
+    """A graph with simulated snapshots, for training.
+
+    Args:
+        operator: [N, N], sparse or dense, real or complex. It need not be symmetric.
+        state: [snapshots, N, channels], real or complex: what the teacher reads.
+        descriptors: [N, channels]: what tells the nodes apart, such as coordinates. Default: diffused log degree.
+        signal: [snapshots, N, channels]: what a perfect meter reads; NaN where none can stand. Default: the state.
+        target: [snapshots, N, channels]: what the decoder returns. Default: the state.
+        unit: [N, signal channels]: each signal's natural size at each node. Meter noise is relative to it. Default: 1.
+        name: Shown in messages and reports.
+
+    Complex descriptors, signals and targets become (real, imaginary) pairs of channels.
+    """
+
+    def __init__(
+        self,
+        operator: Any,
+        state: Any,
+        *,
+        descriptors: Any = None,
+        signal: Any = None,
+        target: Any = None,
+        unit: Any = None,
+        name: str = "",
+    ) -> None:
+        super().__init__(operator, descriptors, unit, name)
+        leading = (*np.shape(state)[:1], self.nodes)
+        self.state = self._checked("state", state, leading)
+        self.signal = real_channels(self._checked("signal", state if signal is None else signal, leading, gaps=True))
+        self.target = real_channels(self._checked("target", state if target is None else target, leading))
+        self.snapshots = len(self.state)
+        if self.unit.shape[1] not in (1, self.signal.shape[2]):
+            raise self._fault(f"unit has {self.unit.shape[1]} channels and the signal has {self.signal.shape[2]}")
+        if np.isnan(self.signal).all():
+            raise self._fault("the signal is NaN everywhere, so nothing can be metered")

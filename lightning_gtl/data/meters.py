@@ -1,0 +1,45 @@
+"""Sparse, noisy readings of a dense signal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_gtl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Meters:
+    """Where meters stand and how well they read.
+
+    Args:
+        rate: Range of the share of metered nodes. Each graph draws a share, and each snapshot its own nodes.
+        noise: Standard deviation, relative to the graph's ``unit``: one value, or one per signal channel.
+        availability: Chance that a graph's meters have a channel: one value, or one per signal channel.
+    """
+
+    rate: tuple[float, float] = (0.1, 0.5)
+    noise: tuple[float, ...] = (0.01,)
+    availability: tuple[float, ...] = (1.0,)
+
+    def __post_init__(self) -> None:
+        if np.shape(self.rate) != (2,) or not 0 < self.rate[0] <= self.rate[1] <= 1:
+            raise InputError(f"the metering rate must be (low, high) with 0 < low <= high <= 1, not {self.rate}")
+        if not np.min(self.noise) >= 0:
+            raise InputError(f"meter noise must not be negative: {self.noise}")
+        if not 0 <= np.min(self.availability) <= np.max(self.availability) <= 1 or not np.any(self.availability):
+            raise InputError(f"meter availability must lie between 0 and 1, and not all be 0: {self.availability}")
+
+    def read(self, signal: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Readings of ``signal`` [snapshots, N, channels]: NaN where unread, and at least one node a snapshot."""
+        snapshots, nodes, channels = signal.shape
+        for name, values in (("noise", self.noise), ("availability", self.availability)):
+            if np.size(values) not in (1, channels):
+                raise InputError(f"meter {name} has {np.size(values)} values, but the signal has {channels} channels")
+        count = max(1, round(rng.uniform(*self.rate) * nodes))
+        priority = np.where(np.isnan(signal).all(axis=2), np.inf, rng.random((snapshots, nodes)))
+        metered = priority.argsort(axis=1).argsort(axis=1) < count
+        available = np.zeros(channels, dtype=bool)
+        while not available.any():
+            available = rng.random(channels) < np.asarray(self.availability)
+        noisy = signal + np.asarray(self.noise) * unit * rng.standard_normal(signal.shape)
+        return np.where(metered[:, :, None] & available, noisy, np.nan)

@@ -1,0 +1,69 @@
+"""What the networks derive from a graph's operator."""
+
+import hashlib
+
+import numpy as np
+import scipy.sparse as sp
+
+EIGENVECTORS = 2
+_DIFFUSION_STEPS = 3
+
+
+def _couplings(operator: sp.csr_array) -> sp.csr_array:
+    """The nonzero entries off the diagonal."""
+    couplings = sp.csr_array(operator - sp.diags_array(operator.diagonal(), dtype=operator.dtype))
+    couplings.eliminate_zeros()
+    return couplings
+
+
+def bounded_shift(operator: sp.csr_array) -> sp.csr_array:
+    """``D^-1 A - I`` for the complex diagonal D, with D enlarged where a row is not diagonally dominant.
+
+    No row's absolute sum exceeds 1, so ``|T_k| <= (1 + sqrt 2)^k`` even if A is not Hermitian. A Laplacian gives minus
+    its random-walk matrix, and an adjacency matrix gives the random-walk matrix.
+    """
+    diagonal, couplings = operator.diagonal(), _couplings(operator)
+    size = np.maximum(np.abs(diagonal), abs(couplings).sum(axis=1))
+    phase = np.divide(diagonal, np.abs(diagonal), out=np.ones_like(diagonal), where=diagonal != 0)
+    couplings.data /= np.repeat(size * phase, np.diff(couplings.indptr))
+    return couplings
+
+
+def eigenvector_features(operator: sp.csr_array) -> np.ndarray:
+    """Real and imaginary parts of the smoothest eigenvectors after the first: [N, 2 * EIGENVECTORS]."""
+    values, vectors = np.linalg.eig(operator.toarray())
+    chosen = vectors[:, np.argsort(np.abs(values))[1 : EIGENVECTORS + 1]].astype(complex)
+    # A solver returns each vector at an arbitrary phase.
+    peak = np.take_along_axis(chosen, np.abs(chosen).argmax(axis=0, keepdims=True), axis=0)
+    chosen *= np.sqrt(len(chosen)) * np.abs(peak) / peak
+    chosen = np.pad(chosen, ((0, 0), (0, EIGENVECTORS - chosen.shape[1])))
+    return np.concatenate([chosen.real, chosen.imag], axis=1)
+
+
+def degree_features(operator: sp.csr_array) -> np.ndarray:
+    """Log degree and its first diffusions: descriptors that need no more than the operator."""
+    walk = abs(bounded_shift(operator))
+    features = [np.log1p(np.diff(walk.indptr))]
+    for _ in range(_DIFFUSION_STEPS):
+        features.append(walk @ features[-1])
+    return np.stack(features, axis=1)
+
+
+def topology_key(operator: sp.csr_array) -> str:
+    """A Weisfeiler-Lehman hash of the undirected pattern: isomorphic graphs always share it."""
+    rows, columns = operator.nonzero()
+    return edge_list_key(rows, columns, operator.shape[0])
+
+
+def edge_list_key(tails: np.ndarray, heads: np.ndarray, nodes: int, rounds: int = 16) -> str:
+    """``topology_key`` from an edge list. Direction, repeats and self-loops do not count."""
+    tails, heads = tails.astype(np.int64), heads.astype(np.int64)
+    pairs = np.concatenate([tails * nodes + heads, heads * nodes + tails])
+    tails, heads = np.divmod(np.unique(pairs[np.tile(tails != heads, 2)]), nodes)
+    colour = np.ones(nodes, dtype=np.uint64)
+    for _ in range(rounds):
+        mixed = colour * np.uint64(0x9E3779B97F4A7C15)
+        np.add.at(mixed, tails, colour[heads])
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+        colour = mixed ^ (mixed >> np.uint64(29))
+    return hashlib.sha256(np.sort(colour).astype("<u8").tobytes()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Teacher, student, decoders and losses, in plain torch."""

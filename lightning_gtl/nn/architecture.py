@@ -1,0 +1,75 @@
+"""The settings that fix a network's shape."""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The shape of teacher, student and decoder.
+
+    Args:
+        form: "anchored" takes graphs of any size and numbering. "paper" is the published model.
+        conditioning: On grids, "anchored" decodes to a prior and conditions it on the readings through the physics.
+        latent: Dimension of the shared latent.
+        width: Hidden width of the student, the decoder and the teacher's MLP.
+        heads: Attention heads, and the teacher's pooling heads.
+        teacher_channels: Complex channels of each Chebyshev layer.
+        teacher_layers: Number of Chebyshev layers.
+        order: Chebyshev terms in each layer, the paper's K.
+        student_layers: Number of transformer layers.
+        decoder_layers: Number of decoder layers.
+        max_nodes: The largest graph that "paper" takes, its N_max.
+    """
+
+    form: Literal["anchored", "paper"] = "anchored"
+    conditioning: bool = True
+    latent: int = 32
+    width: int = 64
+    heads: int = 4
+    teacher_channels: int = 32
+    teacher_layers: int = 2
+    order: int = 4
+    student_layers: int = 2
+    decoder_layers: int = 2
+    max_nodes: int = 64
+
+    def __post_init__(self) -> None:
+        if self.form not in ("anchored", "paper"):
+            raise InputError(f"form must be 'anchored' or 'paper', not {self.form!r}")
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and not (isinstance(value, int) and value >= 1):
+                raise InputError(f"{field.name} must be a whole number from 1, not {value!r}")
+        if self.width % self.heads:
+            raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+
+    @property
+    def spectral(self) -> bool:
+        """Whether the descriptors are eigenvectors."""
+        return self.form == "paper"
+
+    def check_size(self, nodes: int, what: str) -> None:
+        if self.form == "paper" and nodes > self.max_nodes:
+            raise InputError(
+                f"{what} has {nodes} nodes, past this 'paper' model's N_max of {self.max_nodes}: "
+                "train with a larger max_nodes, or with the form 'anchored', which takes any size"
+            )
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What the data fixes about a network: its domain, and the widths of its inputs and output."""
+
+    domain: str
+    state: int
+    signal: int
+    descriptors: int
+    target: int
+
+    @classmethod
+    def of(cls, batch: Batch, domain: str) -> "Channels":
+        return cls(domain, *(t.shape[-1] for t in (batch.state, batch.readings, batch.descriptors, batch.target)))

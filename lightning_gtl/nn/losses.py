@@ -1,0 +1,118 @@
+"""The training objective of section 4.3, with its optional terms."""
+
+from dataclasses import asdict, dataclass
+
+import torch
+from torch import Tensor, nn
+
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.errors import InputError
+from lightning_gtl.nn.network import DualPathNetwork, Prediction
+
+_LIPSCHITZ_STEP = 0.05
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Weights of the loss terms. Both reconstructions have weight 1.
+
+    Args:
+        consistency: Weight of the cosine plus Euclidean consistency, lambda_c.
+        euclidean: Weight of the Euclidean part within it, gamma.
+        regulariser: Weight of the latents' squared norms, lambda_r.
+        noise: Standard deviation of the noise injected into the student's standardised readings.
+        local: Weight of local consistency, equation 11.
+        local_radius: Snapshots of one graph are neighbours within this RMS distance of standardised targets.
+        lipschitz: Weight of the decoder's squared slope along a random latent direction.
+        prior: With conditioning, weight of reconstruction from the latent alone.
+        likelihood: With conditioning, weight of the Gaussian negative log-likelihood that trains the variances.
+    """
+
+    consistency: float = 0.1
+    euclidean: float = 0.01
+    regulariser: float = 1e-5
+    noise: float = 0.02
+    local: float = 0.0
+    local_radius: float = 0.5
+    lipschitz: float = 0.0
+    prior: float = 0.3
+    likelihood: float = 0.03
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not value >= 0:
+                raise InputError(f"the objective's {name} must not be negative: {value}")
+
+    def total(self, terms: dict[str, Tensor]) -> Tensor:
+        weights = {"teacher": 1.0, "student": 1.0, **asdict(self)}
+        return torch.stack([weights[name] * value for name, value in terms.items()]).sum()
+
+
+def squared_error(estimate: Tensor, target: Tensor, batch: Batch, scale: Tensor | float = 1.0) -> Tensor:
+    """Per graph [G]: summed over channels, averaged over nodes and snapshots."""
+    return batch.node_mean(((estimate - target) / scale).square().sum(-1)).mean(1)
+
+
+def consistency(student: Tensor, teacher: Tensor, euclidean: float) -> Tensor:
+    """Equation 10."""
+    angular = 1 - nn.functional.cosine_similarity(student, teacher, dim=-1)
+    return (angular + euclidean * (student - teacher).square().sum(-1)).mean()
+
+
+def local_consistency(latent: Tensor, batch: Batch, scale: Tensor, radius: float) -> Tensor:
+    """Equation 11 per sample, with the other snapshots of its graph as possible neighbours."""
+    points = (batch.target / scale).flatten(2)
+    entries = batch.node_mask.sum(1) * batch.target.shape[-1]
+    near = torch.cdist(points, points).square() <= radius**2 * entries[:, None, None]
+    return ((latent[:, :, None] - latent[:, None]).square().sum(-1) * near).sum(-1).mean()
+
+
+def decoder_slope(network: DualPathNetwork, latent: Tensor, batch: Batch, generator: torch.Generator) -> Tensor:
+    """Squared slope along a random direction. A finite difference, since attention has no double backward."""
+    direction = nn.functional.normalize(torch.empty_like(latent).normal_(generator=generator), dim=-1)
+    here, there = (
+        network.decode(latent.detach() + step * direction, batch, spread=False).mean for step in (0, _LIPSCHITZ_STEP)
+    )
+    return squared_error(there, here, batch, network.target_scaling.std * _LIPSCHITZ_STEP).mean()
+
+
+def _path_terms(
+    network: DualPathNetwork, objective: Objective, latent: Tensor, prediction: Prediction, batch: Batch
+) -> dict[str, Tensor]:
+    """The terms that each path adds to."""
+    scale = network.target_scaling.std
+    terms = {"regulariser": latent.square().sum(-1).mean()}
+    if objective.local:
+        terms["local"] = local_consistency(latent, batch, scale, objective.local_radius)
+    if prediction.prior is not None:
+        terms["prior"] = squared_error(prediction.prior, batch.target, batch, scale).mean()
+    if prediction.std is not None:
+        surprise = ((prediction.mean - batch.target) / prediction.std).square() / 2 + (prediction.std / scale).log()
+        terms["likelihood"] = batch.node_mean(surprise.sum(-1)).mean()
+    return terms
+
+
+def loss_terms(
+    network: DualPathNetwork, objective: Objective, batch: Batch
+) -> tuple[dict[str, Tensor], dict[str, Prediction]]:
+    """The unweighted terms, in standardised units, and the prediction of each path that the network has."""
+    generator = torch.Generator(batch.target.device).manual_seed(batch.seed)
+    latents = {}
+    if network.teacher is not None:
+        latents["teacher"] = network.encode_state(batch)
+    if network.student is not None:
+        latents["student"] = network.encode_readings(batch, objective.noise * network.training, generator)
+    # The variances that matter are the deployed path's.
+    deployed = "student" if "student" in latents else "teacher"
+
+    terms: dict[str, Tensor] = {}
+    predictions = {path: network.decode(latent, batch, spread=path == deployed) for path, latent in latents.items()}
+    for path, prediction in predictions.items():
+        terms[path] = squared_error(prediction.mean, batch.target, batch, network.target_scaling.std).mean()
+        for name, value in _path_terms(network, objective, latents[path], prediction, batch).items():
+            terms[name] = terms.get(name, 0) + value
+    if len(latents) == 2:
+        terms["consistency"] = consistency(latents["student"], latents["teacher"], objective.euclidean)
+    if objective.lipschitz:
+        terms["lipschitz"] = decoder_slope(network, latents[deployed], batch, generator)
+    return terms, predictions

@@ -1,0 +1,56 @@
+"""Path S: the dense state to the latent, through complex Chebyshev filters."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.scaling import Standardizer
+from lightning_gtl.kernels import SparseOperator, cheb_conv
+from lightning_gtl.nn.architecture import Architecture, Channels
+
+
+class ChebLayer(nn.Module):
+    """``split_relu(sum_k T_k(L) x W_k + b)``, equations 5 and 6."""
+
+    def __init__(self, inputs: int, outputs: int, order: int) -> None:
+        super().__init__()
+        # Real pairs, because fused AdamW refuses complex parameters and ``to(float32)`` drops imaginary parts.
+        self.weight = nn.Parameter(torch.randn(order, inputs, outputs, 2) / (order * inputs) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(outputs, 2))
+
+    def forward(self, x: Tensor, operator: SparseOperator, backend: str) -> Tensor:
+        weight, bias = torch.view_as_complex(self.weight), torch.view_as_complex(self.bias)
+        return cheb_conv(x, operator, weight, bias, backend=backend)
+
+
+class Teacher(nn.Module):
+    """A Chebyshev stack, attention pooling over the nodes, and an MLP."""
+
+    def __init__(self, architecture: Architecture, data: Channels) -> None:
+        super().__init__()
+        channels, width = architecture.teacher_channels, architecture.width
+        self.reads_descriptors = architecture.form == "anchored"
+        inputs = data.state + data.descriptors * self.reads_descriptors
+        self.scaling = Standardizer(2 * data.state)
+        self.backend = "auto"
+        self.layers = nn.ModuleList(
+            ChebLayer(channels if depth else inputs, channels, architecture.order)
+            for depth in range(architecture.teacher_layers)
+        )
+        self.attention = nn.Linear(2 * channels, architecture.heads, bias=False)
+        self.head = nn.Sequential(
+            nn.Linear(2 * channels * architecture.heads, width), nn.GELU(), nn.Linear(width, architecture.latent)
+        )
+
+    def forward(self, batch: Batch, descriptors: Tensor) -> Tensor:
+        """The batch's state, with scaled ``descriptors`` [G, N, P], to latents [G, S, latent]."""
+        shape = batch.target.shape[:3]
+        x = torch.view_as_complex(self.scaling(torch.view_as_real(batch.state).flatten(1)).unflatten(1, (-1, 2)))
+        if self.reads_descriptors:
+            x = torch.cat([x, descriptors[:, None].expand(*shape, -1).flatten(0, 2)[batch.slot]], dim=1)
+        for layer in self.layers:
+            x = layer(x, batch.operator, self.backend)
+        rows = torch.view_as_real(x).flatten(1)
+        nodes = rows.new_zeros(shape.numel(), rows.shape[1]).index_copy(0, batch.slot, rows).unflatten(0, shape)
+        weights = self.attention(nodes).masked_fill(~batch.node_mask[:, None, :, None], -torch.inf).softmax(dim=2)
+        return self.head((weights.mT @ nodes).flatten(2))

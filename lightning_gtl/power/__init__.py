@@ -1,0 +1,1 @@
+"""Power grids: their physics, simulated feeders, pandapower networks and readings."""

@@ -1,0 +1,42 @@
+"""Line and transformer results from node voltages."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+
+def long_table(times: pd.Index, name: str, index: pd.Index, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """A row per time and element, from ``columns`` of shape [times, elements]."""
+    keys = {"time": times.repeat(len(index)), name: np.tile(index, len(times))}
+    return pd.DataFrame(keys | {column: values.ravel() for column, values in columns.items()})
+
+
+@dataclass
+class Branches:
+    """The elements of one pandapower table. Arrays are [2 ends, elements]."""
+
+    name: str
+    ends: tuple[str, str]
+    index: pd.Index
+    node: np.ndarray
+    admittance: list[sp.csr_array]  # per end, [elements, nodes] in MVA per pu squared
+    kilovolts: np.ndarray
+    rated_ka: np.ndarray
+
+    def table(self, times: pd.Index, voltage: np.ndarray) -> pd.DataFrame:
+        """Flows for ``voltage`` [times, nodes], named as in pandapower's results."""
+        current = np.stack([(admittance @ voltage.T).T for admittance in self.admittance], axis=1)
+        power = voltage[:, self.node] * current.conj()
+        kiloamps = np.abs(current) / (np.sqrt(3) * self.kilovolts)
+        columns: dict[str, np.ndarray] = {}
+        for side, end in enumerate(self.ends):
+            columns |= {f"p_{end}_mw": power[:, side].real, f"q_{end}_mvar": power[:, side].imag}
+        columns |= {"pl_mw": power.sum(1).real, "ql_mvar": power.sum(1).imag}
+        columns |= {f"i_{end}_ka": kiloamps[:, side] for side, end in enumerate(self.ends)}
+        if self.name == "line":
+            columns["i_ka"] = kiloamps.max(1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            columns["loading_percent"] = 100 * (kiloamps / self.rated_ka).max(1)
+        return long_table(times, self.name, self.index, columns)

@@ -1,0 +1,181 @@
+"""A pandapower network as a ``Grid``. The only file that reads pandapower's private tables."""
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.files import existing_file
+from lightning_gtl.power.buses import Buses
+from lightning_gtl.power.flows import Branches
+from lightning_gtl.power.grid import Grid
+
+_UNMODELLED = ("xward", "dcline", "svc", "tcsc", "ssc", "vsc", "asymmetric_load", "asymmetric_sgen")
+_INJECTING = ("load", "motor", "ward", "sgen", "gen", "storage")
+_PARAMETERS = {
+    "bus": ("vn_kv",),
+    "ext_grid": ("vm_pu", "va_degree"),
+    "line": ("length_km", "r_ohm_per_km", "x_ohm_per_km", "c_nf_per_km"),
+    "trafo": ("sn_mva", "vn_hv_kv", "vn_lv_kv", "vk_percent", "vkr_percent"),
+}
+
+
+@dataclass
+class Network:
+    """The electrical model, and the ways back to the user's own elements."""
+
+    grid: Grid
+    buses: Buses
+    line: Branches
+    trafo: Branches
+
+
+def read_network(source: Any) -> Network:
+    """From a pandapower network, which is left unchanged, or the path of its JSON file."""
+    import pandapower as pp
+
+    net = copy.deepcopy(source) if isinstance(source, pp.pandapowerNet) else _from_file(source)
+    _check(net)
+    load, generation, rating = _ratings(net)
+    internal = _solve_unloaded(net)
+
+    nodes = len(internal["V"])
+    node = net._pd2ppc_lookups["bus"][net.bus.index]
+    # Dead buses map past the matrix.
+    node = np.where(net.res_bus.vm_pu.reindex(net.bus.index).notna() & (node < nodes), node, -1)
+    feeding = np.concatenate([_active(net, "ext_grid").bus, _active(net, "gen").bus])
+    buses = Buses(net.bus.index, node, nodes, rating, feeds=net.bus.index.isin(feeding))
+    grid = Grid(
+        admittance=sp.csr_array(internal["Ybus"]) * internal["baseMVA"],
+        slack=np.isin(np.arange(nodes), internal["ref"]),
+        idle_voltage=internal["V"],
+        load=buses.membership @ load,
+        generation=buses.membership @ generation,
+        rating=buses.membership @ rating,
+        name="the grid",
+    )
+    line, trafo = net.line, net.trafo
+    line_ka = (line.max_i_ka * line.df * line.parallel).to_numpy(float)
+    trafo_mva = (trafo.sn_mva * trafo.df * trafo.parallel).to_numpy(float)
+    trafo_ka = trafo_mva / (np.sqrt(3) * trafo[["vn_hv_kv", "vn_lv_kv"]].to_numpy(float).T)
+    return Network(
+        grid,
+        buses,
+        line=_branches(net, "line", ("from", "to"), np.stack([line_ka, line_ka])),
+        trafo=_branches(net, "trafo", ("hv", "lv"), trafo_ka),
+    )
+
+
+def _from_file(source: Any) -> Any:
+    import pandapower as pp
+
+    try:
+        path = existing_file(source, "the grid file")
+    except TypeError:
+        raise InputError(f"a grid is a pandapower network or a path, not a {type(source).__name__}") from None
+    try:
+        net = pp.from_json_string(path.read_text(encoding="utf-8-sig"), convert=True)
+    except Exception as error:  # pandapower's decoder raises many types
+        raise InputError(f"the grid file {path} is not pandapower JSON: {str(error)[:200]}") from error
+    if not isinstance(net, pp.pandapowerNet):
+        raise InputError(f"the grid file {path} is JSON, but holds no pandapower network")
+    return net
+
+
+def _active(net: Any, table: str) -> pd.DataFrame:
+    return net[table][net[table].in_service.astype(bool)]
+
+
+def _check(net: Any) -> None:
+    faults = []
+    for table in _UNMODELLED:
+        if table in net and len(present := _active(net, table)):
+            faults.append(f"{table} {listing(present.index)} cannot be modelled")
+    for table, columns in _PARAMETERS.items():
+        for column, missing in _active(net, table)[list(columns)].isna().items():
+            if missing.any():
+                faults.append(f"{table} {listing(missing.index[missing])} has no {column}")
+    for table in (*_INJECTING, "ext_grid", "line", "trafo"):
+        stray = ~net[table].filter(regex="(^|_)bus$").isin(net.bus.index.tolist()).all(axis=1)
+        if stray.any():
+            faults.append(f"{table} {listing(stray.index[stray])} is on a bus that does not exist")
+    lines = _active(net, "line")
+    if (short := lines.length_km * (lines.r_ohm_per_km.abs() + lines.x_ohm_per_km.abs()) == 0).any():
+        faults.append(f"line {listing(lines.index[short])} has zero impedance")
+    if not len(_active(net, "ext_grid")) and not _active(net, "gen").slack.any():
+        faults.append("there is no slack: no ext_grid or slack gen is in service")
+    if faults:
+        raise InputError("the grid cannot be used: " + "; ".join(faults))
+
+
+def _ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By bus: complex load, complex generation, and the MVA of all that is connected."""
+    load, generation = np.zeros((2, len(net.bus)), dtype=complex)
+    rating, connected = np.zeros(len(net.bus)), np.zeros(len(net.bus), dtype=bool)
+    for table in _INJECTING:
+        rows = _active(net, table)
+        if table == "motor":
+            active = rows.pn_mech_mw * rows.loading_percent / rows.efficiency_percent
+            reactive = active * np.tan(np.arccos(rows.cos_phi.astype(float)))
+        elif table == "ward":
+            active, reactive = rows.ps_mw, rows.qs_mvar
+        else:
+            active, reactive = rows.p_mw, rows.get("q_mvar", 0.0)
+        power = np.nan_to_num(np.asarray(active, float)) + 1j * np.nan_to_num(np.asarray(reactive, float))
+        power *= np.nan_to_num(np.asarray(rows.get("scaling", 1.0), float), nan=1)
+        place = net.bus.index.get_indexer(rows.bus)
+        connected[place] = True
+        np.add.at(rating, place, np.abs(power))
+        # Storage is as likely to feed as to draw, so it widens the prior without moving it.
+        if table != "storage":
+            np.add.at(generation if table in ("sgen", "gen") else load, place, power)
+    # An element without a rating still draws something.
+    if rating.any():
+        rating[connected & (rating == 0)] = np.median(rating[rating > 0])
+    return load, generation, rating
+
+
+def _solve_unloaded(net: Any) -> dict[str, Any]:
+    """Run the power flow with nothing connected, which converges even where the rated one does not."""
+    import pandapower as pp
+
+    for table in ("load", "motor", "sgen", "storage"):
+        net[table]["in_service"] = False
+    net.ward[["ps_mw", "qs_mvar"]] = 0.0
+    net.gen["in_service"] = net.gen.in_service.astype(bool) & net.gen.slack.astype(bool)
+    net.gen["p_mw"] = 0.0
+    net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key == "trafo_model"}
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            pp.runpp(net, calculate_voltage_angles=True, init="dc", max_iteration=50, numba=False, lightsim2grid=False)
+    except Exception as error:  # pandapower raises many types on a faulty network
+        raise InputError(f"the grid's power flow fails even at no load: {str(error)[:200]}") from error
+    if "V" not in net._ppc["internal"]:
+        raise InputError("the grid has no energised bus but its slack")
+    return net._ppc["internal"]
+
+
+def _branches(net: Any, table: str, ends: tuple[str, str], rated_ka: np.ndarray) -> Branches:
+    from pandapower.pypower.idx_brch import F_BUS, T_BUS
+
+    internal = net._ppc["internal"]
+    rows = np.arange(*net._pd2ppc_lookups["branch"].get(table, (0, 0)))
+    live = internal["branch_is"][rows]
+    # The matrices have rows for live branches only. A dead one gets a row of zeros.
+    place = (internal["branch_is"].cumsum() - 1)[rows] * live
+    keep = sp.diags_array(live * float(internal["baseMVA"]))
+    return Branches(
+        name=table,
+        ends=ends,
+        index=net[table].index,
+        node=internal["branch"][place][:, [F_BUS, T_BUS]].real.astype(int).T,
+        admittance=[sp.csr_array(keep @ internal[key][place]) for key in ("Yf", "Yt")],
+        kilovolts=np.stack([net.bus.vn_kv.loc[net[table][f"{end}_bus"]].to_numpy(float) for end in ends]),
+        rated_ka=rated_ka,
+    )

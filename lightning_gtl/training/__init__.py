@@ -1,0 +1,1 @@
+"""LightningModules, DataModules and the certificate callback."""

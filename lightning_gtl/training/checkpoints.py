@@ -1,0 +1,50 @@
+"""This package's entry in a Lightning checkpoint. It holds only what a weights-only load accepts."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+
+from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.deploy.model_file import check_format
+from lightning_gtl.errors import InputError
+from lightning_gtl.files import PathLike, existing_file
+from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.network import DualPathNetwork
+
+FORMAT = 1
+STUDENT = "network.student."
+_KEY = "lightning_gtl"
+
+
+def read(path: PathLike, what: str) -> dict[str, Any]:
+    file = existing_file(path, what)
+    try:
+        return torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file fails in many ways
+        raise InputError(f"{what} {path} is truncated, or is not a checkpoint") from error
+
+
+def describe(checkpoint: dict[str, Any], network: DualPathNetwork, calibration: Calibration | None) -> None:
+    checkpoint[_KEY] = {
+        "format": FORMAT,
+        "architecture": asdict(network.architecture),
+        "channels": asdict(network.channels),
+        "calibration": None if calibration is None else asdict(calibration),
+    }
+
+
+def description(checkpoint: Any) -> tuple[Architecture, Channels, Calibration | None]:
+    if not isinstance(checkpoint, dict) or _KEY not in checkpoint:
+        raise InputError("the checkpoint was not written by a lightning-gtl module")
+    entry = checkpoint[_KEY]
+    check_format(entry["format"], FORMAT, "the checkpoint")
+    calibration = None
+    if entry["calibration"] is not None:
+        calibration = Calibration(**entry["calibration"])
+        calibration = replace(calibration, reference=calibration.reference.cpu())
+    return Architecture(**entry["architecture"]), Channels(**entry["channels"]), calibration
+
+
+def has_student(checkpoint: dict[str, Any]) -> bool:
+    return any(name.startswith(STUDENT) for name in checkpoint["state_dict"])
