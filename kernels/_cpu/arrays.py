@@ -26,3 +26,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     raw = np.empty(size + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
     return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def empty_rows(rows: int, channels: int, like: Tensor) -> np.ndarray:
+    """The ``real_rows`` of a new [rows, channels] tensor."""
+    return empty((rows, channels * (2 if like.is_complex() else 1)), like.numpy().real.dtype)

@@ -9,7 +9,6 @@ from typing import Any
 import numba
 from numpy import ndarray
 
-from lightning_gtl.kernels._cpu.compiling import inlined, row_loop
 from lightning_gtl.kernels._cpu.simd import (
     address,
     deinterleave,
@@ -27,8 +26,19 @@ CACHED_BYTES = 2**22
 PREFETCH_ROWS = 2
 
 
+def compiled(function: Callable[..., None]) -> Any:
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:  # no folder that the cache can be written to
+        return numba.njit(function, nogil=True)
+
+
+def inlined(function: Callable[..., None]) -> Any:
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 def along_row(narrowest: int) -> Callable[..., Any]:
-    """Turns ``body(zero, at, out, *rest)`` into ``sweep(width, out, *rest)``, which covers a row of any width."""
+    """Turns ``body(zero, at, out, *rest)`` into ``sweep(width, out, rest)``, which covers a row of any width."""
 
     def decorate(function: Callable[..., None]) -> Any:
         body = inlined(function)
@@ -82,7 +92,7 @@ def _gather_complex(zero: Any, at: int, out: Any, entries: Any, source: Any, wid
     _finish_step(by_real + times_i(by_imaginary), at, out, *step)
 
 
-@row_loop
+@compiled
 def recur(
     starts: ndarray,
     columns: ndarray,
@@ -98,9 +108,9 @@ def recur(
     rows, width = out.shape
     parts, line = values.shape[1], 64 // out.itemsize
     uncached = source.size * source.itemsize > CACHED_BYTES
-    for row in numba.prange(rows):
-        node_zero = address(source, -base * width)
-        ahead = numba.intp(row) + PREFETCH_ROWS
+    node_zero = address(source, -base * width)
+    for row in range(rows):
+        ahead = row + PREFETCH_ROWS
         if uncached and ahead < rows:
             for entry in range(starts[ahead], min(starts[ahead + 1], starts[ahead] + 16)):
                 for at in range(0, width, line):
@@ -123,11 +133,11 @@ def _split(zero: Any, at: int, out: Any, source: Any, sign: float, plane: int) -
     store(re + im, out, 2 * plane + (at >> 1))
 
 
-@row_loop
+@compiled
 def split(source: ndarray, sign: float, planes: ndarray, slot: int) -> None:
     """Complex rows into planes[:, :, slot] as (re, im, re + im), with im times ``sign``."""
     _, room, slots, channels = planes.shape
-    for row in numba.prange(len(source)):
+    for row in range(len(source)):
         out = address(planes, (row * slots + slot) * channels)
         _split(2 * channels, out, (address(source, row * 2 * channels), sign, room * slots * channels))
 
@@ -151,14 +161,32 @@ def _merge_complex(zero: Any, at: int, out: Any, products: Any, plane: int, bias
     _finish_output(interleave(re - im, both - re - im), at, out, bias, activation)
 
 
-@row_loop
+@compiled
 def merge(products: ndarray, slot: int, bias: ndarray, activation: bool, out: ndarray) -> None:
     """The planes products[:, :, slot] back into rows, with the bias and the ReLU."""
     planes, rows, slots, channels = products.shape
     width = out.shape[1]
-    for row in numba.prange(rows):
+    for row in range(rows):
         target, given = address(out, row * width), address(products, (row * slots + slot) * channels)
         if planes == 1:
             _merge_real(width, target, (given, address(bias, 0), activation))
         else:
             _merge_complex(width, target, (given, rows * slots * channels, address(bias, 0), activation))
+
+
+@along_row(narrowest=1)
+def _gate(zero: Any, at: int, out: Any, grad: Any, y: Any, activation: bool, total: Any) -> None:
+    gated = load(zero, grad, at)
+    if activation:
+        gated = zero_unless_positive(load(zero, y, at), gated)
+        store(gated, out, at)
+    store(load(zero, total, at) + gated, total, at)
+
+
+@compiled
+def gate(grad: ndarray, y: ndarray, out: ndarray, total: ndarray) -> None:
+    """out = grad where y > 0, and total += its rows. With an empty ``y``, only adds grad's rows to the total."""
+    rows, width = grad.shape
+    for row in range(rows):
+        at = row * width
+        _gate(width, address(out, at), (address(grad, at), address(y, at), len(y) > 0, address(total, 0)))

@@ -1,41 +1,35 @@
-"""The forward and backward passes.
+"""The forward and backward passes. The recurrence runs on whichever side of the layer has fewer channels."""
 
-The rows are cut into spans that no entry crosses, and a span into blocks that fit the cache. A span of small graphs
-is one block, so its terms never leave the cache. The recurrence runs on whichever side of the layer is narrower.
-"""
-
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from lightning_gtl.kernels._cpu import arrays, loops
-from lightning_gtl.kernels._cpu.products import CrossProduct, Mixer, Planes
-from lightning_gtl.kernels._layout import Csr, Layout, pack_graphs
-
-BLOCK_BYTES = 2**21
-FEWEST_BLOCK_ROWS = 256
+from lightning_gtl.kernels._cpu.products import Mixer, add_cross_product, from_planes, to_planes
+from lightning_gtl.kernels._cpu.schedule import Span, Worker, each_span
+from lightning_gtl.kernels._layout import Csr, Layout
 
 
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
     orders, inputs, outputs = weight.shape
-    plan, source = Plan(layout, weight), arrays.real_rows(x)
-    y = plan.empty(len(x), outputs)
+    source, y = arrays.real_rows(x), arrays.empty_rows(len(x), outputs, like=x)
     offsets = None if bias is None else arrays.real_rows(bias)
-    if outputs < inputs:
-        clenshaw = Clenshaw(plan, layout.matrix, weight)
-        for span in plan.spans:
-            clenshaw.run(span.start, source[span], y[span], offsets)
-            if activation:
-                torch.from_numpy(y[span]).relu_()
-    else:
-        terms, mixer = Terms(plan, layout.matrix, orders, inputs), Mixer(weight.flatten(0, 1), plan.block_rows)
-        for span in plan.spans:
-            for block, planes in terms.blocks(span.start, source[span]):
-                mixer.multiply(planes)
-                mixer.write(y[span][block], 0, offsets, activation)
+    recurrence = Recurrence(layout.matrix, orders, x.is_complex())
+    narrowing = outputs < inputs and orders > 1
+    mixer = _mixer_by_order(weight, offsets) if narrowing else Mixer(weight.flatten(0, 1), 1, offsets, activation)
+
+    def run(span: Span) -> None:
+        given, out = source[span.rows], y[span.rows]
+        if narrowing:
+            recurrence.clenshaw(span, given, mixer, out, activation)
+        else:
+            recurrence.expand(span, given, lambda worker, block, terms: mixer.apply(worker, terms, [out[block]]), out)
+
+    each_span(layout, weight, run)
     return arrays.as_tensor(y, x.is_complex())
 
 
@@ -43,123 +37,113 @@ def backward(
     grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     orders, inputs, outputs = weight.shape
-    plan, source = Plan(layout, weight), arrays.real_rows(x)
-    grad_x = plan.empty(len(x) if needs_x else 0, inputs)
-    grad_bias = x.new_zeros(outputs)
-    if inputs < outputs:
-        terms, cross = (
-            Terms(plan, layout.matrix, orders, inputs),
-            CrossProduct(plan.block_rows, outputs, orders * inputs, x),
-        )
-        clenshaw = Clenshaw(plan, layout.adjoint, weight.mH) if needs_x else None
-        for span, gated in _gated_spans(plan, grad, y, grad_bias):
-            for block, planes in terms.blocks(span.start, source[span]):
-                cross.add(gated[block], planes)
-            if clenshaw:
-                clenshaw.run(span.start, gated, grad_x[span], None)
-        grad_weight = cross.total().mH.resolve_conj().unflatten(0, (orders, inputs))
-    else:
-        terms, cross = (
-            Terms(plan, layout.adjoint, orders, outputs),
-            CrossProduct(plan.block_rows, inputs, orders * outputs, x),
-        )
-        mixer = Mixer(weight.mH.flatten(0, 1), plan.block_rows) if needs_x else None
-        for span, gated in _gated_spans(plan, grad, y, grad_bias):
-            for block, planes in terms.blocks(span.start, gated):
-                cross.add(source[span][block], planes)
-                if mixer:
-                    mixer.multiply(planes)
-                    mixer.write(grad_x[span][block])
-        grad_weight = cross.total().unflatten(1, (orders, outputs)).transpose(0, 1)
-    return arrays.as_tensor(grad_x, x.is_complex()) if needs_x else None, grad_weight, grad_bias
+    source, grad_x = arrays.real_rows(x), arrays.empty_rows(len(x) if needs_x else 0, inputs, like=x)
+    gate = partial(_gate, arrays.real_rows(grad), None if y is None else arrays.real_rows(y))
+    recurrence, adjoint = (Recurrence(csr, orders, x.is_complex()) for csr in (layout.matrix, layout.adjoint))
+    widening = inputs < outputs
+    mixer = _mixer_by_order(weight.mH, None) if widening else Mixer(weight.mH.flatten(0, 1))
+
+    def run(span: Span) -> None:
+        given, gated, out = source[span.rows], gate(span), grad_x[span.rows]
+
+        def use_terms_of_x(worker: Worker, block: slice, terms: Tensor) -> None:
+            add_cross_product(worker, "weight", gated[block], terms)
+
+        def use_terms_of_grad(worker: Worker, block: slice, terms: Tensor) -> None:
+            add_cross_product(worker, "weight", given[block], terms)
+            if needs_x:
+                mixer.apply(worker, terms, [out[block]])
+
+        if widening:
+            recurrence.expand(span, given, use_terms_of_x, out)
+            if needs_x:
+                adjoint.clenshaw(span, gated, mixer, out, relu=False)
+        else:
+            adjoint.expand(span, gated, use_terms_of_grad, out)
+
+    sums = each_span(layout, weight, run)
+    cross = from_planes(sums["weight"]).unflatten(1, (orders, -1)).transpose(0, 1)
+    return (
+        arrays.as_tensor(grad_x, x.is_complex()) if needs_x else None,
+        cross.mH.resolve_conj() if widening else cross,
+        arrays.as_tensor(sums["bias"].numpy(), x.is_complex()),
+    )
 
 
-def _gated_spans(plan: "Plan", grad: Tensor, y: Tensor | None, total: Tensor) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each span's gradient before the activation. Their sum over the rows is added to ``total``."""
-    room = torch.from_numpy(plan.empty(0 if y is None else plan.span_rows, grad.shape[1]))
-    given, sums = torch.from_numpy(arrays.real_rows(grad)), torch.from_numpy(arrays.real_rows(total))
-    outputs = None if y is None else torch.from_numpy(arrays.real_rows(y))
-    for span in plan.spans:
-        gated = given[span]
-        if outputs is not None:
-            gated = torch.ops.aten.threshold_backward.grad_input(gated, outputs[span], 0, grad_input=room[: len(gated)])
-        sums += gated.sum(0)
-        yield span, gated.numpy()
+def _mixer_by_order(weight: Tensor, bias: ndarray | None) -> Mixer:
+    return Mixer(weight.transpose(0, 1).flatten(1), len(weight), bias)
 
 
-class Plan:
-    """How one call cuts up its rows."""
+def _gate(grad: ndarray, y: ndarray | None, span: Span) -> ndarray:
+    """The span's gradient before the activation. Its rows go into the workers' sums for the bias."""
+    given = grad[span.rows]
+    gated = given if y is None else span.room("gated", *given.shape)
 
-    def __init__(self, layout: Layout, weight: Tensor) -> None:
-        orders, inputs, outputs = weight.shape
-        row_bytes = (orders * min(inputs, outputs) + max(inputs, outputs)) * weight.element_size() * 3 // 2
-        rows = max(BLOCK_BYTES // row_bytes, FEWEST_BLOCK_ROWS) * torch.get_num_threads()
-        self.spans = [slice(*ends) for ends in pairwise(pack_graphs(layout.tiles.numpy(), rows).tolist())]
-        self.span_rows = max(span.stop - span.start for span in self.spans)
-        self.block_rows = min(rows, self.span_rows)
-        self.like = weight
+    def run(worker: Worker, block: slice) -> None:
+        total = np.zeros(given.shape[1], given.dtype)
+        loops.gate(given[block], given[:0] if y is None else y[span.rows][block], gated[block], total)
+        worker.sums["bias"] = torch.from_numpy(total).add_(worker.sums.get("bias", 0))
 
-    def blocks(self, rows: int) -> Iterator[slice]:
-        return (slice(first, min(first + self.block_rows, rows)) for first in range(0, rows, self.block_rows))
-
-    def empty(self, rows: int, channels: int) -> np.ndarray:
-        return arrays.empty((rows, channels * (2 if self.like.is_complex() else 1)), self.like.numpy().real.dtype)
+    span.each_block(run)
+    return gated
 
 
-class Terms:
-    """T_0(L) x to T_{K-1}(L) x, side by side as planes."""
+class Recurrence:
+    """The Chebyshev recurrence of one matrix, run over a span in either direction."""
 
-    def __init__(self, plan: Plan, matrix: Csr, orders: int, channels: int) -> None:
-        self._plan, self._matrix, self._orders = plan, _entries(matrix), orders
-        self._middle = [plan.empty(plan.span_rows, channels) for _ in range(orders - 2)]
-        # Nothing gathers from the last term, so it exists only a block at a time.
-        self._last = plan.empty(plan.block_rows, channels)
-        self._planes = Planes(plan.block_rows, orders, channels, plan.like)
+    def __init__(self, matrix: Csr, orders: int, is_complex: bool) -> None:
+        self._starts, self._columns = matrix.starts.numpy(), matrix.columns.numpy()
+        self._values = arrays.real_rows(matrix.values[:, None])
+        self._orders, self._is_complex = orders, is_complex
 
-    def blocks(self, base: int, x: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
-        """For the span that starts at row ``base``. Each block's planes overwrite those before."""
+    def expand(self, span: Span, x: ndarray, use: Callable[[Worker, slice, Tensor], None], spare: ndarray) -> None:
+        """Hand ``use`` each block's T_0(L) x to T_{K-1}(L) x, as planes. Until then ``spare``'s rows are scratch."""
         terms = [x]
-        for room in self._middle:
-            terms.append(self._next(base, terms, slice(0, len(x)), room))
-        for block in self._plan.blocks(len(x)):
+
+        def advance(block: slice, out: ndarray) -> ndarray:
+            scale, minus = (1.0, None) if len(terms) == 1 else (2.0, terms[-2])
+            self._step(span, block, terms[-1], scale, minus, out, keep=False)
+            return out
+
+        def store(term: ndarray, _: Worker, block: slice) -> None:
+            advance(block, term[block])
+
+        def finish(worker: Worker, block: slice) -> None:
+            groups = [term[block] for term in terms]
             if self._orders > 1:
-                self._planes.fill(self._orders - 1, self._next(base, terms, block, self._last))
-            for order, term in enumerate(terms):
-                self._planes.fill(order, term[block])
-            yield block, self._planes.first(block.stop - block.start)
+                # Nothing gathers from the last term, so it exists only a block at a time.
+                groups.append(advance(block, worker.room("last term", *groups[0].shape)))
+            use(worker, block, to_planes(worker, "planes", groups, self._is_complex))
 
-    def _next(self, base: int, terms: list[np.ndarray], rows: slice, room: np.ndarray) -> np.ndarray:
-        starts, columns, values = self._matrix
-        out = room[: rows.stop - rows.start]
-        scale, minus = (1.0, out[:0]) if len(terms) == 1 else (2.0, terms[-2][rows])
-        loops.recur(starts[base + rows.start :], columns, values, base, terms[-1], scale, minus, False, out)
-        return out
+        for order in range(1, self._orders - 1):
+            # Once T_2 is complete, a block reads only its own rows of T_1.
+            borrow = order == 1 and self._orders > 3 and spare.shape == x.shape
+            term = spare if borrow else span.room(f"term {order}", *x.shape)
+            span.each_block(partial(store, term))
+            terms.append(term)
+        span.each_block(finish)
 
+    def clenshaw(self, span: Span, x: ndarray, mixer: Mixer, out: ndarray, relu: bool) -> None:
+        """sum_k T_k(L) x W_k, products first: b_k = x W_k + 2 L b_{k+1} - b_{k+2}, with L for 2 L at k = 0."""
+        sums = [out, *(span.room(f"term {order}", *out.shape) for order in range(1, self._orders))]
 
-class Clenshaw:
-    """sum_k T_k(L) x W_k with the products first: b_k = x W_k + 2 L b_{k+1} - b_{k+2}, with L for 2 L at k = 0."""
+        def mix(worker: Worker, block: slice) -> None:
+            planes = to_planes(worker, "planes", [x[block]], self._is_complex)
+            mixer.apply(worker, planes, [partial_sum[block] for partial_sum in sums])
 
-    def __init__(self, plan: Plan, matrix: Csr, weight: Tensor) -> None:
-        orders, inputs, outputs = weight.shape
-        self._plan, self._matrix = plan, _entries(matrix)
-        self._planes = Planes(plan.block_rows, 1, inputs, plan.like)
-        self._mixer = Mixer(weight.transpose(0, 1).flatten(1), plan.block_rows, orders)
-        self._room = [plan.empty(plan.span_rows, outputs) for _ in range(orders - 1)]
+        def descend(order: int, _: Worker, block: slice) -> None:
+            minus = sums[order + 2] if order + 2 < len(sums) else None
+            self._step(span, block, sums[order + 1], 2.0 if order else 1.0, minus, sums[order][block], keep=True)
+            if relu and not order:
+                torch.from_numpy(out[block]).relu_()
 
-    def run(self, base: int, x: np.ndarray, out: np.ndarray, bias: np.ndarray | None) -> None:
-        """For the span that starts at row ``base``."""
-        sums = [out, *(room[: len(x)] for room in self._room)]
-        for block in self._plan.blocks(len(x)):
-            self._planes.fill(0, x[block])
-            self._mixer.multiply(self._planes.first(block.stop - block.start))
-            for order, partial in enumerate(sums):
-                self._mixer.write(partial[block], order, None if order else bias)
-        starts, columns, values = self._matrix
-        for order in reversed(range(len(sums) - 1)):
-            minus = sums[order + 2] if order + 2 < len(sums) else out[:0]
-            scale = 2.0 if order else 1.0
-            loops.recur(starts[base:], columns, values, base, sums[order + 1], scale, minus, True, sums[order])
+        span.each_block(mix)
+        for order in reversed(range(self._orders - 1)):
+            span.each_block(partial(descend, order))
 
-
-def _entries(matrix: Csr) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return matrix.starts.numpy(), matrix.columns.numpy(), arrays.real_rows(matrix.values[:, None])
+    def _step(
+        self, span: Span, block: slice, source: ndarray, scale: float, minus: ndarray | None, out: ndarray, keep: bool
+    ) -> None:
+        base = span.rows.start
+        starts, subtracted = self._starts[base + block.start :], out[:0] if minus is None else minus[block]
+        loops.recur(starts, self._columns, self._values, base, source, scale, subtracted, keep, out)

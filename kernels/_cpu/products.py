@@ -1,77 +1,64 @@
-"""Complex matrix products as three real ones, on a block of rows at a time.
+"""A complex matrix product as three real ones.
 
 With planes (re, im, re + im) of both factors and their products (p, q, r), the result is (p - q) + i (r - p - q).
-Real factors have one plane.
+A real factor is its own single plane.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gtl.kernels._cpu import arrays, loops
-
-
-class Planes:
-    """Room for a block of up to ``rows`` rows, each of ``slots`` groups of ``channels`` numbers."""
-
-    def __init__(self, rows: int, slots: int, channels: int, like: Tensor) -> None:
-        self.array = arrays.empty((3 if like.is_complex() else 1, rows, slots, channels), like.numpy().real.dtype)
-        self._whole = torch.from_numpy(self.array).flatten(2)
-
-    def fill(self, slot: int, source: np.ndarray, conjugate: bool = False) -> None:
-        if len(self.array) == 1:
-            self.array[0, : len(source), slot] = source
-        else:
-            loops.split(source, -1.0 if conjugate else 1.0, self.array, slot)
-
-    def first(self, rows: int) -> Tensor:
-        """[planes, rows, slots * channels]"""
-        return self._whole if rows == self.array.shape[1] else self._whole[:, :rows]
+from lightning_gtl.kernels._cpu import loops
+from lightning_gtl.kernels._cpu.schedule import Worker
 
 
 class Mixer:
-    """Multiplies blocks by one matrix, whose columns are ``slots`` groups of channels."""
+    """Multiplies blocks of rows by one matrix, whose columns are ``groups`` equal groups of channels."""
 
-    def __init__(self, matrix: Tensor, rows: int, slots: int = 1) -> None:
-        self._matrix = _planes_of(matrix)
-        channels = matrix.shape[1] // slots
-        dtype = self._matrix.numpy().dtype
-        self._room = arrays.empty((len(self._matrix) * rows * slots * channels,), dtype)
-        self._groups = (slots, channels)
-        self._no_bias = np.zeros(channels * (2 if matrix.is_complex() else 1), dtype)
+    def __init__(self, matrix: Tensor, groups: int = 1, bias: np.ndarray | None = None, relu: bool = False) -> None:
+        matrix = matrix.resolve_conj()
+        parts = [matrix.real, matrix.imag, matrix.real + matrix.imag] if matrix.is_complex() else [matrix]
+        self._planes, self._relu = torch.stack(parts), relu
+        self._channels = matrix.shape[1] // groups
+        self._zeros = np.zeros(2 * self._channels, self._planes.numpy().dtype)
+        self._bias = self._zeros if bias is None else bias
 
-    def multiply(self, block: Tensor) -> None:
-        planes, rows, _ = block.shape
-        # Contiguous for any number of rows: torch.bmm leaves BLAS's batched product when its output is not.
-        products = self._room[: planes * rows * self._matrix.shape[2]].reshape(planes, rows, -1)
-        torch.bmm(block, self._matrix, out=torch.from_numpy(products))
-        self._products = products.reshape(planes, rows, *self._groups)
-
-    def write(self, out: np.ndarray, slot: int = 0, bias: np.ndarray | None = None, activation: bool = False) -> None:
-        """Store one group of the last product."""
-        loops.merge(self._products, slot, self._no_bias if bias is None else bias, activation, out)
+    def apply(self, worker: Worker, planes: Tensor, outs: Sequence[np.ndarray]) -> None:
+        """Write each group of the product to its array in ``outs``. The bias goes to the first."""
+        products = worker.room("products", *planes.shape[:2], len(outs), self._channels)
+        torch.bmm(planes, self._planes, out=_side_by_side(products))
+        for group, out in enumerate(outs):
+            loops.merge(products, group, self._zeros if group else self._bias, self._relu, out)
 
 
-class CrossProduct:
-    """Sums left^H right over blocks of rows."""
-
-    def __init__(self, rows: int, left_channels: int, right_channels: int, like: Tensor) -> None:
-        self._left = Planes(rows, 1, left_channels, like)
-        self._sums = like.real.new_zeros(len(self._left.array), left_channels, right_channels)
-
-    def add(self, left: np.ndarray, right: Tensor) -> None:
-        self._left.fill(0, left, conjugate=True)
-        self._sums.baddbmm_(self._left.first(len(left)).mT, right)
-
-    def total(self) -> Tensor:
-        if len(self._sums) == 1:
-            return self._sums[0]
-        re, im, both = self._sums
-        return torch.complex(re - im, both - re - im)
+def to_planes(worker: Worker, name: str, groups: Sequence[np.ndarray], is_complex: bool, sign: float = 1.0) -> Tensor:
+    """Blocks of rows, side by side, as [planes, rows, columns]. A ``sign`` of -1 conjugates them."""
+    rows, width = groups[0].shape
+    if not is_complex:
+        return _side_by_side(np.stack(groups, axis=1, out=worker.room(name, rows, len(groups), width))[None])
+    planes = worker.room(name, 3, rows, len(groups), width // 2)
+    for group, source in enumerate(groups):
+        loops.split(source, sign, planes, group)
+    return _side_by_side(planes)
 
 
-def _planes_of(matrix: Tensor) -> Tensor:
-    if not matrix.is_complex():
-        return matrix[None].contiguous()
-    matrix = matrix.resolve_conj()
-    return torch.stack([matrix.real, matrix.imag, matrix.real + matrix.imag])
+def add_cross_product(worker: Worker, name: str, left: np.ndarray, right: Tensor) -> None:
+    """Add the planes of left^H right to the worker's sum ``name``."""
+    conjugate = to_planes(worker, "left", [left], len(right) == 3, sign=-1.0).mT
+    if name in worker.sums:
+        worker.sums[name].baddbmm_(conjugate, right)
+    else:
+        worker.sums[name] = torch.bmm(conjugate, right)
+
+
+def from_planes(products: Tensor) -> Tensor:
+    if len(products) == 1:
+        return products[0]
+    re, im, both = products
+    return torch.complex(re - im, both - re - im)
+
+
+def _side_by_side(planes: np.ndarray) -> Tensor:
+    return torch.from_numpy(planes.reshape(*planes.shape[:2], -1))

@@ -1,0 +1,52 @@
+"""Runs Python tasks on torch's own OpenMP threads.
+
+Those threads spin for a while after every torch op, so a second pool, numba's or Python's, has to fight them for
+the cores. On them, too, torch and its BLAS know to stay serial, and a block of rows stays in one core's cache.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def available() -> int:
+    """How many tasks ``run_together`` can run at once."""
+    return 1 if _team_launcher() is None else torch.get_num_threads()
+
+
+def run_together(tasks: Sequence[Callable[[], None]]) -> None:
+    """Return once all have ended. They overlap while they are in numba or torch, which release the GIL."""
+    if len(tasks) == 1:
+        return tasks[0]()
+    # OpenMP may grant fewer threads than asked for, so each takes tasks until none is left.
+    waiting, errors = iter(tasks), []
+
+    def work(_: object) -> None:
+        try:
+            for task in waiting:
+                task()
+        except BaseException as error:  # ctypes would print it and carry on
+            errors.append(error)
+
+    _team_launcher()(_Body(work), None, len(tasks), 0)
+    if errors:
+        raise errors[0]
+
+
+@cache
+def _team_launcher() -> Any:
+    """What ``#pragma omp parallel`` calls, in the runtime that torch is linked to. None if it has no such entry."""
+    for name in ("libtorch_cpu.so", "libtorch_cpu.dylib"):
+        try:
+            launch = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name)).GOMP_parallel
+        except (OSError, AttributeError):
+            continue
+        launch.argtypes, launch.restype = [_Body, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
+        return launch
+    return None
