@@ -1,0 +1,117 @@
+from dataclasses import replace
+
+import numpy as np
+import ot
+import pytest
+import torch
+
+import lightning_gtl as gtl
+from lightning_gtl.certificate.calibration import calibrate, conformal_quantile
+from lightning_gtl.certificate.coverage import uncovered
+from lightning_gtl.certificate.distances import directions, sinkhorn_wasserstein, sliced_wasserstein
+from lightning_gtl.certificate.evidence import Evidence
+from lightning_gtl.certificate.verdict import judge
+from lightning_gtl.certificate.verification import verify
+
+
+def normal(*shape, seed=0):
+    return torch.from_numpy(np.random.default_rng(seed).standard_normal(shape))
+
+
+def pot_sliced(x, y):
+    return ot.sliced_wasserstein_distance(x.numpy(), y.numpy(), projections=directions(x.shape[-1]).numpy())
+
+
+def evidence(graphs, seed):
+    """Graphs whose risk grows with their latents' offset."""
+    offset = normal(graphs, 1, 3, seed=seed)
+    teacher = offset + normal(graphs, 8, 3, seed=seed + 1)
+    student = teacher + 0.2 * normal(graphs, 8, 3, seed=seed + 2)
+    risk = 1e-6 * offset.norm(dim=(1, 2)) * normal(graphs, seed=seed + 3).exp()
+    names, ones = [str(index) for index in range(graphs)], torch.ones(graphs)
+    return Evidence(names, ones, teacher, student, risk / 5, risk, ones, normal(4000, 2, seed=seed).abs())
+
+
+@pytest.mark.parametrize(("n", "m"), [(16, 16), (7, 40), (13, 5), (1, 9)])
+def test_sliced_distance_matches_pot(n, m):
+    x, y = normal(3, n, 6), 0.5 + 2 * normal(3, m, 6, seed=1)
+    assert directions(6).shape == (6, 128)
+    np.testing.assert_allclose(sliced_wasserstein(x, y), [pot_sliced(*pair) for pair in zip(x, y, strict=True)])
+    np.testing.assert_allclose(sliced_wasserstein(x, y[0]), [pot_sliced(each, y[0]) for each in x])
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 100])
+@pytest.mark.parametrize("paired", [False, True])
+def test_sinkhorn_is_near_the_exact_distance_on_low_rank_latents(scale, paired):
+    embed = scale * normal(3, 32, seed=2)
+    x = normal(4, 16, 3) @ embed
+    y = x + 0.1 * normal(4, 16, 3, seed=1) @ embed if paired else normal(4, 300, 3, seed=1) @ embed
+    exact = [ot.emd2([], [], ot.dist(a.numpy(), b.numpy())) ** 0.5 for a, b in zip(x, y, strict=True)]
+    np.testing.assert_allclose(sinkhorn_wasserstein(x, y), exact, rtol=0.05)
+
+
+def test_sinkhorn_leaves_gradients_off():
+    with torch.no_grad():
+        sinkhorn_wasserstein(normal(1, 4, 2), normal(5, 2, seed=1))
+        assert not torch.is_grad_enabled()
+
+
+def test_conformal_quantile_has_the_finite_sample_correction():
+    assert conformal_quantile(torch.arange(1.0, 101), 0.95) == 96
+    assert conformal_quantile(torch.arange(1.0, 20), 0.95) == 19
+    with pytest.raises(gtl.InputError, match="at least 19 calibration graphs, not 18"):
+        conformal_quantile(torch.ones(18), 0.95)
+
+
+def test_algorithm_1_step_by_step():
+    reference, unseen = evidence(10, 0), evidence(40, 10)
+    calibration = calibrate(reference, evidence(30, 20), "sliced", 0.9)
+    summary = verify(calibration, reference, unseen, tolerance=1e-3).summary
+
+    pairs = zip(reference.student_latents, reference.teacher_latents, strict=True)
+    w_c = np.sqrt(np.mean([pot_sliced(*pair) ** 2 for pair in pairs]))
+    w_x = np.array([pot_sliced(each, reference.student_latents.flatten(0, 1)) for each in unseen.student_latents])
+    floor, risk, k = reference.teacher_risk.mean().item(), unseen.student_risk.numpy(), calibration.lipschitz
+    quantile = np.quantile(w_x, 0.9, method="inverted_cdf")
+    expected = {"success_rate": np.mean(risk <= 1e-6), "w_x_quantile": quantile, "w_c": w_c}
+    expected |= {"quantile_bound": floor + k * (w_c + quantile), "pass_rate": np.mean(risk <= floor + k * (w_c + w_x))}
+    assert {name: summary[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+    assert calibration.interval_scale == pytest.approx([1.96, 1.96], rel=0.05)
+
+
+def test_the_bound_holds_at_its_level_over_calibration_draws():
+    reference, unseen = evidence(10, 0), evidence(500, 4)
+    calibrations = [calibrate(reference, evidence(39, 8 + 4 * draw), "sliced", 0.9) for draw in range(40)]
+    rates = [verify(calibration, reference, unseen, 1).summary["pass_rate"] for calibration in calibrations]
+    assert 0.87 < np.mean(rates) < 0.93
+
+
+def test_a_collapsed_latent_is_not_certified():
+    collapsed = replace(evidence(20, 0), student_latents=torch.ones(20, 8, 3))
+    with pytest.raises(gtl.InputError, match="collapsed"):
+        calibrate(collapsed, collapsed, "sliced", 0.9)
+
+
+def test_the_screen_finds_the_shifted_candidates_farthest_first():
+    candidates = normal(5, 32, 3, seed=1) + torch.tensor([0, 2, 0, 5, 0])[:, None, None]
+    assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=1, quantile=0) == [3, 1]
+    assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=None, quantile=1)[:2] == [3, 1]
+    assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=9, quantile=0) == []
+
+
+def test_verdicts():
+    calibration = calibrate(evidence(10, 0), evidence(30, 20), "sliced", 0.9)
+    familiar, fits = calibration.reference[::4].double(), torch.ones(20)
+    certified = judge(calibration, familiar, fits, unit=1.05)
+    risk = certified.teacher_risk + certified.lipschitz * (certified.w_c + certified.w_x)
+    assert (certified.verdict, certified.bound_pu) == ("certified", pytest.approx(1.05 * risk**0.5))
+    for verdict, cause, arguments in [
+        ("refused", "unlike", (calibration, familiar + 9, fits)),
+        ("refused", "do not fit", (calibration, familiar, 50 * fits)),
+        ("refused", "do not fit", (calibration, familiar * np.nan, fits)),
+        ("undecided", "at least 8 snapshots", (calibration, familiar[:7], fits[:7])),
+        ("undecided", "no calibration", (None, familiar, fits)),
+    ]:
+        certificate = judge(*arguments, unit=1)
+        assert (certificate.verdict, certificate.bound_pu) == (verdict, None)
+        assert cause in certificate.reason
