@@ -5,13 +5,13 @@ from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.kernels import _reference
+from lightning_gtl.kernels._choice import SINGLE
 from lightning_gtl.kernels._layout import Layout
 from lightning_gtl.kernels._op import cheb_conv_op
 from lightning_gtl.kernels._operator import SparseOperator
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 HALF = (torch.float16, torch.bfloat16)
-SINGLE = (torch.float32, torch.complex64)
 DOUBLE = (torch.float64, torch.complex128)
 
 

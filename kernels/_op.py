@@ -1,30 +1,13 @@
-"""The ``torch.library`` op, its backward, and the choice of the code that runs them."""
+"""The ``torch.library`` op and its backward."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_gtl.kernels import _reference
-from lightning_gtl.kernels._layout import Layout, unflatten
-
-
-class Backend(Protocol):
-    """Takes contiguous tensors of one dtype; only the operator may be real where they are complex."""
-
-    def forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor: ...
-
-    def backward(
-        self, grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool
-    ) -> tuple[Tensor | None, Tensor, Tensor]: ...
-
-
-def choose_backend(name: str, x: Tensor, layout: Layout) -> Backend:
-    if x.is_cpu and name != "triton":
-        from lightning_gtl.kernels import _cpu
-
-        return _cpu
-    return _reference
+from lightning_gtl.kernels._choice import choose_backend
+from lightning_gtl.kernels._layout import unflatten
 
 
 @torch.library.custom_op("lightning_gtl::cheb_conv", mutates_args=())

@@ -23,7 +23,7 @@ from lightning_gtl.kernels._cpu.simd import (
 )
 
 CACHED_BYTES = 2**22
-PREFETCH_ROWS = 2
+AHEAD = 5  # how many entries early a neighbour's row is asked for
 
 
 def compiled(function: Callable[..., None]) -> Any:
@@ -110,12 +110,12 @@ def recur(
     uncached = source.size * source.itemsize > CACHED_BYTES
     node_zero = address(source, -base * width)
     for row in range(rows):
-        ahead = row + PREFETCH_ROWS
-        if uncached and ahead < rows:
-            for entry in range(starts[ahead], min(starts[ahead + 1], starts[ahead] + 16)):
+        first = starts[row]
+        if uncached:
+            # A long row has enough loads of its own in flight.
+            for entry in range(first + AHEAD, min(starts[row + 1] + AHEAD, first + 4 * AHEAD, len(columns))):
                 for at in range(0, width, line):
                     prefetch(node_zero, columns[entry] * width + at)
-        first = starts[row]
         entries = (starts[row + 1] - first, address(columns, first), address(values, first * parts))
         step = (scale, address(minus, row * width), len(minus) > 0, keep)
         if parts == 1:

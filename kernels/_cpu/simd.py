@@ -67,8 +67,8 @@ def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         target = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
-        to_read, to_keep, data = INT32(0), INT32(3), INT32(1)
-        builder.call(function, [target, to_read, to_keep, data])
+        to_read, to_outer_cache, data = INT32(0), INT32(1), INT32(1)
+        builder.call(function, [target, to_read, to_outer_cache, data])
 
     return types.void(pointer, types.intp), emit
 
