@@ -1,0 +1,77 @@
+"""Triton's tests run in this process on a GPU or under TRITON_INTERPRET=1. Otherwise test_interpreter.py runs them."""
+
+import math
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+from tests.kernels.cases import GPU, INTERPRETING, TRITON_DEVICE
+
+TRITON_RUNS_HERE = (GPU or INTERPRETING) and find_spec("triton") is not None
+GUARD, GUARD_LENGTH = 12345.0, 16384
+
+collect_ignore = [] if TRITON_RUNS_HERE else ["test_triton.py"]
+
+
+@pytest.fixture(params=["reference", "cpu", *(["triton"] if TRITON_RUNS_HERE else [])])
+def backend(request):
+    if request.param == "triton":
+        request.getfixturevalue("guarded_buffers")
+    if request.param == "cpu":
+        request.getfixturevalue("poisoned_arrays")
+    return request.param
+
+
+@pytest.fixture
+def device(backend):
+    return "cpu" if backend == "cpu" else TRITON_DEVICE
+
+
+@pytest.fixture
+def guarded_buffers(monkeypatch):
+    """Every buffer that Triton writes starts as NaN, between bands that must come through unchanged."""
+    from lightning_gtl.kernels._triton import launching
+
+    wholes = []
+
+    def allocate(like, *shape):
+        whole = like.new_full((math.prod(shape) + 2 * GUARD_LENGTH,), GUARD)
+        wholes.append(whole)
+        # Through DLPack the middle becomes a tensor with no storage offset, as the op's outputs must be.
+        return torch.from_dlpack(whole[GUARD_LENGTH:-GUARD_LENGTH].fill_(math.nan).view(shape))
+
+    monkeypatch.setattr(launching, "allocate", allocate)
+    yield
+    for whole in wholes:
+        assert (whole[:GUARD_LENGTH] == GUARD).all()
+        assert (whole[-GUARD_LENGTH:] == GUARD).all()
+
+
+@pytest.fixture
+def poisoned_arrays(monkeypatch):
+    """The same for the CPU back end's outputs and scratch space."""
+    from lightning_gtl.kernels._cpu import arrays
+
+    wholes, empty, band = [], arrays.empty, 256
+
+    def allocate(shape, dtype):
+        whole = empty((math.prod(shape) + 2 * band,), dtype)
+        whole[:] = GUARD
+        whole[band:-band] = math.nan
+        wholes.append(whole)
+        return whole[band:-band].reshape(shape)
+
+    monkeypatch.setattr(arrays, "empty", allocate)
+    yield
+    for whole in wholes:
+        assert (whole[:band] == GUARD).all()
+        assert (whole[-band:] == GUARD).all()
+
+
+@pytest.fixture
+def deterministic():
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(before)

@@ -1,0 +1,156 @@
+"""Building an operator, and every refusal."""
+
+import doctest
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.kernels import SparseOperator, _choice, _conv, cheb_conv
+from lightning_gtl.kernels._layout import HUB_DEGREE, split_hubs
+from tests.kernels.cases import INTERPRETING, assert_matches_dense, random_inputs, random_matrix
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
+def test_takes_every_scipy_format(kind):
+    assert_matches_dense(random_matrix([4, 6]).asformat(kind), *random_inputs(10, 3, 2, 2), "auto")
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int32, np.float32])
+def test_takes_an_adjacency_matrix(dtype):
+    matrix = scipy.sparse.csr_matrix(np.eye(5, k=1, dtype=dtype))
+    assert_matches_dense(matrix, *random_inputs(5, 3, 2, 2, torch.float32), "auto")
+
+
+def test_is_a_copy_that_survives_pickling():
+    matrix = random_matrix([4, 70], hub=True)
+    x, weight, bias = random_inputs(74, 3, 2, 2)
+    op = SparseOperator.from_scipy(matrix, [4, 0, 70])
+    expected = cheb_conv(x, op, weight, bias)
+    matrix.data[:], matrix.indices[:] = 0, 0
+    assert torch.equal(cheb_conv(x, pickle.loads(pickle.dumps(op)), weight, bias), expected)
+
+
+def test_to_moves_everything():
+    op = SparseOperator.from_scipy(random_matrix([4])).to("meta")
+    assert {tensor.device.type for tensor in op._layout.tensors()} == {"meta"}
+    x, weight, bias = random_inputs(4, 2, 3, 5, device="meta")
+    assert cheb_conv(x, op, weight, bias).shape == (4, 5)
+    with pytest.raises(InputError, match="takes a device"):
+        op.to(torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "tiles", "small"),
+    [((30, 34, 1, 64, 5), [0, 64, 65, 129, 134], True), ((3, 65, 4, 4), [0, 3, 68, 76], False)],
+)
+def test_tiles_hold_whole_graphs(sizes, tiles, small):
+    layout = SparseOperator.from_scipy(random_matrix(sizes))._layout
+    assert (layout.tiles.tolist(), layout.small_graphs) == (tiles, small)
+
+
+def test_hubs_are_cut_into_a_bounded_number_of_even_pieces():
+    starts = np.cumsum([0, HUB_DEGREE, HUB_DEGREE + 1, 0, 1000, 3 * 2**30])
+    piece_starts, pieces = split_hubs(starts)
+    assert np.diff(piece_starts).tolist() == [0, 1, 0, 3, HUB_DEGREE]
+    assert (pieces[0, 0], pieces[-1, 1]) == (starts[1], starts[-1])
+    assert (pieces[1:, 0] == pieces[:-1, 1]).all()
+    assert np.ptp(np.diff(pieces[4:])) <= 1
+
+
+def tampered(kind, **arrays):
+    matrix = scipy.sparse.eye_array(3, format=kind)
+    for name, values in arrays.items():
+        getattr(matrix, name)[:] = values
+    return matrix
+
+
+@pytest.mark.parametrize(
+    ("matrix", "sizes", "message"),
+    [
+        (np.eye(3), None, "scipy sparse matrix, not ndarray"),
+        (torch.eye(3, requires_grad=True), None, "gets no gradient"),
+        (scipy.sparse.eye_array(3, 4), None, "square"),
+        (scipy.sparse.coo_array((2**31, 2**31)), None, "2,147,483,648 nodes"),
+        (tampered("csr", indices=[0, 1, 3]), None, "index 3, outside 0 to 2"),
+        (tampered("csc", indices=[0, -1, 2]), None, "index -1"),
+        (tampered("coo", row=[0, 7, 2]), None, "index 7"),
+        (tampered("csr", indptr=[0, 2, 1, 3]), None, "indptr"),
+        (tampered("csr", indptr=[0, 1, 2, 9]), None, "indptr"),
+        (tampered("csr", data=[1, np.inf, 1]), None, "NaN or infinite"),
+        (scipy.sparse.eye_array(3), [1, 1], "add up to 2"),
+        (scipy.sparse.eye_array(3), [4, -1], "none negative"),
+        (scipy.sparse.eye_array(3), [1.5, 1.5], "whole numbers"),
+        (random_matrix([2, 4]), [2, 1, 3], "crosses the end of graph 1"),
+    ],
+)
+def test_refuses_a_bad_matrix(matrix, sizes, message):
+    with pytest.raises(InputError, match=message):
+        SparseOperator.from_scipy(matrix, sizes)
+
+
+def arguments(**changes):
+    op = SparseOperator.from_scipy(scipy.sparse.eye_array(3))
+    return {"x": torch.ones(3, 2), "op": op, "weight": torch.ones(4, 2, 5), "bias": torch.ones(5)} | changes
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x": torch.ones(4, 2)}, r"N = 3, not \[4, 2\]"),
+        ({"x": torch.ones(3)}, r"x must be \[N, Cin\]"),
+        ({"x": np.ones((3, 2))}, "x must be a dense tensor, not ndarray"),
+        ({"x": torch.ones(3, 2).to_sparse()}, "x must be a dense tensor"),
+        ({"x": torch.ones(3, 2, dtype=torch.int64)}, "x is torch.int64"),
+        ({"x": torch.ones(3, 2, dtype=torch.bfloat16)}, "x is torch.bfloat16"),
+        ({"x": torch.ones(3, 2, device="meta")}, "x is on meta but the operator is on cpu"),
+        ({"weight": torch.ones(4, 3, 5)}, "Cin = 2"),
+        ({"weight": torch.ones(0, 2, 5)}, "1 or more"),
+        ({"weight": torch.ones(4, 2, 5, dtype=torch.complex128)}, "weight is torch.complex128"),
+        ({"bias": torch.ones(1, 5)}, "Cout = 5"),
+        ({"op": scipy.sparse.eye_array(3)}, "from_scipy"),
+        ({"backend": "cuda"}, "unknown backend 'cuda'"),
+        ({"activation": "tanh"}, "True or False"),
+        (
+            {"x": torch.ones(3, 2).double(), "weight": torch.ones(1, 2, 5).double(), "bias": None, "backend": "triton"},
+            "not torch.float64",
+        ),
+    ],
+)
+def test_refuses_bad_arguments(changes, message):
+    with pytest.raises(InputError, match=message):
+        cheb_conv(**arguments(**changes))
+
+
+def test_refuses_a_matrix_in_the_constructor():
+    with pytest.raises(InputError, match="from_scipy"):
+        SparseOperator(scipy.sparse.eye_array(3))
+
+
+def test_refuses_an_operator_that_wants_a_gradient():
+    given = arguments()
+    given["op"]._layout.matrix.values.requires_grad_()
+    with pytest.raises(InputError, match="gets no gradient"):
+        cheb_conv(**given)
+
+
+@pytest.mark.skipif(INTERPRETING, reason="the interpreter takes CPU tensors")
+def test_refuses_a_gpu_back_end_on_cpu_tensors():
+    pytest.importorskip("triton")
+    with pytest.raises(InputError, match="needs tensors on a GPU"):
+        cheb_conv(**arguments(backend="triton"))
+
+
+def test_names_the_missing_extra(monkeypatch):
+    monkeypatch.setattr(_choice, "_has_triton", lambda: False)
+    with pytest.raises(InputError, match=r"lightning-gtl\[triton\]"):
+        cheb_conv(**arguments(backend="triton"))
+
+
+def test_the_docstring_example():
+    failed, attempted = doctest.testmod(_conv)
+    assert attempted > 0
+    assert failed == 0
