@@ -9,11 +9,14 @@ from typing import Any
 import numba
 from numpy import ndarray
 
+from lightning_gtl.kernels._cpu.blas import gemm
 from lightning_gtl.kernels._cpu.simd import (
     address,
+    advanced,
     deinterleave,
     interleave,
     load,
+    pointer_to,
     prefetch,
     splat,
     store,
@@ -23,7 +26,7 @@ from lightning_gtl.kernels._cpu.simd import (
 )
 
 CACHED_BYTES = 2**22
-AHEAD = 5  # how many entries early a neighbour's row is asked for
+AHEAD = 12  # how many entries early a neighbour's row is asked for
 
 
 def compiled(function: Callable[..., None]) -> Any:
@@ -73,19 +76,23 @@ def _finish_step(total: Any, at: int, out: Any, scale: float, minus: Any, subtra
 
 @along_row(narrowest=1)
 def _gather_real(zero: Any, at: int, out: Any, entries: Any, source: Any, width: int, step: Any) -> None:
-    count, columns, values = entries
+    count, columns, values, early = entries
     total = zero
     for entry in range(count):
+        if early:
+            prefetch(zero, source, columns[entry + AHEAD] * width + at)
         total = total + splat(zero, values[entry]) * load(zero, source, columns[entry] * width + at)
     _finish_step(total, at, out, *step)
 
 
 @along_row(narrowest=2)
 def _gather_complex(zero: Any, at: int, out: Any, entries: Any, source: Any, width: int, step: Any) -> None:
-    count, columns, values = entries
+    count, columns, values, early = entries
     # Two sums keep shuffles out of the inner loop.
     by_real, by_imaginary = zero, zero
     for entry in range(count):
+        if early:
+            prefetch(zero, source, columns[entry + AHEAD] * width + at)
         near = load(zero, source, columns[entry] * width + at)
         by_real = by_real + splat(zero, values[2 * entry]) * near
         by_imaginary = by_imaginary + splat(zero, values[2 * entry + 1]) * near
@@ -106,17 +113,13 @@ def recur(
 ) -> None:
     """out = scale L source - minus (if not empty) + out (if ``keep``). ``source`` starts at node ``base``."""
     rows, width = out.shape
-    parts, line = values.shape[1], 64 // out.itemsize
+    parts = values.shape[1]
     uncached = source.size * source.itemsize > CACHED_BYTES
     node_zero = address(source, -base * width)
     for row in range(rows):
         first = starts[row]
-        if uncached:
-            # A long row has enough loads of its own in flight.
-            for entry in range(first + AHEAD, min(starts[row + 1] + AHEAD, first + 4 * AHEAD, len(columns))):
-                for at in range(0, width, line):
-                    prefetch(node_zero, columns[entry] * width + at)
-        entries = (starts[row + 1] - first, address(columns, first), address(values, first * parts))
+        early = uncached and starts[row + 1] + AHEAD <= len(columns)
+        entries = (starts[row + 1] - first, address(columns, first), address(values, first * parts), early)
         step = (scale, address(minus, row * width), len(minus) > 0, keep)
         if parts == 1:
             _gather_real(width, address(out, row * width), (entries, node_zero, width, step))
@@ -133,13 +136,21 @@ def _split(zero: Any, at: int, out: Any, source: Any, sign: float, plane: int) -
     store(re + im, out, 2 * plane + (at >> 1))
 
 
-@compiled
-def split(source: ndarray, sign: float, planes: ndarray, slot: int) -> None:
-    """Complex rows into planes[:, :, slot] as (re, im, re + im), with im times ``sign``."""
-    _, room, slots, channels = planes.shape
-    for row in range(len(source)):
-        out = address(planes, (row * slots + slot) * channels)
-        _split(2 * channels, out, (address(source, row * 2 * channels), sign, room * slots * channels))
+@along_row(narrowest=1)
+def _copy(zero: Any, at: int, out: Any, source: Any) -> None:
+    store(load(zero, source, at), out, at)
+
+
+@inlined
+def _to_planes(source: Any, first: int, rows: int, sign: float, planes: ndarray, group: int) -> None:
+    """Rows into planes[:, :, group]: complex ones as (re, im, re + im), with im times ``sign``."""
+    count, room, groups, channels = planes.shape
+    for row in range(rows):
+        out = address(planes, (row * groups + group) * channels)
+        if count == 1:
+            _copy(channels, out, (advanced(source, (first + row) * channels),))
+        else:
+            _split(2 * channels, out, (advanced(source, (first + row) * 2 * channels), sign, room * groups * channels))
 
 
 @inlined
@@ -161,17 +172,54 @@ def _merge_complex(zero: Any, at: int, out: Any, products: Any, plane: int, bias
     _finish_output(interleave(re - im, both - re - im), at, out, bias, activation)
 
 
-@compiled
-def merge(products: ndarray, slot: int, bias: ndarray, activation: bool, out: ndarray) -> None:
-    """The planes products[:, :, slot] back into rows, with the bias and the ReLU."""
-    planes, rows, slots, channels = products.shape
-    width = out.shape[1]
+@inlined
+def _from_planes(products: ndarray, group: int, bias: Any, relu: bool, out: Any, first: int, rows: int) -> None:
+    """The planes products[:, :, group] back into rows, with the bias and the ReLU."""
+    count, room, groups, channels = products.shape
     for row in range(rows):
-        target, given = address(out, row * width), address(products, (row * slots + slot) * channels)
-        if planes == 1:
-            _merge_real(width, target, (given, address(bias, 0), activation))
+        given = address(products, (row * groups + group) * channels)
+        if count == 1:
+            _merge_real(channels, advanced(out, (first + row) * channels), (given, bias, relu))
         else:
-            _merge_complex(width, target, (given, rows * slots * channels, address(bias, 0), activation))
+            target = advanced(out, (first + row) * 2 * channels)
+            _merge_complex(2 * channels, target, (given, room * groups * channels, bias, relu))
+
+
+@compiled
+def multiply(
+    blas: int,
+    rows: int,
+    sources: ndarray,
+    planes: ndarray,
+    matrix: ndarray,
+    products: ndarray,
+    bias: ndarray,
+    relu: bool,
+    targets: ndarray,
+    left: ndarray,
+    left_planes: ndarray,
+    cross: ndarray,
+) -> None:
+    """``Products.run``, a strip of rows at a time. ``sources`` and ``targets`` hold the addresses of arrays."""
+    count, strip, groups, channels = planes.shape
+    depth = groups * channels
+    for first in range(0, rows, strip):
+        height = min(strip, rows - first)
+        for group in range(groups):
+            _to_planes(pointer_to(planes, sources[group]), first, height, 1.0, planes, group)
+        if len(left):
+            _to_planes(address(left, 0), first, height, -1.0, left_planes, 0)
+        for plane in range(count):
+            given = address(planes[plane], 0)
+            if len(left):
+                sizes = (cross.shape[1], depth, height)
+                gemm(blas, True, sizes, address(left_planes[plane], 0), given, True, address(cross[plane], 0))
+            if len(targets):
+                sizes = (height, matrix.shape[2], depth)
+                gemm(blas, False, sizes, given, address(matrix[plane], 0), False, address(products[plane], 0))
+        for group in range(len(targets)):
+            offsets = address(bias[min(group, 1)], 0)
+            _from_planes(products, group, offsets, relu, pointer_to(planes, targets[group]), first, height)
 
 
 @along_row(narrowest=1)

@@ -9,7 +9,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from lightning_gtl.kernels._cpu import arrays, loops
-from lightning_gtl.kernels._cpu.products import Mixer, add_cross_product, from_planes, to_planes
+from lightning_gtl.kernels._cpu.products import Products, from_planes
 from lightning_gtl.kernels._cpu.schedule import Span, Worker, each_span
 from lightning_gtl.kernels._layout import Csr, Layout
 
@@ -18,16 +18,16 @@ def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, acti
     orders, inputs, outputs = weight.shape
     source, y = arrays.real_rows(x), arrays.empty_rows(len(x), outputs, like=x)
     offsets = None if bias is None else arrays.real_rows(bias)
-    recurrence = Recurrence(layout.matrix, orders, x.is_complex())
+    recurrence = Recurrence(layout.matrix, orders)
     narrowing = outputs < inputs and orders > 1
-    mixer = _mixer_by_order(weight, offsets) if narrowing else Mixer(weight.flatten(0, 1), 1, offsets, activation)
+    products = _products_by_order(weight, offsets) if narrowing else Products(weight.flatten(0, 1), offsets, activation)
 
     def run(span: Span) -> None:
         given, out = source[span.rows], y[span.rows]
         if narrowing:
-            recurrence.clenshaw(span, given, mixer, out, activation)
+            recurrence.clenshaw(span, given, products, out, activation)
         else:
-            recurrence.expand(span, given, lambda worker, block, terms: mixer.apply(worker, terms, [out[block]]), out)
+            recurrence.expand(span, given, lambda worker, block, terms: products.run(worker, terms, [out[block]]), out)
 
     each_span(layout, weight, run)
     return arrays.as_tensor(y, x.is_complex())
@@ -39,39 +39,37 @@ def backward(
     orders, inputs, outputs = weight.shape
     source, grad_x = arrays.real_rows(x), arrays.empty_rows(len(x) if needs_x else 0, inputs, like=x)
     gate = partial(_gate, arrays.real_rows(grad), None if y is None else arrays.real_rows(y))
-    recurrence, adjoint = (Recurrence(csr, orders, x.is_complex()) for csr in (layout.matrix, layout.adjoint))
+    recurrence, adjoint = (Recurrence(csr, orders) for csr in (layout.matrix, layout.adjoint))
     widening = inputs < outputs
-    mixer = _mixer_by_order(weight.mH, None) if widening else Mixer(weight.mH.flatten(0, 1))
+    products = _products_by_order(weight.mH, None) if widening else Products(weight.mH.flatten(0, 1))
 
     def run(span: Span) -> None:
         given, gated, out = source[span.rows], gate(span), grad_x[span.rows]
 
-        def use_terms_of_x(worker: Worker, block: slice, terms: Tensor) -> None:
-            add_cross_product(worker, "weight", gated[block], terms)
+        def use_terms_of_x(worker: Worker, block: slice, terms: list[ndarray]) -> None:
+            products.run(worker, terms, [], left=gated[block])
 
-        def use_terms_of_grad(worker: Worker, block: slice, terms: Tensor) -> None:
-            add_cross_product(worker, "weight", given[block], terms)
-            if needs_x:
-                mixer.apply(worker, terms, [out[block]])
+        def use_terms_of_grad(worker: Worker, block: slice, terms: list[ndarray]) -> None:
+            products.run(worker, terms, [out[block]] if needs_x else [], left=given[block])
 
         if widening:
             recurrence.expand(span, given, use_terms_of_x, out)
             if needs_x:
-                adjoint.clenshaw(span, gated, mixer, out, relu=False)
+                adjoint.clenshaw(span, gated, products, out, relu=False)
         else:
             adjoint.expand(span, gated, use_terms_of_grad, out)
 
     sums = each_span(layout, weight, run)
-    cross = from_planes(sums["weight"]).unflatten(1, (orders, -1)).transpose(0, 1)
+    cross = torch.from_numpy(from_planes(sums["cross"])).unflatten(1, (orders, -1)).transpose(0, 1)
     return (
         arrays.as_tensor(grad_x, x.is_complex()) if needs_x else None,
         cross.mH.resolve_conj() if widening else cross,
-        arrays.as_tensor(sums["bias"].numpy(), x.is_complex()),
+        arrays.as_tensor(sums["bias"], x.is_complex()),
     )
 
 
-def _mixer_by_order(weight: Tensor, bias: ndarray | None) -> Mixer:
-    return Mixer(weight.transpose(0, 1).flatten(1), len(weight), bias)
+def _products_by_order(weight: Tensor, bias: ndarray | None) -> Products:
+    return Products(weight.transpose(0, 1).flatten(1), bias)
 
 
 def _gate(grad: ndarray, y: ndarray | None, span: Span) -> ndarray:
@@ -82,7 +80,7 @@ def _gate(grad: ndarray, y: ndarray | None, span: Span) -> ndarray:
     def run(worker: Worker, block: slice) -> None:
         total = np.zeros(given.shape[1], given.dtype)
         loops.gate(given[block], given[:0] if y is None else y[span.rows][block], gated[block], total)
-        worker.sums["bias"] = torch.from_numpy(total).add_(worker.sums.get("bias", 0))
+        worker.total("bias", len(total))[:] += total
 
     span.each_block(run)
     return gated
@@ -91,13 +89,15 @@ def _gate(grad: ndarray, y: ndarray | None, span: Span) -> ndarray:
 class Recurrence:
     """The Chebyshev recurrence of one matrix, run over a span in either direction."""
 
-    def __init__(self, matrix: Csr, orders: int, is_complex: bool) -> None:
+    def __init__(self, matrix: Csr, orders: int) -> None:
         self._starts, self._columns = matrix.starts.numpy(), matrix.columns.numpy()
         self._values = arrays.real_rows(matrix.values[:, None])
-        self._orders, self._is_complex = orders, is_complex
+        self._orders = orders
 
-    def expand(self, span: Span, x: ndarray, use: Callable[[Worker, slice, Tensor], None], spare: ndarray) -> None:
-        """Hand ``use`` each block's T_0(L) x to T_{K-1}(L) x, as planes. Until then ``spare``'s rows are scratch."""
+    def expand(
+        self, span: Span, x: ndarray, use: Callable[[Worker, slice, list[ndarray]], None], spare: ndarray
+    ) -> None:
+        """Hand ``use`` each block's T_0(L) x to T_{K-1}(L) x. Until then ``spare``'s rows are scratch."""
         terms = [x]
 
         def advance(block: slice, out: ndarray) -> ndarray:
@@ -113,7 +113,7 @@ class Recurrence:
             if self._orders > 1:
                 # Nothing gathers from the last term, so it exists only a block at a time.
                 groups.append(advance(block, worker.room("last term", *groups[0].shape)))
-            use(worker, block, to_planes(worker, "planes", groups, self._is_complex))
+            use(worker, block, groups)
 
         for order in range(1, self._orders - 1):
             # Once T_2 is complete, a block reads only its own rows of T_1.
@@ -123,13 +123,12 @@ class Recurrence:
             terms.append(term)
         span.each_block(finish)
 
-    def clenshaw(self, span: Span, x: ndarray, mixer: Mixer, out: ndarray, relu: bool) -> None:
+    def clenshaw(self, span: Span, x: ndarray, products: Products, out: ndarray, relu: bool) -> None:
         """sum_k T_k(L) x W_k, products first: b_k = x W_k + 2 L b_{k+1} - b_{k+2}, with L for 2 L at k = 0."""
         sums = [out, *(span.room(f"term {order}", *out.shape) for order in range(1, self._orders))]
 
         def mix(worker: Worker, block: slice) -> None:
-            planes = to_planes(worker, "planes", [x[block]], self._is_complex)
-            mixer.apply(worker, planes, [partial_sum[block] for partial_sum in sums])
+            products.run(worker, [x[block]], [partial_sum[block] for partial_sum in sums])
 
         def descend(order: int, _: Worker, block: slice) -> None:
             minus = sums[order + 2] if order + 2 < len(sums) else None

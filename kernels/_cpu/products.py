@@ -1,4 +1,4 @@
-"""A complex matrix product as three real ones.
+"""The channel products of a block of rows. A complex product is done as three real ones.
 
 With planes (re, im, re + im) of both factors and their products (p, q, r), the result is (p - q) + i (r - p - q).
 A real factor is its own single plane.
@@ -7,58 +7,53 @@ A real factor is its own single plane.
 from collections.abc import Sequence
 
 import numpy as np
-import torch
+from numpy import ndarray
 from torch import Tensor
 
-from lightning_gtl.kernels._cpu import loops
+from lightning_gtl.kernels._cpu import arrays, blas, loops
 from lightning_gtl.kernels._cpu.schedule import Worker
 
-
-class Mixer:
-    """Multiplies blocks of rows by one matrix, whose columns are ``groups`` equal groups of channels."""
-
-    def __init__(self, matrix: Tensor, groups: int = 1, bias: np.ndarray | None = None, relu: bool = False) -> None:
-        matrix = matrix.resolve_conj()
-        parts = [matrix.real, matrix.imag, matrix.real + matrix.imag] if matrix.is_complex() else [matrix]
-        self._planes, self._relu = torch.stack(parts), relu
-        self._channels = matrix.shape[1] // groups
-        self._zeros = np.zeros(2 * self._channels, self._planes.numpy().dtype)
-        self._bias = self._zeros if bias is None else bias
-
-    def apply(self, worker: Worker, planes: Tensor, outs: Sequence[np.ndarray]) -> None:
-        """Write each group of the product to its array in ``outs``. The bias goes to the first."""
-        products = worker.room("products", *planes.shape[:2], len(outs), self._channels)
-        torch.bmm(planes, self._planes, out=_side_by_side(products))
-        for group, out in enumerate(outs):
-            loops.merge(products, group, self._zeros if group else self._bias, self._relu, out)
+# Few enough that a strip's planes stay in a core's own cache, and enough to pay for BLAS's packing of the matrix.
+STRIP_ROWS = 96
 
 
-def to_planes(worker: Worker, name: str, groups: Sequence[np.ndarray], is_complex: bool, sign: float = 1.0) -> Tensor:
-    """Blocks of rows, side by side, as [planes, rows, columns]. A ``sign`` of -1 conjugates them."""
-    rows, width = groups[0].shape
-    if not is_complex:
-        return _side_by_side(np.stack(groups, axis=1, out=worker.room(name, rows, len(groups), width))[None])
-    planes = worker.room(name, 3, rows, len(groups), width // 2)
-    for group, source in enumerate(groups):
-        loops.split(source, sign, planes, group)
-    return _side_by_side(planes)
+class Products:
+    """Products of blocks with one matrix [depth, columns], followed by a bias and perhaps the ReLU."""
+
+    def __init__(self, matrix: Tensor, bias: ndarray | None = None, relu: bool = False) -> None:
+        given = matrix.resolve_conj().numpy()
+        parts = [given.real, given.imag, given.real + given.imag] if matrix.is_complex() else [given]
+        self._planes = np.stack(parts, out=arrays.empty((len(parts), *given.shape), given.real.dtype))
+        self._gemm, self._relu = blas.gemm_address(self._planes.dtype), relu
+        self._bias = np.zeros((2, 2 * given.shape[1]), self._planes.dtype)
+        if bias is not None:
+            self._bias[0, : len(bias)] = bias
+
+    def run(
+        self, worker: Worker, groups: Sequence[ndarray], outs: Sequence[ndarray], left: ndarray | None = None
+    ) -> None:
+        """Multiply ``groups``, side by side, into ``outs``, side by side. The bias goes to the first of those.
+
+        With ``left``, also add the planes of left^H groups to the worker's sum "cross".
+        """
+        count, _, columns = self._planes.shape
+        reals = 1 if count == 1 else 2
+        rows, width = groups[0].shape
+        if left is None:
+            left, cross = groups[0][:0], self._planes[:0]
+        else:
+            cross = worker.total("cross", count, left.shape[1] // reals, len(groups) * width // reals)
+        strip = min(rows, STRIP_ROWS)
+        planes = worker.room("planes", count, strip, len(groups), width // reals)
+        products = worker.room("products", count, strip, len(outs), columns // max(len(outs), 1))
+        left_planes = worker.room("left planes", count, strip, 1, left.shape[1] // reals)
+        sources, targets = (np.array([array.ctypes.data for array in side], np.intp) for side in (groups, outs))
+        mixing = (self._planes, products, self._bias, self._relu, targets)
+        loops.multiply(self._gemm, rows, sources, planes, *mixing, left, left_planes, cross)
 
 
-def add_cross_product(worker: Worker, name: str, left: np.ndarray, right: Tensor) -> None:
-    """Add the planes of left^H right to the worker's sum ``name``."""
-    conjugate = to_planes(worker, "left", [left], len(right) == 3, sign=-1.0).mT
-    if name in worker.sums:
-        worker.sums[name].baddbmm_(conjugate, right)
-    else:
-        worker.sums[name] = torch.bmm(conjugate, right)
-
-
-def from_planes(products: Tensor) -> Tensor:
+def from_planes(products: ndarray) -> ndarray:
     if len(products) == 1:
         return products[0]
     re, im, both = products
-    return torch.complex(re - im, both - re - im)
-
-
-def _side_by_side(planes: np.ndarray) -> Tensor:
-    return torch.from_numpy(planes.reshape(*planes.shape[:2], -1))
+    return (re - im) + 1j * (both - re - im)

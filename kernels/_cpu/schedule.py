@@ -16,7 +16,7 @@ from torch import Tensor
 from lightning_gtl.kernels._cpu import arrays, threads
 from lightning_gtl.kernels._layout import TILE_ROWS, Layout, pack_graphs
 
-BLOCK_BYTES = 2**21
+BLOCK_BYTES = 2**22
 FEWEST_BLOCK_ROWS = 256
 FEWEST_BYTES_PER_THREAD = 2**19
 
@@ -27,7 +27,7 @@ class Worker:
     def __init__(self, dtype: np.dtype) -> None:
         self._dtype = dtype
         self._rooms: dict[str, np.ndarray] = {}
-        self.sums: dict[str, Tensor] = {}
+        self.sums: dict[str, np.ndarray] = {}
 
     def room(self, name: str, *shape: int) -> np.ndarray:
         """An uninitialised array, on the memory that the last one of this name had."""
@@ -35,6 +35,13 @@ class Worker:
         if name not in self._rooms or len(self._rooms[name]) < size:
             self._rooms[name] = arrays.empty((size + size // 8,), self._dtype)
         return self._rooms[name][:size].reshape(shape)
+
+    def total(self, name: str, *shape: int) -> np.ndarray:
+        """The running sum of this name, which starts at zero."""
+        if name not in self.sums:
+            self.sums[name] = arrays.empty(shape, self._dtype)
+            self.sums[name][:] = 0
+        return self.sums[name]
 
 
 class Span:
@@ -60,7 +67,7 @@ class Span:
         threads.run_together([partial(work, *pair) for pair in zip(self._workers, self._shares, strict=True)])
 
 
-def each_span(layout: Layout, weight: Tensor, task: Callable[[Span], None]) -> dict[str, Tensor]:
+def each_span(layout: Layout, weight: Tensor, task: Callable[[Span], None]) -> dict[str, np.ndarray]:
     """Run ``task`` on every span, and return the totals of the workers' sums."""
     orders, inputs, outputs = weight.shape
     cuts = layout.tiles.numpy()
@@ -85,7 +92,7 @@ def each_span(layout: Layout, weight: Tensor, task: Callable[[Span], None]) -> d
 
     if any(shares):
         threads.run_together([partial(work, share) for share in shares])
-    totals: dict[str, Tensor] = {}
+    totals: dict[str, np.ndarray] = {}
     for worker in workers:
         for name, part in worker.sums.items():
             totals[name] = totals[name] + part if name in totals else part

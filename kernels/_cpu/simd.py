@@ -12,6 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from lightning_gtl.kernels._cpu.arrays import CACHE_LINE
+
 INT32 = ir.IntType(32)
 
 
@@ -38,6 +40,20 @@ def address(_: Any, array: Any, offset: Any) -> Any:
     return types.CPointer(array.dtype)(array, types.intp), emit
 
 
+@intrinsic
+def advanced(_: Any, pointer: Any, offset: Any) -> Any:
+    return pointer(pointer, types.intp), lambda _, builder, __, arguments: builder.gep(arguments[0], [arguments[1]])
+
+
+@intrinsic
+def pointer_to(_: Any, like: Any, number: Any) -> Any:
+    """The address ``number``, as a pointer to elements like those of the array ``like``."""
+    kind = types.CPointer(like.dtype)
+    return kind(like, types.intp), lambda context, builder, _, given: builder.inttoptr(
+        given[1], context.get_value_type(kind)
+    )
+
+
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, pointer: Any, lanes: Any) -> Any:
     """A vector of the pointer's element type. ``lanes`` is a constant."""
@@ -62,15 +78,18 @@ def store(_: Any, vector: Any, pointer: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
+def prefetch(_: Any, like: Any, pointer: Any, offset: Any) -> Any:
+    """Ask early for what ``load`` would read."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        target = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        start = builder.bitcast(_vector_at(builder, *arguments), cgutils.voidptr_t)
         to_read, to_outer_cache, data = INT32(0), INT32(1), INT32(1)
-        builder.call(function, [target, to_read, to_outer_cache, data])
+        for line in range(0, like.lanes * like.dtype.bitwidth // 8, CACHE_LINE):
+            builder.call(function, [builder.gep(start, [INT32(line)]), to_read, to_outer_cache, data])
 
-    return types.void(pointer, types.intp), emit
+    return types.void(like, pointer, types.intp), emit
 
 
 @intrinsic
@@ -96,7 +115,9 @@ def zero_unless_positive(_: Any, test: Any, vector: Any) -> Any:
 @intrinsic
 def interleave(_: Any, even: Any, odd: Any) -> Any:
     order = [lane + half for lane in range(even.lanes) for half in (0, even.lanes)]
-    return Vector(even.dtype, len(order))(even, odd), lambda _, builder, __, pair: _shuffle(builder, *pair, order)
+    return Vector(even.dtype, len(order))(even, odd), lambda _, builder, __, two: _shuffle(
+        builder, two[0], two[1], order
+    )
 
 
 @intrinsic

@@ -6,13 +6,14 @@ the cores. On them, too, torch and its BLAS know to stay serial, and a block of 
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from lightning_gtl.kernels._cpu.blas import linked_by_torch
+
 _Body = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_Launcher = ctypes.CFUNCTYPE(None, _Body, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
 
 
 def available() -> int:
@@ -21,7 +22,7 @@ def available() -> int:
 
 
 def run_together(tasks: Sequence[Callable[[], None]]) -> None:
-    """Return once all have ended. They overlap while they are in numba or torch, which release the GIL."""
+    """Return once all have ended. They overlap while they are in compiled code, which releases the GIL."""
     if len(tasks) == 1:
         return tasks[0]()
     # OpenMP may grant fewer threads than asked for, so each takes tasks until none is left.
@@ -39,14 +40,7 @@ def run_together(tasks: Sequence[Callable[[], None]]) -> None:
         raise errors[0]
 
 
-@cache
 def _team_launcher() -> Any:
     """What ``#pragma omp parallel`` calls, in the runtime that torch is linked to. None if it has no such entry."""
-    for name in ("libtorch_cpu.so", "libtorch_cpu.dylib"):
-        try:
-            launch = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name)).GOMP_parallel
-        except (OSError, AttributeError):
-            continue
-        launch.argtypes, launch.restype = [_Body, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
-        return launch
-    return None
+    address = linked_by_torch("GOMP_parallel")
+    return None if address is None else _Launcher(address)
