@@ -107,10 +107,10 @@ def _trial_input(small_graphs: bool, device: torch.device) -> tuple[Layout, list
         return (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(np.complex64)
 
     graphs = []
-    for size in (37, 20, 61) if small_graphs else (118,):
-        present = rng.random((size, size)) < 0.1
-        present[0] = present[:, 0] = True
+    for size in (37, 20, 13) if small_graphs else (70,):
+        present = rng.random((size, size)) < 1.5 / size
+        present[0] = present[:, 0] = not small_graphs
         graphs.append(scipy.sparse.csr_array(normal(size, size) * present / 8))
     op = SparseOperator.from_scipy(scipy.sparse.block_diag(graphs)).to(device)
-    shapes = [(118, 19), (4, 19, 21), (21,), (118, 21)]
+    shapes = [(70, 19), (4, 19, 21), (21,), (70, 21)]
     return op._layout, [torch.from_numpy(normal(*shape)).to(device) for shape in shapes]

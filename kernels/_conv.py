@@ -52,7 +52,7 @@ def cheb_conv(
     layout = _cast(op._layout, complex_ if op.dtype.is_complex else real)
     x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
     if backend != "reference":
-        return cheb_conv_op(x, weight, bias, layout.tensors(), layout.small_graphs, activation, backend)
+        return cheb_conv_op(x, weight, bias, activation, backend, layout.small_graphs, *layout.tensors())
     # Outside the op, so that autograd, torch.func and exporters see plain PyTorch.
     if not _autocasting(x):
         return _reference.forward(x, layout, weight, bias, activation)

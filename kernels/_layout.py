@@ -1,6 +1,5 @@
 """How an operator is stored for the kernels. All of it is derived on the host, once, with array operations."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +32,7 @@ class Layout(NamedTuple):
         return [*self.matrix, *self.adjoint, self.tiles]
 
 
-def unflatten(tensors: Sequence[Tensor], small_graphs: bool) -> Layout:
+def unflatten(small_graphs: bool, *tensors: Tensor) -> Layout:
     return Layout(Csr(*tensors[:5]), Csr(*tensors[5:10]), tensors[10], small_graphs)
 
 

@@ -55,7 +55,7 @@ class SparseOperator:
         except (RuntimeError, TypeError) as error:
             raise InputError(f"SparseOperator.to takes a device, not {device!r}") from error
         moved = [tensor.to(device, non_blocking=non_blocking) for tensor in self._layout.tensors()]
-        return SparseOperator(unflatten(moved, self._layout.small_graphs))
+        return SparseOperator(unflatten(self._layout.small_graphs, *moved))
 
     def __repr__(self) -> str:
         entries = len(self._layout.matrix.values)

@@ -37,8 +37,8 @@ def environment(device: torch.device) -> Row:
 
 def line(row: Row) -> str:
     text = (
-        f"{row['sweep']:9}{row['workload']:15}{row['contender']:21}{row['median_ms']:9.2f} ms"
-        f" ({row['q25_ms']:.2f} to {row['q75_ms']:.2f})".ljust(84)
+        f"{row['sweep']:9}{row['workload']:18}{row['contender']:21}{row['median_ms']:9.2f} ms"
+        f" ({row['q25_ms']:.2f} to {row['q75_ms']:.2f})".ljust(88)
         + f"{row['times_cheb_conv']:6.2f}x{row['peak_mb']:8.1f} MB"
     )
     if "gflops" in row:
@@ -66,7 +66,7 @@ def write_plot(rows: list[Row], setting: Row, path: Path) -> None:
     across = min(len(sweeps), 4)
     down = -(-len(sweeps) // across)
     figure = Figure(figsize=(max(4 * across, 9), 3.3 * down + 0.8), layout="constrained")
-    handles = {}
+    handles: dict[str, Any] = {}
     for position, sweep in enumerate(sweeps, start=1):
         axes = figure.add_subplot(down, across, position, yscale="log", xlabel=AXIS_TITLES[sweep], ylabel="ms")
         workloads = list(dict.fromkeys(row["workload"] for row in rows if row["sweep"] == sweep))
@@ -78,7 +78,7 @@ def write_plot(rows: list[Row], setting: Row, path: Path) -> None:
         axes.set_xticks(range(len(workloads)), workloads, fontsize=8)
         axes.set_xlim(-0.5, len(workloads) - 0.5)
         axes.grid(axis="y", which="both", alpha=0.25)
-    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=len(handles))
+    figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=len(handles))
     figure.suptitle(
         f"Forward plus backward. {setting['device']}, threads: {setting['threads']}, torch {setting['torch']}"
     )

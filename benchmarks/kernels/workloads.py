@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
+from scipy.sparse.csgraph import depth_first_order
 
-Matrix = scipy.sparse.csr_array
+Matrix: TypeAlias = scipy.sparse.csr_array
 COMPLEX64_BYTES = 8
 
 
@@ -51,6 +53,13 @@ def sparse_graph(nodes: int, degree: float = 2.5) -> Matrix:
     return _operator(nodes, np.r_[children, chords[0]], np.r_[rng.integers(0, children), chords[1]])
 
 
+def renumbered_graph(nodes: int) -> Matrix:
+    """``sparse_graph`` numbered depth first, as feeders often are, which puts most neighbours close in memory."""
+    matrix = sparse_graph(nodes)
+    order = depth_first_order(abs(matrix), 0, return_predecessors=False)
+    return matrix[order][:, order].sorted_indices()
+
+
 def hub_graph(nodes: int, hubs: int = 4) -> Matrix:
     """Every node hangs on one of a few hubs."""
     leaves = np.arange(hubs, nodes)
@@ -79,6 +88,7 @@ _BATCH = partial(feeders, 256)
 WORKLOADS = [
     Workload("targets", "256 feeders", _BATCH),
     Workload("targets", "100,000 nodes", partial(sparse_graph, 100_000)),
+    Workload("scaling", "100,000 in order", partial(renumbered_graph, 100_000), with_baselines=False),
     *(Workload("nodes", f"{nodes:,}", partial(sparse_graph, nodes)) for nodes in (100, 1_000, 10_000)),
     *(Workload("scaling", f"{n:,}", partial(sparse_graph, n), with_baselines=False) for n in (10**5, 300_000, 10**6)),
     *(Workload("degree", str(degree), partial(sparse_graph, 4_000, degree)) for degree in (2, 8, 32)),

@@ -76,4 +76,6 @@ def _real_weight(weight: Tensor) -> Tensor:
 def _like(x: Tensor, real: Tensor, channels: int) -> Tensor:
     """The inverse of ``_real_rows``."""
     whole = torch.view_as_complex(real.unflatten(-1, (-1, 2))) if x.is_complex() else real
-    return whole if whole.shape[-1] == channels else whole[..., :channels].clone(memory_format=torch.contiguous_format)
+    if whole.shape[-1] == channels:
+        return whole.detach()  # autograd would forbid in-place changes to an output that it knew for a view
+    return whole[..., :channels].clone(memory_format=torch.contiguous_format)

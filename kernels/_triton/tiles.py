@@ -104,7 +104,7 @@ def filter_kernel(
         total = -previous
         if order < orders - 1:
             total += tl.where(order == 0, 1.0, 2.0) * _multiply(extents, indices, values, parts, current)
-        this_weight = weight + order.to(tl.int64) * in_quads * out_quads * 16
+        this_weight = weight + tl.cast(order, tl.int64) * in_quads * out_quads * 16
         previous = current
         current = add_product(total, x, in_quads, rows, inside, this_weight, out_quads, columns, DEPTH, PRECISION)
         order -= 1

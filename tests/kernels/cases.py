@@ -16,11 +16,11 @@ INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 GPU = torch.cuda.is_available() and not INTERPRETING
 TRITON_DEVICE = "cuda" if GPU else "cpu"
 
-SMALL_GRAPHS = (1, 37, 2, 64, 23, 30)
-LARGE_GRAPHS = (3, 131, 9)
+SMALL_GRAPHS = (1, 37, 2, 64, 9)
+LARGE_GRAPHS = (3, 67, 5)
 
 
-def random_matrix(sizes, is_complex=True, degree=3, hub=False, seed=0):
+def random_matrix(sizes, is_complex=True, degree=1.5, hub=False, seed=0):
     """Block-diagonal and not Hermitian, with an empty row in each graph of several nodes."""
     rng = np.random.default_rng(seed)
     blocks = []

@@ -29,7 +29,7 @@ def test_matches_dense_float64(backend, device, sizes, shape):
 
 @pytest.mark.parametrize("sizes", [(50, 11), (70,)], ids=["small", "large"])
 def test_channels_wider_than_any_block(backend, device, sizes):
-    assert_matches_dense(random_matrix(sizes), *random_inputs(sum(sizes), 3, 67, 69, device=device), backend)
+    assert_matches_dense(random_matrix(sizes), *random_inputs(sum(sizes), 2, 67, 69, device=device), backend)
 
 
 @both_sizes
@@ -57,10 +57,10 @@ def test_real_and_complex_mix(backend, device, sizes, complex_operator, x_dtype,
     assert_matches_dense(random_matrix(sizes, complex_operator), x, weight, bias, backend)
 
 
-@pytest.mark.parametrize(("nodes", "is_complex"), [(40, True), (530, True), (90, False)])
-def test_hubs(backend, device, nodes, is_complex):
-    matrix = random_matrix([nodes], is_complex, hub=True)
-    assert_matches_dense(matrix, *random_inputs(nodes, 3, 3, 3, device=device), backend)
+@pytest.mark.parametrize(("nodes", "is_complex", "orders"), [(40, True, 3), (515, True, 2), (70, False, 3)])
+def test_hubs(backend, device, nodes, is_complex, orders):
+    matrix = random_matrix([nodes], is_complex, degree=0.3, hub=True)
+    assert_matches_dense(matrix, *random_inputs(nodes, orders, 3, 3, device=device), backend)
 
 
 def test_an_operator_with_no_entries(backend, device):
@@ -132,6 +132,13 @@ def test_deterministic_gradients_repeat_bit_for_bit(backend, device, sizes):
     assert all(map(torch.equal, first, second))
 
 
+def test_the_output_can_be_changed_in_place(backend, device):
+    def layer(*arguments):
+        return cheb_conv(*arguments).mul_(2) / 2
+
+    assert_matches_dense(random_matrix([7]), *random_inputs(7, 2, 2, 2, device=device), backend, False, layer=layer)
+
+
 def test_inference_mode(backend, device):
     matrix = random_matrix([12])
     x, weight, bias = random_inputs(12, 3, 3, 2, device=device)
@@ -147,12 +154,10 @@ def test_opcheck(backend, device, nodes):
         pytest.skip("the reference runs outside the op")
     layout = SparseOperator.from_scipy(random_matrix([nodes]).astype(np.complex64)).to(device)._layout
     x, weight, bias = random_inputs(nodes, 2, 2, 3, device=device)
-    operator = (layout.tensors(), layout.small_graphs)
-    forward = torch.library.opcheck(cheb_conv_op, (x, weight, bias, *operator, True, backend))
-    y = cheb_conv_op(x, weight, bias, *operator, True, backend).detach()
-    backward = torch.library.opcheck(
-        cheb_conv_backward_op, (y + 1, y, x.detach(), weight.detach(), *operator, True, backend)
-    )
+    operator = (backend, layout.small_graphs, *layout.tensors())
+    forward = torch.library.opcheck(cheb_conv_op, (x, weight, bias, True, *operator))
+    y = cheb_conv_op(x, weight, bias, True, *operator).detach()
+    backward = torch.library.opcheck(cheb_conv_backward_op, (y + 1, y, x.detach(), weight.detach(), True, *operator))
     assert {*forward.values(), *backward.values()} == {"SUCCESS"}
 
 

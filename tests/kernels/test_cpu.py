@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lightning_gtl.kernels import SparseOperator, cheb_conv
-from lightning_gtl.kernels._cpu import schedule, threads
+from lightning_gtl.kernels._cpu import blas, products, schedule, threads
 from tests.kernels.cases import assert_matches_dense, random_inputs, random_matrix, run_python
 
 MIXED = (30, 31, 700, 5, 140, *[33] * 12, 90)
@@ -17,6 +17,7 @@ def thread_count(request, monkeypatch):
     """With blocks so small that a test's graphs span many."""
     for name, value in {"BLOCK_BYTES": 1, "FEWEST_BLOCK_ROWS": 7, "FEWEST_BYTES_PER_THREAD": 1}.items():
         monkeypatch.setattr(schedule, name, value)
+    monkeypatch.setattr(products, "STRIP_ROWS", 17)
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield request.param
@@ -51,9 +52,11 @@ def test_threads_under_inference_mode(channels):
 
 
 @pytest.mark.usefixtures("thread_count")
-def test_without_openmp_one_thread_does_it_all(monkeypatch):
-    monkeypatch.setattr(threads, "_team_launcher", lambda: None)
-    assert_matches_dense(random_matrix(MIXED), *random_inputs(sum(MIXED), 4, 3, 3), "cpu")
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_a_torch_that_exports_neither_openmp_nor_blas(monkeypatch, dtype):
+    for module in (threads, blas):
+        monkeypatch.setattr(module, "linked_by_torch", lambda _: None)
+    assert_matches_dense(random_matrix(MIXED), *random_inputs(sum(MIXED), 4, 3, 3, dtype), "cpu")
 
 
 @pytest.mark.skipif(threads._team_launcher() is None, reason="this torch has no GNU OpenMP entry point")

@@ -118,6 +118,16 @@ def test_auto_tries_a_strategy_once_and_then_trusts_it(sizes, kernels, launches)
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.skipif(not GPU, reason="needs a GPU")
+@both_strategies
+def test_auto_launches_the_strategy_on_a_gpu(sizes, kernels, launches):
+    op, x, _, _ = layer_on(sizes)
+    _choice.proven_triton(x, op._layout)
+    launches.clear()
+    assert_matches_dense(random_matrix(sizes), *random_inputs(sum(sizes), 4, 64, 64, device="cuda"), "auto")
+    assert kernels.weight_gradient_kernel in {function for function, _ in launches}
+
+
 def fail_to_launch(*_):
     raise RuntimeError("no kernel image")
 
