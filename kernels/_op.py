@@ -9,7 +9,6 @@ from lightning_gtl.kernels import _reference
 from lightning_gtl.kernels._choice import choose_backend
 from lightning_gtl.kernels._layout import Csr, unflatten
 
-
 # The operator's tensors go one by one: as a list they would be packed and unpacked in Python on every call.
 _TENSORS = [*Csr._fields, *(f"adjoint_{field}" for field in Csr._fields), "tiles"]
 _COMMON = "str backend, bool small_graphs, " + ", ".join(f"Tensor {name}" for name in _TENSORS)

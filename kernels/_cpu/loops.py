@@ -6,10 +6,9 @@ Each loop goes along a row in vectors. A body's ``zero`` is a vector of zeros th
 from collections.abc import Callable
 from typing import Any
 
-import numba
 from numpy import ndarray
 
-from lightning_gtl.kernels._cpu.blas import gemm
+from lightning_gtl.kernels._cpu.compiling import compiled, inlined
 from lightning_gtl.kernels._cpu.simd import (
     address,
     advanced,
@@ -24,20 +23,10 @@ from lightning_gtl.kernels._cpu.simd import (
     zero_unless_positive,
     zeros,
 )
+from lightning_gtl.kernels._cpu.thin import product
 
 CACHED_BYTES = 2**22
 AHEAD = 12  # how many entries early a neighbour's row is asked for
-
-
-def compiled(function: Callable[..., None]) -> Any:
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # no folder that the cache can be written to
-        return numba.njit(function, nogil=True)
-
-
-def inlined(function: Callable[..., None]) -> Any:
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def along_row(narrowest: int) -> Callable[..., Any]:
@@ -188,6 +177,7 @@ def _from_planes(products: ndarray, group: int, bias: Any, relu: bool, out: Any,
 @compiled
 def multiply(
     blas: int,
+    thin: bool,
     rows: int,
     sources: ndarray,
     planes: ndarray,
@@ -213,10 +203,10 @@ def multiply(
             given = address(planes[plane], 0)
             if len(left):
                 sizes = (cross.shape[1], depth, height)
-                gemm(blas, True, sizes, address(left_planes[plane], 0), given, True, address(cross[plane], 0))
+                product(blas, thin, True, sizes, address(left_planes[plane], 0), given, True, address(cross[plane], 0))
             if len(targets):
                 sizes = (height, matrix.shape[2], depth)
-                gemm(blas, False, sizes, given, address(matrix[plane], 0), False, address(products[plane], 0))
+                product(blas, thin, False, sizes, given, address(matrix[plane], 0), False, address(products[plane], 0))
         for group in range(len(targets)):
             offsets = address(bias[min(group, 1)], 0)
             _from_planes(products, group, offsets, relu, pointer_to(planes, targets[group]), first, height)

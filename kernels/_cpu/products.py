@@ -7,6 +7,7 @@ A real factor is its own single plane.
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy import ndarray
 from torch import Tensor
 
@@ -15,6 +16,8 @@ from lightning_gtl.kernels._cpu.schedule import Worker
 
 # Few enough that a strip's planes stay in a core's own cache, and enough to pay for BLAS's packing of the matrix.
 STRIP_ROWS = 96
+# The largest matrix that the register kernel takes from BLAS. It is laid out for AVX2 and single precision.
+THIN_ENTRIES = 2**15 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 0
 
 
 class Products:
@@ -25,6 +28,7 @@ class Products:
         parts = [given.real, given.imag, given.real + given.imag] if matrix.is_complex() else [given]
         self._planes = np.stack(parts, out=arrays.empty((len(parts), *given.shape), given.real.dtype))
         self._gemm, self._relu = blas.gemm_address(self._planes.dtype), relu
+        self._thin = self._planes.dtype == np.float32 and given.size <= THIN_ENTRIES
         self._bias = np.zeros((2, 2 * given.shape[1]), self._planes.dtype)
         if bias is not None:
             self._bias[0, : len(bias)] = bias
@@ -49,7 +53,7 @@ class Products:
         left_planes = worker.room("left planes", count, strip, 1, left.shape[1] // reals)
         sources, targets = (np.array([array.ctypes.data for array in side], np.intp) for side in (groups, outs))
         mixing = (self._planes, products, self._bias, self._relu, targets)
-        loops.multiply(self._gemm, rows, sources, planes, *mixing, left, left_planes, cross)
+        loops.multiply(self._gemm, self._thin, rows, sources, planes, *mixing, left, left_planes, cross)
 
 
 def from_planes(products: ndarray) -> ndarray:

@@ -30,6 +30,16 @@ def test_many_blocks_match_dense_float64(shape):
     assert_matches_dense(random_matrix(MIXED), *random_inputs(sum(MIXED), *shape), "cpu")
 
 
+@pytest.mark.usefixtures("thread_count", "poisoned_arrays")
+@pytest.mark.parametrize("thin_entries", [0, 2**15], ids=["blas", "registers"])
+@pytest.mark.parametrize("shape", [(4, 16, 16), (3, 32, 16), (2, 8, 48)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_either_product_kernel(thin_entries, shape, dtype, monkeypatch):
+    monkeypatch.setattr(products, "THIN_ENTRIES", thin_entries)
+    sizes = (1, 40, 133)
+    assert_matches_dense(random_matrix(sizes, dtype.is_complex), *random_inputs(sum(sizes), *shape, dtype), "cpu")
+
+
 @pytest.mark.usefixtures("poisoned_arrays")
 def test_a_graph_too_large_for_the_cache():
     assert_matches_dense(random_matrix([1100]), *random_inputs(1100, 3, 500, 500), "cpu")
