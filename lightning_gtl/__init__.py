@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from lightning_gtl.nn.architecture import Architecture
     from lightning_gtl.nn.losses import Objective
     from lightning_gtl.power.feeders import FeederFamily
+    from lightning_gtl.report.dashboard import wandb_workspace
     from lightning_gtl.training.callback import CertificateCallback
-    from lightning_gtl.training.datamodules import FeederDataModule, GraphDataModule
+    from lightning_gtl.training.datamodules import FeederDataModule, GraphDataModule, GridDataModule
     from lightning_gtl.training.modules import DualPathModule, StudentModule, TeacherModule
 
 __version__ = "0.1.0"
@@ -30,11 +31,13 @@ __all__ = [
     "FeederFamily",
     "Graph",
     "GraphDataModule",
+    "GridDataModule",
     "InputError",
     "Meters",
     "Objective",
     "StudentModule",
     "TeacherModule",
+    "wandb_workspace",
 ]
 
 _HOMES = {
@@ -46,10 +49,12 @@ _HOMES = {
     "FeederFamily": "power.feeders",
     "Graph": "data.graph",
     "GraphDataModule": "training.datamodules",
+    "GridDataModule": "training.datamodules",
     "Meters": "data.meters",
     "Objective": "nn.losses",
     "StudentModule": "training.modules",
     "TeacherModule": "training.modules",
+    "wandb_workspace": "report.dashboard",
 }
 
 

@@ -1,5 +1,7 @@
 """Small data, networks and runs that several test files share."""
 
+import copy
+
 import numpy as np
 import pandapower as pp
 import pandas as pd
@@ -63,6 +65,33 @@ def solved(net):
 def exact_readings(net, buses, time="noon"):
     """Noise-free readings of a solved network without shunts."""
     return net.res_bus.loc[buses, list(QUANTITIES)].rename_axis("bus").reset_index().assign(time=time)
+
+
+def awkward_net():
+    """Odd labels, a 150-degree transformer off its neutral tap, a loop, fused buses, an open switch and dead buses."""
+    net = pp.create_empty_network(sn_mva=7)
+    pp.create_bus(net, 110, index=50)
+    pp.create_buses(net, 10, 20, index=[3, 41, 7, 8, 20, 21, 22, 9, 90, 91], in_service=[True] * 9 + [False])
+    pp.create_ext_grid(net, 50, vm_pu=1.02, va_degree=-25)
+    pp.create_transformer(net, 50, 3, "25 MVA 110/20 kV", tap_pos=-2, index=4)
+    net.trafo["shift_degree"] = 150.0
+    tails, heads = [3, 41, 7, 3, 20, 22, 9, 9], [41, 7, 8, 20, 7, 9, 8, 91]
+    pp.create_lines(net, tails, heads, 3.0, "NA2XS2Y 1x95 RM/25 12/20 kV", index=range(10, 18))
+    pp.create_line(net, 41, 9, 1.0, "NA2XS2Y 1x95 RM/25 12/20 kV", in_service=False, index=2)
+    pp.create_switch(net, 20, 21, "b")
+    pp.create_switch(net, 21, 22, "b")
+    pp.create_switch(net, 8, 16, "l", closed=False)
+    pp.create_loads(net, [7, 8, 20, 22, 9, 90], [1.5, 1.0, 0.8, 1.2, 2.0, 1.0], [0.4, 0.3, 0.2, 0.5, 0.6, 0.1])
+    pp.create_sgen(net, 8, 1.4)
+    return net
+
+
+def in_use(net, level=0.6, seed=0):
+    """A solved copy at a share of the ratings."""
+    net, rng = copy.deepcopy(net), np.random.default_rng(seed)
+    net.load["scaling"] = level * rng.uniform(0.7, 1.3, len(net.load))
+    net.sgen["scaling"] = 0.4
+    return solved(net)
 
 
 def feeder_readings(feeder, rate=0.3, seed=0):

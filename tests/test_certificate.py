@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import ot
 import pytest
+import scipy.stats
 import torch
 
 import lightning_gtl as gtl
 from lightning_gtl.certificate.calibration import calibrate, conformal_quantile
 from lightning_gtl.certificate.coverage import uncovered
+from lightning_gtl.certificate.diagnostics import local_geometry
 from lightning_gtl.certificate.distances import directions, sinkhorn_wasserstein, sliced_wasserstein
 from lightning_gtl.certificate.evidence import Evidence
 from lightning_gtl.certificate.verdict import judge
@@ -28,8 +30,18 @@ def evidence(graphs, seed):
     teacher = offset + normal(graphs, 8, 3, seed=seed + 1)
     student = teacher + 0.2 * normal(graphs, 8, 3, seed=seed + 2)
     risk = 1e-6 * offset.norm(dim=(1, 2)) * normal(graphs, seed=seed + 3).exp()
-    names, ones = [str(index) for index in range(graphs)], torch.ones(graphs)
-    return Evidence(names, ones, teacher, student, risk / 5, risk, ones, normal(4000, 2, seed=seed).abs())
+    return Evidence(
+        names=[str(index) for index in range(graphs)],
+        nodes=torch.full((graphs,), 20),
+        teacher_latents=teacher,
+        student_latents=student,
+        teacher_risk=risk / 5,
+        student_risk=risk,
+        predicted_risk=risk * (0.5 * normal(graphs, seed=seed + 1000)).exp(),
+        misfit=torch.ones(graphs),
+        errors=normal(graphs * 8 * 20, 2, seed=seed).abs(),
+        target_distances=torch.cdist(teacher, teacher),
+    )
 
 
 @pytest.mark.parametrize(("n", "m"), [(16, 16), (7, 40), (13, 5), (1, 9)])
@@ -65,8 +77,9 @@ def test_conformal_quantile_has_the_finite_sample_correction():
 
 def test_algorithm_1_step_by_step():
     reference, unseen = evidence(10, 0), evidence(40, 10)
-    calibration = calibrate(reference, evidence(30, 20), "sliced", 0.9)
-    summary = verify(calibration, reference, unseen, tolerance=1e-3).summary
+    held_out = evidence(200, 20)
+    calibration = calibrate(reference, held_out, "sliced", 0.9)
+    summary = verify(calibration, reference, held_out, unseen, tolerance=1e-3).summary
 
     pairs = zip(reference.student_latents, reference.teacher_latents, strict=True)
     w_c = np.sqrt(np.mean([pot_sliced(*pair) ** 2 for pair in pairs]))
@@ -75,6 +88,7 @@ def test_algorithm_1_step_by_step():
     quantile = np.quantile(w_x, 0.9, method="inverted_cdf")
     expected = {"success_rate": np.mean(risk <= 1e-6), "w_x_quantile": quantile, "w_c": w_c}
     expected |= {"quantile_bound": floor + k * (w_c + quantile), "pass_rate": np.mean(risk <= floor + k * (w_c + w_x))}
+    expected["w_x_rank_correlation"] = scipy.stats.spearmanr(w_x, risk).statistic
     assert {name: summary[name] for name in expected} == pytest.approx(expected, rel=1e-5)
     assert calibration.interval_scale == pytest.approx([1.96, 1.96], rel=0.05)
 
@@ -82,8 +96,38 @@ def test_algorithm_1_step_by_step():
 def test_the_bound_holds_at_its_level_over_calibration_draws():
     reference, unseen = evidence(10, 0), evidence(500, 4)
     calibrations = [calibrate(reference, evidence(39, 8 + 4 * draw), "sliced", 0.9) for draw in range(40)]
-    rates = [verify(calibration, reference, unseen, 1).summary["pass_rate"] for calibration in calibrations]
-    assert 0.87 < np.mean(rates) < 0.93
+    summaries = [verify(calibration, reference, reference, unseen, 1).summary for calibration in calibrations]
+    for name in ("pass_rate", "conformal_pass_rate"):
+        assert 0.87 < np.mean([summary[name] for summary in summaries]) < 0.93
+    assert 0.95 < np.mean([summary["interval_coverage"] for summary in summaries]) < 0.985
+
+
+def test_the_teacher_access_bound_is_equation_50():
+    reference, held_out = evidence(10, 0), evidence(99, 20)
+    summary = verify(calibrate(reference, held_out, "sliced", 0.9), reference, held_out, held_out, 1).summary
+    w_s, w_x = (
+        np.array([pot_sliced(each, getattr(reference, path).flatten(0, 1)) for each in getattr(held_out, path)])
+        for path in ("teacher_latents", "student_latents")
+    )
+    required = ((held_out.student_risk - reference.teacher_risk.mean()).numpy() / (w_s + w_x)).clip(min=0)
+    assert summary["teacher_access_lipschitz"] == pytest.approx(np.sort(required)[89], rel=1e-5)
+    assert summary["required_lipschitz_p95"] == pytest.approx(np.percentile(required, 95), rel=1e-5)
+    assert summary["teacher_access_pass_rate"] == pytest.approx(90 / 99, abs=0.011)
+
+
+def test_local_geometry_sees_torn_neighbourhoods_and_separate_clusters():
+    faithful = evidence(20, 0)
+    assert local_geometry(faithful) == {"neighbourhood_preservation": 1, "connectivity": 1}
+    torn = normal(20, 8, 3, seed=9) + 100 * (torch.arange(20) < 5)[:, None, None]
+    found = local_geometry(replace(faithful, teacher_latents=torn))
+    assert found == pytest.approx({"neighbourhood_preservation": 2 / 7, "connectivity": 0.75}, abs=0.07)
+
+
+def test_nan_on_a_calibration_graph_sets_no_bound():
+    held_out = evidence(30, 20)
+    held_out.student_risk[3] = np.nan
+    with pytest.raises(gtl.InputError, match="NaN"):
+        calibrate(evidence(10, 0), held_out, "sliced", 0.9)
 
 
 def test_a_collapsed_latent_is_not_certified():
@@ -102,15 +146,20 @@ def test_the_screen_finds_the_shifted_candidates_farthest_first():
 def test_verdicts():
     calibration = calibrate(evidence(10, 0), evidence(30, 20), "sliced", 0.9)
     familiar, fits = calibration.reference[::4].double(), torch.ones(20)
-    certified = judge(calibration, familiar, fits, unit=1.05)
-    risk = certified.teacher_risk + certified.lipschitz * (certified.w_c + certified.w_x)
-    assert (certified.verdict, certified.bound_pu) == ("certified", pytest.approx(1.05 * risk**0.5))
+    certified = judge(calibration, familiar, 4e-6 * fits, fits, unit=1.05)
+    signs = certified.w_x ** calibration.exponents[0] * 1.5 ** calibration.exponents[1]
+    assert (certified.verdict, certified.bound_pu) == (
+        "certified",
+        pytest.approx(1.05 * calibration.margin * 2e-3 * signs),
+    )
     for verdict, cause, arguments in [
-        ("refused", "unlike", (calibration, familiar + 9, fits)),
-        ("refused", "do not fit", (calibration, familiar, 50 * fits)),
-        ("refused", "do not fit", (calibration, familiar * np.nan, fits)),
-        ("undecided", "at least 8 snapshots", (calibration, familiar[:7], fits[:7])),
-        ("undecided", "no calibration", (None, familiar, fits)),
+        ("refused", "unlike", (calibration, familiar + 9, fits, fits)),
+        ("refused", "do not fit", (calibration, familiar, fits, 5 * fits)),
+        ("refused", "do not fit", (calibration, familiar[:1], fits[:1], 20 * fits[:1])),
+        ("refused", "NaN", (calibration, familiar * np.nan, fits, fits)),
+        ("refused", "NaN", (calibration, familiar, fits * np.nan, fits)),
+        ("undecided", "at least 8 snapshots", (calibration, familiar[:7], fits[:7], fits[:7])),
+        ("undecided", "no calibration", (None, familiar, fits, fits)),
     ]:
         certificate = judge(*arguments, unit=1)
         assert (certificate.verdict, certificate.bound_pu) == (verdict, None)

@@ -25,11 +25,11 @@ def test_the_unperturbed_feeder_is_case33bw():
 
 
 def test_feeders_are_seeded_distinct_and_span_the_sizes():
-    feeders = generate_feeders(200, 1, gtl.FeederFamily(), seed=0)
+    feeders = list(generate_feeders(200, 1, gtl.FeederFamily(), seed=0))
     topologies = {feeder.grid.structure().topology for feeder in feeders}
     assert len(topologies) == 200
     assert {len(feeder.parents) + 1 for feeder in feeders} == set(range(14, 39))
-    np.testing.assert_array_equal(generate_feeders(200, 1, gtl.FeederFamily(), seed=0)[-1].voltage, feeders[-1].voltage)
+    np.testing.assert_array_equal(next(generate_feeders(1, 1, gtl.FeederFamily(), seed=0)).voltage, feeders[0].voltage)
     others = generate_feeders(50, 1, gtl.FeederFamily(), seed=0, exclude=topologies)
     assert not topologies & {feeder.grid.structure().topology for feeder in others}
 
@@ -37,11 +37,11 @@ def test_feeders_are_seeded_distinct_and_span_the_sizes():
 def test_a_diverging_snapshot_is_nan_and_spares_the_others():
     (feeder,) = generate_feeders(1, 2, gtl.FeederFamily(), seed=0)
     demand = np.stack([feeder.demand[0], 500 * feeder.grid.load])
-    (voltage,) = power_flow([feeder.grid], [demand], [feeder.slack / 1.02])
+    voltage = power_flow(feeder.grid, demand, feeder.slack[:, None] / 1.02)
     np.testing.assert_allclose(voltage[0], feeder.voltage[0], atol=1e-9)
     assert np.isnan(voltage[1]).all()
 
 
 def test_a_family_with_too_few_topologies_is_refused():
     with pytest.raises(gtl.InputError, match="only 1 of 5 distinct"):
-        generate_feeders(5, 1, gtl.FeederFamily(buses=(33, 33), moves=0), seed=0)
+        list(generate_feeders(5, 1, gtl.FeederFamily(buses=(33, 33), moves=0), seed=0))

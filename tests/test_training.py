@@ -98,6 +98,18 @@ def test_uncovered_graphs_join_the_training_set_and_held_out_ones_never_do():
     assert [epoch["expansion/training_graphs"] for epoch in callback.report["history"]] == [16, 21, 26, 28, 28]
 
 
+def test_expansion_brings_in_the_lipschitz_term_and_stops_at_its_coverage_target():
+    recorder, callback = (
+        Recorder(),
+        gtl.CertificateCallback(coverage_threshold=0, expansion_budget=4, coverage_target=0.6),
+    )
+    fitted(tiny(), small_feeders(pool=12), callbacks=[callback, recorder], max_epochs=5)
+    history = callback.report["history"]
+    assert [len(names) for names in recorder.graphs.values()] == [16, 20, 24, 24, 24]
+    assert [entry.get("expansion/coverage") for entry in history] == pytest.approx([0, 1 / 3, 2 / 3, None, None])
+    assert ["val/lipschitz" in entry for entry in history] == [False, True, True, True, True]
+
+
 def test_covered_graphs_are_not_added():
     recorder = Recorder()
     fitted(tiny(), small_feeders(pool=12), callbacks=[gtl.CertificateCallback(coverage_threshold=1e3), recorder])
@@ -127,6 +139,18 @@ def test_the_saved_calibration_is_of_the_final_weights(tmp_path):
     fitted(module, small_feeders(), max_epochs=1)
     module.save_model(tmp_path / "tuned.safetensors")
     assert load_model(tmp_path / "tuned.safetensors")[1] is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+def test_two_processes_agree_on_the_training_set_and_write_one_model(tmp_path):
+    options = ["--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.max_epochs=3", "--data.pool=20"]
+    script = tmp_path / "run.py"
+    script.write_text(f"from tests.support import gtl_fit\nraise SystemExit(gtl_fit({str(tmp_path)!r}, *{options}))")
+    environment = os.environ | {"PYTHONPATH": ".", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Wrote model.safetensors") == 1
+    assert json.loads((tmp_path / "certificate.json").read_text())["history"][-1]["expansion/training_graphs"] > 16
 
 
 def test_too_few_calibration_graphs_are_refused_before_training():

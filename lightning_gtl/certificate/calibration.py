@@ -1,47 +1,71 @@
 """The bound's constants, set by split conformal prediction on graphs of their own."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
 from lightning_gtl.certificate.distances import DISTANCES
-from lightning_gtl.certificate.evidence import Evidence
+from lightning_gtl.certificate.evidence import Evidence, Outcomes, Signals
 from lightning_gtl.errors import InputError
 
 INTERVAL_LEVEL = 0.95
-# The misfit check is for gross faults, so it leaves room beyond the calibration graphs.
-_MISFIT_MARGIN = 3.0
+# The gates are for what the calibration has not seen, so they leave room beyond its quantiles.
+_W_X_ROOM, _MISFIT_ROOM = 1.25, 1.25
+_MISFIT_OFFSET = 0.5
+_RIDGE = 2.0
 
 
 @dataclass
 class Calibration:
-    """All that a deployed model needs to judge a new graph."""
+    """All that a deployed model needs to judge a new graph. Held-out graphs set the fields that have defaults."""
 
     distance: str
     level: float
-    snapshots: int  # empirical distances depend on the sample size, so they are always taken at this one
+    reference: Tensor  # [m, d]: the student's latents on training graphs
     teacher_risk: float  # the paper's epsilon_star^s
     w_c: float
-    lipschitz: float  # K
-    w_x_limit: float
-    misfit_limit: float
-    interval_scale: list[float]  # per target channel: half the 95% interval, in the units of ``Evidence.errors``
-    reference: Tensor  # [m, d]: the student's latents on training graphs
+    exponents: list[float]  # of W_x and of the misfit, in ``expected_rmse``
+    snapshots: int  # empirical distances depend on the sample size, so they are always taken at this one
+    lipschitz: float = math.nan  # K
+    margin: float = math.nan  # the bound over the expected RMSE
+    w_x_limit: float = math.nan
+    misfit_limit: float = math.nan
+    interval_scale: list[float] = field(default_factory=list)  # per target channel, in ``Outcomes.errors``' units
 
-    def bound(self, w_x: Any) -> Any:
+    def w_x(self, signals: Signals) -> Tensor:
+        return DISTANCES[self.distance](signals.student_latents, self.reference)
+
+    def risk_bound(self, w_x: Any) -> Any:
         """Theorem 3's bound on the risk."""
         return self.teacher_risk + self.lipschitz * (self.w_c + w_x)
+
+    def expected_rmse(self, signals: Signals, w_x: Tensor) -> Tensor:
+        """Up to a constant: the predicted error, raised for a distant latent and for readings that fit badly."""
+        exponents = torch.tensor(self.exponents, dtype=torch.float64)
+        return signals.predicted_risk.sqrt() * (_warning_signs(signals, w_x) @ exponents).exp()
+
+    def rmse_bound(self, signals: Signals, w_x: Tensor) -> Tensor:
+        """The bound that deployment reports."""
+        return self.margin * self.expected_rmse(signals, w_x)
+
+
+def _warning_signs(signals: Signals, w_x: Tensor) -> Tensor:
+    return torch.stack([w_x.clamp(min=1e-12), signals.misfit.double() + _MISFIT_OFFSET], dim=1).log()
+
+
+def fewest_graphs(level: float) -> int:
+    return math.ceil(level / (1 - level) - 1e-9)
 
 
 def conformal_rank(count: int, level: float) -> int:
     """The rank among ``count`` scores that one more exchangeable score stays within, with probability ``level``."""
     rank = math.ceil((count + 1) * level - 1e-9)
     if rank > count:
-        needed = math.ceil(level / (1 - level) - 1e-9)
+        needed = fewest_graphs(level)
         raise InputError(f"a certificate at level {level} needs at least {needed} calibration graphs, not {count}")
     return rank
 
@@ -55,23 +79,43 @@ def path_gap(reference: Evidence, distance: str) -> float:
     return float(DISTANCES[distance](reference.student_latents, reference.teacher_latents).square().mean().sqrt())
 
 
-def calibrate(reference: Evidence, held_out: Evidence, distance: str, level: float) -> Calibration:
-    """``reference`` graphs were trained on; ``held_out`` graphs serve nothing else."""
-    pooled = reference.student_latents.flatten(0, 1)
+def _interval_scale(held_out: Outcomes) -> list[float]:
+    """Conformal risk control: on a new graph, the expected share of values outside their interval is at most 5%."""
+    graphs = len(held_out.nodes)
+    errors, order = held_out.errors.sort(dim=0)
+    covered = held_out.error_weights[order].cumsum(0)
+    rank = (covered < INTERVAL_LEVEL * (graphs + 1) / graphs - 1e-9).sum(0).clamp(max=len(errors) - 1)
+    return errors.gather(0, rank[None])[0].tolist()
+
+
+def recalibrate(calibration: Calibration, held_out: Outcomes) -> Calibration:
+    """Set every conformal constant on ``held_out`` graphs, which must have served nothing else. Needs no teacher."""
+    level, risk, w_x = calibration.level, held_out.student_risk, calibration.w_x(held_out)
+    if not all(
+        each.isfinite().all() for each in (risk, w_x, held_out.predicted_risk, held_out.misfit, held_out.errors)
+    ):
+        raise InputError("the calibration graphs gave NaN or infinity, so no bound can be set")
+    return replace(
+        calibration,
+        lipschitz=conformal_quantile(((risk - calibration.teacher_risk) / (calibration.w_c + w_x)).clamp(min=0), level),
+        margin=conformal_quantile(risk.sqrt() / calibration.expected_rmse(held_out, w_x), level),
+        w_x_limit=_W_X_ROOM * conformal_quantile(w_x, level),
+        misfit_limit=_MISFIT_ROOM * conformal_quantile(held_out.misfit, level),
+        interval_scale=_interval_scale(held_out),
+    )
+
+
+def calibrate(reference: Evidence, held_out: Outcomes, distance: str, level: float) -> Calibration:
+    """``reference`` graphs were trained on. They give the reference law and the bound's shape."""
+    latents = reference.student_latents
+    pooled = latents.flatten(0, 1)
     if not pooled.std(0).norm() > 1e-5 * pooled.abs().max():
         raise InputError("the latent has collapsed to a point, so it certifies nothing: try a lower learning_rate")
+    # Ridge regression of the log error on the warning signs. A worse sign may never lower the bound.
+    signs = _warning_signs(reference, DISTANCES[distance](latents, pooled))
+    excess = (reference.student_risk.clamp(min=1e-30) / reference.predicted_risk).log() / 2
+    design = torch.cat([signs - signs.mean(0), _RIDGE**0.5 * torch.eye(2)])
+    exponents = nnls(design.numpy(), torch.cat([excess - excess.mean(), torch.zeros(2)]).numpy())[0].tolist()
     teacher_risk, w_c = float(reference.teacher_risk.mean()), path_gap(reference, distance)
-    w_x = DISTANCES[distance](held_out.student_latents, pooled)
-    required = ((held_out.student_risk - teacher_risk) / (w_c + w_x)).clamp(min=0)
-    return Calibration(
-        distance=distance,
-        level=level,
-        snapshots=held_out.student_latents.shape[1],
-        teacher_risk=teacher_risk,
-        w_c=w_c,
-        lipschitz=conformal_quantile(required, level),
-        w_x_limit=conformal_quantile(w_x, level),
-        misfit_limit=_MISFIT_MARGIN * conformal_quantile(held_out.misfit, level),
-        interval_scale=np.quantile(held_out.errors.numpy(), INTERVAL_LEVEL, axis=0).tolist(),
-        reference=pooled.to(torch.float32),
-    )
+    shape = Calibration(distance, level, pooled.float(), teacher_risk, w_c, exponents, snapshots=latents.shape[1])
+    return recalibrate(shape, held_out)

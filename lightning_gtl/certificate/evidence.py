@@ -14,42 +14,75 @@ from lightning_gtl.nn.network import DualPathNetwork
 
 
 @dataclass
-class Evidence:
-    """For G graphs of n snapshots, on the CPU. A risk is a mean squared error in the target's own units."""
+class Signals:
+    """What deployment knows of G graphs of n snapshots, without any ground truth."""
+
+    student_latents: Tensor  # [G, n, d]
+    predicted_risk: Tensor  # [G]: the mean predicted variance; 1 if the model predicts none
+    misfit: Tensor  # [G]; 0 without conditioning
+
+
+@dataclass
+class Outcomes(Signals):
+    """With the truth. A risk is a mean squared error in the target's own units."""
+
+    nodes: Tensor  # [G]
+    student_risk: Tensor  # [G], equation 35
+    errors: Tensor  # [graph by graph, each snapshot's nodes; Y]: absolute, in predicted standard deviations if any
+
+    @property
+    def error_weights(self) -> Tensor:
+        """For the rows of ``errors``: they sum to 1, and to the same for each graph."""
+        rows = self.nodes * self.student_latents.shape[1]
+        return (1 / (len(rows) * rows.double())).repeat_interleave(rows)
+
+
+@dataclass
+class Evidence(Outcomes):
+    """With the teacher too. All on the CPU."""
 
     names: list[str]
-    nodes: Tensor  # [G]
     teacher_latents: Tensor  # [G, n, d]
-    student_latents: Tensor  # [G, n, d]
     teacher_risk: Tensor  # [G], equation 34
-    student_risk: Tensor  # [G], equation 35
-    misfit: Tensor  # [G]; 0 without conditioning
-    errors: Tensor  # [all nodes and snapshots, Y]: absolute, in predicted standard deviations where there are any
+    target_distances: Tensor  # [G, n, n], between a graph's snapshots
 
 
 @torch.no_grad()
 def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evidence:
     names, parts = [], defaultdict(list)
     for batch in batches:
-        batch = batch.to(network.target_scaling.mean.device)
+        batch = network.screen(batch.to(network.target_scaling.mean.device))
         teacher, student = network.encode_state(batch), network.encode_readings(batch)
         taught, deployed = network.decode(teacher, batch, spread=False), network.decode(student, batch)
-        errors = (deployed.mean - batch.target).abs() / (1 if deployed.std is None else deployed.std)
+        errors, ones = network.errors(deployed, batch.target).abs(), student.new_ones(len(student))
+        if deployed.std is not None:
+            errors = errors / deployed.std
+        targets = (batch.target / network.target_scaling.std).flatten(2)
         names += batch.names
-        parts["nodes"].append(batch.node_mask.sum(1))
-        parts["teacher_latents"].append(teacher)
-        parts["student_latents"].append(student)
-        parts["teacher_risk"].append(squared_error(taught.mean, batch.target, batch).double())
-        parts["student_risk"].append(squared_error(deployed.mean, batch.target, batch).double())
-        parts["misfit"].append(student.new_zeros(len(student)) if deployed.misfit is None else deployed.misfit.mean(1))
-        parts["errors"].append(errors.flatten(0, 2)[batch.slot])
-    tensors = {key: torch.cat(values).cpu() for key, values in parts.items()}
+        found = {
+            "nodes": batch.node_mask.sum(1),
+            "teacher_latents": teacher,
+            "student_latents": student,
+            "teacher_risk": squared_error(taught.mean, batch.target, batch).double(),
+            "student_risk": squared_error(deployed.mean, batch.target, batch).double(),
+            "predicted_risk": ones if deployed.std is None else batch.node_mean(deployed.std.square().sum(-1)).mean(1),
+            "misfit": 0 * ones if deployed.misfit is None else deployed.misfit.mean(1),
+            "errors": errors.flatten(0, 2)[batch.slot],
+            "target_distances": torch.cdist(targets, targets),
+        }
+        for key, value in found.items():
+            parts[key].append(value.cpu())
+    tensors = {key: torch.cat(values) for key, values in parts.items()}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError("the network gives NaN or infinity, so it cannot be certified: try a lower learning_rate")
-    return Evidence(names, **tensors)
+    return Evidence(names=names, **tensors)
 
 
 @torch.no_grad()
-def collect_teacher_latents(network: DualPathNetwork, batches: Iterable[Batch]) -> Tensor:
-    device = network.target_scaling.mean.device
-    return torch.cat([network.encode_state(batch.to(device)).cpu() for batch in batches])
+def collect_teacher_latents(network: DualPathNetwork, batches: Iterable[Batch]) -> tuple[list[str], Tensor]:
+    """The graphs' names and latents [G, n, d], in the batches' order."""
+    names, latents = [], []
+    for batch in batches:
+        names += batch.names
+        latents.append(network.encode_state(batch.to(network.target_scaling.mean.device)).cpu())
+    return names, torch.cat(latents)

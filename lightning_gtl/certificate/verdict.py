@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.evidence import Signals
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,9 @@ class Certificate:
         bound_pu: If certified, a bound on the RMSE of the complex voltages over all buses and snapshots.
         level: The share of graphs like the calibration graphs on which the bound holds.
         distance: "sliced" or "sinkhorn".
-        teacher_risk, lipschitz, w_c, w_x: The terms of the bound ``teacher_risk + lipschitz * (w_c + w_x)`` on the
-            mean squared error.
+        teacher_risk, lipschitz, w_c, w_x: The terms of the paper's bound ``teacher_risk + lipschitz * (w_c + w_x)``
+            on the mean squared error. ``bound_pu`` is tighter, since it also uses the predicted variance.
+        misfit: The readings' mean squared surprise, where one that was set aside counts 25.
     """
 
     verdict: Literal["certified", "refused", "undecided"]
@@ -34,34 +35,46 @@ class Certificate:
     lipschitz: float | None = None
     w_c: float | None = None
     w_x: float | None = None
+    misfit: float | None = None
 
 
-def _distance_to_reference(calibration: Calibration, latents: Tensor) -> float:
-    """Mean W_x over interleaved subsets of the calibrated size, which together hold every snapshot."""
-    count, size = len(latents), calibration.snapshots
-    subsets = math.ceil(count / size)
-    members = (torch.arange(size * subsets) * count // (size * subsets)).view(size, subsets).T
-    return float(DISTANCES[calibration.distance](latents[members], calibration.reference).mean())
+def subsets(count: int, size: int) -> Tensor:
+    """Indices [subsets, size] of interleaved subsets, which together hold each of ``count`` >= ``size`` snapshots."""
+    number = math.ceil(count / size)
+    return (torch.arange(size * number) * count // (size * number)).view(size, number).T
 
 
-def judge(calibration: Calibration | None, latents: Tensor, misfit: Tensor, unit: float) -> Certificate:
-    """The verdict on ``latents`` [snapshots, d] with ``misfit`` [snapshots]. One unit of the target is ``unit`` pu."""
+def judge(
+    calibration: Calibration | None, latents: Tensor, variance: Tensor, misfit: Tensor, unit: float
+) -> Certificate:
+    """The verdict on one graph, from each snapshot's latent, mean predicted variance and misfit.
+
+    One unit of the target is ``unit`` pu.
+    """
     if calibration is None:
         return Certificate("undecided", "the model has no calibration: train it with CertificateCallback")
     terms = {name: getattr(calibration, name) for name in ("level", "distance", "teacher_risk", "lipschitz", "w_c")}
-    mean_misfit = float(misfit.mean())
-    if not (latents.isfinite().all() and mean_misfit <= calibration.misfit_limit):
+    if not all(each.isfinite().all() for each in (latents, variance, misfit)):
+        return Certificate("refused", "the model gave NaN or infinity on these readings", **terms)
+    mean_misfit = terms["misfit"] = float(misfit.mean())
+    count, size = len(latents), calibration.snapshots
+    # A mean over few snapshots strays further than those that the limit was set on.
+    limit = calibration.misfit_limit * math.sqrt(max(1, size / count))
+    if not mean_misfit <= limit:
         reason = (
-            f"the readings do not fit the grid (misfit {mean_misfit:.3g}, limit {calibration.misfit_limit:.3g}): "
+            f"the readings do not fit the grid (misfit {mean_misfit:.3g}, limit {limit:.3g}): "
             "check their units, signs and buses, and the switch states"
         )
         return Certificate("refused", reason, **terms)
-    if len(latents) < calibration.snapshots:
-        reason = f"a verdict needs at least {calibration.snapshots} snapshots, and there are {len(latents)}"
-        return Certificate("undecided", reason, **terms)
-    w_x = terms["w_x"] = _distance_to_reference(calibration, latents)
-    evidence = f"({calibration.distance} W_x {w_x:.3g}, limit {calibration.w_x_limit:.3g})"
+    if count < size:
+        return Certificate("undecided", f"a verdict needs at least {size} snapshots, and there are {count}", **terms)
+    signals = Signals(latents[subsets(count, size)], variance.mean(0, keepdim=True), misfit.mean(0, keepdim=True))
+    w_x = calibration.w_x(signals).mean(0, keepdim=True)
+    terms["w_x"] = float(w_x)
+    evidence = f"({calibration.distance} W_x {float(w_x):.3g}, limit {calibration.w_x_limit:.3g})"
     if not w_x <= calibration.w_x_limit:
-        return Certificate("refused", f"the grid and readings are unlike those trained on {evidence}", **terms)
-    bound = unit * math.sqrt(calibration.bound(w_x))
-    return Certificate("certified", f"the grid and readings are like those trained on {evidence}", bound, **terms)
+        return Certificate("refused", f"the grid and readings are unlike those calibrated on {evidence}", **terms)
+    bound = unit * float(calibration.rmse_bound(signals, w_x))
+    return Certificate(
+        "certified", f"the readings fit the grid, which is like those calibrated on {evidence}", bound, **terms
+    )

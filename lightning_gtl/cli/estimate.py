@@ -1,27 +1,49 @@
 """``gtl estimate``."""
 
+import json
 import sys
 import warnings
+from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 
 from lightning_gtl.deploy.estimator import Estimator
-from lightning_gtl.deploy.result import write_result
-from lightning_gtl.files import check_folder
+from lightning_gtl.errors import InputError
+from lightning_gtl.files import check_folder, replacing
+from lightning_gtl.report.page import render_estimate
+from lightning_gtl.report.tables import write_csv
+
+_TABLES = ("bus", "line", "trafo", "rejected", "violations")
+_FILES = (*(f"{name}.csv" for name in _TABLES), "verdict.json", "estimate.html")
 
 
 def estimate(grid: Path, readings: Path, model: Path | None, out: Path) -> None:
     check_folder(out)
+    for path in (grid, readings):
+        if path.resolve() in [(out / name).resolve() for name in _FILES]:
+            raise InputError(f"the results would overwrite the input {path}: choose another --out")
     prepared = Estimator.load(model).prepare(grid)
     with warnings.catch_warnings(record=True) as notices:
-        result = prepared.estimate(readings)
+        table = prepared._read(readings)
     for notice in notices:
         print(f"gtl: warning: {notice.message}", file=sys.stderr)
-    write_result(result, out, keep=(grid, readings))
+    result = prepared.estimate(table)
+    page = render_estimate(result, prepared.rank_meters(table) if prepared._conditioned else None)
 
-    solved = result.bus.groupby("time")["vm_pu"].count() > 0
-    print(f"Estimated {solved.sum()} of {len(solved)} snapshots at {result.bus['bus'].nunique()} buses, into {out}")
+    # Every file, or none.
+    with ExitStack() as outputs:
+        *tables, verdict, html = (outputs.enter_context(replacing(out / name)) for name in _FILES)
+        for name, path in zip(_TABLES, tables, strict=True):
+            write_csv(getattr(result, name), path)
+        verdict.write_text(json.dumps(asdict(result.certificate), indent=2) + "\n", encoding="utf-8")
+        html.write_text(page, encoding="utf-8")
+
+    solved = result.bus["vm_pu"].notna().to_numpy().reshape(len(table.times), -1)
+    times, buses = (f"{solved.any(1 - axis).sum()} of {solved.shape[axis]}" for axis in range(2))
+    print(f"Estimated {times} snapshots at {buses} buses")
     if len(result.rejected):
         print(f"Set aside {len(result.rejected)} readings: see {out / 'rejected.csv'}")
     certificate = result.certificate
     bound = "" if certificate.bound_pu is None else f" to an RMSE of {certificate.bound_pu:.2g} pu"
     print(f"Certificate: {certificate.verdict}{bound}: {certificate.reason}")
+    print(f"Open {out / 'estimate.html'} in a browser")

@@ -3,11 +3,13 @@
 import argparse
 import json
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -22,8 +24,14 @@ from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.modules import PathModule
 
+CONFIG, CHECKPOINT = "config.yaml", "final.ckpt"
 # Advice that does not apply: batches are cheap to build, and metrics are logged by the epoch.
-_NOISE = (".*does not have many workers", ".*smaller than the logging interval", ".*LeafSpec")
+_NOISE = (
+    ".*does not have many workers",
+    ".*smaller than the logging interval",
+    ".*LeafSpec",
+    ".*args parameter is intended",
+)
 
 
 class _FitCLI(LightningCLI):
@@ -56,6 +64,10 @@ def _config_path(name: str) -> str:
     path = name if Path(name).is_file() else bundled.get(name.removesuffix(".yaml"))
     if path is None:
         raise InputError(f"the config {name} is neither a file nor a bundled config ({', '.join(sorted(bundled))})")
+    try:
+        yaml.safe_load(Path(path).read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"the config {name} is not YAML: {' '.join(str(error).split())[:200]}") from error
     return path
 
 
@@ -74,7 +86,7 @@ def _innermost(message: str) -> str:
     return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(chatter)))[:600]
 
 
-def _configure(arguments: list[str]) -> _FitCLI:
+def configure(arguments: list[str]) -> _FitCLI:
     if not arguments:
         raise InputError("name a config, as in: gtl fit --config quick")
     try:
@@ -83,7 +95,7 @@ def _configure(arguments: list[str]) -> _FitCLI:
             GraphDataModule,
             subclass_mode_model=True,
             subclass_mode_data=True,
-            save_config_kwargs={"overwrite": True},
+            save_config_callback=None,
             seed_everything_default=0,
             parser_kwargs={"prog": "gtl fit", "exit_on_error": False},
             args=_with_config_paths(arguments),
@@ -94,47 +106,62 @@ def _configure(arguments: list[str]) -> _FitCLI:
     except ModuleNotFoundError as error:
         hint = " Install it with: pip install 'lightning-gtl[wandb]'" if "wandb" in str(error) else ""
         raise InputError(f"the config needs a package that is missing: {str(error).splitlines()[0]}{hint}") from error
-    except (argparse.ArgumentError, MisconfigurationException, TypeError, ValueError) as error:
+    except (argparse.ArgumentError, TypeError, ValueError) as error:
         raise InputError(_innermost(str(error))) from error
 
 
-def _write_outputs(cli: _FitCLI, folder: Path) -> None:
-    trainer: Any = cli.trainer
-    if not cli.model._has_student:
-        trainer.save_checkpoint(folder / "teacher.ckpt", weights_only=True)
-        trainer.print(f"Wrote {folder / 'teacher.ckpt'}, for StudentModule's teacher_checkpoint")
-        return
-    report = next(each.report for each in trainer.callbacks if isinstance(each, CertificateCallback))
-    if report is None or cli.model._calibration is None:
+def certificate_callback(trainer: Any) -> CertificateCallback:
+    return next(each for each in trainer.callbacks if isinstance(each, CertificateCallback))
+
+
+def write_outputs(cli: _FitCLI, folder: Path) -> None:
+    trainer, module = cli.trainer, cli.model
+    report = certificate_callback(trainer).report if module._has_student else None
+    if not trainer.global_step or (module._has_student and (report is None or module._calibration is None)):
         raise InputError("nothing was trained, so no model was written: raise max_epochs or max_steps")
+    trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
     if not trainer.is_global_zero:
         return
-    texts = {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": render_report(report)}
+    settings = cli.config.clone()
+    settings["ckpt_path"] = None
+    texts = {CONFIG: cli.parser.dump(settings, skip_none=False)}
+    if report is not None:
+        texts |= {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": render_report(report)}
     with ExitStack() as outputs:
         for name, text in texts.items():
             outputs.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
-        cli.model.save_model(folder / "model.safetensors")
+        if report is None:
+            print(f"Wrote {folder / CHECKPOINT}, for StudentModule's teacher_checkpoint")
+            return
+        module.save_model(folder / "model.safetensors")
     summary = report["summary"]
     print(
         f"On {len(report['graphs']['name'])} unseen graphs: RMSE {summary['risk'] ** 0.5:.3g}, "
-        f"{summary['pass_rate']:.0%} within their bound.\n"
+        f"{summary['conformal_pass_rate']:.0%} within their bound.\n"
         f"Wrote model.safetensors, certificate.json and report.html into {folder}"
     )
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without Lightning's needless advice, and with its refusals of a setting as ours."""
+    with warnings.catch_warnings():
+        for message in _NOISE:
+            warnings.filterwarnings("ignore", message)
+        try:
+            yield
+        except MisconfigurationException as error:
+            raise InputError(str(error)) from error
+
+
 def fit(arguments: list[str]) -> GraphDataModule:
     """Train, write the outputs, and return the data that the run used."""
-    with warnings.catch_warnings():
-        for message in (*_NOISE, ".*args parameter is intended"):
-            warnings.filterwarnings("ignore", message)
-        cli = _configure(arguments)
+    with quietly():
+        cli = configure(arguments)
         folder, resume = Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
         check_folder(folder)
         if resume not in (None, "last"):
             checkpoints.description(checkpoints.read(resume, "the checkpoint"))
-        try:
-            cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
-        except MisconfigurationException as error:
-            raise InputError(str(error)) from error
-        _write_outputs(cli, folder)
+        cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
+        write_outputs(cli, folder)
     return cli.datamodule

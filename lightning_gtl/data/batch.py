@@ -6,7 +6,7 @@ snapshot, with one block-diagonal operator.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,7 +26,10 @@ class Observation:
     unit: Tensor  # [G, N, X]
     readings: Tensor  # [G, S, N, X], NaN where unread
     metered: Tensor  # [G, S, M] node indices, the metered ones first; M is the most that any snapshot has
+    present: Tensor  # [G, S, M], False past a snapshot's metered nodes
+    clues: Tensor  # [G, S, N, C]: what a readout's screen found out for the student; C is 0 without one
     physics: dict[str, Tensor]
+    solvers: list[Any]
 
     def to(self, device: torch.device | str, **_: Any) -> Self:
         def moved(value: Any) -> Any:
@@ -38,12 +41,16 @@ class Observation:
 
     def at_meters(self, values: Tensor) -> Tensor:
         """Pick [G, S, M, C] from ``values`` [G, S or 1, N, C]."""
-        return values.take_along_dim(self.metered[..., None], dim=2)
+        index = self.metered[..., None].expand(-1, -1, -1, values.shape[-1])
+        return values.expand(-1, index.shape[1], -1, -1).gather(2, index)
 
     def node_mean(self, values: Tensor) -> Tensor:
         """Mean of ``values`` [G, S, N] over each graph's own nodes: [G, S]."""
         mask = self.node_mask[:, None]
         return values.where(mask, 0).sum(-1) / mask.sum(-1)
+
+
+Observed = TypeVar("Observed", bound=Observation)
 
 
 @dataclass
@@ -59,8 +66,6 @@ class Batch(Observation):
 
 
 def _padded(arrays: Sequence[np.ndarray], dtype: torch.dtype, fill: float = 0) -> Tensor:
-    if any(np.iscomplexobj(array) for array in arrays):
-        dtype = torch.promote_types(dtype, torch.complex64)
     shape = np.max([array.shape for array in arrays], axis=0)
     stacked = torch.full((len(arrays), *shape), fill, dtype=dtype)
     for place, array in zip(stacked.numpy(), arrays, strict=True):
@@ -79,24 +84,25 @@ def _block_diagonal(blocks: Sequence[sp.csr_array], repeats: int) -> SparseOpera
     return SparseOperator.from_scipy(matrix, graph_sizes=sizes.tolist())
 
 
-def metered_nodes(readings: Tensor) -> Tensor:
-    """``Observation.metered`` for ``readings`` [G, S, N, X]."""
-    unread = readings.isnan().all(-1)
-    most = max(1, int((~unread).sum(-1).max()))
-    return unread.byte().argsort(dim=-1, stable=True)[..., :most]
+def metered_nodes(present: Tensor) -> dict[str, Any]:
+    """An ``Observation``'s ``metered`` and ``present`` for a mask [G, S, N]."""
+    most = max(1, int(present.sum(-1).max()))
+    metered = (~present).byte().argsort(dim=-1, stable=True)[..., :most]
+    return {"metered": metered, "present": present.gather(-1, metered)}
 
 
-def observe(
-    structures: Sequence[Structure], readings: Sequence[np.ndarray], spectral: bool, dtype: torch.dtype = torch.float32
-) -> Observation:
+def observe(structures: Sequence[Structure], readings: Sequence[np.ndarray], spectral: bool) -> Observation:
     """Stack each structure with its readings [S, N, X]. ``spectral`` takes eigenvectors as the descriptors."""
+    dtype = torch.float32
     values = _padded(readings, dtype, fill=np.nan)
     return Observation(
         node_mask=_padded([np.ones(each.nodes) for each in structures], torch.bool),
         descriptors=_padded([each.eigenvectors if spectral else each.descriptors for each in structures], dtype),
         unit=_padded([np.broadcast_to(each.unit, (each.nodes, values.shape[-1])) for each in structures], dtype, 1),
         readings=values,
-        metered=metered_nodes(values),
+        clues=values[..., :0],
+        solvers=[each.solver for each in structures],
+        **metered_nodes(~values.isnan().all(-1)),
         physics={key: _padded([each.physics[key] for each in structures], dtype) for key in structures[0].physics},
     )
 

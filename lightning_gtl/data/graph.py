@@ -36,8 +36,9 @@ class Structure:
         self.unit = self._checked("unit", np.ones((self.nodes, 1)) if unit is None else unit, (self.nodes,))
         if not (self.unit > 0).all():
             raise self._fault("unit must be positive")
-        # Arrays for a domain's own readout. Every axis runs over the nodes.
+        # For a domain's own readout: arrays by node, which batches pad, and an object, which they only carry.
         self.physics: dict[str, np.ndarray] = {}
+        self.solver: Any = None
 
     @cached_property
     def shift(self) -> sp.csr_array:

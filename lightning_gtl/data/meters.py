@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 
 
@@ -31,12 +32,20 @@ class Meters:
 
     def read(self, signal: np.ndarray, unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Readings of ``signal`` [snapshots, N, channels]: NaN where unread, and at least one node a snapshot."""
+        return self._read(signal, unit, rng.uniform(*self.rate), False, rng)
+
+    def _read_graph(self, graph: Graph, snapshots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.read(graph.signal[snapshots], graph.unit, rng)
+
+    def _read(
+        self, signal: np.ndarray, unit: np.ndarray, rate: float, always: np.ndarray | bool, rng: np.random.Generator
+    ) -> np.ndarray:
         snapshots, nodes, channels = signal.shape
         for name, values in (("noise", self.noise), ("availability", self.availability)):
             if np.size(values) not in (1, channels):
                 raise InputError(f"meter {name} has {np.size(values)} values, but the signal has {channels} channels")
-        count = max(1, round(rng.uniform(*self.rate) * nodes))
-        priority = np.where(np.isnan(signal).all(axis=2), np.inf, rng.random((snapshots, nodes)))
+        count = max(1, np.sum(always), round(rate * nodes))
+        priority = np.where(np.isnan(signal).all(axis=2), np.inf, rng.random((snapshots, nodes)) - always)
         metered = priority.argsort(axis=1).argsort(axis=1) < count
         available = np.zeros(channels, dtype=bool)
         while not available.any():

@@ -11,6 +11,8 @@ from lightning_gtl.data.batch import Batch, collate
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 
+_SORTED_TOGETHER = 32
+
 
 @dataclass
 class Batches(Dataset[Batch]):
@@ -29,18 +31,25 @@ class Batches(Dataset[Batch]):
     epoch: int | None = None
 
     def __post_init__(self) -> None:
+        size, order = self.graphs_per_batch, np.arange(len(self.graphs))
+        rng = np.random.default_rng([self.seed, 0, self.epoch or 0])
         if self.epoch is not None:
-            order = np.random.default_rng([self.seed, 0, self.epoch]).permutation(len(self.graphs))
-            self.graphs = [self.graphs[index] for index in order]
+            rng.shuffle(order)
+        # Graphs of like size share a batch, so that little of it is padding.
+        nodes = np.array([graph.nodes for graph in self.graphs])[order]
+        order = order[np.lexsort((nodes, np.arange(len(order)) // (_SORTED_TOGETHER * size)))]
+        self.members = [order[start : start + size] for start in range(0, len(order), size)]
+        if self.epoch is not None:
+            rng.shuffle(self.members)
 
     def __len__(self) -> int:
-        return -(-len(self.graphs) // self.graphs_per_batch)
+        return len(self.members)
 
     def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Batch:
-        graphs = self.graphs[index * self.graphs_per_batch : (index + 1) * self.graphs_per_batch]
+        graphs = [self.graphs[member] for member in self.members[index]]
         snapshots, readings = [], []
         for graph in graphs:
             key = [self.seed, 1, zlib.crc32(graph.name.encode())]
@@ -50,5 +59,5 @@ class Batches(Dataset[Batch]):
                 rng = np.random.default_rng([*key, self.epoch + 1])
                 chosen = rng.choice(graph.snapshots, self.snapshots, replace=graph.snapshots < self.snapshots)
             snapshots.append(chosen)
-            readings.append(self.meters.read(graph.signal[chosen], graph.unit, rng))
+            readings.append(self.meters._read_graph(graph, chosen, rng))
         return collate(graphs, snapshots, readings, self.spectral, seed=int(rng.integers(2**62)))

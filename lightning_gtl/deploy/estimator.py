@@ -1,53 +1,50 @@
 """State estimation on a pandapower network with a trained student and decoder."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.certificate.verdict import judge
-from lightning_gtl.data.batch import metered_nodes, observe
-from lightning_gtl.deploy.model_file import load_model
+from lightning_gtl.certificate.verdict import Certificate, judge
+from lightning_gtl.deploy.engines import ConditionedEngine, DirectEngine, Solution
+from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.deploy.result import Result
 from lightning_gtl.errors import InputError
 from lightning_gtl.files import PathLike
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.power.buses import IMPLAUSIBLE_VOLTAGE
+from lightning_gtl.power.conditioning import DEFAULT_STD
 from lightning_gtl.power.flows import long_table
 from lightning_gtl.power.grid import DOMAIN, QUANTITIES
+from lightning_gtl.power.metering import Metering
 from lightning_gtl.power.pandapower_net import Network, read_network
-from lightning_gtl.power.readings import read_readings, rejections
+from lightning_gtl.power.placement import meter_gains
+from lightning_gtl.power.readings import Readings, read_readings
 
-# Metered nodes times all nodes, summed over the snapshots solved at once.
-_CHUNK_ENTRIES = 2**17
+# Nodes times snapshots solved at once: few enough to stay in the cache.
+_CHUNK = 2**12
+# Snapshots looked at to rank meters and to check signs.
+_SAMPLED = 24
 
 
 class Estimator:
     """A deployed model. It holds no teacher.
 
     Example:
-        >>> estimator = Estimator.load("runs/quick/model.safetensors")
-        >>> result = estimator.estimate(pandapower.networks.case33bw(), "readings.csv")
+        >>> result = Estimator.load().estimate(pandapower.networks.case33bw(), "readings.csv")
         >>> result.bus, result.certificate.verdict
     """
 
     def __init__(self, network: DualPathNetwork, calibration: Calibration | None) -> None:
-        # Flows over short lines are small differences of voltages, which float32 would lose.
-        self._network, self._calibration = network.double(), calibration
+        self._network, self._calibration = network, calibration
 
     @classmethod
     def load(cls, path: PathLike | None = None) -> Self:
-        """Open a model file."""
-        if path is None:
-            raise InputError(
-                "this release bundles no model: train one with 'gtl fit --config quick' and name its model.safetensors"
-            )
-        network, calibration = load_model(path)
+        """Open a model file, or the bundled model."""
+        network, calibration = load_model(BUNDLED if path is None else path)
         if network.channels.domain != DOMAIN:
             raise InputError(f"the model in {path} was not trained on power grids")
         return cls(network, calibration)
@@ -61,23 +58,17 @@ class Estimator:
         return self.prepare(grid).estimate(readings)
 
 
-@dataclass
-class _Solution:
-    voltage: np.ndarray  # [snapshots, nodes]; NaN for a snapshot without a usable reading
-    std: np.ndarray  # [snapshots, nodes], of the voltage relative to no load; 1 if the model predicts none
-    latents: Tensor  # of the solved snapshots alone
-    misfit: Tensor
-
-
 class PreparedGrid:
     """An estimator bound to one grid, as it was when prepared. A snapshot's voltages depend on its readings alone."""
 
     def __init__(self, network: DualPathNetwork, calibration: Calibration | None, model: Network) -> None:
-        self._network, self._calibration, self._model = network, calibration, model
-        nodes = model.buses.nodes
-        network.architecture.check_size(nodes, "the grid")
-        unread = np.full((1, nodes, len(QUANTITIES)), np.nan)
-        self._blank = observe([model.grid.structure()], [unread], network.architecture.spectral, torch.float64)
+        self._calibration, self._model, self._conditioned = calibration, model, network.readout is not None
+        network.architecture.check_size(len(model.grid.slack), "the grid")
+        self._engine = (ConditionedEngine if self._conditioned else DirectEngine)(network, model.grid.structure())
+        self._buses_only = Metering(model, np.zeros((0, 3), dtype=int))
+        # Fused buses report one voltage.
+        self._reported = model.buses.fused
+        self._idle = np.where(self._reported >= 0, model.grid.idle_voltage[self._reported], np.nan)
 
     def solve(self, values: Any) -> np.ndarray:
         """Complex voltages [snapshots, buses] in pu, equal to ``estimate``'s.
@@ -85,73 +76,136 @@ class PreparedGrid:
         Args:
             values: [snapshots, buses in ``net.bus`` order, (vm_pu, va_degree, p_mw, q_mvar)], NaN where unread.
         """
-        buses = self._model.buses
-        expected = f"values must be numbers of shape [snapshots, {len(buses.labels)} buses, 4 quantities]"
+        expected = "values must be numbers of shape [snapshots, {} buses, 4 quantities]"
         try:
-            values = np.asarray(values, dtype=float)
+            values = np.require(values, float, ["C", "W", "E"])
         except (TypeError, ValueError) as error:
-            raise InputError(f"{expected}: {error}") from error
-        if values.shape[1:] != (len(buses.labels), len(QUANTITIES)):
-            raise InputError(f"{expected}, not {values.shape}")
-        return buses.spread(self._solve(self._gather(values)[0], spread=False).voltage)
+            raise InputError(f"{expected.format(len(self._idle))}: {error}") from error
+        if values.shape[1:] != (len(self._idle), len(QUANTITIES)):
+            raise InputError(f"{expected.format(len(self._idle))}, not {values.shape}")
+        voltage, metering = np.empty(values.shape[:2], dtype=complex), self._buses_only
+        for chunk in self._chunks(len(values)):
+            solution = self._engine.solve(metering.system, metering.signal(values[chunk]), DEFAULT_STD, spread=False)
+            np.multiply(solution.voltage.take(self._reported, axis=1), self._idle, out=voltage[chunk])
+        return voltage
 
     def estimate(self, readings: Any) -> Result:
-        """Estimate every snapshot of a DataFrame or CSV file with ``time``, ``bus`` and any of the four quantities."""
-        grid, buses = self._model.grid, self._model.buses
-        table = read_readings(readings, buses.labels)
-        gathered, set_aside = self._gather(table.values)
-        rejected = [table.rejected]
-        for reason, mask in set_aside.items():
-            time, bus, quantity = mask.nonzero()
-            rejected.append(rejections(table.times[time], buses.labels[bus], quantity, table.values[mask], reason))
-        if np.isnan(gathered).all():
-            reasons = sorted({rows["reason"].iloc[0] for rows in rejected if len(rows)})
-            raise InputError(f"no reading can be used: {'; '.join(reasons) or 'all values are missing'}")
+        """Estimate every snapshot of a DataFrame or CSV file. docs/inputs.md lists the columns."""
+        model, table = self._model, self._read(readings)
+        metering = self._metering(table)
+        solution = self._solve(table, metering)
+        rejected, solved = metering.rejected(table, solution.reason), ~np.isnan(solution.voltage[:, 0])
+        if not solved.any():
+            reasons = "; ".join(rejected["reason"].unique()) or "all values are missing"
+            raise InputError(f"no reading can be used: {reasons}")
 
-        solution = self._solve(gathered, spread=True)
-        voltage, power = buses.spread(solution.voltage), buses.share(grid.power(solution.voltage))
-        scale = np.nan if self._calibration is None else self._calibration.interval_scale[0]
-        margin = buses.spread(scale * solution.std * np.abs(grid.idle_voltage))
-        magnitude = np.abs(voltage)
-        columns = {"vm_pu": magnitude, "va_degree": np.angle(voltage, deg=True)}
-        columns |= {"vm_low_pu": magnitude - margin, "vm_high_pu": magnitude + margin}
-        columns |= {"p_mw": power.real, "q_mvar": np.where(np.isnan(power), np.nan, power.imag)}
+        voltage = solution.voltage * model.grid.idle_voltage
         return Result(
-            bus=long_table(table.times, "bus", buses.labels, columns),
-            line=self._model.line.table(table.times, solution.voltage),
-            trafo=self._model.trafo.table(table.times, solution.voltage),
-            rejected=pd.concat(rejected, ignore_index=True),
-            certificate=judge(
-                self._calibration, solution.latents, solution.misfit, float(np.abs(grid.idle_voltage).max())
-            ),
+            bus=long_table(table.times, "bus", model.buses.labels, self._bus_columns(solution, voltage)),
+            line=model.line.table(table.times, voltage),
+            trafo=model.trafo.table(table.times, voltage),
+            rejected=rejected,
+            certificate=self._certificate(table, metering, solution),
+            _network=model,
         )
 
-    def _gather(self, values: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        gathered, set_aside = self._model.buses.gather(values)
-        wrong = values[set_aside[IMPLAUSIBLE_VOLTAGE]]
-        # A meter that has failed reads 0, which says nothing of the unit.
-        if wrong.any() and np.isnan(gathered[..., 0]).all() and len(wrong) > 1:
-            raise InputError(f"every vm_pu is {IMPLAUSIBLE_VOLTAGE}, such as {wrong.max():g}: give it in per unit")
-        return gathered, set_aside
+    def rank_meters(self, readings: Any) -> pd.DataFrame:
+        """Where one more meter of |V|, P and Q would help most, given the meters in ``readings``.
 
-    @torch.inference_mode()
-    def _solve(self, readings: np.ndarray, spread: bool) -> _Solution:
-        grid, (snapshots, nodes, _) = self._model.grid, readings.shape
-        metered = (~np.isnan(readings)).any(2).sum(1)
-        solvable = np.flatnonzero(metered)
-        target, std = np.full((snapshots, nodes, 2), np.nan), np.ones((snapshots, nodes))
-        latents = torch.zeros(snapshots, self._network.architecture.latent, dtype=torch.float64)
-        misfit = torch.zeros(snapshots, dtype=torch.float64)
-        size = max(1, _CHUNK_ENTRIES // (nodes * metered.max(initial=1)))
-        for start in tqdm(range(0, len(solvable), size), desc="Estimating", delay=3, disable=None, leave=False):
-            chunk = solvable[start : start + size]
-            signal = torch.from_numpy(grid.signal(readings[chunk]))[None]
-            observation = replace(self._blank, readings=signal, metered=metered_nodes(signal))
-            latent = self._network.encode_readings(observation)
-            prediction = self._network.decode(latent, observation, spread)
-            target[chunk], latents[chunk] = prediction.mean[0].numpy(), latent[0]
-            if prediction.std is not None:
-                std[chunk] = prediction.std[0, :, :, 0].numpy()
-            if prediction.misfit is not None:
-                misfit[chunk] = prediction.misfit[0]
-        return _Solution(grid.voltage(target), std, latents[solvable], misfit[solvable])
+        Returns:
+            ``bus`` and ``error_cut_percent``, the expected cut in the voltages' RMSE, with the best bus first. Each row
+            is for that one meter alone. Buses that are dead or always metered are left out.
+        """
+        engine, buses = self._engine, self._model.buses
+        if not isinstance(engine, ConditionedEngine):
+            raise InputError("ranking meters needs an 'anchored' model with conditioning")
+        table = self._read(readings)
+        metering = self._metering(table)
+        values, std = self._sample(table, metering)
+        weight, _, start, _, prior, _, _ = engine.prior(metering.system, values, std)
+        live = buses.node[buses.node >= 0]
+        gains = [
+            meter_gains(metering.system, *each, engine.accuracy, live)
+            for each in zip(prior, values, weight, start, strict=True)
+        ]
+        gain, total = (np.sum(each, axis=0) for each in zip(*gains, strict=True))
+        cut = 100 * (1 - np.sqrt(1 - np.clip(gain[buses.node] / total, 0, 1)))
+        free = (buses.node >= 0) & np.isnan(table.values[:, : len(cut)]).all(axis=2).any(axis=0)
+        ranking = pd.DataFrame({"bus": buses.labels, "error_cut_percent": cut})[free]
+        return ranking.sort_values("error_cut_percent", ascending=False, kind="stable", ignore_index=True)
+
+    def _read(self, readings: Any) -> Readings:
+        if isinstance(readings, Readings):
+            return readings
+        model = self._model
+        table = read_readings(
+            readings, {"bus": model.buses.labels, "line": model.line.index, "trafo": model.trafo.index}
+        )
+        magnitudes = table.values[:, : len(self._idle), 0]
+        # A meter that has failed reads 0, which says nothing of the unit.
+        magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes != 0)]
+        if len(magnitudes) and (np.abs(magnitudes - 1) > 0.55).all():
+            raise InputError(f"no vm_pu is near 1, and the first is {magnitudes[0]:g}: give voltages in per unit")
+        return table
+
+    def _metering(self, table: Readings) -> Metering:
+        return Metering(self._model, table.terminals, self._conditioned) if len(table.terminals) else self._buses_only
+
+    def _chunks(self, snapshots: int) -> list[slice]:
+        size = max(1, _CHUNK // len(self._idle))
+        return [slice(start, start + size) for start in range(0, snapshots, size)]
+
+    @staticmethod
+    def _rows(table: Readings, metering: Metering, times: Any) -> tuple[np.ndarray, np.ndarray]:
+        return metering.signal(table.values[times]), DEFAULT_STD if table.std is None else metering.accuracy(
+            table.std[times]
+        )
+
+    def _solve(self, table: Readings, metering: Metering) -> Solution:
+        count, whole = len(table.times), None
+        with tqdm(total=count, desc="Estimating", unit="snapshot", delay=1, mininterval=0.5) as bar:
+            for chunk in self._chunks(count):
+                part = self._engine.solve(metering.system, *self._rows(table, metering, chunk), spread=True)
+                whole = whole or [np.empty((count, *each.shape[1:]), each.dtype) for each in part]
+                for target, each in zip(whole, part, strict=True):
+                    target[chunk] = each
+                bar.update(len(part.voltage))
+        return Solution(*whole or ())
+
+    def _certificate(self, table: Readings, metering: Metering, solution: Solution) -> Certificate:
+        solved = ~np.isnan(solution.voltage[:, 0])
+        latents, variance, misfit = (each[solved] for each in self._signals(solution))
+        certificate = judge(self._calibration, latents, variance, misfit, float(np.nanmax(np.abs(self._idle))))
+        # On a grid with much generation, reversed signs can pass for a sunny day. A few snapshots cannot tell.
+        if (
+            certificate.verdict == "undecided"
+            or not isinstance(self._engine, ConditionedEngine)
+            or not self._engine.signs_seem_reversed(metering.system, *self._sample(table, metering))
+        ):
+            return certificate
+        reason = "the readings fit the grid better with their signs reversed: give P and Q load-positive"
+        return replace(certificate, verdict="refused", reason=reason, bound_pu=None)
+
+    def _sample(self, table: Readings, metering: Metering) -> tuple[np.ndarray, np.ndarray]:
+        return self._rows(table, metering, np.unique(np.linspace(0, len(table.times) - 1, _SAMPLED).astype(int)))
+
+    def _signals(self, solution: Solution) -> tuple[torch.Tensor, ...]:
+        """By snapshot: the latent, the mean predicted variance over the live buses, and the misfit."""
+        variance = np.ones(len(solution.std))
+        if self._conditioned:
+            share = np.bincount(self._reported[self._reported >= 0], minlength=solution.std.shape[1])
+            variance = np.einsum("snc,snc,n->s", solution.std, solution.std, share / share.sum())
+        return tuple(map(torch.from_numpy, (solution.latent, variance, solution.misfit)))
+
+    def _bus_columns(self, solution: Solution, voltage: np.ndarray) -> dict[str, np.ndarray]:
+        grid = self._model.grid
+        phasor = solution.voltage[:, self._reported] * self._idle
+        # Rounding must not show as power at a bus with nothing connected.
+        power = self._model.buses.at_buses(
+            grid.power(voltage) * (grid.slack | (grid.rating > 0) | (not self._conditioned))
+        )
+        scale = np.nan if self._calibration is None else self._calibration.interval_scale[0]
+        magnitude, margin = np.abs(phasor), scale * solution.std[:, self._reported, 0] * np.abs(self._idle)
+        columns = {"vm_pu": magnitude, "va_degree": np.angle(phasor, deg=True)}
+        columns |= {"vm_low_pu": magnitude - margin, "vm_high_pu": magnitude + margin}
+        return columns | {"p_mw": power.real + 0.0, "q_mvar": np.where(np.isnan(power), np.nan, power.imag + 0.0)}

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -17,6 +18,7 @@ from lightning_gtl.power import grid
 from lightning_gtl.power.conditioning import GridConditioning
 
 FORMAT = 1
+BUNDLED = Path(__file__).with_name("estimator.safetensors")
 _METADATA_KEY = "lightning_gtl"
 _REFERENCE_KEY = "reference_latents"
 
@@ -24,7 +26,7 @@ _REFERENCE_KEY = "reference_latents"
 def build_network(architecture: Architecture, channels: Channels, *, teacher: bool, student: bool) -> DualPathNetwork:
     """The network with the readout that its domain calls for."""
     conditioned = channels.domain == grid.DOMAIN and architecture.form == "anchored" and architecture.conditioning
-    readout = GridConditioning() if conditioned else None
+    readout = GridConditioning(channels.accuracy) if conditioned else None
     return DualPathNetwork(architecture, channels, readout, teacher=teacher, student=student)
 
 

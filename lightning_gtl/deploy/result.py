@@ -1,20 +1,19 @@
-"""What an estimate returns, and its files."""
+"""What an estimate returns."""
 
-import json
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
+from lightning_gtl.certificate.calibration import INTERVAL_LEVEL
 from lightning_gtl.certificate.verdict import Certificate
-from lightning_gtl.errors import InputError
-from lightning_gtl.files import replacing
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.power.pandapower_net import Network
 
-_TABLES = ("bus", "line", "trafo", "rejected")
-_VERDICT = "verdict.json"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_WORTH_LISTING = 0.05
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,8 @@ class Result:
         bus: time, bus, vm_pu, va_degree, vm_low_pu, vm_high_pu (95%), p_mw, q_mvar (load-positive, without shunts).
         line: time, line, then flows and loading_percent named as in pandapower's res_line.
         trafo: The same for two-winding transformers.
-        rejected: time, bus, quantity, value and reason of each reading that was not used.
+        rejected: time, bus, quantity, value and reason of each reading that was not used. Readings on branches add
+            the columns line or trafo, and side.
         certificate: The verdict on the whole estimate.
     """
 
@@ -34,25 +34,41 @@ class Result:
     trafo: pd.DataFrame
     rejected: pd.DataFrame
     certificate: Certificate
+    _network: Network = field(repr=False)
 
+    @cached_property
+    def violations(self) -> pd.DataFrame:
+        """time, bus, vm_pu, limit_pu and probability, wherever a bus is past a limit with a chance of 5% or more.
 
-def _as_text(label: object) -> object:
-    """Keep a spreadsheet from running a user's time label as a formula."""
-    is_formula = isinstance(label, str) and label.startswith(_FORMULA_STARTS)
-    return f"'{label}" if is_formula and pd.isna(pd.to_numeric(label, errors="coerce")) else label
+        Limits are the net's min_vm_pu and max_vm_pu, or else 0.9 and 1.1.
+        """
+        buses, table = self._network.buses, self.bus
+        lowest, highest = buses.limits[buses.labels.get_indexer(table["bus"])].T
+        magnitude = table["vm_pu"].to_numpy()
+        std = (table["vm_high_pu"].to_numpy() - magnitude) / ndtri((1 + INTERVAL_LEVEL) / 2)
+        below, above = ndtr((lowest - magnitude) / std), ndtr((magnitude - highest) / std)
+        likely = below + above >= _WORTH_LISTING
+        rows = table.loc[likely, ["time", "bus", "vm_pu"]].reset_index(drop=True)
+        return rows.assign(
+            limit_pu=np.where(below > above, lowest, highest)[likely], probability=(below + above)[likely]
+        )
 
+    def write_to(self, net: Any, time: Any = None) -> None:
+        """Fill ``net``'s res_bus_est, res_line_est and res_trafo_est with one snapshot.
 
-def write_result(result: Result, folder: Path, keep: Sequence[Path]) -> None:
-    """Write every file or none, and never over one of the files to ``keep``."""
-    names = [*(f"{table}.csv" for table in _TABLES), _VERDICT]
-    for path in keep:
-        if path.resolve() in [(folder / name).resolve() for name in names]:
-            raise InputError(f"the results would overwrite the input {path}: choose another --out")
-    with ExitStack() as files:
-        for name in _TABLES:
-            table = getattr(result, name)
-            labels = {label: _as_text(label) for label in table["time"].unique()}
-            scratch = files.enter_context(replacing(folder / f"{name}.csv"))
-            table.assign(time=table["time"].map(labels)).to_csv(scratch, index=False)
-        scratch = files.enter_context(replacing(folder / _VERDICT))
-        scratch.write_text(json.dumps(asdict(result.certificate), indent=2) + "\n")
+        ``time`` may be left out if there is only one.
+        """
+        times = self.bus["time"].unique()
+        if time is None and len(times) == 1:
+            time = times[0]
+        if not (self.bus["time"] == time).any():
+            raise InputError(f"time must be one of the result's: {listing(times, 3)}")
+        tables = {name: getattr(self, name) for name in ("bus", "line", "trafo")}
+        tables = {
+            name: rows[rows["time"] == time].drop(columns="time").set_index(name) for name, rows in tables.items()
+        }
+        for name, rows in tables.items():
+            if set(rows.index) != set(net[name].index):
+                raise InputError(f"the net's {name} table is not that of the grid that was estimated")
+        for name, rows in tables.items():
+            net[f"res_{name}_est"] = rows.reindex(net[name].index)

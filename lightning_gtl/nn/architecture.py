@@ -62,14 +62,21 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Channels:
-    """What the data fixes about a network: its domain, and the widths of its inputs and output."""
+    """What the data fixes about a network: its domain, and the widths of its inputs and output, and its meters."""
 
     domain: str
     state: int
     signal: int
     descriptors: int
     target: int
+    accuracy: tuple[float, ...]  # of the meters, as the domain's readout takes it
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "accuracy", tuple(self.accuracy))
 
     @classmethod
-    def of(cls, batch: Batch, domain: str) -> "Channels":
-        return cls(domain, *(t.shape[-1] for t in (batch.state, batch.readings, batch.descriptors, batch.target)))
+    def of(cls, batch: Batch, domain: str, accuracy: tuple[float, ...]) -> "Channels":
+        state, signal, descriptors, target = (
+            t.shape[-1] for t in (batch.state, batch.readings, batch.descriptors, batch.target)
+        )
+        return cls(domain, state, signal, descriptors, target, accuracy)

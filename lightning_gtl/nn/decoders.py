@@ -50,5 +50,5 @@ class AnchoredDecoder(nn.Module):
         modulation = self.modulation(latent)[:, :, None].chunk(len(self.layers), dim=-1)
         for layer, both in zip(self.layers, modulation, strict=True):
             scale, shift = both.chunk(2, dim=-1)
-            hidden = hidden + nn.functional.gelu(layer(hidden) * (1 + scale) + shift)
+            hidden = hidden + nn.functional.relu(layer(hidden) * (1 + scale) + shift)
         return self.output(hidden)

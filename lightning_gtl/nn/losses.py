@@ -24,19 +24,19 @@ class Objective:
         local: Weight of local consistency, equation 11.
         local_radius: Snapshots of one graph are neighbours within this RMS distance of standardised targets.
         lipschitz: Weight of the decoder's squared slope along a random latent direction.
-        prior: With conditioning, weight of reconstruction from the latent alone.
-        likelihood: With conditioning, weight of the Gaussian negative log-likelihood that trains the variances.
+        prior: With conditioning, weight of the true injections' negative log-likelihood under the prior.
+        likelihood: With conditioning, weight of the Gaussian negative log-likelihood that scales the intervals.
     """
 
-    consistency: float = 0.1
+    consistency: float = 0.03
     euclidean: float = 0.01
     regulariser: float = 1e-5
     noise: float = 0.02
     local: float = 0.0
     local_radius: float = 0.5
     lipschitz: float = 0.0
-    prior: float = 0.3
-    likelihood: float = 0.03
+    prior: float = 0.1
+    likelihood: float = 0.1
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -70,10 +70,9 @@ def local_consistency(latent: Tensor, batch: Batch, scale: Tensor, radius: float
 def decoder_slope(network: DualPathNetwork, latent: Tensor, batch: Batch, generator: torch.Generator) -> Tensor:
     """Squared slope along a random direction. A finite difference, since attention has no double backward."""
     direction = nn.functional.normalize(torch.empty_like(latent).normal_(generator=generator), dim=-1)
-    here, there = (
-        network.decode(latent.detach() + step * direction, batch, spread=False).mean for step in (0, _LIPSCHITZ_STEP)
-    )
-    return squared_error(there, here, batch, network.target_scaling.std * _LIPSCHITZ_STEP).mean()
+    here, there = (network.decode(latent.detach() + step * direction, batch, False) for step in (0, _LIPSCHITZ_STEP))
+    scale = network.target_scaling.std if here.scale is None else here.scale
+    return squared_error(there.mean, here.mean, batch, scale * _LIPSCHITZ_STEP).mean()
 
 
 def _path_terms(
@@ -84,10 +83,11 @@ def _path_terms(
     terms = {"regulariser": latent.square().sum(-1).mean()}
     if objective.local:
         terms["local"] = local_consistency(latent, batch, scale, objective.local_radius)
-    if prediction.prior is not None:
-        terms["prior"] = squared_error(prediction.prior, batch.target, batch, scale).mean()
+    if network.readout is not None and objective.prior:
+        terms["prior"] = network.readout.prior_loss(prediction, batch)
     if prediction.std is not None:
-        surprise = ((prediction.mean - batch.target) / prediction.std).square() / 2 + (prediction.std / scale).log()
+        error = network.errors(prediction, batch.target)
+        surprise = (error / prediction.std).square() / 2 + (prediction.std / scale).log()
         terms["likelihood"] = batch.node_mean(surprise.sum(-1)).mean()
     return terms
 
@@ -97,7 +97,7 @@ def loss_terms(
 ) -> tuple[dict[str, Tensor], dict[str, Prediction]]:
     """The unweighted terms, in standardised units, and the prediction of each path that the network has."""
     generator = torch.Generator(batch.target.device).manual_seed(batch.seed)
-    latents = {}
+    batch, latents = network.screen(batch), {}
     if network.teacher is not None:
         latents["teacher"] = network.encode_state(batch)
     if network.student is not None:
@@ -108,7 +108,8 @@ def loss_terms(
     terms: dict[str, Tensor] = {}
     predictions = {path: network.decode(latent, batch, spread=path == deployed) for path, latent in latents.items()}
     for path, prediction in predictions.items():
-        terms[path] = squared_error(prediction.mean, batch.target, batch, network.target_scaling.std).mean()
+        scale = network.target_scaling.std if prediction.scale is None else prediction.scale
+        terms[path] = squared_error(prediction.mean, batch.target, batch, scale).mean()
         for name, value in _path_terms(network, objective, latents[path], prediction, batch).items():
             terms[name] = terms.get(name, 0) + value
     if len(latents) == 2:

@@ -12,17 +12,19 @@ class Student(nn.Module):
     def __init__(self, architecture: Architecture, inputs: int) -> None:
         super().__init__()
         width = architecture.width
-        self.embed = nn.Linear(inputs, width)
+        self.embed: nn.Module = nn.Linear(inputs, width)
         self.position = None
         if architecture.form == "paper":
             self.position = nn.Parameter(0.02 * torch.randn(architecture.max_nodes, width))
+        else:
+            self.embed = nn.Sequential(self.embed, nn.ReLU(), nn.Linear(width, width))
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(
-                width, architecture.heads, 2 * width, dropout=0, activation="gelu", batch_first=True, norm_first=True
+                width, architecture.heads, 2 * width, dropout=0, batch_first=True, norm_first=True
             )
             for _ in range(architecture.student_layers)
         )
-        self.head = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, architecture.latent))
+        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, architecture.latent))
 
     def forward(self, tokens: Tensor, present: Tensor, node: Tensor) -> Tensor:
         """``tokens`` [G, S, M, inputs], their mask and their node indices [G, S, M] to latents [G, S, latent]."""

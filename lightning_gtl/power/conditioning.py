@@ -1,142 +1,127 @@
-"""Change 3: the decoder's outputs are a Gaussian prior over injections, conditioned on the readings.
+"""Change 3 for training: the compiled Gaussian update as a differentiable readout. It runs on the CPU, in float64."""
 
-``grid.py`` defines the unknowns ``x``. Voltages and currents are linear in them, so every estimate is a state that
-obeys Kirchhoff's laws, and only the meters' functions need linearising. A real linear function of the complex ``x`` is
-kept as one complex row ``h``, with the value ``Re(h @ x)``.
-"""
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from dataclasses import dataclass
-
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from lightning_gtl.data.batch import Observation
+from lightning_gtl.data.batch import Batch, Observed, metered_nodes
 from lightning_gtl.nn.network import Prediction, Readout
-from lightning_gtl.power.grid import METER_NOISE
+from lightning_gtl.power.prior import OUTPUTS, negative_log_density, prior_columns, shaped
+from lightning_gtl.power.solver.gross_errors import weigh
+from lightning_gtl.power.solver.passes import CLUES, condition, screen
+from lightning_gtl.power.solver.update import prior_gradient
 
-# The untrained prior, as shares of the rating; for the slack, in pu.
-_LOAD_LEVEL, _GENERATION_LEVEL = 0.5, 0.3
-_SCATTER_ACTIVE, _SCATTER_REACTIVE = 0.25, 0.12
-_COMMON_LEVEL, _COMMON_REACTIVE = 0.3, 0.1
-_SLACK_SPREAD = 0.015
-# Learning moves each spread by at most exp(this), so readings can overrule the prior on an unfamiliar grid.
-_MAX_LOG_GAIN = 1.0
-_STD_FLOOR = 1e-4
-_DEPLOYED_ITERATIONS = 3
+STD_FLOOR = 2e-5
+DEFAULT_STD = np.empty((0, 0, 4))
+
+
+class _Screened(NamedTuple):
+    """One graph's snapshots, ready for the update."""
+
+    system: Any
+    values: np.ndarray
+    weight: np.ndarray
+    voltage: np.ndarray
+    doubt: np.ndarray
+    misfit: np.ndarray
 
 
 @dataclass
-class _Prior:
-    """Over ``x`` [G, S, N]: independent real and imaginary parts, plus common factors."""
-
-    mean: Tensor
-    variance: Tensor  # [G, S, N, 2]
-    factors: Tensor  # [G, S, F, N] complex, each driven by one real standard normal
-
-    def covariance_with(self, rows: Tensor) -> Tensor:
-        """Covariance of each of the linear functions ``rows`` [G, S, M, N] with ``x``, as complex [G, S, M, N]."""
-        pairs, factors = _pairs(rows.conj()), _pairs(self.factors)
-        covariance = pairs * self.variance.flatten(2)[:, :, None] + pairs @ factors.mT @ factors
-        return torch.view_as_complex(covariance.unflatten(-1, (-1, 2)))
+class _GridPrediction(Prediction):
+    prior: Any = None
 
 
-def _pairs(values: Tensor) -> Tensor:
-    return torch.view_as_real(values.resolve_conj()).flatten(-2)
+def _unpadded(padded: Tensor, graphs: Sequence[_Screened]) -> Iterator[np.ndarray]:
+    for values, graph in zip(padded.detach().cpu().numpy(), graphs, strict=True):
+        yield np.ascontiguousarray(values[:, : graph.voltage.shape[1]], dtype=np.float64)
 
 
-def _apply(matrix: Tensor, vectors: Tensor) -> Tensor:
-    """Each graph's ``matrix`` [G, N, N] on all its ``vectors`` [G, ..., N], without a copy per snapshot."""
-    return (vectors.flatten(1, -2) @ matrix.mT).view_as(vectors)
+def _padded(arrays: Sequence[np.ndarray], like: Tensor) -> Tensor:
+    padded = torch.zeros(*like.shape[:3], arrays[0].shape[-1], dtype=like.dtype)
+    for place, array in zip(padded.numpy(), arrays, strict=True):
+        place[:, : array.shape[1]] = array
+    return padded.to(like.device)
 
 
-def _prior(decoded: Tensor, physics: dict[str, Tensor]) -> _Prior:
-    slack, rating = physics["slack"][:, None], physics["rating"][:, None]
-    drawn, fed = -physics["load"][:, None].conj(), physics["generation"][:, None].conj()
-    load, generation, active, reactive, voltage = decoded[..., :5].unbind(-1)
-    gains = (_MAX_LOG_GAIN * decoded[..., 5:].tanh()).exp().unbind(-1)
-    mean = (
-        drawn * (_LOAD_LEVEL + _COMMON_LEVEL * load)
-        + fed * (_GENERATION_LEVEL + _COMMON_LEVEL * generation)
-        + rating * _COMMON_REACTIVE * torch.complex(active, reactive)
-        + slack * _SLACK_SPREAD * voltage
-    )
-    # The slack's angle is the reference, so only its magnitude varies.
-    real = rating * _SCATTER_ACTIVE * gains[0] + slack * _SLACK_SPREAD * gains[1]
-    imaginary = rating * _SCATTER_REACTIVE * gains[2]
-    factors = [
-        drawn * _COMMON_LEVEL * gains[3],
-        fed * _COMMON_LEVEL * gains[4],
-        1j * drawn.abs() * _COMMON_REACTIVE * gains[5],
-    ]
-    return _Prior(mean, torch.stack([real, imaginary], dim=-1).square(), torch.stack(factors, dim=2))
+class _Update(torch.autograd.Function):
+    """A prior [G, S, N, PRIOR_COLUMNS] to ``u - 1`` and the variances of its magnitude and angle, both [G, S, N, 2]."""
 
+    @staticmethod
+    def forward(
+        ctx: Any, prior: Tensor, graphs: list[_Screened], converge: bool, spread: bool
+    ) -> tuple[Tensor, Tensor]:
+        ctx.graphs, ctx.priors = graphs, list(_unpadded(prior, graphs))
+        solved = [
+            condition(graph.system, own, graph.values, graph.weight, graph.voltage, converge, spread)
+            for graph, own in zip(graphs, ctx.priors, strict=True)
+        ]
+        mean = _padded([(voltage - 1)[..., None].view(np.float64) for voltage, _ in solved], prior)
+        variance = _padded([variance for _, variance in solved], prior)
+        ctx.mark_non_differentiable(variance)
+        return mean, variance
 
-def _linearised_meters(x: Tensor, observation: Observation) -> tuple[Tensor, Tensor]:
-    """What the meters would read at ``x`` [G, S, M, 4], and the derivatives as rows [G, S, M, 4, N]."""
-    physics, nodes = observation.physics, observation.metered
-    graph = torch.arange(len(nodes), device=nodes.device)[:, None, None]
-    du, di = physics["response"][graph, nodes], physics["current"][graph, nodes]
-    u = 1 + du @ x[..., None]
-    i = physics["idle"][graph, nodes, None] + di @ x[..., None]
-    power = -u * i.conj()
-    through_u, through_i = i.conj() * du, u.conj() * di
-    rows = [u.conj() / u.abs() * du, -1j / u * du, -(through_u + through_i), 1j * (through_u - through_i)]
-    return torch.cat([u.abs() - 1, u.angle(), power.real, power.imag], dim=-1), torch.stack(rows, dim=3)
-
-
-def _posterior_std(prior: _Prior, response: Tensor, explained: Tensor) -> Tensor:
-    """Of the voltages' real and imaginary parts. ``explained`` is the whitened readings' covariance with ``x``."""
-    real, imaginary = prior.variance.unbind(-1)
-    in_phase, across = response.real.square(), response.imag.square()
-    parts = [_apply(in_phase, real) + _apply(across, imaginary), _apply(across, real) + _apply(in_phase, imaginary)]
-    common, known = (torch.view_as_real(_apply(response, rows)).square().sum(2) for rows in (prior.factors, explained))
-    return ((torch.stack(parts, dim=-1) + common - known).clamp(min=0) + _STD_FLOOR**2).sqrt()
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None]:
+        gradients = [
+            prior_gradient(graph.system, own, graph.values, graph.weight, graph.voltage, push.view(complex)[..., 0])
+            for graph, own, push in zip(ctx.graphs, ctx.priors, _unpadded(upstream[0], ctx.graphs), strict=True)
+        ]
+        return _padded(gradients, upstream[0]), None, None, None
 
 
 class GridConditioning(Readout):
-    """An iterated Gaussian update. Training takes one step, from the prior's mean."""
+    """Screens the readings, and conditions the decoder's prior on those that remain.
 
-    inputs = 11
-    stated_noise: Tensor
+    Args:
+        accuracy: The meters' default accuracy, as ``weigh`` takes it.
+    """
 
-    def __init__(self) -> None:
+    inputs, clues = len(OUTPUTS), CLUES
+
+    def __init__(self, accuracy: Sequence[float]) -> None:
         super().__init__()
-        self.register_buffer("stated_noise", torch.tensor(METER_NOISE))
-        self.log_noise_gain = nn.Parameter(torch.zeros(len(METER_NOISE)))
+        self.accuracy = np.array(accuracy, dtype=float)
 
-    def forward(self, decoded: Tensor, observation: Observation, spread: bool) -> Prediction:
-        with torch.autocast(decoded.device.type, enabled=False):
-            return self._condition(decoded.to(observation.readings.dtype), observation, spread)
-
-    def _condition(self, decoded: Tensor, observation: Observation, spread: bool) -> Prediction:
-        prior, response = _prior(decoded, observation.physics), observation.physics["response"]
-        readings = observation.at_meters(observation.readings)
-        read = ~readings.isnan()
-        noise = observation.at_meters(observation.unit[:, None]) * self.stated_noise * self.log_noise_gain.exp()
-        # A gap gets a row of zeros, which changes nothing.
-        weight = (read / noise).flatten(2)
-
-        x = prior.mean
-        for _ in range(1 if self.training else _DEPLOYED_ITERATIONS):
-            point = x.detach()
-            expected, rows = _linearised_meters(point, observation)
-            rows = rows.flatten(2, 3) * weight[..., None]
-            pairs = _pairs(rows.conj())
-            innovation = ((readings.nan_to_num() - expected).flatten(2) * weight)[..., None]
-            innovation = innovation + pairs @ _pairs(point - prior.mean)[..., None]
-            covariance = _pairs(prior.covariance_with(rows))
-            gram = pairs @ covariance.mT
-            lower = torch.linalg.cholesky_ex(gram + torch.eye(gram.shape[-1], device=gram.device)).L
-            whitened = torch.linalg.solve_triangular(lower, innovation, upper=False)
-            step = torch.linalg.solve_triangular(lower.mT, whitened, upper=True).mT @ covariance
-            x = prior.mean + torch.view_as_complex(step.view(*x.shape, 2))
-
-        prediction = Prediction(
-            mean=torch.view_as_real(_apply(response, x)),
-            prior=torch.view_as_real(_apply(response, prior.mean)),
-            misfit=whitened.square().sum((2, 3)) / read.sum((2, 3)).clamp(min=1),
+    def screen(self, observation: Observed) -> Observed:
+        graphs, clues, kept = [], [], []
+        for system, readings in zip(observation.solvers, observation.readings.cpu().numpy(), strict=True):
+            values = np.ascontiguousarray(readings[:, : len(system.order)], dtype=np.float64)
+            weight, reason = weigh(system, values, DEFAULT_STD, self.accuracy)
+            voltage, own_clues, doubt, misfit = screen(system, values, weight, reason)
+            graphs.append(_Screened(system, values, weight, voltage, doubt, misfit))
+            clues.append(own_clues)
+            kept.append(weight > 0)
+        readings = observation.readings.where(_padded(kept, observation.readings) > 0, torch.nan)
+        # A slack is always a token: its clues hold what branch meters, and all meters together, say.
+        present = ~readings.isnan().all(-1) | (observation.physics["slack"][:, None] > 0)
+        return replace(
+            observation, readings=readings, solvers=graphs, clues=_padded(clues, readings), **metered_nodes(present)
         )
-        if spread:
-            explained = torch.linalg.solve_triangular(lower, covariance, upper=False).contiguous()
-            prediction.std = _posterior_std(prior, response, torch.view_as_complex(explained.unflatten(-1, (-1, 2))))
-        return prediction
+
+    def forward(self, decoded: Tensor, observation: Observed, spread: bool) -> Prediction:
+        def by_snapshot(field: str) -> Tensor:
+            return torch.from_numpy(np.stack([getattr(graph, field) for graph in observation.solvers])).to(outputs)
+
+        outputs = shaped(decoded.to(observation.readings.dtype))
+        prior = prior_columns(outputs, observation.physics["rating"][:, None])
+        mean, variance = _Update.apply(prior, observation.solvers, not self.training, spread)
+        std = (variance.clamp(min=0) + STD_FLOOR**2).sqrt() * outputs[..., -2:] if spread else None
+        # Errors count against what the fixed prior leaves in doubt, so an easy grid weighs as much as a hard one.
+        scale = by_snapshot("doubt").sqrt()[..., None, None]
+        return _GridPrediction(mean, std, scale, by_snapshot("misfit"), prior)
+
+    def errors(self, prediction: Prediction, target: Tensor) -> Tensor:
+        """Along the estimated voltage and across it, as the variances are."""
+        voltage = 1 + torch.view_as_complex(prediction.mean.detach())
+        return torch.view_as_real(torch.view_as_complex(prediction.mean.detach() - target) * voltage.sgn().conj())
+
+    def prior_loss(self, prediction: Any, batch: Batch) -> Tensor:
+        shares = batch.target.new_zeros(batch.target.shape).flatten(0, 2)
+        shares = shares.index_copy(0, batch.slot, torch.view_as_real(batch.state[:, 1])).view_as(batch.target)
+        with torch.autocast(shares.device.type, enabled=False):
+            power = shares * batch.unit[:, None, :, 2:]
+            return negative_log_density(prediction.prior, batch.physics["rating"][:, None], power).mean()

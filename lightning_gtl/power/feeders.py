@@ -1,22 +1,22 @@
 """Random radial feeders derived from Baran and Wu's case33bw, with solved snapshots."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from tqdm.auto import tqdm
 
 from lightning_gtl.data.operators import edge_list_key
 from lightning_gtl.errors import InputError
 from lightning_gtl.power.grid import Grid
 from lightning_gtl.power.powerflow import power_flow
 
+# Standard deviations: pu, radians, and for P and Q shares of the rating.
+METER_NOISE = (0.002, 0.002, 0.02, 0.02)
 _KILOVOLTS = 12.66
-_CHUNK = 128
-_MAX_FAILURES = 2000
+_MAX_FAILURES = 1000
 
 
 @dataclass(frozen=True)
@@ -136,41 +136,33 @@ def _draw_feeder(
     places = np.r_[parents, buses, parents, buses], np.r_[parents, buses, buses, parents]
     admittance = sp.csr_array((np.r_[series, series, -series, -series], places), shape=(size, size))
     idle = np.full(size, np.mean(family.slack), dtype=complex)
-    grid = Grid(admittance, np.arange(size) == 0, idle, load, pv.astype(complex), np.abs(load) + pv, name)
+    grid = Grid(admittance, np.arange(size) == 0, idle, load, pv.astype(complex), np.zeros(size), name)
 
     level = rng.uniform(*family.load_level, (snapshots, 1))
     scatter = rng.lognormal(-(family.scatter**2) / 2, family.scatter, (snapshots, size))
     sun = rng.uniform(*family.sun, (snapshots, 1)).clip(min=0)
     demand = level * scatter * load - sun * pv
-    return Feeder(parents, ohms, grid, demand, rng.uniform(*family.slack, snapshots), voltage=np.empty(0))
+    slack = rng.uniform(*family.slack, snapshots)
+    return Feeder(parents, ohms, grid, demand, slack, power_flow(grid, demand, slack[:, None] / idle[0]))
 
 
 def generate_feeders(
-    count: int, snapshots: int, family: FeederFamily, seed: int, exclude: Collection[str] = (), progress: bool = False
-) -> list[Feeder]:
+    count: int, snapshots: int, family: FeederFamily, seed: int, exclude: Collection[str] = ()
+) -> Iterator[Feeder]:
     """Solved feeders, no two of one topology and none of the ``exclude`` topologies."""
-    rng, seen, failures = np.random.default_rng(seed), set(exclude), 0
-    feeders: list[Feeder] = []
-    with tqdm(total=count, desc="Simulating feeders", unit="feeder", disable=not progress, delay=0.5) as bar:
-        while len(feeders) < count:
-            drawn: list[Feeder] = []
-            while len(drawn) < min(_CHUNK, count - len(feeders)):
-                if failures > _MAX_FAILURES:
-                    raise InputError(
-                        f"this feeder family gave only {len(feeders) + len(drawn)} of {count} distinct, solvable "
-                        "feeders: widen buses or moves, or lower load_level"
-                    )
-                parents, models = _draw_tree(family, rng)
-                topology = edge_list_key(parents, np.arange(1, len(parents) + 1), len(parents) + 1)
-                failures += 1
-                if topology not in seen:
-                    seen.add(topology)
-                    drawn.append(_draw_feeder(family, parents, models, snapshots, f"feeder-{topology}", rng))
-            slacks = [feeder.slack / np.mean(family.slack) for feeder in drawn]
-            voltages = power_flow([feeder.grid for feeder in drawn], [feeder.demand for feeder in drawn], slacks)
-            for feeder, voltage in zip(drawn, voltages, strict=True):
-                if np.isfinite(voltage).all():
-                    feeder.voltage, failures = voltage, 0
-                    feeders.append(feeder)
-                    bar.update()
-    return feeders
+    rng, seen = np.random.default_rng(seed), set(exclude)
+    for made in range(count):
+        for _ in range(_MAX_FAILURES):
+            parents, models = _draw_tree(family, rng)
+            topology = edge_list_key(parents, np.arange(1, len(parents) + 1), len(parents) + 1)
+            if topology not in seen:
+                feeder = _draw_feeder(family, parents, models, snapshots, f"feeder-{topology}", rng)
+                if np.isfinite(feeder.voltage).all():
+                    break
+        else:
+            raise InputError(
+                f"this feeder family gave only {made} of {count} distinct, solvable feeders: "
+                "widen buses or moves, or lower load_level"
+            )
+        seen.add(topology)
+        yield feeder

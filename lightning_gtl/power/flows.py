@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 
 def long_table(times: pd.Index, name: str, index: pd.Index, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     """A row per time and element, from ``columns`` of shape [times, elements]."""
     keys = {"time": times.repeat(len(index)), name: np.tile(index, len(times))}
-    return pd.DataFrame(keys | {column: values.ravel() for column, values in columns.items()})
+    return pd.DataFrame(keys | {column: values.ravel() for column, values in columns.items()}, copy=False)
 
 
 @dataclass
@@ -21,14 +20,15 @@ class Branches:
     ends: tuple[str, str]
     index: pd.Index
     node: np.ndarray
-    admittance: list[sp.csr_array]  # per end, [elements, nodes] in MVA per pu squared
+    admittance: np.ndarray  # [2, 2, elements] in MVA per pu squared; 0 for a dead element
     kilovolts: np.ndarray
     rated_ka: np.ndarray
 
     def table(self, times: pd.Index, voltage: np.ndarray) -> pd.DataFrame:
         """Flows for ``voltage`` [times, nodes], named as in pandapower's results."""
-        current = np.stack([(admittance @ voltage.T).T for admittance in self.admittance], axis=1)
-        power = voltage[:, self.node] * current.conj()
+        at_ends = voltage[:, self.node]
+        current = at_ends[:, :1] * self.admittance[:, 0] + at_ends[:, 1:] * self.admittance[:, 1]
+        power = at_ends * current.conj()
         kiloamps = np.abs(current) / (np.sqrt(3) * self.kilovolts)
         columns: dict[str, np.ndarray] = {}
         for side, end in enumerate(self.ends):

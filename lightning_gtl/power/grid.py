@@ -1,45 +1,51 @@
 """A balanced grid in the frame that the networks see.
 
 Voltages are divided by the no-load profile, ``u = V / V0``, which removes taps and phase shifts. Powers are in MVA, so
-no power base enters. The unknowns ``x`` are each node's injected current, and at a slack the deviation of its voltage.
-Both ``u = 1 + response @ x`` and the currents ``i = idle + current @ x`` are then exactly linear in ``x``.
+no power base enters.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from lightning_gtl.data.graph import Graph, Structure, real_channels
-from lightning_gtl.errors import InputError
+from lightning_gtl.power.solver.passes import driving_point
+from lightning_gtl.power.solver.system import System, build_system
 
 DOMAIN = "grid"
 QUANTITIES = ("vm_pu", "va_degree", "p_mw", "q_mvar")
-# Standard deviations: pu, radians, and shares of the rating.
-METER_NOISE = (0.002, 0.002, 0.02, 0.02)
-# The response matrices are dense.
-MAX_NODES = 4000
+# Guessed ratings are equal, draw at this power factor, and together cause this drop.
+_GUESSED_LOAD, _GUESSED_DROP = 0.95 + 0.31j, 0.06
 
 
 @dataclass
 class Grid:
-    """Arrays run over electrical nodes."""
+    """Arrays run over electrical nodes. What is connected at a slack moves no voltage, and is not counted."""
 
     admittance: sp.csr_array  # Ybus in MVA per pu squared
     slack: np.ndarray  # bool
     idle_voltage: np.ndarray  # V0: complex pu with nothing connected
     load: np.ndarray  # rated, complex MVA drawn
     generation: np.ndarray  # rated, complex MVA fed in
-    rating: np.ndarray  # MVA of all that is connected; 0 where nothing is
+    flexible: np.ndarray  # rated MVA that may flow either way, such as storage
     name: str
+    rated: bool = True  # False if the loads are guesses
 
     def __post_init__(self) -> None:
-        if len(self.slack) > MAX_NODES:
-            raise InputError(f"{self.name} has {len(self.slack)} nodes; the limit is {MAX_NODES}")
-        if not self.rating[~self.slack].any():
-            raise InputError(f"{self.name} has no rated load or generator to anchor an estimate: fill in p_mw")
+        self.load, self.generation, self.flexible = (
+            x * ~self.slack for x in (self.load, self.generation, self.flexible)
+        )
+        self.rating = np.abs(self.load) + np.abs(self.generation) + self.flexible
+
+    def with_guessed_loads(self, connected: np.ndarray) -> Self:
+        """For a grid without ratings: equal loads at the ``connected`` nodes."""
+        load = _GUESSED_LOAD * (connected & ~self.slack)
+        load *= _GUESSED_DROP / np.abs(self.respond(load.conj())).max()
+        return replace(self, load=load, generation=0 * load, flexible=np.zeros(len(load)), rated=False)
 
     @cached_property
     def operator(self) -> sp.csr_array:
@@ -48,60 +54,40 @@ class Grid:
         values = self.idle_voltage[matrix.row].conj() * matrix.data * self.idle_voltage[matrix.col]
         return sp.csr_array((values, (matrix.row, matrix.col)), shape=matrix.shape)
 
-    @cached_property
-    def physics(self) -> dict[str, np.ndarray]:
-        slack, inner = self.slack, ~self.slack
-        equations = sp.diags_array(inner.astype(float)) @ self.operator + sp.diags_array(slack.astype(float))
-        current = np.eye(len(slack), dtype=complex)
-        response = splu(sp.csc_array(equations)).solve(current)
-        current[slack] = self.operator[slack] @ response
-        return {
-            "response": response,
-            "current": current,
-            "idle": self.operator.sum(axis=1) * slack,
-            "slack": slack,
-            # What is connected at a slack moves no voltage.
-            "load": self.load * inner,
-            "generation": self.generation * inner,
-            "rating": self.rating * inner,
-        }
+    def respond(self, drive: np.ndarray) -> np.ndarray:
+        """``u`` [nodes, ...] for ``drive``: the current fed into each node, and at a slack its voltage."""
+        return self._factors.solve(drive.astype(complex))
 
     @cached_property
-    def supplied(self) -> np.ndarray:
-        """For each node, the rating that its slack supplies."""
-        throughput = np.abs(self.physics["current"][self.slack]) @ self.physics["rating"]
-        # An island may hold nothing but its slack.
-        throughput = np.where(throughput > 0, throughput, throughput.max())
-        return np.abs(self.physics["response"][:, self.slack]) @ throughput
+    def system(self) -> System:
+        rating = np.c_[real_channels(np.c_[self.load, self.generation].astype(complex)), self.flexible, self.rating]
+        return build_system(self.operator, self.slack, rating, self.power_unit, self._usual_power(), self.rated)
 
     @cached_property
     def power_unit(self) -> np.ndarray:
         """The MVA against which a node's power readings are judged."""
-        unrated = 0.1 * self.rating[~self.slack & (self.rating > 0)].mean()
-        return np.where(self.slack, self.supplied, np.where(self.rating > 0, self.rating, unrated))
+        unrated = 0.1 * self.rating[self.rating > 0].mean()
+        return np.where(self.slack, self._supplied[:, 0].real, np.where(self.rating > 0, self.rating, unrated))
 
     def structure(self) -> Structure:
-        structure = Structure(self.operator, self._descriptors(), self._unit(), self.name)
-        structure.physics = self.physics
-        return structure
+        return self._with_physics(Structure(self.operator, self._descriptors(), self._unit(), self.name))
 
-    def graph(self, voltage: np.ndarray, meter_slack: bool) -> Graph:
-        """The training graph for solved voltages [snapshots, nodes]."""
-        power, deviation = self.power(voltage), voltage / self.idle_voltage - 1
+    def graph(self, voltage: np.ndarray, power: np.ndarray, meter_slack: bool = True) -> Graph:
+        """The training graph for true voltages and load-positive powers [snapshots, nodes]."""
+        deviation = voltage / self.idle_voltage - 1
         signal = self.signal(np.stack([np.abs(voltage), np.angle(voltage, deg=True), power.real, power.imag], axis=-1))
         if not meter_slack:
             signal[:, self.slack] = np.nan
         graph = Graph(
             self.operator,
             np.stack([deviation, power / self.power_unit], axis=-1).astype(np.complex64),
-            descriptors=self._descriptors(),
+            descriptors=self._descriptors().astype(np.float32),
             signal=signal.astype(np.float32),
             target=deviation[..., None].astype(np.complex64),
             unit=self._unit(),
             name=self.name,
         )
-        graph.physics = self.physics
-        return graph
+        return self._with_physics(graph)
 
     def signal(self, values: np.ndarray) -> np.ndarray:
         """Readings [..., nodes, QUANTITIES] as ``|u| - 1``, the angle of ``u`` in radians, MW and Mvar."""
@@ -110,13 +96,46 @@ class Grid:
         signal[..., 1] = (np.deg2rad(values[..., 1]) - np.angle(self.idle_voltage) + np.pi) % (2 * np.pi) - np.pi
         return signal
 
-    def voltage(self, target: np.ndarray) -> np.ndarray:
-        """A network's output [..., nodes, 2] as complex pu."""
-        return self.idle_voltage * (1 + target[..., 0] + 1j * target[..., 1])
-
     def power(self, voltage: np.ndarray) -> np.ndarray:
         """Load-positive complex MVA at each node, shunts excluded, for voltages [snapshots, nodes]."""
         return -voltage * (self.admittance @ voltage.T).T.conj()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # SuperLU's factors cannot be pickled or copied.
+        return {name: value for name, value in vars(self).items() if name != "_factors"}
+
+    @cached_property
+    def _factors(self) -> Any:
+        equations = sp.diags_array(1.0 - self.slack) @ self.operator + sp.diags_array(1.0 * self.slack)
+        return splu(sp.csc_array(equations))
+
+    @cached_property
+    def _supplied(self) -> np.ndarray:
+        """[nodes, 4]: the rating, load, generation and flexible rating that each node's slack supplies."""
+        ratings = np.c_[self.rating, self.load, np.abs(self.generation), self.flexible]
+        at_slack = -(self.operator @ self.respond(ratings)) * self.slack[:, None]
+        # An island may hold nothing but its slack.
+        throughput = np.abs(at_slack[:, 0])
+        at_slack[:, 0] = np.where(throughput > 1e-9 * throughput.max(), throughput, throughput.max()) * self.slack
+        return self.respond(at_slack)
+
+    def _usual_power(self) -> np.ndarray:
+        """[nodes, (low, high)]. Loads may pass their ratings by far, and generators hardly."""
+        drawn = self.load.real.clip(min=0) - self.generation.real.clip(max=0)
+        fed = self.generation.real.clip(min=0) - self.load.real.clip(max=0)
+        usual = np.c_[
+            -2 * fed - 1.5 * self.flexible - 0.02 * self.rating, 5 * drawn + 1.5 * self.flexible + 0.02 * self.rating
+        ]
+        # A slack takes up no more than all generators feed in, and what other slacks send round.
+        exported = -(self.operator @ self.respond(fed + self.flexible)).real
+        alone = np.abs(self.operator @ self.respond(self.slack * np.arange(len(fed)))) < 1e-6 * self.power_unit
+        usual[self.slack] = np.c_[np.full(len(fed), -np.inf), np.where(alone, 1.1 * exported, np.inf)][self.slack]
+        return usual if self.rated else np.full_like(usual, np.inf) * [-1, 1]
+
+    def _with_physics(self, structure: Any) -> Any:
+        structure.physics = {"rating": self.system.rating, "slack": self.slack}
+        structure.solver = self.system
+        return structure
 
     def _unit(self) -> np.ndarray:
         ones = np.ones(len(self.slack))
@@ -124,9 +143,14 @@ class Grid:
 
     def _descriptors(self) -> np.ndarray:
         """Change 1: nothing here depends on the numbering, the power base or an eigenvector's sign."""
-        response, load, generation = (self.physics[key] for key in ("response", "load", "generation"))
-        drop, rise = response @ load.conj(), response @ generation.conj()
-        driving_point = response.diagonal() * ~self.slack * self.supplied
-        shares = [self.physics["rating"] / self.supplied, np.abs(generation) / self.power_unit, self.slack]
-        phasors = np.stack([drop, rise, driving_point, load / self.power_unit], axis=1)
-        return np.concatenate([real_channels(phasors), np.stack(shares, axis=1)], axis=1)
+        unit, supplied, ones = self.power_unit, np.abs(self._supplied[:, 0]), np.ones(len(self.slack))
+        drop, rise = self.respond(np.c_[self.load, self.generation].conj()).T
+        # A slack stands for all that it supplies.
+        own = np.c_[self.load, np.abs(self.generation), self.flexible]
+        load, generation, flexible = np.where(self.slack[:, None], self._supplied[:, 1:], own).T
+        phasors = np.stack([drop, rise, driving_point(self.system) * supplied, load / unit], axis=1)
+        shares = [generation.real / unit, flexible.real / unit, self._supplied[:, 2].real / supplied]
+        # Size in MVA tells a household from a substation, and a roof from a wind farm.
+        sizes = [unit / supplied, unit, np.abs(generation) + 1e-3 * unit, ones * np.count_nonzero(self.rating)]
+        flags = [self.slack, ones * self.rated]
+        return np.c_[real_channels(phasors), np.transpose(shares), np.log(sizes).T, np.transpose(flags)]

@@ -1,6 +1,7 @@
 """A pandapower network as a ``Grid``. The only file that reads pandapower's private tables."""
 
 import copy
+import json
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,13 @@ import scipy.sparse as sp
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.files import existing_file
-from lightning_gtl.power.buses import Buses
+from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
 from lightning_gtl.power.grid import Grid
 
 _UNMODELLED = ("xward", "dcline", "svc", "tcsc", "ssc", "vsc", "asymmetric_load", "asymmetric_sgen")
 _INJECTING = ("load", "motor", "ward", "sgen", "gen", "storage")
+_DEFAULT_LIMITS = (0.9, 1.1)
 _PARAMETERS = {
     "bus": ("vn_kv",),
     "ext_grid": ("vm_pu", "va_degree"),
@@ -33,6 +35,7 @@ class Network:
     buses: Buses
     line: Branches
     trafo: Branches
+    places: np.ndarray | None  # [buses, 2] for drawing, if every bus has coordinates
 
 
 def read_network(source: Any) -> Network:
@@ -41,24 +44,32 @@ def read_network(source: Any) -> Network:
 
     net = copy.deepcopy(source) if isinstance(source, pp.pandapowerNet) else _from_file(source)
     _check(net)
-    load, generation, rating = _ratings(net)
+    load, generation, flexible, connected = _ratings(net)
     internal = _solve_unloaded(net)
 
-    nodes = len(internal["V"])
-    node = net._pd2ppc_lookups["bus"][net.bus.index]
+    fused = net._pd2ppc_lookups["bus"][net.bus.index]
     # Dead buses map past the matrix.
-    node = np.where(net.res_bus.vm_pu.reindex(net.bus.index).notna() & (node < nodes), node, -1)
-    feeding = np.concatenate([_active(net, "ext_grid").bus, _active(net, "gen").bus])
-    buses = Buses(net.bus.index, node, nodes, rating, feeds=net.bus.index.isin(feeding))
-    grid = Grid(
-        admittance=sp.csr_array(internal["Ybus"]) * internal["baseMVA"],
-        slack=np.isin(np.arange(nodes), internal["ref"]),
-        idle_voltage=internal["V"],
-        load=buses.membership @ load,
-        generation=buses.membership @ generation,
-        rating=buses.membership @ rating,
-        name="the grid",
-    )
+    fused = np.where(net.res_bus.vm_pu.reindex(net.bus.index).notna() & (fused < len(internal["V"])), fused, -1)
+    feeds = net.bus.index.isin(np.concatenate([_active(net, "ext_grid").bus, _active(net, "gen").bus]))
+    node, live = separate(fused, feeds, len(internal["V"])), fused >= 0
+    shares_slack = feeds & live & (np.bincount(fused[feeds & live], minlength=len(internal["V"]))[fused] > 1)
+    admittance = sp.csr_array(internal["Ybus"]) * internal["baseMVA"]
+    admittance = with_links(admittance, node, fused, np.abs(load) + np.abs(generation) + flexible)
+
+    def at_nodes(values: np.ndarray) -> np.ndarray:
+        placed = np.zeros(admittance.shape[0], values.dtype)
+        placed[node[live]] = values[live]
+        return placed
+
+    idle_voltage = at_nodes(internal["V"][fused])
+    idle_voltage[: len(internal["V"])] = internal["V"]
+    slack = np.isin(np.arange(admittance.shape[0]), internal["ref"])
+    grid = Grid(admittance, slack, idle_voltage, at_nodes(load), at_nodes(generation), at_nodes(flexible), "the grid")
+    if not grid.rating.any():
+        # With no element anywhere, any bus may have one.
+        listed = at_nodes(connected) & ~slack
+        grid = grid.with_guessed_loads(listed if listed.any() else at_nodes(live))
+    buses = Buses(net.bus.index, node, fused, shares_slack, _voltage_limits(net))
     line, trafo = net.line, net.trafo
     line_ka = (line.max_i_ka * line.df * line.parallel).to_numpy(float)
     trafo_mva = (trafo.sn_mva * trafo.df * trafo.parallel).to_numpy(float)
@@ -68,6 +79,7 @@ def read_network(source: Any) -> Network:
         buses,
         line=_branches(net, "line", ("from", "to"), np.stack([line_ka, line_ka])),
         trafo=_branches(net, "trafo", ("hv", "lv"), trafo_ka),
+        places=_places(net),
     )
 
 
@@ -113,10 +125,10 @@ def _check(net: Any) -> None:
         raise InputError("the grid cannot be used: " + "; ".join(faults))
 
 
-def _ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By bus: complex load, complex generation, and the MVA of all that is connected."""
+def _ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """By bus: complex load, complex generation, flexible MVA, and whether anything is connected."""
     load, generation = np.zeros((2, len(net.bus)), dtype=complex)
-    rating, connected = np.zeros(len(net.bus)), np.zeros(len(net.bus), dtype=bool)
+    flexible, connected = np.zeros(len(net.bus)), np.zeros(len(net.bus), dtype=bool)
     for table in _INJECTING:
         rows = _active(net, table)
         if table == "motor":
@@ -130,14 +142,33 @@ def _ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         power *= np.nan_to_num(np.asarray(rows.get("scaling", 1.0), float), nan=1)
         place = net.bus.index.get_indexer(rows.bus)
         connected[place] = True
-        np.add.at(rating, place, np.abs(power))
-        # Storage is as likely to feed as to draw, so it widens the prior without moving it.
         if table != "storage":
             np.add.at(generation if table in ("sgen", "gen") else load, place, power)
-    # An element without a rating still draws something.
+        if table == "storage":
+            np.add.at(flexible, place, np.abs(power))
+        elif table == "gen":
+            # It holds its voltage with any reactive power within its limits, which may be huge placeholders.
+            limits = rows.reindex(columns=["min_q_mvar", "max_q_mvar", "sn_mva"]).astype(float).abs().max(axis=1)
+            np.add.at(flexible, place, np.fmax(0.5 * np.abs(power), limits.clip(upper=np.abs(load).sum()).to_numpy()))
+    # An element without a rating still draws or feeds something.
+    rating = np.abs(load) + np.abs(generation) + flexible
     if rating.any():
-        rating[connected & (rating == 0)] = np.median(rating[rating > 0])
-    return load, generation, rating
+        flexible[connected & (rating == 0)] = np.median(rating[rating > 0])
+    return load, generation, flexible, connected
+
+
+def _voltage_limits(net: Any) -> np.ndarray:
+    limits = net.bus.reindex(columns=["min_vm_pu", "max_vm_pu"]).to_numpy(float)
+    # pandapower fills in 0 and 2 for "no limit".
+    return np.where(np.abs(limits - 1) < 0.5, limits, _DEFAULT_LIMITS)
+
+
+def _places(net: Any) -> np.ndarray | None:
+    try:
+        places = np.array([json.loads(point)["coordinates"][:2] for point in net.bus.geo], dtype=float)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    return places if np.isfinite(places).all() and np.ptp(places, axis=0).any() else None
 
 
 def _solve_unloaded(net: Any) -> dict[str, Any]:
@@ -167,15 +198,21 @@ def _branches(net: Any, table: str, ends: tuple[str, str], rated_ka: np.ndarray)
     internal = net._ppc["internal"]
     rows = np.arange(*net._pd2ppc_lookups["branch"].get(table, (0, 0)))
     live = internal["branch_is"][rows]
-    # The matrices have rows for live branches only. A dead one gets a row of zeros.
+    # The matrices have rows for live branches only. A dead one gets zeros.
     place = (internal["branch_is"].cumsum() - 1)[rows] * live
-    keep = sp.diags_array(live * float(internal["baseMVA"]))
+    node = internal["branch"][place][:, [F_BUS, T_BUS]].real.astype(int).T
+    admittance = np.zeros((2, 2, len(rows)), dtype=complex)
+    for end, other in np.ndindex(2, 2):
+        if len(rows):
+            admittance[end, other] = sp.csr_array(internal[("Yf", "Yt")[end]])[place, node[other]]
+    # A branch between fused buses has both entries in one column, and must not count them twice.
+    admittance *= internal["baseMVA"] * live / (1 + (node[0] == node[1]))
     return Branches(
         name=table,
         ends=ends,
         index=net[table].index,
-        node=internal["branch"][place][:, [F_BUS, T_BUS]].real.astype(int).T,
-        admittance=[sp.csr_array(keep @ internal[key][place]) for key in ("Yf", "Yt")],
+        node=node,
+        admittance=admittance,
         kilovolts=np.stack([net.bus.vn_kv.loc[net[table][f"{end}_bus"]].to_numpy(float) for end in ends]),
         rated_ka=rated_ka,
     )

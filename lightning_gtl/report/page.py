@@ -1,30 +1,66 @@
-"""report.html: one page that needs no other file."""
+"""HTML pages that need no other file."""
 
 import base64
 import io
-from importlib.resources import files
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from lightning_gtl.deploy.result import Result
 from lightning_gtl.report.figures import training_figures
+from lightning_gtl.report.grid_figures import snapshot_figures
+
+_ROWS = 15
 
 
 def _data_uri(figure: Figure) -> str:
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=150)
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def _render(template: str, figures: dict[str, Figure], **values: Any) -> str:
+    loader = jinja2.PackageLoader("lightning_gtl", "report")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"short": "{:.3g}".format, "percent": lambda share: f"{100 * share:.3g}%"}
+    images = {caption: _data_uri(figure) for caption, figure in figures.items()}
+    return environment.get_template(template).render(figures=images, **values)
 
 
 def render_report(report: dict[str, Any]) -> str:
-    """The page for the contents of a certificate.json."""
-    source = files("lightning_gtl.report").joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
-    return template.render(
-        report=report,
-        summary=report["summary"],
-        graphs=pd.DataFrame(report["graphs"]).sort_values("risk", ascending=False).to_dict("records"),
-        figures={caption: _data_uri(figure) for caption, figure in training_figures(report).items()},
+    """The page of a training run, from the contents of its certificate.json."""
+    graphs = pd.DataFrame(report["graphs"]).sort_values("risk", ascending=False).to_dict("records")
+    return _render("training.html", training_figures(report), report=report, summary=report["summary"], graphs=graphs)
+
+
+def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
+    """The operator's page. ``meters`` is from ``rank_meters``."""
+    network = result._network
+    count = len(network.buses.labels)
+    magnitude = result.bus["vm_pu"].to_numpy().reshape(-1, count)
+    lowest, highest = network.buses.limits.T
+    tightest = int(np.nanargmin(np.minimum(magnitude - lowest, highest - magnitude))) // count
+    snapshot = result.bus.iloc[tightest * count : (tightest + 1) * count]
+
+    worst = result.violations.assign(gap=lambda rows: (rows["vm_pu"] - rows["limit_pu"]).abs())
+    worst = worst.sort_values(["probability", "gap"], ascending=False)
+    worst = worst.assign(snapshots=worst.groupby("bus")["bus"].transform("size")).drop_duplicates("bus")
+    loadings = [table["loading_percent"].max() for table in (result.line, result.trafo)]
+    return _render(
+        "estimate.html",
+        snapshot_figures(network, snapshot),
+        certificate=result.certificate,
+        time=snapshot["time"].iloc[0],
+        snapshots=int(np.isfinite(magnitude).any(axis=1).sum()),
+        buses=count,
+        extremes=(np.nanmin(magnitude), np.nanmax(magnitude)),
+        loading=pd.Series(loadings, dtype=float).dropna().nlargest(1).tolist(),
+        has_intervals=bool(snapshot["vm_high_pu"].notna().any()),
+        at_risk=len(worst),
+        violations=worst.head(_ROWS).to_dict("records"),
+        rejected=result.rejected["reason"].value_counts().to_dict(),
+        meters=[] if meters is None else meters.head(5).to_dict("records"),
     )

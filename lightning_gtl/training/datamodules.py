@@ -1,6 +1,7 @@
 """DataModules whose training set can grow during a fit."""
 
 import copy
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
+from tqdm.auto import tqdm
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
@@ -17,7 +19,9 @@ from lightning_gtl.data.sampling import Batches
 from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.power import grid
-from lightning_gtl.power.feeders import FeederFamily, generate_feeders
+from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
+from lightning_gtl.power.meters import ACCURACY, FieldMeters
+from lightning_gtl.power.synthetic.family import simulate_grids
 
 
 def _require_at_least(minimum: int, **values: int) -> None:
@@ -48,6 +52,7 @@ class GraphDataModule(LightningDataModule):
     """
 
     _domain = "graph"
+    _accuracy: tuple[float, ...] = ()
 
     def __init__(
         self,
@@ -138,6 +143,12 @@ class GraphDataModule(LightningDataModule):
         added = {name for first_epoch, names in self._additions if first_epoch <= epoch for name in names}
         return self.splits["train"] + [graph for graph in self.splits["pool"] if graph.name in added]
 
+    def _sample_of_training(self, epoch: int, count: int) -> list[Graph]:
+        # By a hash of the name: the sample holds still between epochs, and added graphs get their fair share.
+        return sorted(self._training_graphs(epoch), key=lambda each: hashlib.sha256(each.name.encode()).digest())[
+            :count
+        ]
+
     def _candidates(self) -> list[Graph]:
         taken = {name for _, names in self._additions for name in names}
         return [graph for graph in self.splits["pool"] if graph.name not in taken]
@@ -187,7 +198,7 @@ class FeederDataModule(GraphDataModule):
         metering: tuple[float, float] = (0.1, 0.5),
         test_metering: float = 0.3,
         angles: float = 0.5,
-        noise: tuple[float, float, float, float] = grid.METER_NOISE,
+        noise: tuple[float, float, float, float] = METER_NOISE,
         meter_slack: bool = False,
         validation: int = 100,
         calibration: int = 100,
@@ -198,15 +209,64 @@ class FeederDataModule(GraphDataModule):
         meters = Meters(metering, noise, availability=(1, angles, 1, 1))
         super().__init__((), meters, validation=validation, calibration=calibration, test=test, pool=pool, **kwargs)
         _require_at_least(1, train=train, snapshots=snapshots)
+        self._accuracy = (noise[0], noise[1], 0.0, max(noise[2:]))
         self._test_meters = replace(meters, rate=(test_metering, test_metering))
         self._family, self._train, self._snapshots, self._meter_slack = family, train, snapshots, meter_slack
 
     def _all_graphs(self) -> list[Graph]:
         count = self._train + sum(self._sizes.values())
-        feeders = generate_feeders(
-            count, self._snapshots, self._family, self._seed, progress=shows_progress(self.trainer)
+        feeders = generate_feeders(count, self._snapshots, self._family, self._seed)
+        return [
+            feeder.grid.graph(feeder.voltage, feeder.grid.power(feeder.voltage), self._meter_slack)
+            for feeder in tqdm(
+                feeders, "Simulating feeders", count, mininterval=1, disable=not shows_progress(self.trainer)
+            )
+        ]
+
+
+class GridDataModule(GraphDataModule):
+    """The wide synthetic family of MV and LV grids, with field meters. docs/model-card.md describes it.
+
+    Args:
+        train: Training grids before any expansion.
+        buses: Range of the bus count, drawn log-uniformly.
+        snapshots: Power flows on each grid.
+        metering: Range of the share of metered buses, drawn log-uniformly.
+        faulty: Share of the grids that have missing and grossly wrong readings.
+        validation: Grids on which the certificate's rates are reported.
+        calibration: Grids that set the certificate's constants, and serve nothing else.
+        **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
+    """
+
+    _domain, _accuracy = grid.DOMAIN, ACCURACY
+
+    def __init__(
+        self,
+        *,
+        train: int = 1000,
+        buses: tuple[int, int] = (10, 300),
+        snapshots: int = 32,
+        metering: tuple[float, float] = FieldMeters.rate,
+        faulty: float = FieldMeters.faulty,
+        validation: int = 100,
+        calibration: int = 100,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            (), FieldMeters(metering, faulty=faulty), validation=validation, calibration=calibration, **kwargs
         )
-        return [feeder.grid.graph(feeder.voltage, self._meter_slack) for feeder in feeders]
+        _require_at_least(1, train=train, snapshots=snapshots)
+        self._train, self._buses, self._snapshots = train, buses, snapshots
+
+    def _all_graphs(self) -> list[Graph]:
+        count = self._train + sum(self._sizes.values())
+        simulations = simulate_grids(count, self._snapshots, self._buses, self._seed)
+        return [
+            each.grid.graph(each.voltage, each.power)
+            for each in tqdm(
+                simulations, "Simulating grids", count, mininterval=1, disable=not shows_progress(self.trainer)
+            )
+        ]
 
 
 def shows_progress(trainer: Any) -> bool:

@@ -1,8 +1,10 @@
 """LightningModules for the teacher alone, the student alone, and both together."""
 
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +25,7 @@ from lightning_gtl.training.datamodules import GraphDataModule, attached_data
 
 _WARM_UP = 0.05
 _FINAL_RATE = 0.01
+_SCALING_BATCHES = 200
 
 
 class PathModule(LightningModule):
@@ -54,6 +57,7 @@ class PathModule(LightningModule):
         self._objective = Objective(**objective) if isinstance(objective, Mapping) else objective
         self._learning_rate, self._weight_decay, self._backend = learning_rate, weight_decay, backend
         self._calibration: Calibration | None = None
+        self._samples, self._started, self._stopped = 0, time.perf_counter(), time.perf_counter()
 
     def save_model(self, path: PathLike) -> None:
         """Write the model file for ``Estimator.load``, with the calibration if it is of these weights."""
@@ -69,13 +73,25 @@ class PathModule(LightningModule):
         if not hasattr(self, "network"):
             self._create_network(data)
         self._bind(data, self.network.architecture)
-        found = Channels.of(data._training_batches(0)[0], data._domain)
+        found = Channels.of(data._training_batches(0)[0], data._domain, data._accuracy)
         if found != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         self._calibration = None
+        self._samples += batch.target.shape[:2].numel()
         return self._step(batch, "train")
+
+    def on_train_epoch_start(self) -> None:
+        self._samples, self._started = 0, time.perf_counter()
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
+        self._stopped = time.perf_counter()
+
+    def on_train_epoch_end(self) -> None:
+        if self._samples:
+            rate = self._samples / (self._stopped - self._started)
+            self.log("train/samples_per_second", rate, sync_dist=True, reduce_fx="sum")
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         self._step(batch, "val")
@@ -164,8 +180,8 @@ class _FromScratch(PathModule):
     def _create_network(self, data: GraphDataModule) -> None:
         self._bind(data, self._architecture)
         batches = data._training_batches(0)
-        self._build(self._architecture, Channels.of(batches[0], data._domain))
-        self.network.fit_scaling(batches)
+        self._build(self._architecture, Channels.of(batches[0], data._domain, data._accuracy))
+        self.network.fit_scaling(islice(batches, _SCALING_BATCHES))
 
 
 class DualPathModule(_FromScratch):

@@ -1,0 +1,104 @@
+"""Figures that explain a certificate, and on which no verdict rests."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.evidence import Evidence
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.nn.network import DualPathNetwork
+
+_STEP = 0.02
+_NEIGHBOURS = 5
+# Sinkhorn is slow, so the side-by-side figures take a sample of the graphs.
+_COMPARED_GRAPHS = 16
+_MOST_POINTS, _DRAWN_POINTS = 2048, 300
+
+
+@torch.no_grad()
+def jacobian_lipschitz(network: DualPathNetwork, batches: Iterable[Batch]) -> float:
+    """The 95th percentile of Lemma 4's ``K = L_l (L_D + L_y)``, over ``batches`` of one snapshot a graph.
+
+    L_D is the spectral norm of the decoder's Jacobian, by finite differences. The target map cannot be observed, so
+    L_y is taken to equal it. L_l is the squared error's local slope, twice the snapshot's RMSE.
+    """
+    constants, size = [], network.architecture.latent
+    for batch in batches:
+        batch = batch.to(network.target_scaling.mean.device)
+        # The snapshot once for each latent direction, and once unmoved.
+        copies = {
+            name: getattr(batch, name).repeat_interleave(size + 1, 1)
+            for name in ("readings", "metered", "present", "clues")
+        }
+        batch = network.screen(replace(batch, **copies))
+        latent = network.encode_readings(batch)
+        steps = _STEP * torch.eye(size + 1, size, device=latent.device)
+        share = (batch.node_mask / batch.node_mask.sum(1, keepdim=True)).sqrt()[:, None, :, None]
+        error = ((network.decode(latent + steps, batch, spread=False).mean - batch.target) * share).flatten(2).double()
+        slope = torch.linalg.matrix_norm((error[:, :size] - error[:, size:]) / _STEP, ord=2)
+        constants.append(2 * error[:, size].norm(dim=1) * 2 * slope)
+    return float(torch.cat(constants).quantile(0.95))
+
+
+def both_distances(reference: Evidence, unseen: Evidence) -> dict[str, float]:
+    """W_c and the mean W_x under each distance, on the same graphs."""
+    metrics, pooled = {}, reference.student_latents.flatten(0, 1)
+    some = slice(None, None, max(1, len(unseen.names) // _COMPARED_GRAPHS))
+    for name, distance in DISTANCES.items():
+        gaps = distance(reference.student_latents, reference.teacher_latents)
+        metrics[f"{name}/w_c"] = float(gaps.square().mean().sqrt())
+        metrics[f"{name}/w_x"] = float(distance(unseen.student_latents[some], pooled).mean())
+    return metrics
+
+
+def _nearest(distances: Tensor, count: int) -> Tensor:
+    """A mask of each point's ``count`` nearest others."""
+    own = torch.eye(distances.shape[-1], dtype=torch.bool)
+    return distances.masked_fill(own, torch.inf).argsort(-1).argsort(-1) < count
+
+
+def local_geometry(graphs: Evidence) -> dict[str, float]:
+    """Two checks of the teacher's latents, both 1 at best.
+
+    The share of a snapshot's nearest snapshots by state that are also nearest by latent, and the share of all latents
+    in the largest component of their nearest-neighbour graph.
+    """
+    latents = graphs.teacher_latents
+    count = min(_NEIGHBOURS, max(1, latents.shape[1] // 4))
+    kept = _nearest(graphs.target_distances, count) & _nearest(torch.cdist(latents, latents), count)
+    pooled = _thinned(latents, _MOST_POINTS)
+    _, component = connected_components(
+        coo_array(_nearest(torch.cdist(pooled, pooled), _NEIGHBOURS).numpy()), directed=False
+    )
+    return {
+        "neighbourhood_preservation": float(kept.sum(-1).double().mean()) / count,
+        "connectivity": float(np.bincount(component).max() / len(component)),
+    }
+
+
+def _thinned(latents: Tensor, most: int) -> Tensor:
+    pooled = latents.flatten(0, 1)
+    return pooled[:: -(-len(pooled) // most)]
+
+
+def projection(reference: Evidence, unseen: Evidence) -> dict[str, list[list[float]]]:
+    """Samples of the latents on the two principal axes of the teacher's reference law."""
+    pooled = reference.teacher_latents.flatten(0, 1).double()
+    centre = pooled.mean(0)
+    axes = torch.linalg.svd(pooled - centre, full_matrices=False).Vh[:2]
+    axes = torch.cat([axes, axes.new_zeros(2 - len(axes), axes.shape[1])])
+    sets = {
+        "teacher": reference.teacher_latents,
+        "student": reference.student_latents,
+        "unseen graphs": unseen.student_latents,
+    }
+    return {
+        name: ((_thinned(each, _DRAWN_POINTS) - centre) @ axes.T).round(decimals=4).tolist()
+        for name, each in sets.items()
+    }

@@ -1,0 +1,74 @@
+"""A user's own simulations: folders with a grid, readings and the true voltages, for checking or recalibrating."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.certificate.evidence import Outcomes
+from lightning_gtl.certificate.verdict import Certificate, subsets
+from lightning_gtl.deploy.estimator import Estimator
+from lightning_gtl.errors import InputError, listing
+
+
+@dataclass
+class Case:
+    """One folder's solved snapshots. Errors are relative to the no-load voltage, as the network's own are."""
+
+    certificate: Certificate
+    signals: tuple[torch.Tensor, ...]  # by snapshot: latent, mean predicted variance, misfit
+    rmse_pu: float | None = None  # None without a truth.csv, like the next two
+    risk: np.ndarray | None = None  # [snapshots]
+    errors: np.ndarray | None = None  # [snapshots, live buses, 2], as in ``Outcomes``
+
+
+def run_case(estimator: Estimator, folder: Path) -> Case:
+    """Estimate ``readings.csv`` on ``grid.json``, and compare with ``truth.csv`` if it is there."""
+    if not folder.is_dir():
+        raise InputError(f"the case {folder} is not a folder")
+    prepared = estimator.prepare(folder / "grid.json")
+    readings = prepared._read(folder / "readings.csv")
+    metering = prepared._metering(readings)
+    solution = prepared._solve(readings, metering)
+    solved, live = ~np.isnan(solution.voltage[:, 0]), prepared._reported >= 0
+    if not solved.any():
+        raise InputError(f"no reading of {folder} can be used")
+    idle, signals = prepared._idle[live], tuple(each[solved] for each in prepared._signals(solution))
+    case = Case(prepared._certificate(readings, metering, solution), signals)
+    if not (folder / "truth.csv").exists():
+        return case
+
+    truth, times = prepared._read(folder / "truth.csv"), readings.times[solved]
+    rows = truth.times.get_indexer(times)
+    magnitude, angle = np.moveaxis(truth.values[rows, : len(live)][:, live, :2], -1, 0)
+    if (gaps := (rows < 0) | ~np.isfinite(magnitude + angle).all(axis=1)).any():
+        raise InputError(f"{folder / 'truth.csv'} lacks vm_pu or va_degree of a live bus at {listing(times[gaps], 3)}")
+    nodes = prepared._reported[live]
+    estimate = solution.voltage[solved][:, nodes]
+    error = estimate - magnitude * np.exp(1j * np.deg2rad(angle)) / idle
+    case.rmse_pu, case.risk = float(np.sqrt(np.mean(np.abs(error * idle) ** 2))), (np.abs(error) ** 2).mean(axis=1)
+    if prepared._conditioned:
+        error *= np.abs(estimate) / estimate
+    case.errors = np.abs(np.stack([error.real, error.imag], axis=-1)) / solution.std[solved][:, nodes]
+    return case
+
+
+def calibration_samples(cases: dict[Path, Case], calibration: Calibration, by_block: bool) -> Outcomes:
+    """One sample of the calibrated size from each case, or with ``by_block`` as many disjoint ones as it has."""
+    samples, size = [], calibration.snapshots
+    for folder, case in cases.items():
+        if case.risk is None or case.errors is None:
+            raise InputError(f"recalibration needs the truth, and {folder} has no truth.csv")
+        if len(case.risk) < size:
+            raise InputError(f"recalibration needs {size} snapshots in each case, and {folder} has {len(case.risk)}")
+        latents, variance, misfit = case.signals
+        errors, risk = torch.from_numpy(case.errors), torch.from_numpy(case.risk)
+        for block in subsets(len(risk) // size * size, size)[: None if by_block else 1]:
+            means = (each[block].mean() for each in (variance, misfit))
+            samples.append(
+                (latents[block], *means, torch.tensor(errors.shape[1]), risk[block].mean(), errors[block].flatten(0, 1))
+            )
+    *by_sample, by_value = zip(*samples, strict=True)
+    return Outcomes(*map(torch.stack, by_sample), errors=torch.cat(by_value))  # type: ignore[misc]

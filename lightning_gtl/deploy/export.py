@@ -1,0 +1,95 @@
+"""The student and the decoder as ONNX. docs/files.md lists the inputs and outputs."""
+
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lightning_gtl.data.batch import Observation
+from lightning_gtl.errors import InputError
+from lightning_gtl.files import replacing
+from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.power.prior import shaped
+
+_TOLERANCE = 1e-4
+
+
+class _OneSnapshot(nn.Module):
+    def __init__(self, network: DualPathNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(
+        self, readings: Tensor, unit: Tensor, descriptors: Tensor, metered: Tensor, clues: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        network, everywhere = self.network, torch.ones_like(unit[None, :, 0], dtype=torch.bool)
+        observation = Observation(
+            node_mask=everywhere,
+            descriptors=descriptors[None],
+            unit=unit[None],
+            readings=readings[None, None],
+            metered=metered[None, None],
+            present=torch.ones_like(metered[None, None], dtype=torch.bool),
+            clues=(readings[:, :0] if clues is None else clues)[None, None],
+            physics={},
+            solvers=[],
+        )
+        latent = network.encode_readings(observation)
+        decoded = network.decoder(latent, network.scaled(descriptors[None]), everywhere)[0, 0]
+        return latent[0, 0], network.target_scaling.inverse(decoded) if network.readout is None else shaped(decoded)
+
+
+def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
+    """Seeded inputs in the range of the training statistics."""
+    generator = torch.Generator().manual_seed(nodes)
+
+    def normal(channels: int) -> Tensor:
+        return torch.randn(nodes, channels, generator=generator)
+
+    signal = network.channels.signal
+    inputs = {
+        "readings": network.signal_scaling.inverse(normal(signal)).where(normal(signal) < 1, torch.nan),
+        "unit": (0.1 * normal(signal)).exp(),
+        "descriptors": network.descriptor_scaling.inverse(normal(network.channels.descriptors)),
+        "metered": torch.randperm(nodes, generator=generator)[: nodes // 2 + 1],
+    }
+    return inputs if network.readout is None else inputs | {"clues": normal(network.readout.clues)}
+
+
+def export_onnx(network: DualPathNetwork, path: Path) -> float:
+    """Write the file if onnxruntime reproduces torch on other sizes than the traced one. Returns the largest gap."""
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
+        raise InputError(f"export needs {', '.join(missing)}: pip install 'lightning-gtl[onnx]'")
+    import onnxruntime
+
+    module = _OneSnapshot(network).eval()
+    largest = network.architecture.max_nodes if network.architecture.form == "paper" else None
+    traced = _example(network, min(11, largest or 11))
+    nodes = torch.export.Dim("nodes", max=largest)
+    shapes = {name: {0: torch.export.Dim("meters") if name == "metered" else nodes} for name in traced}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            module, kwargs=traced, dynamic_shapes=shapes, output_names=["latent", "outputs"], dynamo=True, verbose=False
+        )
+    if program is None:
+        raise RuntimeError("torch returned no ONNX program")
+    # The exporter's notes on each node hold source paths of this machine.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    with replacing(path) as scratch:
+        scratch.write_bytes(program.model_proto.SerializeToString())
+        session, gaps = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"]), []
+        for size in (3, largest or 150):
+            inputs = _example(network, size)
+            found = session.run(None, {name: value.numpy() for name, value in inputs.items()})
+            for theirs, ours in zip(found, module(**inputs), strict=True):
+                gaps.append(np.abs(theirs - ours.numpy()).max() / max(1.0, float(ours.abs().max())))
+        if not np.max(gaps) <= _TOLERANCE:
+            raise InputError(f"onnxruntime differs from torch by {np.max(gaps):.2g}, so {path} was not written")
+    return float(np.max(gaps))

@@ -1,0 +1,97 @@
+"""A user's readings as the solver's rows, and the solver's verdicts on them as a table."""
+
+import numpy as np
+import pandas as pd
+
+from lightning_gtl.power.grid import QUANTITIES
+from lightning_gtl.power.pandapower_net import Network
+from lightning_gtl.power.readings import BRANCH_QUANTITIES, SIDES, Readings
+from lightning_gtl.power.solver import gross_errors
+from lightning_gtl.power.solver.jit import compiled
+
+DEAD, SHARED_SLACK, CONFLICT, NOT_USED = range(100, 104)
+REASONS = gross_errors.REASONS | {
+    DEAD: "the element is out of service, cut off from every slack, or bridged by a switch",
+    SHARED_SLACK: "another slack is fused with this one, so its power cannot be told apart",
+    CONFLICT: "another row gives a different value",
+    NOT_USED: "this model reads buses only",
+}
+
+
+@compiled
+def _to_rows(values: np.ndarray, row: np.ndarray, scale: np.ndarray, offset: np.ndarray, rows: int) -> np.ndarray:
+    signal = np.full((len(values), rows, 4), np.nan)
+    for snapshot in range(len(values)):
+        for place in range(len(row)):
+            for kind in range(4):
+                value = values[snapshot, place, kind] * scale[place, kind] - offset[place, kind]
+                if not np.isnan(value):
+                    wraps = kind == 1 and abs(value) < 1e6
+                    signal[snapshot, row[place], kind] = (value + np.pi) % (2 * np.pi) - np.pi if wraps else value
+    return signal
+
+
+class Metering:
+    """The places where a grid can be read: its buses, then the given ``Readings.terminals``."""
+
+    def __init__(self, network: Network, terminals: np.ndarray, with_branches: bool = True) -> None:
+        grid, buses, branches = network.grid, network.buses, (network.line, network.trafo)
+        idle, count = grid.idle_voltage, len(buses.labels)
+        self.row = np.r_[buses.node, np.full(len(terminals), -1)]
+        self._scale, self._offset = np.ones((len(self.row), 4)), np.zeros((len(self.row), 4))
+        self._scale[:count, 0], self._scale[:count, 1] = 1 / np.abs(idle[buses.node]), np.pi / 180
+        self._offset[:count, 0], self._offset[:count, 1] = 1, np.angle(idle[buses.node])
+        self._unusable = np.zeros((len(self.row), 4), dtype=np.int8)
+        self._unusable[:count, 2:][buses.shares_slack] = SHARED_SLACK
+        self._names = pd.DataFrame({"bus": buses.labels})
+
+        ends: list[tuple[int, int]] = []
+        admittances, units, names = [], [], []
+        for place, (kind, position, side) in enumerate(terminals.tolist(), start=count):
+            own = branches[kind]
+            names.append({own.name: own.index[position], "side": SIDES[own.name][side]})
+            near, far = own.node[[side, 1 - side], position]
+            admittance = own.admittance[side, [side, 1 - side], position]
+            if with_branches and admittance.any() and near != far:
+                self.row[place] = len(idle) + len(ends)
+                # From kA to MVA per unit of u.
+                self._scale[place, 0] = np.sqrt(3) * own.kilovolts[side, position] * abs(idle[near])
+                ends.append((near, far))
+                admittances.append(idle[near].conjugate() * admittance * idle[[near, far]])
+                units.append(np.fmin(self._scale[place, 0] * own.rated_ka[side, position], grid.rating.sum()))
+        self._unusable[self.row < 0] = DEAD
+        if not with_branches:
+            self._unusable[count:] = NOT_USED
+        self._scale[self._unusable > 0] = np.nan
+
+        self.system = grid.system
+        if names:
+            self._names = pd.concat([self._names, pd.DataFrame(names)], ignore_index=True).convert_dtypes()
+        if ends:
+            # A rating of 0 or none at all says nothing of the flow.
+            unit = np.r_[grid.power_unit, np.where(np.array(units) > 0, units, grid.rating.sum())]
+            terminal = np.array(ends, dtype=np.int64)
+            self.system = grid.system._replace(unit=unit, terminal=terminal, terminal_admittance=np.array(admittances))
+
+    def signal(self, values: np.ndarray) -> np.ndarray:
+        """Readings [snapshots, places, 4] in the user's units, as the solver's."""
+        return _to_rows(values, self.row, self._scale, self._offset, len(self.system.unit))
+
+    def accuracy(self, std: np.ndarray) -> np.ndarray:
+        """The same for standard deviations."""
+        rows = np.full((len(std), len(self.system.unit), 4), np.nan)
+        rows[:, self.row[self.row >= 0]] = (std * self._scale)[:, self.row >= 0]
+        return rows
+
+    def rejected(self, readings: Readings, reason: np.ndarray) -> pd.DataFrame:
+        """``result.rejected``, given the solver's ``reason`` [times, rows, 4]."""
+        reason = np.where(self._unusable > 0, self._unusable, reason[:, self.row]) * ~np.isnan(readings.values)
+        cells = reason.nonzero()
+        found = zip((*cells, readings.values[cells]), readings.conflicts, strict=True)
+        time, place, kind, value = (np.concatenate(both) for both in found)
+        codes = np.r_[reason[cells], np.full(len(readings.conflicts[0]), CONFLICT)]
+        names = self._names.iloc[place].reset_index(drop=True)
+        quantity = np.array([QUANTITIES, BRANCH_QUANTITIES], dtype=object)[names["bus"].isna().to_numpy(int), kind]
+        table = {"time": readings.times[time], "bus": names.pop("bus"), "quantity": quantity, "value": value}
+        table["reason"] = pd.Series(codes).map(REASONS).astype(object)
+        return pd.DataFrame(table).join(names).iloc[np.lexsort((kind, place, time))].reset_index(drop=True)

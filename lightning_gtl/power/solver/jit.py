@@ -1,0 +1,27 @@
+"""How the estimator's inner loops are compiled."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_SOLVER_SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+# Everything but the assumptions that NaN and infinity never occur.
+_MATH = {"contract", "reassoc", "arcp", "nsz"}
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """``numba.njit``, cached on disk where there is a place to write.
+
+    Compiled callers pass constants as ``np.int64`` or ``np.bool_``: numba compiles the callee anew for each literal.
+    """
+    dispatcher = numba.njit(fastmath=_MATH, error_model="numpy", nogil=True)(function)
+    with suppress(RuntimeError, AttributeError):
+        dispatcher.enable_caching()
+        # numba watches only a function's own file, and would keep stale copies of what it calls in the others.
+        index = dispatcher._cache._cache_file
+        index._source_stamp = (index._source_stamp, _SOLVER_SOURCE.hexdigest())
+    return dispatcher

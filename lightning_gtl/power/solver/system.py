@@ -1,0 +1,78 @@
+"""A grid as the flat arrays that the compiled solver walks."""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+# Columns of ``System.rating``, in MVA.
+LOAD_P, LOAD_Q, GENERATION_P, GENERATION_Q, FLEXIBLE, RATING = range(6)
+
+# Columns of a prior [nodes, PRIOR_COLUMNS] over the load-positive powers (P, Q).
+FACTORS = 5
+MEAN = 0  # P, Q
+COVARIANCE = 2  # PP, PQ, QQ
+LOADINGS = 5  # P, Q of each common factor
+SLACK_MEAN = LOADINGS + 2 * FACTORS  # of a slack's voltage, as a deviation in pu
+SLACK_WEIGHT = SLACK_MEAN + 1  # its inverse variance
+VOLTAGE_TRUST = SLACK_MEAN + 2  # factor on the weight of the node's voltage reading
+PRIOR_COLUMNS = SLACK_MEAN + 3
+
+
+class System(NamedTuple):
+    """Node k's links are ``start[k]:start[k + 1]``. They lead to nodes eliminated after k, the earliest first.
+
+    Readings are [nodes + terminals, 4]. A node's row holds ``|u| - 1``, the angle, P and Q. A terminal is a metered end
+    of a branch, and its row holds the current's magnitude, nothing, P and Q.
+    """
+
+    order: np.ndarray  # of elimination
+    start: np.ndarray
+    neighbour: np.ndarray
+    diagonal: np.ndarray  # Y[k, k]
+    coupling: np.ndarray  # [links, (Y[k, neighbour], Y[neighbour, k])]; 0 where elimination made the link
+    slack: np.ndarray
+    rating: np.ndarray
+    unit: np.ndarray  # [nodes + terminals], the MVA against which a power reading is judged
+    usual: np.ndarray  # [nodes, (low, high)]: the range of P that the ratings allow
+    rated: bool  # False if the ratings are guesses
+    terminal: np.ndarray = np.zeros((0, 2), np.int64)  # (near node, far node)
+    terminal_admittance: np.ndarray = np.zeros((0, 2), np.complex128)  # the current is this row @ (u near, u far)
+
+
+def elimination(operator: sp.csr_array, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """``order``, ``start`` and ``neighbour`` by minimum degree, which adds no link to a tree.
+
+    Slacks go last: until one is eliminated, every pivot is grounded through it.
+    """
+    size = len(slack)
+    links: list[set[int]] = [set() for _ in range(size)]
+    for tail, head in zip(*(index.tolist() for index in operator.nonzero()), strict=True):
+        if tail != head:
+            links[tail].add(head)
+            links[head].add(tail)
+    last = slack.tolist()
+    heap = [(last[node], len(links[node]), node) for node in range(size)]
+    heapq.heapify(heap)
+    position: dict[int, int] = {}
+    while heap:
+        _, degree, node = heapq.heappop(heap)
+        if node not in position and degree == len(links[node]):
+            position[node] = len(position)
+            for other in links[node]:
+                links[other] |= links[node]
+                links[other] -= {node, other}
+                heapq.heappush(heap, (last[other], len(links[other]), other))
+    neighbour = [other for later in links for other in sorted(later, key=position.__getitem__)]
+    start = np.cumsum([0, *map(len, links)], dtype=np.int64)
+    return np.fromiter(position, np.int64), start, np.array(neighbour, np.int64)
+
+
+def build_system(
+    operator: sp.csr_array, slack: np.ndarray, rating: np.ndarray, unit: np.ndarray, usual: np.ndarray, rated: bool
+) -> System:
+    order, start, neighbour = elimination(operator, slack)
+    owner = np.repeat(np.arange(len(slack)), np.diff(start))
+    coupling = np.stack([operator[owner, neighbour], operator[neighbour, owner]], axis=1)
+    return System(order, start, neighbour, operator.diagonal(), coupling, slack, rating, unit, usual, rated)

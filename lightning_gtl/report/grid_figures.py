@@ -1,0 +1,89 @@
+"""Figures of one estimated snapshot."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import breadth_first_order, depth_first_order
+
+from lightning_gtl.power.pandapower_net import Network
+
+
+def _schematic(network: Network) -> np.ndarray:
+    """[nodes, 2]: branches from the slack across, and each end of a feeder on a row of its own."""
+    links, slack = network.grid.admittance.tocoo(), np.flatnonzero(network.grid.slack)
+    root = links.shape[0]
+    ends = np.r_[links.row, np.full(len(slack), root)], np.r_[links.col, slack]
+    _, parent = breadth_first_order(coo_array((np.ones(len(ends[0])), ends), shape=(root + 1, root + 1)), root)
+    tree = coo_array((np.ones(root), (parent[:root], np.arange(root))), shape=(root + 1, root + 1))
+    order = depth_first_order(tree, root, return_predecessors=False)
+    places, row = np.zeros((root + 1, 2)), 0
+    for previous, node in pairwise(order):
+        row -= parent[node] != previous
+        places[node] = places[parent[node], 0] + 1, row
+    return places[:root] - [1, 0]
+
+
+def _links(network: Network) -> np.ndarray:
+    """[links, 2] positions of the buses that a live branch or a closed switch joins."""
+    buses, links = network.buses, network.grid.admittance.tocoo()
+    bus_at = np.full(links.shape[0], -1)
+    bus_at[buses.node[buses.node >= 0]] = np.flatnonzero(buses.node >= 0)
+    pairs = bus_at[np.c_[links.row, links.col][links.row < links.col]]
+    return pairs[(pairs >= 0).all(axis=1)]
+
+
+def snapshot_figures(network: Network, bus: pd.DataFrame) -> dict[str, Figure]:
+    """By caption. ``bus`` is one snapshot of ``result.bus``."""
+    buses, links = network.buses, _links(network)
+    schematic = np.where(buses.node[:, None] >= 0, _schematic(network)[buses.node], np.nan)
+    magnitude, margin = bus["vm_pu"].to_numpy(), (bus["vm_high_pu"] - bus["vm_pu"]).to_numpy()
+    size = float(np.clip(4000 / len(bus), 2, 40))
+
+    profile = Figure(figsize=(11, 3.6), layout="constrained")
+    axes = profile.add_subplot(xlabel="branches from the slack", ylabel="voltage (pu)")
+    points = np.c_[schematic[:, 0], magnitude]
+    axes.add_collection(LineCollection(list(points[links]), colors="#0072b2", linewidths=0.8))
+    axes.vlines(
+        points[:, 0],
+        magnitude - margin,
+        magnitude + margin,
+        color="#56b4e9",
+        alpha=0.5,
+        linewidth=3,
+        label="95% interval",
+    )
+    axes.scatter(points[:, 0], magnitude, size / 3, color="#0072b2", zorder=3, label="estimate")
+    shown = axes.get_ylim()
+    for index, limit in enumerate(each for each in np.unique(buses.limits) if shown[0] - 0.01 < each < shown[1] + 0.01):
+        axes.axhline(limit, color="#d55e00", linestyle="--", linewidth=1, label=None if index else "limit")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    profile.legend(loc="outside upper center", ncols=3, frameon=False)
+    figures = {"Voltage profile": profile}
+
+    places = schematic if network.places is None else network.places
+    slack = (buses.node >= 0) & network.grid.slack[buses.node]
+    maps = {"Voltage": (magnitude, "viridis", "pu"), "Uncertainty": (margin, "magma_r", "half the 95% interval (pu)")}
+    for caption, (values, colours, unit) in maps.items():
+        figure = figures[caption] = Figure(figsize=(5.4, 4.6), layout="constrained")
+        axes = figure.add_subplot()
+        axes.add_collection(LineCollection(list(places[links]), colors="#999999", linewidths=0.8))
+        axes.scatter(
+            places[slack, 0],
+            places[slack, 1],
+            4 * size + 60,
+            marker="s",
+            facecolors="none",
+            edgecolors="black",
+            label="slack",
+        )
+        figure.colorbar(
+            axes.scatter(places[:, 0], places[:, 1], size, values, cmap=colours, zorder=3), label=unit, shrink=0.85
+        )
+        figure.legend(loc="outside lower left", frameon=False)
+        axes.set_axis_off()
+    return figures

@@ -1,0 +1,58 @@
+"""Every logged metric, defined once. Tests hold the logs and docs/metrics.md to this table."""
+
+# Each is logged under train/, val/ and test/, as a mean over the epoch.
+LOSSES = {
+    "loss": "The weighted total.",
+    "rmse": "The deployed path's RMSE in the target's units, averaged over graphs.",
+    "student": "Reconstruction by the student.",
+    "teacher": "Reconstruction by the teacher.",
+    "consistency": "Cosine plus Euclidean distance between their latents.",
+    "regulariser": "The latents' squared norms.",
+    "prior": "With conditioning: negative log-likelihood of the true injections under the prior.",
+    "likelihood": "With conditioning: negative log-likelihood of the true voltages under the estimate.",
+    "local": "If weighted: local consistency.",
+    "lipschitz": "If weighted: the decoder's squared slope.",
+}
+
+METRICS = {
+    "train/samples_per_second": "Snapshots trained on per second, over all processes.",
+    "certificate/risk": "The student's mean squared error on the validation graphs.",
+    "certificate/teacher_risk": "The teacher's, on the reference graphs.",
+    "certificate/w_c": "Distance between the two paths' latent laws, as an RMS over the reference graphs.",
+    "certificate/w_s": "Mean distance of a validation graph's teacher latents from their reference law.",
+    "certificate/w_x": "The same for the student's.",
+    "certificate/alignment": "Mean distance between a snapshot's two latents.",
+    "certificate/success_rate": "Share of graphs within the tolerance.",
+    "certificate/w_x_quantile": "W_x at the level's quantile.",
+    "certificate/quantile_bound": "The paper's bound on the risk at that quantile.",
+    "certificate/pass_rate": "Share of graphs within the paper's deployment-only bound.",
+    "certificate/lipschitz": "Its K.",
+    "certificate/teacher_access_pass_rate": "Share within the paper's teacher-access bound.",
+    "certificate/teacher_access_lipschitz": "Its K.",
+    "certificate/required_lipschitz_p90": "The K that 90% of the calibration graphs need for the teacher-access bound.",
+    "certificate/required_lipschitz_p95": "The same for 95%.",
+    "certificate/required_lipschitz_p99": "The same for 99%.",
+    "certificate/jacobian_lipschitz": "K from the decoder's Jacobians, at the 95th percentile.",
+    "certificate/conformal_pass_rate": "Share of graphs within the conformal bound, which deployment reports.",
+    "certificate/conformal_tightness": "That bound over the true RMSE, at the median.",
+    "certificate/certified_rate": "Share of graphs within the limits on W_x and on the misfit.",
+    "certificate/interval_coverage": "Share of values within their 95% interval.",
+    "certificate/w_x_rank_correlation": "Spearman's correlation of W_x with the true error.",
+    "certificate/bound_rank_correlation": "The same for the conformal bound.",
+    "certificate/neighbourhood_preservation": "With local_geometry: share of nearest snapshots that stay nearest.",
+    "certificate/connectivity": "With local_geometry: share of latents in the largest connected component.",
+    "sliced/w_c": "W_c by sliced Wasserstein, whichever distance drives the certificate.",
+    "sliced/w_x": "Mean W_x by sliced Wasserstein, on a sample of the validation graphs.",
+    "sinkhorn/w_c": "W_c by Sinkhorn.",
+    "sinkhorn/w_x": "Mean W_x by Sinkhorn, on the same sample.",
+    "expansion/training_graphs": "Size of the training set.",
+    "expansion/coverage": "At a round of expansion: share of the pool that is covered or was added.",
+    "expansion/added": "At a round of expansion: graphs added.",
+}
+
+# Media, which only W&B and TensorBoard take.
+GRAPH_TABLE, EXPANSION_TABLE = "tables/graphs", "tables/expansion"
+
+
+def figure_key(caption: str) -> str:
+    return "figures/" + "_".join(caption.lower().replace("'", "").split())

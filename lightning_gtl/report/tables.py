@@ -1,0 +1,35 @@
+"""Result tables as CSV."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Flows follow from small differences of voltages, so these keep every digit.
+_EXACT = ("vm_pu", "va_degree", "value")
+
+
+def _as_text(label: object) -> str:
+    """Keep a spreadsheet from running a user's label as a formula."""
+    text = str(label)
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) and pd.isna(pd.to_numeric(text, errors="coerce")) else text
+
+
+def _column(name: str, values: pd.Series) -> pa.Array:
+    if pd.api.types.is_float_dtype(values) and name not in _EXACT:
+        values = values.astype(np.float32)
+    if pd.api.types.is_numeric_dtype(values):
+        return pa.array(values, from_pandas=True)
+    codes, labels = pd.factorize(values)
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), pa.array(map(_as_text, labels), pa.string()))
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Through Arrow, which is many times faster than pandas on a year of snapshots."""
+    with path.open("wb") as file:
+        file.write((",".join(table.columns) + "\n").encode())
+        arrow = pa.table({name: _column(name, values) for name, values in table.items()})
+        pyarrow.csv.write_csv(arrow, file, pyarrow.csv.WriteOptions(include_header=False, batch_size=2**14))

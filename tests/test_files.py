@@ -1,0 +1,54 @@
+"""Released formats keep opening. The fixtures are never regenerated: a new format gets a new folder."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import lightning_gtl as gtl
+from tests.support import awkward_net, exact_readings, fitted, in_use, phasors, small_feeders
+
+FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
+
+
+@pytest.mark.parametrize("form", ["conditioned", "anchored", "paper"])
+def test_a_format_1_model_gives_what_it_gave_when_written(form):
+    net = awkward_net()
+    readings = pd.concat([exact_readings(in_use(net, seed=time), [50, 8, 22], time) for time in range(4)])
+    result = gtl.Estimator.load(FORMAT_1 / f"{form}.safetensors").estimate(net, readings)
+    expected = pd.read_csv(FORMAT_1 / "estimates.csv").query("form == @form")
+    np.testing.assert_allclose(phasors(result.bus[:11]), phasors(expected), atol=1e-5)
+    np.testing.assert_allclose(result.bus["vm_high_pu"][:11], expected["vm_high_pu"], atol=1e-5)
+
+
+def test_a_format_1_checkpoint_holds_its_model_and_can_teach(tmp_path):
+    gtl.DualPathModule.load_from_checkpoint(FORMAT_1 / "conditioned.ckpt").save_model(tmp_path / "model")
+    torch.testing.assert_close(load_file(tmp_path / "model"), load_file(FORMAT_1 / "conditioned.safetensors"))
+    assert (
+        fitted(gtl.StudentModule(FORMAT_1 / "conditioned.ckpt"), small_feeders()).callback_metrics["val/rmse"] < 0.004
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda tensors, metadata: metadata.update(format=2), "has format 2, and this release reads up to 1"),
+        (lambda tensors, metadata: metadata.pop("channels"), "is damaged"),
+        (lambda tensors, metadata: tensors.pop("decoder.output.bias"), "decoder.output.bias"),
+        (lambda tensors, metadata: tensors["decoder.output.bias"].fill_(np.nan), "holds NaN"),
+    ],
+)
+def test_a_newer_or_damaged_model_is_refused(tmp_path, damage, cause):
+    with safe_open(FORMAT_1 / "conditioned.safetensors", "pt") as file:
+        metadata = json.loads(file.metadata()["lightning_gtl"])
+    tensors = {name: value.clone() for name, value in load_file(FORMAT_1 / "conditioned.safetensors").items()}
+    assert not [name for name in tensors if "teacher" in name]
+    damage(tensors, metadata)
+    save_file(tensors, tmp_path / "model", {"lightning_gtl": json.dumps(metadata)})
+    with pytest.raises(gtl.InputError, match=cause):
+        gtl.Estimator.load(tmp_path / "model")
