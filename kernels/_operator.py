@@ -72,7 +72,9 @@ def _checked_csr(matrix: Any) -> Any:
     if matrix.shape[0] > MOST_NODES:
         raise InputError(f"the operator has {matrix.shape[0]:,} nodes; the most is {MOST_NODES:,}")
     _check_indices(matrix)
-    matrix = matrix.tocsr()
+    if matrix.format != "csr":
+        matrix = matrix.tocsr()
+        _check_indices(matrix)
     if len(matrix.indices) > matrix.nnz:
         matrix = matrix.copy()  # drops the unused storage past the last row
     if matrix.dtype.kind in "biu":

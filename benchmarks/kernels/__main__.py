@@ -67,6 +67,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if min(options.threads, options.rounds) < 1:
         parser.error("--threads and --rounds must be 1 or more")
+    if options.out.is_dir():
+        parser.error(f"--out {options.out} is a folder, not a file")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
     return options

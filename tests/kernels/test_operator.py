@@ -78,6 +78,7 @@ def tampered(kind, **arrays):
         (tampered("csr", indices=[0, 1, 3]), None, "index 3, outside 0 to 2"),
         (tampered("csc", indices=[0, -1, 2]), None, "index -1"),
         (tampered("coo", row=[0, 7, 2]), None, "index 7"),
+        (tampered("lil", rows=np.array([[0], [1], [5], []], object)[:3]), None, "index 5"),
         (tampered("csr", indptr=[0, 2, 1, 3]), None, "indptr"),
         (tampered("csr", indptr=[0, 1, 2, 9]), None, "indptr"),
         (tampered("csr", data=[1, np.inf, 1]), None, "NaN or infinite"),
