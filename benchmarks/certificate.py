@@ -111,6 +111,7 @@ def shifted(rng: np.random.Generator) -> Iterator[tuple[str, Scene, Any, np.ndar
         metered, relabelled = np.flatnonzero(~np.isnan(values[0, :, 0])), values.copy()
         relabelled[:, metered] = values[:, rng.permutation(metered)]
         yield "relabelled readings", scene, net, relabelled
+        yield "flipped signs in a quarter of the snapshots", scene, net, np.r_[values[:8] * [1, 1, -1, -1], values[8:]]
         yield "flipped signs", scene, net, values * [1, 1, -1, -1]
     for name in TRANSMISSION:
         scene = Scene.by_pandapower(getattr(pandapower.networks, name)(), 32, rng)

@@ -73,7 +73,7 @@ def one_seed(seed: int, conditioning: bool) -> list[dict[str, Any]]:
     }
     rows = [scored("before", base, [])]
     for method, added in choices.items():
-        module = gtl.DualPathModule(sizing, learning_rate=1e-3, objective=replace(gtl.Objective(), lipschitz=1e-4))
+        module = gtl.DualPathModule(sizing, learning_rate=3e-3, objective=replace(gtl.Objective(), lipschitz=1e-4))
         module.network = copy.deepcopy(base.network).train()
         trainer(TUNING_EPOCHS, limit_val_batches=0).fit(module, datamodule=data(train=splits["train"] + added))
         rows.append(scored(method, module, added))

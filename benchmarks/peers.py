@@ -87,6 +87,9 @@ class PowerGridModelWLS:
             sensors["measured_object"] = nodes[present]
             for column, array in columns.items():
                 sensors[column], update[column] = array[0, present], array[:, present]
+        # Each island needs a reference angle.
+        meters = data["sym_voltage_sensor"]
+        meters["u_angle_measured"] = np.where(np.isin(meters["measured_object"], data["source"]["node"]), 0, np.nan)
         data["sym_power_sensor"]["measured_terminal_type"] = MeasuredTerminalType.node
         self._model = PowerGridModel(data)
 

@@ -48,6 +48,8 @@ def radial_network(buses: int) -> Any:
 def beside_peers(name: str, net: Any) -> dict[str, Any]:
     """Medians of interleaved rounds, in milliseconds a snapshot."""
     rng, estimator = np.random.default_rng(0), gtl.Estimator.load()
+    # At MV Oberrhein's own taps, power-grid-model's Newton method diverges on most snapshots.
+    net.trafo["tap_pos"] = net.trafo["tap_neutral"]
     scene, prepared = Scene.of_net(net, BATCH, rng), estimator.prepare(net)
     values = scene.readings(METERING, rng)
     complete, std = with_pseudo_measurements(net, values, scene.std(), scene.power)

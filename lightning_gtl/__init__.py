@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 from lightning_gtl.errors import InputError
 
 if TYPE_CHECKING:
+    from lightning_gtl.certificate.verdict import Certificate
     from lightning_gtl.data.graph import Graph
     from lightning_gtl.data.meters import Meters
-    from lightning_gtl.deploy.estimator import Estimator
+    from lightning_gtl.deploy.estimator import Estimator, PreparedGrid
+    from lightning_gtl.deploy.result import Result
     from lightning_gtl.nn.architecture import Architecture
     from lightning_gtl.nn.losses import Objective
     from lightning_gtl.power.feeders import FeederFamily
@@ -24,6 +26,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Architecture",
+    "Certificate",
     "CertificateCallback",
     "DualPathModule",
     "Estimator",
@@ -35,6 +38,8 @@ __all__ = [
     "InputError",
     "Meters",
     "Objective",
+    "PreparedGrid",
+    "Result",
     "StudentModule",
     "TeacherModule",
     "wandb_workspace",
@@ -42,6 +47,7 @@ __all__ = [
 
 _HOMES = {
     "Architecture": "nn.architecture",
+    "Certificate": "certificate.verdict",
     "CertificateCallback": "training.callback",
     "DualPathModule": "training.modules",
     "Estimator": "deploy.estimator",
@@ -52,6 +58,8 @@ _HOMES = {
     "GridDataModule": "training.datamodules",
     "Meters": "data.meters",
     "Objective": "nn.losses",
+    "PreparedGrid": "deploy.estimator",
+    "Result": "deploy.result",
     "StudentModule": "training.modules",
     "TeacherModule": "training.modules",
     "wandb_workspace": "report.dashboard",

@@ -156,6 +156,7 @@ def test_verdicts():
         ("refused", "unlike", (calibration, familiar + 9, fits, fits)),
         ("refused", "do not fit", (calibration, familiar, fits, 5 * fits)),
         ("refused", "do not fit", (calibration, familiar[:1], fits[:1], 20 * fits[:1])),
+        ("refused", "snapshots 9 to 16", (calibration, familiar, fits, 0.5 + 1.5 * (torch.arange(20) // 8 == 1))),
         ("refused", "NaN", (calibration, familiar * np.nan, fits, fits)),
         ("refused", "NaN", (calibration, familiar, fits * np.nan, fits)),
         ("undecided", "at least 8 snapshots", (calibration, familiar[:7], fits[:7], fits[:7])),

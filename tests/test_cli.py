@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -135,6 +136,7 @@ def test_a_paper_model_estimates_a_real_network(inputs, paper, tmp_path):
         (["--data.family.buses=[30,20]"], "buses must be (low, high)"),
         (["--model.architecture.heads=5"], "multiple of heads"),
         (["--model.architecture.form=paper", "--model.architecture.max_nodes=20"], "N_max of 20"),
+        (["--trainer.strategy=ddp_spawn", "--trainer.devices=2"], "use 'ddp'"),
         (["--ckpt_path=readings.csv"], "is not a checkpoint"),
         (["--trainer.default_root_dir=readings.csv/run"], "readings.csv is a file"),
     ],
@@ -202,16 +204,17 @@ def test_expand_trains_on_the_grid_that_the_run_does_not_cover(run, tmp_path, ca
         == 0
     )
     printed = capsys.readouterr().out
-    assert "familiar: added" not in printed
     assert "foreign: added" in printed
     old, new = (json.loads((folder / "certificate.json").read_text())["history"][-1] for folder in (run, out))
     assert new["expansion/training_graphs"] == old["expansion/training_graphs"] + 16
     assert new["val/lipschitz"] > 0
     assert (run / "model.safetensors").read_bytes() == before != (out / "model.safetensors").read_bytes()
 
-    config = out / "config.yaml"
-    config.write_text(config.read_text().replace("coverage_threshold: null", "coverage_threshold: 1000"))
-    assert main(["expand", str(out), str(tmp_path / "foreign"), "--out", str(tmp_path / "again")]) == 0
+    options = [str(tmp_path / "foreign"), "--out", str(tmp_path / "again")]
+    assert_refused(main(["expand", str(out), *options]), capsys, "start from the first run")
+    lenient = shutil.copytree(run, tmp_path / "lenient") / "config.yaml"
+    lenient.write_text(lenient.read_text().replace("coverage_threshold: null", "coverage_threshold: 1000"))
+    assert main(["expand", str(lenient.parent), *options]) == 0
     assert "foreign: covered" in capsys.readouterr().out
     assert not (tmp_path / "again").exists()
 

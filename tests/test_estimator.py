@@ -102,6 +102,7 @@ def test_solve_equals_estimate_and_a_snapshot_stands_alone(net, prepared):
     np.testing.assert_allclose(together[:3].ravel(), phasors(prepared.estimate(pd.concat(parts[:3])).bus), atol=1e-12)
     np.testing.assert_array_equal(together[1:2], prepared.solve(values[1:2]))
     assert np.isnan(together[3]).all()
+    np.testing.assert_array_equal(prepared.solve(np.ma.array(np.nan_to_num(values), mask=np.isnan(values))), together)
     with pytest.raises(gtl.InputError, match=r"\[snapshots, 11 buses, 4 quantities\], not \(11, 4\)"):
         prepared.solve(values[0])
 
@@ -180,10 +181,29 @@ def test_readings_on_dead_elements_are_listed(truth, prepared):
     assert rejected["reason"].str.contains("out of service").all()
 
 
+def test_a_dead_element_whose_meter_shows_life_is_refused(truth, prepared):
+    for place, value in [({"bus": 90}, "vm_pu"), ({"line": 2, "side": "to"}, "p_mw")]:
+        for reading, verdict in [(1.0, "refused"), (0.0, "undecided")]:
+            extra = pd.DataFrame([{"time": "noon", **place, value: reading}])
+            certificate = prepared.estimate(pd.concat([exact_readings(truth, [8]), extra])).certificate
+            assert certificate.verdict == verdict
+            assert ("{} {} is dead".format(*next(iter(place.items()))) in certificate.reason) == (verdict == "refused")
+
+
+@pytest.mark.parametrize("column", ["scaling", "p_mw"])
+def test_a_generator_that_the_net_has_at_zero_may_still_feed(estimator, column):
+    night, sunny = awkward_net(), in_use(awkward_net(), level=0.1)
+    night.sgen[column] = 0.0
+    result = estimator.estimate(night, exact_readings(sunny, [50, 8]))
+    assert result.rejected.empty
+    assert result.bus.set_index("bus").p_mw[8] == pytest.approx(sunny.res_bus.p_mw[8], rel=0.02)
+
+
 def test_a_grid_without_ratings_gets_an_estimate_with_wider_intervals(estimator):
     net = pandapower.networks.case33bw()
     truth, unrated = in_use(net), copy.deepcopy(net)
     unrated.load[["p_mw", "q_mvar"]] = 0.0
+    pp.create_sgen(unrated, 9, 0.005)
     results = [estimator.estimate(each, exact_readings(truth, [0, 5, 17, 30])) for each in (net, unrated)]
     rated_width, unrated_width = ((each.bus["vm_high_pu"] - each.bus["vm_low_pu"]).mean() for each in results)
     assert unrated_width > rated_width
@@ -212,6 +232,8 @@ def test_violations_follow_the_nets_limits(estimator, net, truth, prepared):
     readings = exact_readings(truth, [50, 8])
     bus, limited = prepared.estimate(readings).bus.set_index("bus"), copy.deepcopy(net)
     assert prepared.estimate(readings).violations.empty
+    pinned = pandapower.networks.case33bw()
+    assert estimator.estimate(pinned, exact_readings(in_use(pinned, 0.3), [0, 17])).violations.empty
     limited.bus["min_vm_pu"], limited.bus["max_vm_pu"] = pd.Series({7: bus.vm_pu[7]}), pd.Series({9: bus.vm_low_pu[9]})
     found = estimator.estimate(limited, readings).violations
     assert found["bus"].tolist() == [7, 9]

@@ -33,6 +33,14 @@ def test_common_forms_give_the_same_values(tmp_path, text, encoding):
     np.testing.assert_array_equal(readings.values, expected)
 
 
+def test_a_file_and_its_dataframe_give_the_same_time_labels(tmp_path):
+    assert read(tmp_path, "time,bus,vm_pu\n10,3,1\n0,3,1\n").times.tolist() == [10, 0]
+    table = pd.read_csv(tmp_path / "readings.csv")
+    for form in (table, table.set_index("time", drop=False), table.set_index(["time", "bus"])):
+        assert read_readings(form, LABELS).times.tolist() == [10, 0]
+    assert read(tmp_path, "time,bus,vm_pu\n0015,3,1\n").times.tolist() == ["0015"]
+
+
 def test_conflicting_rows_are_both_set_aside(tmp_path):
     readings = read(tmp_path, CLEAN + "noon,3,1.02,0.5\n")
     np.testing.assert_array_equal(readings.values[0, 1], [np.nan, np.nan, 0.5, np.nan])

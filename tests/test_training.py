@@ -74,7 +74,7 @@ def test_a_student_distils_from_a_frozen_teacher(tmp_path, train_decoder):
     teacher = tiny(gtl.TeacherModule)
     fitted(teacher, small_feeders()).save_checkpoint(tmp_path / "teacher.ckpt")
     student, callback = gtl.StudentModule(tmp_path / "teacher.ckpt", train_decoder), gtl.CertificateCallback()
-    fitted(student, small_feeders(seed=1), callbacks=callback, max_epochs=3).save_checkpoint(tmp_path / "student.ckpt")
+    fitted(student, small_feeders(), callbacks=callback, max_epochs=3).save_checkpoint(tmp_path / "student.ckpt")
 
     before, after = teacher.network.state_dict(), student.network.state_dict()
     changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
@@ -128,6 +128,14 @@ def test_a_run_resumed_after_an_expansion_reaches_the_same_weights(tmp_path):
     torch.testing.assert_close(weights(None), weights(tmp_path / "epoch=0.ckpt"), rtol=0, atol=0)
 
 
+def test_graphs_that_a_checkpoint_trained_on_are_never_held_out(tmp_path):
+    first, second = small_feeders(train=40), small_feeders(train=20, calibration=39)
+    fitted(tiny(), first, max_epochs=1).save_checkpoint(tmp_path / "first.ckpt")
+    with pytest.warns(UserWarning, match="20 calibration graphs are left out"):
+        fitted(tiny(), second, tmp_path / "first.ckpt", callbacks=gtl.CertificateCallback())
+    assert not {graph.name for graph in first.splits["train"]} & {graph.name for graph in second.splits["calibration"]}
+
+
 def test_the_saved_calibration_is_of_the_final_weights(tmp_path):
     module, callback = tiny(), gtl.CertificateCallback(distance="sinkhorn")
     fitted(module, small_feeders(), callbacks=callback, max_epochs=3, check_val_every_n_epoch=2)
@@ -136,7 +144,7 @@ def test_the_saved_calibration_is_of_the_final_weights(tmp_path):
     stale, final = callback.report["history"]
     assert stale["sinkhorn/w_c"] != calibration.w_c == final["sinkhorn/w_c"] > final["sliced/w_c"]
 
-    fitted(module, small_feeders(), max_epochs=1)
+    module.load_state_dict({name: 1.01 * value for name, value in module.state_dict().items()})
     module.save_model(tmp_path / "tuned.safetensors")
     assert load_model(tmp_path / "tuned.safetensors")[1] is None
 
@@ -144,11 +152,23 @@ def test_the_saved_calibration_is_of_the_final_weights(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 def test_two_processes_agree_on_the_training_set_and_write_one_model(tmp_path):
     options = ["--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.max_epochs=3", "--data.pool=20"]
+    options.append("--trainer.callbacks.init_args.coverage_threshold=0")
     script = tmp_path / "run.py"
-    script.write_text(f"from tests.support import gtl_fit\nraise SystemExit(gtl_fit({str(tmp_path)!r}, *{options}))")
+    script.write_text(f"""
+from lightning_gtl.cli import fit
+from tests.support import gtl_fit
+
+def write_outputs(cli, folder, original=fit.write_outputs):
+    (folder / f"rank-{{cli.trainer.global_rank}}").write_text(str(cli.datamodule.state_dict()))
+    original(cli, folder)
+
+fit.write_outputs = write_outputs
+raise SystemExit(gtl_fit({str(tmp_path)!r}, *{options}))
+""")
     environment = os.environ | {"PYTHONPATH": ".", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+    assert (tmp_path / "rank-0").read_text() == (tmp_path / "rank-1").read_text()
     assert done.stdout.count("Wrote model.safetensors") == 1
     assert json.loads((tmp_path / "certificate.json").read_text())["history"][-1]["expansion/training_graphs"] > 16
 

@@ -1,6 +1,7 @@
 # A W&B sweep over the quick config: wandb sweep configs/sweeps/quick.yaml
+# Each trial's model is kept as its W&B artifact; runs/sweep holds only the last.
 program: gtl
-command: ["${program}", fit, --config, quick, --config, wandb, "${args}"]
+command: ["${program}", fit, --config, quick, --config, wandb, --trainer.default_root_dir=runs/sweep, "${args}"]
 method: bayes
 metric: {name: val/rmse, goal: minimize}
 parameters:

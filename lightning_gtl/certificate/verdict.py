@@ -10,6 +10,8 @@ from torch import Tensor
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.certificate.evidence import Signals
 
+_FAILING_WINDOWS = 0.02
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -38,7 +40,7 @@ class Certificate:
     misfit: float | None = None
 
 
-def subsets(count: int, size: int) -> Tensor:
+def _subsets(count: int, size: int) -> Tensor:
     """Indices [subsets, size] of interleaved subsets, which together hold each of ``count`` >= ``size`` snapshots."""
     number = math.ceil(count / size)
     return (torch.arange(size * number) * count // (size * number)).view(size, number).T
@@ -68,7 +70,16 @@ def judge(
         return Certificate("refused", reason, **terms)
     if count < size:
         return Certificate("undecided", f"a verdict needs at least {size} snapshots, and there are {count}", **terms)
-    signals = Signals(latents[subsets(count, size)], variance.mean(0, keepdim=True), misfit.mean(0, keepdim=True))
+    # A fault that lasts a while hides in the mean over all snapshots. In a long run a few windows fail by chance.
+    starts = torch.arange(0, count, size).clamp(max=count - size)
+    failing = starts[misfit.unfold(0, size, 1)[starts].mean(1) > calibration.misfit_limit]
+    if len(failing) > _FAILING_WINDOWS * len(starts):
+        reason = (
+            f"the readings do not fit the grid in {len(failing)} of {len(starts)} runs of {size} snapshots, first in "
+            f"snapshots {failing[0] + 1} to {failing[0] + size}: check their signs and the switch states at that time"
+        )
+        return Certificate("refused", reason, **terms)
+    signals = Signals(latents[_subsets(count, size)], variance.mean(0, keepdim=True), misfit.mean(0, keepdim=True))
     w_x = calibration.w_x(signals).mean(0, keepdim=True)
     terms["w_x"] = float(w_x)
     evidence = f"({calibration.distance} W_x {float(w_x):.3g}, limit {calibration.w_x_limit:.3g})"

@@ -43,6 +43,10 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
     if out.resolve() == run.resolve():
         raise InputError("--out must not be the run itself, which stays as it is")
     check_folder(out)
+    if (run / fit.CHECKPOINT).exists() and not (run / fit.CONFIG).exists():
+        raise InputError(
+            f"{run} has no {fit.CONFIG}. If gtl expand wrote it, start from the first run with all the grids"
+        )
     config = existing_file(run / fit.CONFIG, "the run's config")
     checkpoint = checkpoints.read(run / fit.CHECKPOINT, "the run's checkpoint")
     options = {"default_root_dir": out, "max_epochs": epochs, "max_steps": -1, "devices": 1, "num_nodes": 1}
@@ -84,4 +88,6 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
         module._learning_rate *= _RATE_SHARE
         module._objective = replace(module._objective, lipschitz=max(module._objective.lipschitz, callback._lipschitz))
         cli.trainer.fit(module.train(), datamodule=data)
-        fit.write_outputs(cli, out)
+        # No config could repeat this run, so it gets none.
+        fit.write_outputs(cli, out, with_config=False)
+        (out / fit.CONFIG).unlink(missing_ok=True)

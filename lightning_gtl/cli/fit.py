@@ -13,7 +13,7 @@ import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_gtl.errors import InputError
@@ -22,7 +22,7 @@ from lightning_gtl.report.page import render_report
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule
-from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.modules import PathModule, check_strategy
 
 CONFIG, CHECKPOINT = "config.yaml", "final.ckpt"
 # Advice that does not apply: batches are cheap to build, and metrics are logged by the epoch.
@@ -114,17 +114,21 @@ def certificate_callback(trainer: Any) -> CertificateCallback:
     return next(each for each in trainer.callbacks if isinstance(each, CertificateCallback))
 
 
-def write_outputs(cli: _FitCLI, folder: Path) -> None:
+def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
     trainer, module = cli.trainer, cli.model
-    report = certificate_callback(trainer).report if module._has_student else None
-    if not trainer.global_step or (module._has_student and (report is None or module._calibration is None)):
+    if not trainer.global_step:
         raise InputError("nothing was trained, so no model was written: raise max_epochs or max_steps")
+    report = None
+    if module._has_student:
+        # Another callback, such as weight averaging, may have moved the weights after ours ran.
+        certificate_callback(trainer)._catch_up(trainer, module)
+        report = certificate_callback(trainer).report
     trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
     if not trainer.is_global_zero:
         return
     settings = cli.config.clone()
     settings["ckpt_path"] = None
-    texts = {CONFIG: cli.parser.dump(settings, skip_none=False)}
+    texts = {CONFIG: cli.parser.dump(settings, skip_none=False)} if with_config else {}
     if report is not None:
         texts |= {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": render_report(report)}
     with ExitStack() as outputs:
@@ -154,14 +158,25 @@ def quietly() -> Iterator[None]:
             raise InputError(str(error)) from error
 
 
+def _start_loggers(trainer: Trainer) -> None:
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            try:
+                _ = logger.experiment
+            except Exception as error:  # no key, no network, no such project
+                raise InputError(f"W&B cannot start ({str(error)[:200]}): log in, or set WANDB_MODE=offline") from error
+
+
 def fit(arguments: list[str]) -> GraphDataModule:
     """Train, write the outputs, and return the data that the run used."""
     with quietly():
         cli = configure(arguments)
         folder, resume = Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
         check_folder(folder)
-        if resume not in (None, "last"):
+        check_strategy(cli.trainer)
+        if resume is not None:
             checkpoints.description(checkpoints.read(resume, "the checkpoint"))
+        _start_loggers(cli.trainer)
         cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
         write_outputs(cli, folder)
     return cli.datamodule

@@ -8,7 +8,7 @@ import torch
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.certificate.evidence import Outcomes
-from lightning_gtl.certificate.verdict import Certificate, subsets
+from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.errors import InputError, listing
 
@@ -65,7 +65,9 @@ def calibration_samples(cases: dict[Path, Case], calibration: Calibration, by_bl
             raise InputError(f"recalibration needs {size} snapshots in each case, and {folder} has {len(case.risk)}")
         latents, variance, misfit = case.signals
         errors, risk = torch.from_numpy(case.errors), torch.from_numpy(case.risk)
-        for block in subsets(len(risk) // size * size, size)[: None if by_block else 1]:
+        # Consecutive, since interleaved blocks of a time series would be near copies of each other.
+        blocks = torch.arange(len(risk) // size * size).view(-1, size)
+        for block in blocks if by_block else [torch.arange(size) * len(risk) // size]:
             means = (each[block].mean() for each in (variance, misfit))
             samples.append(
                 (latents[block], *means, torch.tensor(errors.shape[1]), risk[block].mean(), errors[block].flatten(0, 1))

@@ -13,7 +13,7 @@ from lightning_gtl.certificate.verdict import Certificate, judge
 from lightning_gtl.deploy.engines import ConditionedEngine, DirectEngine, Solution
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.deploy.result import Result
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, listing
 from lightning_gtl.files import PathLike
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power.conditioning import DEFAULT_STD
@@ -78,6 +78,8 @@ class PreparedGrid:
         """
         expected = "values must be numbers of shape [snapshots, {} buses, 4 quantities]"
         try:
+            if isinstance(values, np.ma.MaskedArray):
+                values = np.ma.filled(values.astype(float), np.nan)
             values = np.require(values, float, ["C", "W", "E"])
         except (TypeError, ValueError) as error:
             raise InputError(f"{expected.format(len(self._idle))}: {error}") from error
@@ -96,7 +98,10 @@ class PreparedGrid:
         solution = self._solve(table, metering)
         rejected, solved = metering.rejected(table, solution.reason), ~np.isnan(solution.voltage[:, 0])
         if not solved.any():
-            reasons = "; ".join(rejected["reason"].unique()) or "all values are missing"
+            reasons = (
+                "; ".join(rejected["reason"].unique())
+                or "every value is missing, or is a power at a bus with nothing connected"
+            )
             raise InputError(f"no reading can be used: {reasons}")
 
         voltage = solution.voltage * model.grid.idle_voltage
@@ -176,14 +181,17 @@ class PreparedGrid:
         solved = ~np.isnan(solution.voltage[:, 0])
         latents, variance, misfit = (each[solved] for each in self._signals(solution))
         certificate = judge(self._calibration, latents, variance, misfit, float(np.nanmax(np.abs(self._idle))))
+        if dead := metering.live_but_dead(table):
+            reason = f"{listing(dead, 3)} is dead in the net, but its readings are not: check the switch states"
         # On a grid with much generation, reversed signs can pass for a sunny day. A few snapshots cannot tell.
-        if (
-            certificate.verdict == "undecided"
-            or not isinstance(self._engine, ConditionedEngine)
-            or not self._engine.signs_seem_reversed(metering.system, *self._sample(table, metering))
+        elif (
+            certificate.verdict != "undecided"
+            and isinstance(self._engine, ConditionedEngine)
+            and self._engine.signs_seem_reversed(metering.system, *self._sample(table, metering))
         ):
+            reason = "the readings fit the grid better with their signs reversed: give P and Q load-positive"
+        else:
             return certificate
-        reason = "the readings fit the grid better with their signs reversed: give P and Q load-positive"
         return replace(certificate, verdict="refused", reason=reason, bound_pu=None)
 
     def _sample(self, table: Readings, metering: Metering) -> tuple[np.ndarray, np.ndarray]:

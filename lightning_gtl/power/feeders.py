@@ -79,9 +79,8 @@ class Feeder:
         pp.create_buses(net, len(buses) + 1, vn_kv=_KILOVOLTS)
         pp.create_ext_grid(net, 0, vm_pu=grid.idle_voltage[0].real)
         pp.create_lines_from_parameters(net, self.parents, buses, 1.0, self.ohms.real, self.ohms.imag, 0.0, 0.4)
-        connected = grid.rating[1:] > 0
-        pp.create_loads(net, buses, grid.load[1:].real, grid.load[1:].imag, in_service=connected)
-        pp.create_sgens(net, buses, grid.generation[1:].real, in_service=connected)
+        pp.create_loads(net, buses, grid.load[1:].real, grid.load[1:].imag, in_service=grid.load[1:] != 0)
+        pp.create_sgens(net, buses, grid.generation[1:].real, in_service=grid.generation[1:] != 0)
         return net
 
 

@@ -42,10 +42,10 @@ class Grid:
         self.rating = np.abs(self.load) + np.abs(self.generation) + self.flexible
 
     def with_guessed_loads(self, connected: np.ndarray) -> Self:
-        """For a grid without ratings: equal loads at the ``connected`` nodes."""
+        """For a grid without load ratings: equal loads at the ``connected`` nodes."""
         load = _GUESSED_LOAD * (connected & ~self.slack)
         load *= _GUESSED_DROP / np.abs(self.respond(load.conj())).max()
-        return replace(self, load=load, generation=0 * load, flexible=np.zeros(len(load)), rated=False)
+        return replace(self, load=load, rated=False)
 
     @cached_property
     def operator(self) -> sp.csr_array:

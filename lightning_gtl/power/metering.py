@@ -16,6 +16,8 @@ REASONS = gross_errors.REASONS | {
     CONFLICT: "another row gives a different value",
     NOT_USED: "this model reads buses only",
 }
+# As shares of the grid's rating, and of the snapshots.
+_LIVE_FLOW, _LIVE_SHARE = 0.002, 0.1
 
 
 @compiled
@@ -44,6 +46,9 @@ class Metering:
         self._unusable = np.zeros((len(self.row), 4), dtype=np.int8)
         self._unusable[:count, 2:][buses.shares_slack] = SHARED_SLACK
         self._names = pd.DataFrame({"bus": buses.labels})
+        # Past these, a reading shows that an element is live although the net has it dead.
+        self._life, flow = np.full((len(self.row), 4), np.inf), _LIVE_FLOW * grid.rating.sum()
+        self._life[:count][buses.node < 0] = 0.5, np.inf, flow, flow
 
         ends: list[tuple[int, int]] = []
         admittances, units, names = [], [], []
@@ -52,7 +57,9 @@ class Metering:
             names.append({own.name: own.index[position], "side": SIDES[own.name][side]})
             near, far = own.node[[side, 1 - side], position]
             admittance = own.admittance[side, [side, 1 - side], position]
-            if with_branches and admittance.any() and near != far:
+            if not admittance.any():
+                self._life[place] = flow / (np.sqrt(3) * own.kilovolts[side, position]), np.inf, flow, flow
+            elif with_branches and near != far:
                 self.row[place] = len(idle) + len(ends)
                 # From kA to MVA per unit of u.
                 self._scale[place, 0] = np.sqrt(3) * own.kilovolts[side, position] * abs(idle[near])
@@ -82,6 +89,13 @@ class Metering:
         rows = np.full((len(std), len(self.system.unit), 4), np.nan)
         rows[:, self.row[self.row >= 0]] = (std * self._scale)[:, self.row >= 0]
         return rows
+
+    def live_but_dead(self, readings: Readings) -> list[str]:
+        """The elements that the net has dead, and whose meters keep saying otherwise."""
+        places = np.flatnonzero(np.isfinite(self._life).any(axis=1))
+        alive = (np.abs(readings.values[:, places]) > self._life[places]).any(axis=2).mean(axis=0) > _LIVE_SHARE
+        names = (self._names.iloc[place].dropna().drop("side", errors="ignore") for place in places[alive])
+        return [f"{name.index[0]} {name.iloc[0]}" for name in names]
 
     def rejected(self, readings: Readings, reason: np.ndarray) -> pd.DataFrame:
         """``result.rejected``, given the solver's ``reason`` [times, rows, 4]."""

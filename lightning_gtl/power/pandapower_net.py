@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from lightning_gtl.errors import InputError, listing
@@ -15,9 +14,12 @@ from lightning_gtl.files import existing_file
 from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
 from lightning_gtl.power.grid import Grid
+from lightning_gtl.power.ratings import INJECTING, in_service, ratings
 
 _UNMODELLED = ("xward", "dcline", "svc", "tcsc", "ssc", "vsc", "asymmetric_load", "asymmetric_sgen")
-_INJECTING = ("load", "motor", "ward", "sgen", "gen", "storage")
+_BUS_COLUMNS = "^(|from_|to_|hv_|lv_)bus$"
+# Of a net's power flow options, those that change the model and not just the solver.
+_MODEL_OPTIONS = ("trafo_model", "trafo3w_losses", "consider_line_temperature", "switch_rx_ratio")
 _DEFAULT_LIMITS = (0.9, 1.1)
 _PARAMETERS = {
     "bus": ("vn_kv",),
@@ -44,13 +46,13 @@ def read_network(source: Any) -> Network:
 
     net = copy.deepcopy(source) if isinstance(source, pp.pandapowerNet) else _from_file(source)
     _check(net)
-    load, generation, flexible, connected = _ratings(net)
+    load, generation, flexible, has_load = ratings(net)
     internal = _solve_unloaded(net)
 
     fused = net._pd2ppc_lookups["bus"][net.bus.index]
     # Dead buses map past the matrix.
     fused = np.where(net.res_bus.vm_pu.reindex(net.bus.index).notna() & (fused < len(internal["V"])), fused, -1)
-    feeds = net.bus.index.isin(np.concatenate([_active(net, "ext_grid").bus, _active(net, "gen").bus]))
+    feeds = net.bus.index.isin(np.concatenate([in_service(net, "ext_grid").bus, in_service(net, "gen").bus]))
     node, live = separate(fused, feeds, len(internal["V"])), fused >= 0
     shares_slack = feeds & live & (np.bincount(fused[feeds & live], minlength=len(internal["V"]))[fused] > 1)
     admittance = sp.csr_array(internal["Ybus"]) * internal["baseMVA"]
@@ -65,9 +67,9 @@ def read_network(source: Any) -> Network:
     idle_voltage[: len(internal["V"])] = internal["V"]
     slack = np.isin(np.arange(admittance.shape[0]), internal["ref"])
     grid = Grid(admittance, slack, idle_voltage, at_nodes(load), at_nodes(generation), at_nodes(flexible), "the grid")
-    if not grid.rating.any():
-        # With no element anywhere, any bus may have one.
-        listed = at_nodes(connected) & ~slack
+    if not grid.load.any():
+        # With no load anywhere, any bus may have one.
+        listed = at_nodes(has_load) & ~slack
         grid = grid.with_guessed_loads(listed if listed.any() else at_nodes(live))
     buses = Buses(net.bus.index, node, fused, shares_slack, _voltage_limits(net))
     line, trafo = net.line, net.trafo
@@ -99,68 +101,32 @@ def _from_file(source: Any) -> Any:
     return net
 
 
-def _active(net: Any, table: str) -> pd.DataFrame:
-    return net[table][net[table].in_service.astype(bool)]
-
-
 def _check(net: Any) -> None:
     faults = []
     for table in _UNMODELLED:
-        if table in net and len(present := _active(net, table)):
+        if table in net and len(present := in_service(net, table)):
             faults.append(f"{table} {listing(present.index)} cannot be modelled")
     for table, columns in _PARAMETERS.items():
-        for column, missing in _active(net, table)[list(columns)].isna().items():
+        for column, missing in in_service(net, table)[list(columns)].isna().items():
             if missing.any():
                 faults.append(f"{table} {listing(missing.index[missing])} has no {column}")
-    for table in (*_INJECTING, "ext_grid", "line", "trafo"):
-        stray = ~net[table].filter(regex="(^|_)bus$").isin(net.bus.index.tolist()).all(axis=1)
+    for table in (*INJECTING, "ext_grid", "line", "trafo"):
+        stray = ~net[table].filter(regex=_BUS_COLUMNS).isin(net.bus.index.tolist()).all(axis=1)
         if stray.any():
             faults.append(f"{table} {listing(stray.index[stray])} is on a bus that does not exist")
-    lines = _active(net, "line")
+    lines = in_service(net, "line")
     if (short := lines.length_km * (lines.r_ohm_per_km.abs() + lines.x_ohm_per_km.abs()) == 0).any():
         faults.append(f"line {listing(lines.index[short])} has zero impedance")
-    if not len(_active(net, "ext_grid")) and not _active(net, "gen").slack.any():
+    if not len(in_service(net, "ext_grid")) and not in_service(net, "gen").slack.any():
         faults.append("there is no slack: no ext_grid or slack gen is in service")
     if faults:
         raise InputError("the grid cannot be used: " + "; ".join(faults))
 
 
-def _ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """By bus: complex load, complex generation, flexible MVA, and whether anything is connected."""
-    load, generation = np.zeros((2, len(net.bus)), dtype=complex)
-    flexible, connected = np.zeros(len(net.bus)), np.zeros(len(net.bus), dtype=bool)
-    for table in _INJECTING:
-        rows = _active(net, table)
-        if table == "motor":
-            active = rows.pn_mech_mw * rows.loading_percent / rows.efficiency_percent
-            reactive = active * np.tan(np.arccos(rows.cos_phi.astype(float)))
-        elif table == "ward":
-            active, reactive = rows.ps_mw, rows.qs_mvar
-        else:
-            active, reactive = rows.p_mw, rows.get("q_mvar", 0.0)
-        power = np.nan_to_num(np.asarray(active, float)) + 1j * np.nan_to_num(np.asarray(reactive, float))
-        power *= np.nan_to_num(np.asarray(rows.get("scaling", 1.0), float), nan=1)
-        place = net.bus.index.get_indexer(rows.bus)
-        connected[place] = True
-        if table != "storage":
-            np.add.at(generation if table in ("sgen", "gen") else load, place, power)
-        if table == "storage":
-            np.add.at(flexible, place, np.abs(power))
-        elif table == "gen":
-            # It holds its voltage with any reactive power within its limits, which may be huge placeholders.
-            limits = rows.reindex(columns=["min_q_mvar", "max_q_mvar", "sn_mva"]).astype(float).abs().max(axis=1)
-            np.add.at(flexible, place, np.fmax(0.5 * np.abs(power), limits.clip(upper=np.abs(load).sum()).to_numpy()))
-    # An element without a rating still draws or feeds something.
-    rating = np.abs(load) + np.abs(generation) + flexible
-    if rating.any():
-        flexible[connected & (rating == 0)] = np.median(rating[rating > 0])
-    return load, generation, flexible, connected
-
-
 def _voltage_limits(net: Any) -> np.ndarray:
     limits = net.bus.reindex(columns=["min_vm_pu", "max_vm_pu"]).to_numpy(float)
-    # pandapower fills in 0 and 2 for "no limit".
-    return np.where(np.abs(limits - 1) < 0.5, limits, _DEFAULT_LIMITS)
+    # pandapower fills in 0 and 2 for "no limit", and a slack's set point for both.
+    return np.where((np.abs(limits - 1) < 0.5) & ~(limits[:, :1] >= limits[:, 1:]), limits, _DEFAULT_LIMITS)
 
 
 def _places(net: Any) -> np.ndarray | None:
@@ -180,7 +146,7 @@ def _solve_unloaded(net: Any) -> dict[str, Any]:
     net.ward[["ps_mw", "qs_mvar"]] = 0.0
     net.gen["in_service"] = net.gen.in_service.astype(bool) & net.gen.slack.astype(bool)
     net.gen["p_mw"] = 0.0
-    net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key == "trafo_model"}
+    net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key in _MODEL_OPTIONS}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -37,7 +37,8 @@ class Readings:
 def read_readings(source: Any, labels: dict[str, pd.Index]) -> Readings:
     """From a DataFrame or a CSV file. ``labels`` has the grid's indices of "bus", "line" and "trafo"."""
     if isinstance(source, pd.DataFrame):
-        table, row = _known_columns(source.reset_index() if set(source.index.names) & set(_COLUMNS) else source), "row"
+        levels = [name for name in source.index.names if name in _COLUMNS and name not in source]
+        table, row = _known_columns(source.reset_index(levels) if levels else source), "row"
     else:
         table, row = _known_columns(_read_csv(source)), "line"
     table = pd.DataFrame({name: _blanks_as_nan(column) for name, column in table.items()}).dropna(how="all")
@@ -45,6 +46,8 @@ def read_readings(source: Any, labels: dict[str, pd.Index]) -> Readings:
         raise InputError("the readings have no rows")
     _refuse_rows(table, table["time"].isna(), f"the readings have no time in {row}")
     time, times = pd.factorize(table["time"])
+    if row == "line" and times.str.fullmatch(r"0|[1-9][0-9]{0,17}").all():
+        times = times.astype(np.int64)
     place, terminals = _places(table, labels, row)
     on_bus = place < len(labels["bus"])
 

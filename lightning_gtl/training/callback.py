@@ -85,7 +85,6 @@ class CertificateCallback(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, PathModule):
             raise InputError("CertificateCallback needs a DualPathModule or a StudentModule")
-        loggers.guard(trainer)
         if pl_module._has_student:
             conformal_rank(len(attached_data(trainer).splits["calibration"]), self._level)
         else:
@@ -110,19 +109,23 @@ class CertificateCallback(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = cast(PathModule, pl_module)
-        # The weights may have moved since the last validation.
-        if module._has_student and (module._calibration is None or self.report is None):
-            module.eval()
-            self._record(trainer, self._certify(trainer, module)[0])
-            module.train()
+        if module._has_student:
+            self._catch_up(trainer, module)
         if self.report is not None:
-            loggers.publish_model(trainer, module, self.report)
+            loggers.publish_model(trainer, module.save_model, self.report)
 
     def state_dict(self) -> dict[str, Any]:
         return {"report": self.report}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.report = state_dict["report"]
+
+    def _catch_up(self, trainer: Trainer, module: PathModule) -> None:
+        """Certify if the weights have moved since the last validation."""
+        if module._calibration is None or self.report is None:
+            module.eval()
+            self._record(trainer, self._certify(trainer, module)[0])
+            module.train()
 
     def _certify(self, trainer: Trainer, module: PathModule) -> tuple[dict[str, float], Evidence]:
         data = attached_data(trainer)

@@ -1,5 +1,7 @@
 """This package's entry in a Lightning checkpoint. It holds only what a weights-only load accepts."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -25,12 +27,20 @@ def read(path: PathLike, what: str) -> dict[str, Any]:
         raise InputError(f"{what} {path} is truncated, or is not a checkpoint") from error
 
 
-def describe(checkpoint: dict[str, Any], network: DualPathNetwork, calibration: Calibration | None) -> None:
+def fingerprint(weights: Mapping[str, torch.Tensor]) -> bytes:
+    """The same for the same values, on any device."""
+    return hashlib.sha256(b"".join(weights[name].float().cpu().numpy().tobytes() for name in sorted(weights))).digest()
+
+
+def describe(
+    checkpoint: dict[str, Any], network: DualPathNetwork, calibration: Calibration | None, seen: set[str]
+) -> None:
     checkpoint[_KEY] = {
         "format": FORMAT,
         "architecture": asdict(network.architecture),
         "channels": asdict(network.channels),
         "calibration": None if calibration is None else asdict(calibration),
+        "trained_on": sorted(seen),
     }
 
 
@@ -44,6 +54,11 @@ def description(checkpoint: Any) -> tuple[Architecture, Channels, Calibration | 
         calibration = Calibration(**entry["calibration"])
         calibration = replace(calibration, reference=calibration.reference.cpu())
     return Architecture(**entry["architecture"]), Channels(**entry["channels"]), calibration
+
+
+def trained_on(checkpoint: dict[str, Any]) -> set[str]:
+    """The topologies that the weights have seen."""
+    return set(checkpoint[_KEY]["trained_on"])
 
 
 def has_student(checkpoint: dict[str, Any]) -> bool:

@@ -13,7 +13,6 @@ from lightning.pytorch.utilities import rank_zero_warn
 from lightning_gtl.report import dashboard
 from lightning_gtl.report.figures import training_figures
 from lightning_gtl.report.metrics import figure_key
-from lightning_gtl.training.modules import PathModule
 
 _CALLED_BY_TRAINER = ("log_metrics", "log_hyperparams", "log_graph", "save", "after_save_checkpoint", "finalize")
 
@@ -32,7 +31,6 @@ def _survive_method(logger: Any, name: str, *args: Any, **kwargs: Any) -> None:
 def guard(trainer: Trainer) -> None:
     for logger in trainer.loggers:
         for name in _CALLED_BY_TRAINER:
-            # A partial, since spawned processes pickle the logger.
             setattr(logger, name, functools.partial(_survive_method, logger, name))
 
 
@@ -54,13 +52,13 @@ def publish_figures(trainer: Trainer, report: dict[str, Any]) -> None:
             _survive(_send_figures, logger, report, trainer.global_step)
 
 
-def _send_model(logger: WandbLogger, module: PathModule, report: dict[str, Any]) -> None:
+def _send_model(logger: WandbLogger, save: Callable[[Path], None], report: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        module.save_model(path := Path(folder) / "model.safetensors")
+        save(path := Path(folder) / "model.safetensors")
         logger.experiment.log_artifact(dashboard.model_artifact(f"model-{logger.experiment.id}", path, report))
 
 
-def publish_model(trainer: Trainer, module: PathModule, report: dict[str, Any]) -> None:
+def publish_model(trainer: Trainer, save: Callable[[Path], None], report: dict[str, Any]) -> None:
     for logger in trainer.loggers:
         if trainer.is_global_zero and isinstance(logger, WandbLogger):
-            _survive(_send_model, logger, module, report)
+            _survive(_send_model, logger, save, report)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from lightning_gtl.certificate.calibration import Calibration
@@ -20,12 +21,18 @@ from lightning_gtl.files import PathLike
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.training import checkpoints
+from lightning_gtl.training import checkpoints, loggers
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
 
 _WARM_UP = 0.05
 _FINAL_RATE = 0.01
 _SCALING_BATCHES = 200
+
+
+def check_strategy(trainer: Trainer) -> None:
+    launcher = trainer.strategy.launcher
+    if launcher is not None and hasattr(launcher, "_start_method"):
+        raise InputError("a spawn, fork or notebook strategy would leave the model in its child processes: use 'ddp'")
 
 
 class PathModule(LightningModule):
@@ -56,8 +63,19 @@ class PathModule(LightningModule):
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
         self._objective = Objective(**objective) if isinstance(objective, Mapping) else objective
         self._learning_rate, self._weight_decay, self._backend = learning_rate, weight_decay, backend
-        self._calibration: Calibration | None = None
+        self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
+        self._trained_on: set[str] = set()
         self._samples, self._started, self._stopped = 0, time.perf_counter(), time.perf_counter()
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        """None once the weights are no longer those that were calibrated."""
+        weights, calibration = self._calibrated
+        return calibration if calibration and weights == checkpoints.fingerprint(self.state_dict()) else None
+
+    @_calibration.setter
+    def _calibration(self, calibration: Calibration) -> None:
+        self._calibrated = checkpoints.fingerprint(self.state_dict()), calibration
 
     def save_model(self, path: PathLike) -> None:
         """Write the model file for ``Estimator.load``, with the calibration if it is of these weights."""
@@ -69,6 +87,8 @@ class PathModule(LightningModule):
             save_model(path, self.network, self._calibration)
 
     def setup(self, stage: str) -> None:
+        check_strategy(self.trainer)
+        loggers.guard(self.trainer)
         data = attached_data(self.trainer)
         if not hasattr(self, "network"):
             self._create_network(data)
@@ -77,12 +97,25 @@ class PathModule(LightningModule):
         if found != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
+    def on_fit_start(self) -> None:
+        # By now a checkpoint has been read, whose run may have split the data another way.
+        splits = attached_data(self.trainer).splits
+        for name in ("calibration", "validation", "test"):
+            unseen = [graph for graph in splits[name] if graph.topology not in self._trained_on]
+            if dropped := len(splits[name]) - len(unseen):
+                if not unseen:
+                    raise InputError(f"the weights were trained on every {name} graph: use their run's data settings")
+                rank_zero_warn(f"{dropped} {name} graphs are left out, because the weights were trained on them")
+                splits[name] = unseen
+
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        self._calibration = None
         self._samples += batch.target.shape[:2].numel()
         return self._step(batch, "train")
 
     def on_train_epoch_start(self) -> None:
+        self._trained_on |= {
+            graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
+        }
         self._samples, self._started = 0, time.perf_counter()
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
@@ -119,10 +152,12 @@ class PathModule(LightningModule):
                 group["lr"] = self._learning_rate * min(done / _WARM_UP, decay)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.describe(checkpoint, self.network, self._calibration)
+        checkpoints.describe(checkpoint, self.network, self._calibration, self._trained_on)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        architecture, channels, self._calibration = checkpoints.description(checkpoint)
+        architecture, channels, calibration = checkpoints.description(checkpoint)
+        self._calibrated = checkpoints.fingerprint(checkpoint["state_dict"]), calibration
+        self._trained_on = checkpoints.trained_on(checkpoint)
         if checkpoints.has_student(checkpoint) != self._has_student:
             holds = "has no student" if self._has_student else "has a student"
             raise InputError(f"the checkpoint {holds}, so it is not a {type(self).__name__}'s")
@@ -218,6 +253,7 @@ class StudentModule(PathModule):
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
         architecture, channels, _ = checkpoints.description(checkpoint)
         self._build(architecture, channels)
+        self._trained_on = checkpoints.trained_on(checkpoint)
         fresh = {name: value for name, value in self.state_dict().items() if name.startswith(checkpoints.STUDENT)}
         self.load_state_dict(checkpoint["state_dict"] | fresh)
 

@@ -74,7 +74,7 @@ def _simulate(buses: tuple[int, int], snapshots: int, rng: np.random.Generator) 
     if not (abs(abs(voltage / grid.idle_voltage) - 0.98) < 0.18).all():
         return None
     if rng.random() < 0.03:
-        grid = grid.with_guessed_loads(grid.rating > 0)
+        grid = replace(grid, generation=0 * load, flexible=0 * flexible).with_guessed_loads(grid.rating > 0)
     return Simulation(grid, voltage, true_grid.power(voltage) * (true_grid.slack | (true_grid.rating > 0)))
 
 

@@ -1,0 +1,58 @@
+"""What a pandapower network's elements may draw and feed, bus by bus."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_DRAWING, _FEEDING = ("load", "motor", "ward"), ("sgen", "gen")
+INJECTING = (*_DRAWING, *_FEEDING, "storage")
+
+
+def in_service(net: Any, table: str) -> pd.DataFrame:
+    return net[table][net[table].in_service.astype(bool)]
+
+
+def _largest(rows: pd.DataFrame, *columns: str) -> np.ndarray:
+    return rows.reindex(columns=columns).astype(float).abs().max(axis=1).fillna(0).to_numpy()
+
+
+def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
+    """Complex MVA; 0 if unknown."""
+    if table == "motor":
+        active = rows.pn_mech_mw * rows.loading_percent / rows.efficiency_percent
+        reactive = active * np.tan(np.arccos(rows.cos_phi.astype(float)))
+    elif table == "ward":
+        active, reactive = rows.ps_mw, rows.qs_mvar
+    else:
+        active, reactive = rows.p_mw, rows.get("q_mvar", 0.0)
+    power = np.nan_to_num(np.asarray(active, float)) + 1j * np.nan_to_num(np.asarray(reactive, float))
+    # A scaling or a power of 0 is a scenario, such as night: the element is in service, and may run.
+    scaling = np.nan_to_num(np.asarray(rows.get("scaling", 1.0), float))
+    power *= np.where(scaling == 0, 1, scaling)
+    return power if table == "gen" else np.where(power == 0, _largest(rows, "sn_mva"), power)
+
+
+def ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """By bus: complex load, complex generation, flexible MVA, and whether a load is connected."""
+    load, generation = np.zeros((2, len(net.bus)), dtype=complex)
+    flexible, has_load = np.zeros(len(net.bus)), np.zeros(len(net.bus), dtype=bool)
+    for table in INJECTING:
+        rows = in_service(net, table)
+        power, place = _rated_power(table, rows), net.bus.index.get_indexer(rows.bus)
+        either_way = np.abs(power) * (table == "storage")
+        if table in _DRAWING:
+            np.add.at(load, place, power)
+            has_load[place] = True
+        elif table in _FEEDING:
+            np.add.at(generation, place, power)
+        if table == "gen":
+            # It holds its voltage with any reactive power within its limits, which may be huge placeholders.
+            limits = _largest(rows, "min_q_mvar", "max_q_mvar", "sn_mva").clip(max=np.abs(load).sum())
+            either_way = np.maximum(0.5 * np.abs(power), limits)
+        # An element without a rating still draws or feeds something: as much as its like, or else as a load.
+        known = np.abs(power[power != 0] if power.any() else load[load != 0])
+        if len(known):
+            either_way[(power == 0) & (either_way == 0)] = np.median(known)
+        np.add.at(flexible, place, either_way)
+    return load, generation, flexible, has_load
