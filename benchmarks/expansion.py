@@ -19,6 +19,7 @@ import lightning_gtl as gtl
 from benchmarks.scenes import show, show_machine
 from lightning_gtl.certificate.evidence import collect_evidence
 from lightning_gtl.power.feeders import generate_feeders
+from lightning_gtl.training.subjects import BuiltIn
 
 OLD = gtl.FeederFamily(buses=(14, 24), pv_share=0.1)
 UNCOVERED = gtl.FeederFamily(buses=(30, 38), pv_share=0.5, pv_size=(2.0, 4.0))
@@ -66,7 +67,8 @@ def one_seed(seed: int, conditioning: bool) -> list[dict[str, Any]]:
     trainer(BASE_EPOCHS, limit_val_batches=0).fit(base, datamodule=screened)
     screen = trainer(1, callbacks=callback)
     screen.validate(base, datamodule=screened, verbose=False)
-    callback._expand(screen, base.eval(), callback._certify(screen, base)[1])
+    subject = BuiltIn(screen, base.eval(), callback._reference_graphs)
+    callback._expand(screen, subject, subject.evidence("reference"))
     choices = {
         "W_s screen": screened._training_graphs(1)[TRAIN:],
         "random": [splits["pool"][index] for index in rng.choice(POOL, BUDGET, replace=False)],

@@ -9,7 +9,7 @@ from lightning.pytorch import Callback
 
 import lightning_gtl as gtl
 from benchmarks.scenes import Scene, show, show_machine
-from lightning_gtl.certificate.coverage import uncovered
+from lightning_gtl.certificate.coverage import drift, uncovered
 from lightning_gtl.certificate.evidence import collect_teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.power.feeders import generate_feeders
@@ -58,7 +58,7 @@ def certification_and_screening() -> None:
     start = time.perf_counter()
     sets = (pool, data._sample_of_training(0, 64))
     candidates, reference = (collect_teacher_latents(network, data._evaluation_batches(each))[1] for each in sets)
-    found = uncovered(candidates, reference, "sliced", threshold=None, quantile=0.9)
+    found = uncovered(drift(candidates, reference, "sliced"), reference, "sliced", threshold=None, quantile=0.9)
     show("Screening 10,000 simulated candidates", [{"seconds": time.perf_counter() - start, "uncovered": len(found)}])
 
 

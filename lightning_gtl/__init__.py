@@ -13,14 +13,16 @@ if TYPE_CHECKING:
     from lightning_gtl.data.graph import Graph
     from lightning_gtl.data.meters import Meters
     from lightning_gtl.deploy.estimator import Estimator, PreparedGrid
+    from lightning_gtl.deploy.predictor import Prediction, Predictor
     from lightning_gtl.deploy.result import Result
     from lightning_gtl.nn.architecture import Architecture
     from lightning_gtl.nn.losses import Objective
     from lightning_gtl.power.feeders import FeederFamily
     from lightning_gtl.report.dashboard import wandb_workspace
     from lightning_gtl.training.callback import CertificateCallback
-    from lightning_gtl.training.datamodules import FeederDataModule, GraphDataModule, GridDataModule
+    from lightning_gtl.training.datamodules import GraphDataModule
     from lightning_gtl.training.modules import DualPathModule, StudentModule, TeacherModule
+    from lightning_gtl.training.simulated import FeederDataModule, GridDataModule
 
 __version__ = "0.1.0"
 
@@ -38,6 +40,8 @@ __all__ = [
     "InputError",
     "Meters",
     "Objective",
+    "Prediction",
+    "Predictor",
     "PreparedGrid",
     "Result",
     "StudentModule",
@@ -51,13 +55,15 @@ _HOMES = {
     "CertificateCallback": "training.callback",
     "DualPathModule": "training.modules",
     "Estimator": "deploy.estimator",
-    "FeederDataModule": "training.datamodules",
+    "FeederDataModule": "training.simulated",
     "FeederFamily": "power.feeders",
     "Graph": "data.graph",
     "GraphDataModule": "training.datamodules",
-    "GridDataModule": "training.datamodules",
+    "GridDataModule": "training.simulated",
     "Meters": "data.meters",
     "Objective": "nn.losses",
+    "Prediction": "deploy.predictor",
+    "Predictor": "deploy.predictor",
     "PreparedGrid": "deploy.estimator",
     "Result": "deploy.result",
     "StudentModule": "training.modules",

@@ -20,6 +20,11 @@ def existing_file(path: PathLike, what: str) -> Path:
     return path
 
 
+def check_format(found: int, known: int, what: str) -> None:
+    if found > known:
+        raise InputError(f"{what} has format {found}, and this release reads up to {known}: upgrade lightning-gtl")
+
+
 def check_folder(path: Path) -> None:
     """Refuse, before any long work, an output folder that cannot be made or written to."""
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())

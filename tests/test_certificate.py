@@ -8,7 +8,7 @@ import torch
 
 import lightning_gtl as gtl
 from lightning_gtl.certificate.calibration import calibrate, conformal_quantile
-from lightning_gtl.certificate.coverage import uncovered
+from lightning_gtl.certificate.coverage import drift, uncovered
 from lightning_gtl.certificate.diagnostics import local_geometry
 from lightning_gtl.certificate.distances import directions, sinkhorn_wasserstein, sliced_wasserstein
 from lightning_gtl.certificate.evidence import Evidence
@@ -138,6 +138,7 @@ def test_a_collapsed_latent_is_not_certified():
 
 def test_the_screen_finds_the_shifted_candidates_farthest_first():
     candidates = normal(5, 32, 3, seed=1) + torch.tensor([0, 2, 0, 5, 0])[:, None, None]
+    candidates = drift(candidates, normal(20, 32, 3), "sliced")
     assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=1, quantile=0) == [3, 1]
     assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=None, quantile=1)[:2] == [3, 1]
     assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=9, quantile=0) == []

@@ -76,7 +76,7 @@ def test_renumbering_only_renumbers_the_anchored_output(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_parameter_gets_a_gradient_and_the_student_never_sees_the_state(form):
     network, batch, objective = network_of(form).train(), batch_of(form), gtl.Objective()
-    objective.total(loss_terms(network, objective, batch)[0]).backward()
+    objective.total(loss_terms(network, objective, batch)[0]).sum().backward()
     assert [name for name, each in network.named_parameters() if not 0 < each.grad.norm() < torch.inf] == []
     blind = replace(batch, state=0 * batch.state, target=0 * batch.target)
     torch.testing.assert_close(outputs(network, blind)[1:], outputs(network, batch)[1:], rtol=0, atol=0)
@@ -124,12 +124,14 @@ def test_local_consistency_counts_neighbouring_snapshots_only():
 
 def test_the_lipschitz_term_estimates_the_jacobians_norm():
     network, batch = network_of("anchored"), batch_of("anchored", GRAPHS[:1], READINGS[:1])
-    latent, generator = network.encode_readings(batch).detach(), torch.Generator().manual_seed(0)
+    latent = network.encode_readings(batch).detach()
     jacobian = torch.autograd.functional.jacobian(
         lambda z: network.decode(z, batch).mean / network.target_scaling.std, latent
     )
     expected = jacobian.square().sum() / (latent.numel() * GRAPHS[0].nodes)
-    found = np.mean([decoder_slope(network, latent, batch, generator).item() for _ in range(200)])
+    found = np.mean(
+        [decoder_slope(network, latent, replace(batch, seeds=torch.tensor([seed]))).item() for seed in range(200)]
+    )
     assert found == pytest.approx(expected.item(), rel=0.15)
 
 
@@ -149,7 +151,7 @@ def test_noise_is_injected_in_training_only_and_into_the_student_only():
 
     def terms(noise, training):
         found = loss_terms(copy.deepcopy(network).train(training), gtl.Objective(noise=noise), batch)[0]
-        return found["teacher"].item(), found["student"].item()
+        return found["teacher"].tolist(), found["student"].tolist()
 
     assert terms(1, False) == terms(0, False)
     assert terms(1, True)[0] == terms(0, True)[0]

@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 
-import networkx as nx
 import numpy as np
 import pytest
 import torch
@@ -46,18 +45,6 @@ def test_a_fit_on_the_triton_back_end_tracks_the_reference():
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     np.testing.assert_allclose(json.loads(done.stdout.splitlines()[-1]), losses_on("reference"), rtol=1e-3, atol=1e-5)
-
-
-def test_a_real_operator_from_another_field_is_learned_and_certified():
-    rng, graphs = np.random.default_rng(0), []
-    for seed in range(90):
-        mesh = nx.random_geometric_graph(12 + seed % 9, 0.5, seed=seed)
-        places = np.array([mesh.nodes[node]["pos"] for node in mesh])
-        heat = rng.standard_normal((16, 1, 1)) + rng.standard_normal((16, 1, 1)) * places[:, :1]
-        graphs.append(gtl.Graph(nx.laplacian_matrix(mesh), heat, descriptors=places))
-    data, callback = gtl.GraphDataModule(graphs, validation=10, evaluation_snapshots=8), gtl.CertificateCallback()
-    fitted(tiny(learning_rate=0.02), data, callbacks=callback, max_epochs=12, check_val_every_n_epoch=12)
-    assert callback.report["summary"]["risk"] < 0.15 * np.mean([graph.target.var() for graph in graphs])
 
 
 def test_paper_trains_with_every_optional_term():
@@ -147,30 +134,6 @@ def test_the_saved_calibration_is_of_the_final_weights(tmp_path):
     module.load_state_dict({name: 1.01 * value for name, value in module.state_dict().items()})
     module.save_model(tmp_path / "tuned.safetensors")
     assert load_model(tmp_path / "tuned.safetensors")[1] is None
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
-def test_two_processes_agree_on_the_training_set_and_write_one_model(tmp_path):
-    options = ["--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.max_epochs=3", "--data.pool=20"]
-    options.append("--trainer.callbacks.init_args.coverage_threshold=0")
-    script = tmp_path / "run.py"
-    script.write_text(f"""
-from lightning_gtl.cli import fit
-from tests.support import gtl_fit
-
-def write_outputs(cli, folder, original=fit.write_outputs):
-    (folder / f"rank-{{cli.trainer.global_rank}}").write_text(str(cli.datamodule.state_dict()))
-    original(cli, folder)
-
-fit.write_outputs = write_outputs
-raise SystemExit(gtl_fit({str(tmp_path)!r}, *{options}))
-""")
-    environment = os.environ | {"PYTHONPATH": ".", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    assert (tmp_path / "rank-0").read_text() == (tmp_path / "rank-1").read_text()
-    assert done.stdout.count("Wrote model.safetensors") == 1
-    assert json.loads((tmp_path / "certificate.json").read_text())["history"][-1]["expansion/training_graphs"] > 16
 
 
 def test_too_few_calibration_graphs_are_refused_before_training():

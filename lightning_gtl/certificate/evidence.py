@@ -1,14 +1,13 @@
 """Run a network over graphs, and keep what the certificate needs."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor
 
 from lightning_gtl.data.batch import Batch
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, listing
 from lightning_gtl.nn.losses import squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 
@@ -48,41 +47,51 @@ class Evidence(Outcomes):
 
 
 @torch.no_grad()
-def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evidence:
-    names, parts = [], defaultdict(list)
-    for batch in batches:
-        batch = network.screen(batch.to(network.target_scaling.mean.device))
-        teacher, student = network.encode_state(batch), network.encode_readings(batch)
-        taught, deployed = network.decode(teacher, batch, spread=False), network.decode(student, batch)
-        errors, ones = network.errors(deployed, batch.target).abs(), student.new_ones(len(student))
-        if deployed.std is not None:
-            errors = errors / deployed.std
-        targets = (batch.target / network.target_scaling.std).flatten(2)
-        names += batch.names
-        found = {
-            "nodes": batch.node_mask.sum(1),
-            "teacher_latents": teacher,
-            "student_latents": student,
-            "teacher_risk": squared_error(taught.mean, batch.target, batch).double(),
-            "student_risk": squared_error(deployed.mean, batch.target, batch).double(),
-            "predicted_risk": ones if deployed.std is None else batch.node_mean(deployed.std.square().sum(-1)).mean(1),
-            "misfit": 0 * ones if deployed.misfit is None else deployed.misfit.mean(1),
-            "errors": errors.flatten(0, 2)[batch.slot],
-            "target_distances": torch.cdist(targets, targets),
-        }
-        for key, value in found.items():
-            parts[key].append(value.cpu())
-    tensors = {key: torch.cat(values) for key, values in parts.items()}
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise InputError("the network gives NaN or infinity, so it cannot be certified: try a lower learning_rate")
+def batch_evidence(network: DualPathNetwork, batch: Batch) -> Evidence:
+    batch = network.screen(batch.to(network.target_scaling.mean.device))
+    teacher, student = network.encode_state(batch), network.encode_readings(batch)
+    taught, deployed = network.decode(teacher, batch, spread=False), network.decode(student, batch)
+    errors, ones = network.errors(deployed, batch.target).abs(), student.new_ones(len(student))
+    if deployed.std is not None:
+        errors = errors / deployed.std
+    targets = (batch.target / network.target_scaling.std).flatten(2)
+    found = {
+        "nodes": batch.node_mask.sum(1),
+        "teacher_latents": teacher,
+        "student_latents": student,
+        "teacher_risk": squared_error(taught.mean, batch.target, batch).double(),
+        "student_risk": squared_error(deployed.mean, batch.target, batch).double(),
+        "predicted_risk": ones if deployed.std is None else batch.node_mean(deployed.std.square().sum(-1)).mean(1),
+        "misfit": 0 * ones if deployed.misfit is None else deployed.misfit.mean(1),
+        "errors": errors.flatten(0, 2)[batch.slot],
+        "target_distances": torch.cdist(targets, targets),
+    }
+    return Evidence(names=batch.names, **{key: value.cpu() for key, value in found.items()})
+
+
+def joined(parts: Sequence[Evidence]) -> Evidence:
+    keys = [field.name for field in fields(Evidence) if field.name != "names"]
+    names = [name for part in parts for name in part.names]
+    tensors = {key: torch.cat([getattr(part, key) for part in parts]) for key in keys}
+    by_graph = [each.reshape(len(names), -1).isfinite().all(1) for key, each in tensors.items() if key != "errors"]
+    if faulty := [name for name, finite in zip(names, torch.stack(by_graph).all(0), strict=True) if not finite]:
+        raise InputError(
+            f"the network gives NaN or infinity on {listing(faulty, 3)}, so it cannot be certified: "
+            "try a lower learning_rate"
+        )
     return Evidence(names=names, **tensors)
 
 
+def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evidence:
+    return joined([batch_evidence(network, batch) for batch in batches])
+
+
 @torch.no_grad()
+def teacher_latents(network: DualPathNetwork, batch: Batch) -> Tensor:
+    return network.encode_state(batch.to(network.target_scaling.mean.device)).cpu()
+
+
 def collect_teacher_latents(network: DualPathNetwork, batches: Iterable[Batch]) -> tuple[list[str], Tensor]:
     """The graphs' names and latents [G, n, d], in the batches' order."""
-    names, latents = [], []
-    for batch in batches:
-        names += batch.names
-        latents.append(network.encode_state(batch.to(network.target_scaling.mean.device)).cpu())
-    return names, torch.cat(latents)
+    parts = [(batch.names, teacher_latents(network, batch)) for batch in batches]
+    return [name for names, _ in parts for name in names], torch.cat([latents for _, latents in parts])

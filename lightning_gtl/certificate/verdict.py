@@ -39,6 +39,11 @@ class Certificate:
     w_x: float | None = None
     misfit: float | None = None
 
+    @property
+    def bound(self) -> float | None:
+        """``bound_pu``, for models whose target is not a voltage: in the target's own units."""
+        return self.bound_pu
+
 
 def _subsets(count: int, size: int) -> Tensor:
     """Indices [subsets, size] of interleaved subsets, which together hold each of ``count`` >= ``size`` snapshots."""
@@ -47,11 +52,11 @@ def _subsets(count: int, size: int) -> Tensor:
 
 
 def judge(
-    calibration: Calibration | None, latents: Tensor, variance: Tensor, misfit: Tensor, unit: float
+    calibration: Calibration | None, latents: Tensor, variance: Tensor, misfit: Tensor, unit: float, noun: str = "grid"
 ) -> Certificate:
     """The verdict on one graph, from each snapshot's latent, mean predicted variance and misfit.
 
-    One unit of the target is ``unit`` pu.
+    One unit of the target is ``unit`` pu. Reasons call the graph a ``noun``.
     """
     if calibration is None:
         return Certificate("undecided", "the model has no calibration: train it with CertificateCallback")
@@ -84,8 +89,6 @@ def judge(
     terms["w_x"] = float(w_x)
     evidence = f"({calibration.distance} W_x {float(w_x):.3g}, limit {calibration.w_x_limit:.3g})"
     if not w_x <= calibration.w_x_limit:
-        return Certificate("refused", f"the grid and readings are unlike those calibrated on {evidence}", **terms)
+        return Certificate("refused", f"the {noun} and readings are unlike those calibrated on {evidence}", **terms)
     bound = unit * float(calibration.rmse_bound(signals, w_x))
-    return Certificate(
-        "certified", f"the readings fit the grid, which is like those calibrated on {evidence}", bound, **terms
-    )
+    return Certificate("certified", f"the {noun} and readings are like those calibrated on {evidence}", bound, **terms)

@@ -67,6 +67,8 @@ def verify(
         "w_x_rank_correlation": rank_correlation(w_x, risk),
         "bound_rank_correlation": rank_correlation(rmse_bound, risk),
     }
+    if not calibration.interval_scale:
+        del summary["interval_coverage"]
     columns = {"nodes": unseen.nodes, "risk": risk, "teacher_risk": unseen.teacher_risk, "risk_bound": risk_bound}
     columns |= {"teacher_access_bound": teacher_access_bound, "rmse_bound": rmse_bound, "certified": certified}
     columns |= {"w_x": w_x, "w_s": w_s, "alignment": alignment, "misfit": unseen.misfit}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_gtl.certificate.coverage import uncovered
+from lightning_gtl.certificate.coverage import drift, uncovered
 from lightning_gtl.certificate.evidence import collect_teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.data.graph import Graph
@@ -50,6 +50,7 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
     config = existing_file(run / fit.CONFIG, "the run's config")
     checkpoint = checkpoints.read(run / fit.CHECKPOINT, "the run's checkpoint")
     options = {"default_root_dir": out, "max_epochs": epochs, "max_steps": -1, "devices": 1, "num_nodes": 1}
+    options |= {"strategy": "auto"}
     with fit.quietly():
         cli = fit.configure(["--config", str(config), *(f"--trainer.{key}={value}" for key, value in options.items())])
         module, data = cli.model, cli.datamodule
@@ -61,7 +62,7 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
         for path, graphs in own.items():
             module.network.architecture.check_size(graphs[0].nodes, str(path))
         data.load_state_dict(checkpoint[type(data).__qualname__])
-        module._bind(data, module.network.architecture)
+        data._bind(module.network.architecture)
 
         callback, finished = fit.certificate_callback(cli.trainer), checkpoint["epoch"] + 1
         candidates = [graph for graphs in own.values() for graph in graphs]
@@ -69,7 +70,8 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
             collect_teacher_latents(module.network.eval(), data._evaluation_batches(graphs))
             for graphs in (candidates, data._sample_of_training(finished, callback._reference_graphs))
         )
-        found = uncovered(latents, reference, callback._distance, callback._threshold, callback._quantile)
+        w_s = drift(latents, reference, callback._distance)
+        found = uncovered(w_s, reference, callback._distance, callback._threshold, callback._quantile)
         rank = {names[index]: place for place, index in enumerate(found)}
         far = {path: sorted(rank[graph.name] for graph in graphs if graph.name in rank) for path, graphs in own.items()}
         chosen = sorted((path for path in own if 2 * len(far[path]) >= _VARIANTS), key=lambda path: far[path])[:budget]

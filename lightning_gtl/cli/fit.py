@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -25,6 +25,7 @@ from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.modules import PathModule, check_strategy
 
 CONFIG, CHECKPOINT = "config.yaml", "final.ckpt"
+LAST, _LOGS = "last", "logs"
 # Advice that does not apply: batches are cheap to build, and metrics are logged by the epoch.
 _NOISE = (
     ".*does not have many workers",
@@ -36,12 +37,18 @@ _NOISE = (
 
 class _FitCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--ckpt_path", type=str | None, default=None, help="A checkpoint to resume from.")
+        parser.add_argument(
+            "--ckpt_path",
+            type=str | None,
+            default=None,
+            help="A checkpoint to resume from, or 'last' for the run's newest, if it has one.",
+        )
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.config_init["trainer"]
+        logs = Path(settings["default_root_dir"] or Path.cwd())
         if settings["logger"] in (None, True):
-            kwargs["logger"] = CSVLogger(settings["default_root_dir"] or Path.cwd(), name="logs")
+            kwargs["logger"] = CSVLogger(logs, name=_LOGS)
         callbacks = settings["callbacks"] or []
         callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
         if self.model._has_student and not any(isinstance(each, CertificateCallback) for each in callbacks):
@@ -51,6 +58,13 @@ class _FitCLI(LightningCLI):
             isinstance(each, ProgressBar) for each in callbacks
         ):
             callbacks.append(TQDMProgressBar(refresh_rate=20))
+        # Other loggers would move the checkpoints to folders of their own, where a restarted job cannot find them.
+        if (
+            "logger" not in kwargs
+            and settings["enable_checkpointing"] is not False
+            and not any(isinstance(each, Checkpoint) for each in callbacks)
+        ):
+            callbacks.append(ModelCheckpoint(logs / _LOGS / "checkpoints"))
         return super().instantiate_trainer(**kwargs, callbacks=callbacks)
 
 
@@ -160,7 +174,7 @@ def quietly() -> Iterator[None]:
 
 def _start_loggers(trainer: Trainer) -> None:
     for logger in trainer.loggers:
-        if isinstance(logger, WandbLogger):
+        if isinstance(logger, WandbLogger) and trainer.is_global_zero:
             try:
                 _ = logger.experiment
             except Exception as error:  # no key, no network, no such project
@@ -174,6 +188,9 @@ def fit(arguments: list[str]) -> GraphDataModule:
         folder, resume = Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
         check_folder(folder)
         check_strategy(cli.trainer)
+        if resume == LAST:
+            given = (getattr(each, "dirpath", None) for each in cli.trainer.checkpoint_callbacks)
+            resume = checkpoints.newest([folder / _LOGS, *map(Path, filter(None, given))])
         if resume is not None:
             checkpoints.description(checkpoints.read(resume, "the checkpoint"))
         _start_loggers(cli.trainer)

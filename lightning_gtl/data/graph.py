@@ -7,7 +7,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from lightning_gtl.data import operators
+from lightning_gtl.data.descriptors import encode
 from lightning_gtl.errors import InputError
+
+_MOST_CLASSES = 10_000
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Tensors too, on any device."""
+    return values.numpy(force=True) if hasattr(values, "requires_grad") else np.asarray(values)
 
 
 def real_channels(values: np.ndarray) -> np.ndarray:
@@ -25,7 +33,12 @@ class Structure:
         shape = np.shape(operator)
         if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
             raise self._fault(f"the operator must be a square matrix, not of shape {shape}")
-        matrix = sp.csr_array(operator)
+        try:
+            matrix = sp.csr_array(operator if sp.issparse(operator) else as_array(operator))
+        except (TypeError, ValueError) as error:
+            raise self._fault(
+                f"the operator must be a scipy sparse matrix or a dense one of numbers: {error}"
+            ) from error
         self.operator = matrix.astype(np.result_type(matrix.dtype, np.float64))
         if not np.isfinite(self.operator.data).all():
             raise self._fault("the operator holds NaN or infinity")
@@ -36,7 +49,7 @@ class Structure:
         self.unit = self._checked("unit", np.ones((self.nodes, 1)) if unit is None else unit, (self.nodes,))
         if not (self.unit > 0).all():
             raise self._fault("unit must be positive")
-        # For a domain's own readout: arrays by node, which batches pad, and an object, which they only carry.
+        # For a domain's own readout: arrays by node, which batches pad, and a named tuple of arrays, which they pack.
         self.physics: dict[str, np.ndarray] = {}
         self.solver: Any = None
 
@@ -49,6 +62,20 @@ class Structure:
         return operators.eigenvector_features(self.operator)
 
     @cached_property
+    def walk(self) -> sp.coo_array:
+        return operators.random_walk(self.operator)
+
+    def described(self, spectral: bool, encodings: tuple[str, ...]) -> np.ndarray:
+        """The descriptors that a network reads: the paper's eigenvectors or the graph's own, then the encodings."""
+        own = self.eigenvectors if spectral else self.descriptors
+        if not encodings:
+            return own
+        known = vars(self).setdefault("_encoded", {})
+        if encodings not in known:
+            known[encodings] = encode(self.operator, encodings).astype(np.float32)
+        return np.concatenate([own, known[encodings]], axis=1)
+
+    @cached_property
     def topology(self) -> str:
         return operators.topology_key(self.operator)
 
@@ -56,7 +83,9 @@ class Structure:
         return InputError(f"graph {self.name}: {cause}" if self.name else cause)
 
     def _checked(self, what: str, values: Any, leading: tuple[int, ...], gaps: bool = False) -> np.ndarray:
-        array = np.asarray(values)
+        array = as_array(values)
+        if array.dtype.kind not in "biufc":
+            raise self._fault(f"{what} must hold numbers, not {array.dtype}")
         if array.shape[:-1] != leading or not array.size:
             axes = "[nodes, channels]" if len(leading) == 1 else "[snapshots, nodes, channels]"
             raise self._fault(f"{what} must be {axes} with {self.nodes} nodes, not of shape {array.shape}")
@@ -73,12 +102,16 @@ class Graph(Structure):
         state: [snapshots, N, channels], real or complex: what the teacher reads.
         descriptors: [N, channels]: what tells the nodes apart, such as coordinates. Default: diffused log degree.
         signal: [snapshots, N, channels]: what a perfect meter reads; NaN where none can stand. Default: the state.
-        target: [snapshots, N, channels]: what the decoder returns. Default: the state.
+        target: What the decoder returns: [snapshots, N, channels], or [snapshots, channels] for the whole graph.
+            Default: the state.
+        labels: In place of a target, classes from 0: [snapshots, N], or [snapshots] for the whole graph.
         unit: [N, signal channels]: each signal's natural size at each node. Meter noise is relative to it. Default: 1.
         name: Shown in messages and reports.
 
     Complex descriptors, signals and targets become (real, imaginary) pairs of channels.
     """
+
+    labelled = pooled = False
 
     def __init__(
         self,
@@ -88,6 +121,7 @@ class Graph(Structure):
         descriptors: Any = None,
         signal: Any = None,
         target: Any = None,
+        labels: Any = None,
         unit: Any = None,
         name: str = "",
     ) -> None:
@@ -95,9 +129,30 @@ class Graph(Structure):
         leading = (*np.shape(state)[:1], self.nodes)
         self.state = self._checked("state", state, leading)
         self.signal = real_channels(self._checked("signal", state if signal is None else signal, leading, gaps=True))
-        self.target = real_channels(self._checked("target", state if target is None else target, leading))
         self.snapshots = len(self.state)
+        if labels is not None:
+            if target is not None:
+                raise self._fault("give a target or labels, not both")
+            target, self.labelled = self._one_hot(as_array(labels), leading), True
+        target = as_array(state if target is None else target)
+        self.pooled = target.ndim == 2 and len(target) == self.snapshots
+        if self.pooled:
+            if target.shape == leading and self.nodes > 1 and not self.labelled:
+                raise self._fault(f"a target of shape {leading} may be by node or by graph: give it a channel axis")
+            target = np.broadcast_to(target[:, None], (*leading, target.shape[1]))
+        self.target = real_channels(self._checked("target", target, leading))
         if self.unit.shape[1] not in (1, self.signal.shape[2]):
             raise self._fault(f"unit has {self.unit.shape[1]} channels and the signal has {self.signal.shape[2]}")
         if np.isnan(self.signal).all():
             raise self._fault("the signal is NaN everywhere, so nothing can be metered")
+
+    def loaded(self) -> "Graph":
+        """This graph with its arrays in memory."""
+        return self
+
+    def _one_hot(self, labels: np.ndarray, leading: tuple[int, ...]) -> np.ndarray:
+        if labels.shape not in (leading, leading[:1]):
+            raise self._fault(f"labels must be of shape {leading} or {leading[:1]}, not {labels.shape}")
+        if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < _MOST_CLASSES:
+            raise self._fault(f"labels must be whole numbers from 0 to {_MOST_CLASSES - 1}")
+        return labels[..., None] == np.arange(int(labels.max()) + 1)

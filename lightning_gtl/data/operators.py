@@ -16,6 +16,19 @@ def _couplings(operator: sp.csr_array) -> sp.csr_array:
     return couplings
 
 
+def undirected(operator: sp.csr_array) -> sp.csr_array:
+    """Symmetric, positive weights between the nodes that the operator couples."""
+    magnitudes = abs(_couplings(operator))
+    return sp.csr_array(magnitudes + magnitudes.T)
+
+
+def random_walk(operator: sp.csr_array) -> sp.coo_array:
+    """The chances of a step from row to column on the undirected graph."""
+    walk = undirected(operator).tocoo()
+    walk.data /= walk.sum(axis=1)[walk.row]
+    return walk
+
+
 def bounded_shift(operator: sp.csr_array) -> sp.csr_array:
     """``D^-1 A - I`` for the complex diagonal D, with D enlarged where a row is not diagonally dominant.
 

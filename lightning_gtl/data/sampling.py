@@ -2,15 +2,18 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from lightning_gtl.data.batch import Batch, collate
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 
+NODES_PER_BATCH = 8192
 _SORTED_TOGETHER = 32
 
 
@@ -20,6 +23,9 @@ class Batches(Dataset[Batch]):
 
     With an ``epoch``, the order of graphs, their snapshots and their meters are drawn anew. Without one, a graph
     always gives its first snapshots and the same readings, whatever it is batched with.
+
+    Global batches are planned first, to the limits of all ``ranks`` together, and then dealt out. So the same global
+    limits give the same steps on any number of ranks, and every rank has equally many.
     """
 
     graphs: Sequence[Graph]
@@ -29,18 +35,35 @@ class Batches(Dataset[Batch]):
     spectral: bool
     seed: int
     epoch: int | None = None
+    nodes_per_batch: int = NODES_PER_BATCH
+    encodings: tuple[str, ...] = ()
+    rank: int = 0
+    ranks: int = 1
 
-    def __post_init__(self) -> None:
-        size, order = self.graphs_per_batch, np.arange(len(self.graphs))
-        rng = np.random.default_rng([self.seed, 0, self.epoch or 0])
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """The graphs of each global batch."""
+        most, budget = self.graphs_per_batch * self.ranks, self.nodes_per_batch * self.ranks
+        order, rng = np.arange(len(self.graphs)), np.random.default_rng([self.seed, 0, self.epoch or 0])
         if self.epoch is not None:
             rng.shuffle(order)
         # Graphs of like size share a batch, so that little of it is padding.
-        nodes = np.array([graph.nodes for graph in self.graphs])[order]
-        order = order[np.lexsort((nodes, np.arange(len(order)) // (_SORTED_TOGETHER * size)))]
-        self.members = [order[start : start + size] for start in range(0, len(order), size)]
-        if self.epoch is not None:
-            rng.shuffle(self.members)
+        nodes = np.array([graph.nodes for graph in self.graphs])
+        order = order[np.lexsort((nodes[order], np.arange(len(order)) // (_SORTED_TOGETHER * most)))]
+        members, start = [], 0
+        while start < len(order):
+            largest = np.maximum.accumulate(nodes[order[start : start + most]])
+            count = max(self.ranks, int((largest * np.arange(1, len(largest) + 1) <= budget).sum()))
+            members.append(order[start : start + count])
+            start += count
+        return members if self.epoch is None else [members[index] for index in rng.permutation(len(members))]
+
+    def own(self) -> "Batches":
+        """This rank's share of the batches that one process would build. Shares are uneven, and may be empty."""
+        # Sorted, so that the graphs' order does not depend on the batch size either.
+        alone = replace(self, graphs=sorted(self.graphs, key=lambda graph: graph.nodes), rank=0, ranks=1)
+        alone.members = alone.members[self.rank :: self.ranks]
+        return alone
 
     def __len__(self) -> int:
         return len(self.members)
@@ -49,8 +72,11 @@ class Batches(Dataset[Batch]):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Batch:
-        graphs = [self.graphs[member] for member in self.members[index]]
-        snapshots, readings = [], []
+        everyone = self.members[index]
+        own = everyone[self.rank :: self.ranks]
+        # A rank with no graph left must still take the step, so it takes one that counts for nothing.
+        graphs = [self.graphs[member].loaded() for member in (own if len(own) else everyone[:1])]
+        snapshots, readings, seeds = [], [], []
         for graph in graphs:
             key = [self.seed, 1, zlib.crc32(graph.name.encode())]
             if self.epoch is None:
@@ -60,4 +86,8 @@ class Batches(Dataset[Batch]):
                 chosen = rng.choice(graph.snapshots, self.snapshots, replace=graph.snapshots < self.snapshots)
             snapshots.append(chosen)
             readings.append(self.meters._read_graph(graph, chosen, rng))
-        return collate(graphs, snapshots, readings, self.spectral, seed=int(rng.integers(2**62)))
+            seeds.append(rng.integers(2**62))
+        batch = collate(graphs, snapshots, readings, self.spectral, self.encodings)
+        batch.seeds, batch.counted = torch.from_numpy(np.array(seeds)), len(own)
+        batch.weight = torch.tensor(len(own) * self.ranks / len(everyone))
+        return batch

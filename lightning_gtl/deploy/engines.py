@@ -1,15 +1,18 @@
 """From the solver's rows to voltages: compiled for a conditioned model, and in torch for the others."""
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from lightning_gtl.data.batch import observe
+from lightning_gtl.data.batch import metered_nodes, observe
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.deploy.inference import compile_anchors, compile_weights, learned_prior
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power.conditioning import STD_FLOOR
+from lightning_gtl.power.prior import prior_columns, shaped
 from lightning_gtl.power.solver.gross_errors import weigh
 from lightning_gtl.power.solver.passes import condition, screen
 from lightning_gtl.power.solver.system import System
@@ -27,16 +30,33 @@ class Solution(NamedTuple):
     misfit: np.ndarray
 
 
+@torch.inference_mode()
+def _prior_in_torch(
+    network: DualPathNetwork, structure: Structure, values: np.ndarray, weight: np.ndarray, clues: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """``learned_prior`` for a user's own student or decoder, which has no compiled twin."""
+    observation = observe([structure], [np.where(weight > 0, values, np.nan)[:, : structure.nodes]], False)
+    present = ~observation.readings.isnan().all(-1) | (observation.physics["slack"][:, None] > 0)
+    observation = replace(observation, clues=torch.from_numpy(clues)[None], **metered_nodes(present))
+    latent = network.encode_readings(observation)
+    outputs = shaped(network.decoder_outputs(latent, observation))
+    prior = prior_columns(outputs, observation.physics["rating"][:, None])
+    return tuple(each[0].double().contiguous().numpy() for each in (prior, outputs[..., -2:], latent))
+
+
 class ConditionedEngine:
     def __init__(self, network: DualPathNetwork, structure: Structure) -> None:
-        self._weights, self._anchors = compile_weights(network), compile_anchors(network, structure)
+        if network.architecture.student or network.architecture.decoder:
+            self._learned_prior = partial(_prior_in_torch, network, structure)
+        else:
+            self._learned_prior = partial(learned_prior, compile_weights(network), compile_anchors(network, structure))
         self.accuracy = np.array(network.channels.accuracy)
 
     def prior(self, system: System, values: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, ...]:
         """The screen's weights, reasons, voltages and misfits, then what ``learned_prior`` returns."""
         weight, reason = weigh(system, values, std, self.accuracy)
         start, clues, _, misfit = screen(system, values, weight, reason)
-        return weight, reason, start, misfit, *learned_prior(self._weights, self._anchors, values, weight, clues)
+        return weight, reason, start, misfit, *self._learned_prior(values, weight, clues)
 
     def signs_seem_reversed(self, system: System, values: np.ndarray, std: np.ndarray) -> bool:
         """Whether the readings would fit clearly better with every P and Q negated."""

@@ -36,11 +36,12 @@ class _OneSnapshot(nn.Module):
             present=torch.ones_like(metered[None, None], dtype=torch.bool),
             clues=(readings[:, :0] if clues is None else clues)[None, None],
             physics={},
-            solvers=[],
+            solvers=None,
         )
         latent = network.encode_readings(observation)
-        decoded = network.decoder(latent, network.scaled(descriptors[None]), everywhere)[0, 0]
-        return latent[0, 0], network.target_scaling.inverse(decoded) if network.readout is None else shaped(decoded)
+        decoded = network.decoder_outputs(latent, observation)
+        outputs = network._predicted(decoded, observation).mean if network.readout is None else shaped(decoded)
+        return latent[0, 0], outputs[0, 0]
 
 
 def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
@@ -57,7 +58,7 @@ def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
         "descriptors": network.descriptor_scaling.inverse(normal(network.channels.descriptors)),
         "metered": torch.randperm(nodes, generator=generator)[: nodes // 2 + 1],
     }
-    return inputs if network.readout is None else inputs | {"clues": normal(network.readout.clues)}
+    return inputs | {"clues": normal(network.clues)} if network.clues else inputs
 
 
 def export_onnx(network: DualPathNetwork, path: Path) -> float:

@@ -11,7 +11,7 @@ from safetensors.torch import save
 from lightning_gtl import __version__
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike, existing_file, replacing
+from lightning_gtl.files import PathLike, check_format, existing_file, replacing
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power import grid
@@ -28,11 +28,6 @@ def build_network(architecture: Architecture, channels: Channels, *, teacher: bo
     conditioned = channels.domain == grid.DOMAIN and architecture.form == "anchored" and architecture.conditioning
     readout = GridConditioning(channels.accuracy) if conditioned else None
     return DualPathNetwork(architecture, channels, readout, teacher=teacher, student=student)
-
-
-def check_format(found: int, known: int, what: str) -> None:
-    if found > known:
-        raise InputError(f"{what} has format {found}, and this release reads up to {known}: upgrade lightning-gtl")
 
 
 def save_model(path: PathLike, network: DualPathNetwork, calibration: Calibration | None) -> None:

@@ -1,10 +1,24 @@
 """The settings that fix a network's shape."""
 
+import json
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Any, Literal
 
 from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.descriptors import ENCODINGS, Encoding
 from lightning_gtl.errors import InputError
+
+
+def _checked_part(name: str, part: Any) -> dict[str, Any]:
+    """As a file would hand it back."""
+    try:
+        if part.keys() <= {"class_path", "init_args"} and part["class_path"].rindex("."):
+            return json.loads(
+                json.dumps({"class_path": part["class_path"], "init_args": {**part.get("init_args", {})}})
+            )
+    except (AttributeError, KeyError, TypeError, ValueError):
+        pass
+    raise InputError(f"{name} must have a class_path such as 'module.Class', and init_args of plain values: {part!r}")
 
 
 @dataclass(frozen=True)
@@ -14,6 +28,7 @@ class Architecture:
     Args:
         form: "anchored" takes graphs of any size and numbering. "paper" is the published model.
         conditioning: On grids, "anchored" decodes to a prior and conditions it on the readings through the physics.
+            On other graphs, its decoder also sees the readings spread along the edges.
         latent: Dimension of the shared latent.
         width: Hidden width of the student, the decoder and the teacher's MLP.
         heads: Attention heads, and the teacher's pooling heads.
@@ -23,6 +38,10 @@ class Architecture:
         student_layers: Number of transformer layers.
         decoder_layers: Number of decoder layers.
         max_nodes: The largest graph that "paper" takes, its N_max.
+        descriptors: Descriptors derived from the operator, which follow each graph's own. Not for grids.
+        teacher: Your own module in place of the built-in one: ``{"class_path": ..., "init_args": {...}}``.
+        student: Likewise.
+        decoder: Likewise.
     """
 
     form: Literal["anchored", "paper"] = "anchored"
@@ -36,8 +55,19 @@ class Architecture:
     student_layers: int = 2
     decoder_layers: int = 2
     max_nodes: int = 64
+    descriptors: tuple[Encoding, ...] = ()
+    teacher: dict[str, Any] | None = None
+    student: dict[str, Any] | None = None
+    decoder: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        given: Any = self.descriptors
+        object.__setattr__(self, "descriptors", (given,) if isinstance(given, str) else tuple(given))
+        if not set(self.descriptors) <= set(ENCODINGS):
+            raise InputError(f"descriptors must be among {', '.join(ENCODINGS)}, not {self.descriptors}")
+        for name in ("teacher", "student", "decoder"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, _checked_part(name, getattr(self, name)))
         if self.form not in ("anchored", "paper"):
             raise InputError(f"form must be 'anchored' or 'paper', not {self.form!r}")
         for field in fields(self):
@@ -70,13 +100,15 @@ class Channels:
     descriptors: int
     target: int
     accuracy: tuple[float, ...]  # of the meters, as the domain's readout takes it
+    labelled: bool = False  # the target is one-hot classes
+    pooled: bool = False  # it belongs to the whole graph, and every node repeats it
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "accuracy", tuple(self.accuracy))
 
     @classmethod
-    def of(cls, batch: Batch, domain: str, accuracy: tuple[float, ...]) -> "Channels":
+    def of(cls, batch: Batch, domain: str, accuracy: tuple[float, ...], **task: bool) -> "Channels":
         state, signal, descriptors, target = (
             t.shape[-1] for t in (batch.state, batch.readings, batch.descriptors, batch.target)
         )
-        return cls(domain, state, signal, descriptors, target, accuracy)
+        return cls(domain, state, signal, descriptors, target, accuracy, **task)

@@ -1,4 +1,7 @@
-"""The shared decoder in its two forms. Both map latents [G, S, latent] to node outputs [G, S, N, outputs]."""
+"""The shared decoder in its two forms.
+
+Both map latents [G, S, latent] and node features [G, S or 1, N, inputs] to node outputs [G, S, N, outputs].
+"""
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +25,7 @@ class QueryDecoder(nn.Module):
         )
         self.output = nn.Linear(width, outputs)
 
-    def forward(self, latent: Tensor, descriptors: Tensor, node_mask: Tensor) -> Tensor:
+    def forward(self, latent: Tensor, features: Tensor, node_mask: Tensor) -> Tensor:
         memory = self.memory(latent).flatten(0, 1)[:, None]
         hidden = self.queries[: node_mask.shape[1]].expand(len(memory), -1, -1)
         padding = (~node_mask).repeat_interleave(latent.shape[1], dim=0)
@@ -32,12 +35,12 @@ class QueryDecoder(nn.Module):
 
 
 class AnchoredDecoder(nn.Module):
-    """An MLP on each node's descriptors, scaled and shifted by the latent. No node sees another, or its own index."""
+    """An MLP on each node's features, scaled and shifted by the latent. No node sees another, or its own index."""
 
-    def __init__(self, architecture: Architecture, descriptors: int, outputs: int) -> None:
+    def __init__(self, architecture: Architecture, inputs: int, outputs: int) -> None:
         super().__init__()
         width = architecture.width
-        self.embed = nn.Sequential(nn.Linear(descriptors, width), nn.GELU(), nn.Linear(width, width))
+        self.embed = nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, width))
         self.modulation = nn.Linear(architecture.latent, 2 * width * architecture.decoder_layers)
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(architecture.decoder_layers))
         self.output = nn.Linear(width, outputs)
@@ -45,8 +48,8 @@ class AnchoredDecoder(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
-    def forward(self, latent: Tensor, descriptors: Tensor, node_mask: Tensor) -> Tensor:
-        hidden = self.embed(descriptors)[:, None]
+    def forward(self, latent: Tensor, features: Tensor, node_mask: Tensor) -> Tensor:
+        hidden = self.embed(features)
         modulation = self.modulation(latent)[:, :, None].chunk(len(self.layers), dim=-1)
         for layer, both in zip(self.layers, modulation, strict=True):
             scale, shift = both.chunk(2, dim=-1)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.network import DualPathNetwork, Prediction
+from lightning_gtl.nn.noise import seeded_normal
 
 _LIPSCHITZ_STEP = 0.05
 
@@ -44,8 +45,9 @@ class Objective:
                 raise InputError(f"the objective's {name} must not be negative: {value}")
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
+        """The weighted sum, of the terms' own shape."""
         weights = {"teacher": 1.0, "student": 1.0, **asdict(self)}
-        return torch.stack([weights[name] * value for name, value in terms.items()]).sum()
+        return torch.stack([weights[name] * value for name, value in terms.items()]).sum(0)
 
 
 def squared_error(estimate: Tensor, target: Tensor, batch: Batch, scale: Tensor | float = 1.0) -> Tensor:
@@ -54,25 +56,26 @@ def squared_error(estimate: Tensor, target: Tensor, batch: Batch, scale: Tensor 
 
 
 def consistency(student: Tensor, teacher: Tensor, euclidean: float) -> Tensor:
-    """Equation 10."""
+    """Equation 10, per graph."""
     angular = 1 - nn.functional.cosine_similarity(student, teacher, dim=-1)
-    return (angular + euclidean * (student - teacher).square().sum(-1)).mean()
+    return (angular + euclidean * (student - teacher).square().sum(-1)).mean(-1)
 
 
 def local_consistency(latent: Tensor, batch: Batch, scale: Tensor, radius: float) -> Tensor:
-    """Equation 11 per sample, with the other snapshots of its graph as possible neighbours."""
+    """Equation 11 per graph, with its other snapshots as possible neighbours."""
     points = (batch.target / scale).flatten(2)
     entries = batch.node_mask.sum(1) * batch.target.shape[-1]
     near = torch.cdist(points, points).square() <= radius**2 * entries[:, None, None]
-    return ((latent[:, :, None] - latent[:, None]).square().sum(-1) * near).sum(-1).mean()
+    return ((latent[:, :, None] - latent[:, None]).square().sum(-1) * near).sum(-1).mean(1)
 
 
-def decoder_slope(network: DualPathNetwork, latent: Tensor, batch: Batch, generator: torch.Generator) -> Tensor:
+def decoder_slope(network: DualPathNetwork, latent: Tensor, batch: Batch) -> Tensor:
     """Squared slope along a random direction. A finite difference, since attention has no double backward."""
-    direction = nn.functional.normalize(torch.empty_like(latent).normal_(generator=generator), dim=-1)
+    places = -1 - torch.arange(latent.shape[1], device=latent.device)[None]  # the readings' noise takes those from 0
+    direction = nn.functional.normalize(seeded_normal(batch.seeds, places, latent.shape[2]), dim=-1)
     here, there = (network.decode(latent.detach() + step * direction, batch, False) for step in (0, _LIPSCHITZ_STEP))
     scale = network.target_scaling.std if here.scale is None else here.scale
-    return squared_error(there.mean, here.mean, batch, scale * _LIPSCHITZ_STEP).mean()
+    return squared_error(there.mean, here.mean, batch, scale * _LIPSCHITZ_STEP)
 
 
 def _path_terms(
@@ -80,40 +83,45 @@ def _path_terms(
 ) -> dict[str, Tensor]:
     """The terms that each path adds to."""
     scale = network.target_scaling.std
-    terms = {"regulariser": latent.square().sum(-1).mean()}
+    terms = {"regulariser": latent.square().sum(-1).mean(1)}
     if objective.local:
         terms["local"] = local_consistency(latent, batch, scale, objective.local_radius)
     if network.readout is not None and objective.prior:
         terms["prior"] = network.readout.prior_loss(prediction, batch)
-    if prediction.std is not None:
+    if prediction.std is not None and prediction.log_probability is None:
         error = network.errors(prediction, batch.target)
         surprise = (error / prediction.std).square() / 2 + (prediction.std / scale).log()
-        terms["likelihood"] = batch.node_mean(surprise.sum(-1)).mean()
+        terms["likelihood"] = batch.node_mean(surprise.sum(-1)).mean(1)
     return terms
+
+
+def _reconstruction(network: DualPathNetwork, prediction: Prediction, batch: Batch) -> Tensor:
+    if prediction.log_probability is not None:
+        return -batch.node_mean((prediction.log_probability * batch.target).sum(-1)).mean(1)
+    scale = network.target_scaling.std if prediction.scale is None else prediction.scale
+    return squared_error(prediction.mean, batch.target, batch, scale)
 
 
 def loss_terms(
     network: DualPathNetwork, objective: Objective, batch: Batch
 ) -> tuple[dict[str, Tensor], dict[str, Prediction]]:
-    """The unweighted terms, in standardised units, and the prediction of each path that the network has."""
-    generator = torch.Generator(batch.target.device).manual_seed(batch.seed)
+    """The unweighted terms [G], in standardised units, and the prediction of each path that the network has."""
     batch, latents = network.screen(batch), {}
     if network.teacher is not None:
         latents["teacher"] = network.encode_state(batch)
     if network.student is not None:
-        latents["student"] = network.encode_readings(batch, objective.noise * network.training, generator)
+        latents["student"] = network.encode_readings(batch, objective.noise * network.training, batch.seeds)
     # The variances that matter are the deployed path's.
     deployed = "student" if "student" in latents else "teacher"
 
     terms: dict[str, Tensor] = {}
     predictions = {path: network.decode(latent, batch, spread=path == deployed) for path, latent in latents.items()}
     for path, prediction in predictions.items():
-        scale = network.target_scaling.std if prediction.scale is None else prediction.scale
-        terms[path] = squared_error(prediction.mean, batch.target, batch, scale).mean()
+        terms[path] = _reconstruction(network, prediction, batch)
         for name, value in _path_terms(network, objective, latents[path], prediction, batch).items():
             terms[name] = terms.get(name, 0) + value
     if len(latents) == 2:
         terms["consistency"] = consistency(latents["student"], latents["teacher"], objective.euclidean)
     if objective.lipschitz:
-        terms["lipschitz"] = decoder_slope(network, latents[deployed], batch, generator)
-    return terms, predictions
+        terms["lipschitz"] = decoder_slope(network, latents[deployed], batch)
+    return {name: value.float() for name, value in terms.items()}, predictions

@@ -7,6 +7,7 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.kernels import SparseOperator, cheb_conv
 from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.pooling import attention_pool
 
 
 class ChebLayer(nn.Module):
@@ -23,18 +24,32 @@ class ChebLayer(nn.Module):
         return cheb_conv(x, operator, weight, bias, backend=backend)
 
 
-class Teacher(nn.Module):
-    """A Chebyshev stack, attention pooling over the nodes, and an MLP."""
+class TeacherInput(nn.Module):
+    """What any teacher reads: the scaled state, and in "anchored" the descriptors."""
 
     def __init__(self, architecture: Architecture, data: Channels) -> None:
         super().__init__()
-        channels, width = architecture.teacher_channels, architecture.width
         self.reads_descriptors = architecture.form == "anchored"
-        inputs = data.state + data.descriptors * self.reads_descriptors
+        self.inputs = data.state + data.descriptors * self.reads_descriptors
         self.scaling = Standardizer(2 * data.state)
         self.backend = "auto"
+
+    def features(self, batch: Batch, descriptors: Tensor) -> Tensor:
+        """Complex [rows, inputs], from the batch's state and scaled ``descriptors`` [G, N, P]."""
+        x = torch.view_as_complex(self.scaling(torch.view_as_real(batch.state).flatten(1)).unflatten(1, (-1, 2)))
+        if not self.reads_descriptors:
+            return x
+        return torch.cat([x, descriptors[:, None].expand(*batch.target.shape[:3], -1).flatten(0, 2)[batch.slot]], dim=1)
+
+
+class Teacher(TeacherInput):
+    """A Chebyshev stack, attention pooling over the nodes, and an MLP."""
+
+    def __init__(self, architecture: Architecture, data: Channels) -> None:
+        super().__init__(architecture, data)
+        channels, width = architecture.teacher_channels, architecture.width
         self.layers = nn.ModuleList(
-            ChebLayer(channels if depth else inputs, channels, architecture.order)
+            ChebLayer(channels if depth else self.inputs, channels, architecture.order)
             for depth in range(architecture.teacher_layers)
         )
         self.attention = nn.Linear(2 * channels, architecture.heads, bias=False)
@@ -43,14 +58,9 @@ class Teacher(nn.Module):
         )
 
     def forward(self, batch: Batch, descriptors: Tensor) -> Tensor:
-        """The batch's state, with scaled ``descriptors`` [G, N, P], to latents [G, S, latent]."""
-        shape = batch.target.shape[:3]
-        x = torch.view_as_complex(self.scaling(torch.view_as_real(batch.state).flatten(1)).unflatten(1, (-1, 2)))
-        if self.reads_descriptors:
-            x = torch.cat([x, descriptors[:, None].expand(*shape, -1).flatten(0, 2)[batch.slot]], dim=1)
+        """Latents [G, S, latent]."""
+        x = self.features(batch, descriptors)
         for layer in self.layers:
             x = layer(x, batch.operator, self.backend)
         rows = torch.view_as_real(x).flatten(1)
-        nodes = rows.new_zeros(shape.numel(), rows.shape[1]).index_copy(0, batch.slot, rows).unflatten(0, shape)
-        weights = self.attention(nodes).masked_fill(~batch.node_mask[:, None, :, None], -torch.inf).softmax(dim=2)
-        return self.head((weights.mT @ nodes).flatten(2))
+        return self.head(attention_pool(rows, self.attention(rows), batch))

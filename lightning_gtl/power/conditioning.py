@@ -1,33 +1,40 @@
-"""Change 3 for training: the compiled Gaussian update as a differentiable readout. It runs on the CPU, in float64."""
+"""Change 3 for training: the Gaussian update as a differentiable readout, in float64 whatever the precision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gtl.data.batch import Batch, Observed, metered_nodes
+from lightning_gtl.data.batch import Batch, Observation, Observed, metered_nodes
 from lightning_gtl.nn.network import Prediction, Readout
-from lightning_gtl.power.prior import OUTPUTS, negative_log_density, prior_columns, shaped
-from lightning_gtl.power.solver.gross_errors import weigh
-from lightning_gtl.power.solver.passes import CLUES, condition, screen
-from lightning_gtl.power.solver.update import prior_gradient
+from lightning_gtl.power.dense_update import admittance_entries, dense_update
+from lightning_gtl.power.prior import OUTPUTS, SHAPING, negative_log_density, prior_columns, shaped
+from lightning_gtl.power.solver.batched import condition_all, gradient_all, screen_all
+from lightning_gtl.power.solver.passes import CLUES
 
 STD_FLOOR = 2e-5
 DEFAULT_STD = np.empty((0, 0, 4))
+_MOST_DENSE_NODES = 512
 
 
-class _Screened(NamedTuple):
-    """One graph's snapshots, ready for the update."""
+@dataclass
+class _Screened:
+    """What the compiled update needs, with a row per node and snapshot."""
 
-    system: Any
-    values: np.ndarray
-    weight: np.ndarray
-    voltage: np.ndarray
-    doubt: np.ndarray
-    misfit: np.ndarray
+    slot: Tensor  # each row's place in a flattened [G, S, N]
+    shape: torch.Size
+    problem: tuple[Any, ...] = ()
+
+    def rows(self, padded: Tensor) -> np.ndarray:
+        return padded.detach().cpu().flatten(0, 2).index_select(0, self.slot).double().numpy()
+
+    def padded(self, rows: np.ndarray, like: Tensor | None = None) -> Tensor:
+        values = torch.from_numpy(rows) if like is None else torch.from_numpy(rows).to(like.dtype)
+        values = values.new_zeros(self.shape.numel(), *rows.shape[1:]).index_copy_(0, self.slot, values)
+        return values.unflatten(0, self.shape).to("cpu" if like is None else like.device)
 
 
 @dataclass
@@ -35,42 +42,21 @@ class _GridPrediction(Prediction):
     prior: Any = None
 
 
-def _unpadded(padded: Tensor, graphs: Sequence[_Screened]) -> Iterator[np.ndarray]:
-    for values, graph in zip(padded.detach().cpu().numpy(), graphs, strict=True):
-        yield np.ascontiguousarray(values[:, : graph.voltage.shape[1]], dtype=np.float64)
-
-
-def _padded(arrays: Sequence[np.ndarray], like: Tensor) -> Tensor:
-    padded = torch.zeros(*like.shape[:3], arrays[0].shape[-1], dtype=like.dtype)
-    for place, array in zip(padded.numpy(), arrays, strict=True):
-        place[:, : array.shape[1]] = array
-    return padded.to(like.device)
-
-
 class _Update(torch.autograd.Function):
     """A prior [G, S, N, PRIOR_COLUMNS] to ``u - 1`` and the variances of its magnitude and angle, both [G, S, N, 2]."""
 
     @staticmethod
-    def forward(
-        ctx: Any, prior: Tensor, graphs: list[_Screened], converge: bool, spread: bool
-    ) -> tuple[Tensor, Tensor]:
-        ctx.graphs, ctx.priors = graphs, list(_unpadded(prior, graphs))
-        solved = [
-            condition(graph.system, own, graph.values, graph.weight, graph.voltage, converge, spread)
-            for graph, own in zip(graphs, ctx.priors, strict=True)
-        ]
-        mean = _padded([(voltage - 1)[..., None].view(np.float64) for voltage, _ in solved], prior)
-        variance = _padded([variance for _, variance in solved], prior)
+    def forward(ctx: Any, prior: Tensor, grids: _Screened, converge: bool, spread: bool) -> tuple[Tensor, Tensor]:
+        ctx.grids, ctx.prior = grids, grids.rows(prior)
+        voltage, variance = condition_all(*grids.problem, ctx.prior, converge, spread)
+        mean, variance = (grids.padded(each, prior) for each in ((voltage - 1)[:, None].view(np.float64), variance))
         ctx.mark_non_differentiable(variance)
         return mean, variance
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        gradients = [
-            prior_gradient(graph.system, own, graph.values, graph.weight, graph.voltage, push.view(complex)[..., 0])
-            for graph, own, push in zip(ctx.graphs, ctx.priors, _unpadded(upstream[0], ctx.graphs), strict=True)
-        ]
-        return _padded(gradients, upstream[0]), None, None, None
+        push = ctx.grids.rows(upstream[0]).view(complex).ravel()
+        return ctx.grids.padded(gradient_all(*ctx.grids.problem, ctx.prior, push), upstream[0]), None, None, None
 
 
 class GridConditioning(Readout):
@@ -81,38 +67,45 @@ class GridConditioning(Readout):
     """
 
     inputs, clues = len(OUTPUTS), CLUES
+    shaping: Tensor
 
     def __init__(self, accuracy: Sequence[float]) -> None:
         super().__init__()
         self.accuracy = np.array(accuracy, dtype=float)
+        self.register_buffer("shaping", torch.tensor(SHAPING), persistent=False)
 
+    @torch.compiler.disable
     def screen(self, observation: Observed) -> Observed:
-        graphs, clues, kept = [], [], []
-        for system, readings in zip(observation.solvers, observation.readings.cpu().numpy(), strict=True):
-            values = np.ascontiguousarray(readings[:, : len(system.order)], dtype=np.float64)
-            weight, reason = weigh(system, values, DEFAULT_STD, self.accuracy)
-            voltage, own_clues, doubt, misfit = screen(system, values, weight, reason)
-            graphs.append(_Screened(system, values, weight, voltage, doubt, misfit))
-            clues.append(own_clues)
-            kept.append(weight > 0)
-        readings = observation.readings.where(_padded(kept, observation.readings) > 0, torch.nan)
+        device, observation = observation.readings.device, observation.to("cpu")
+        packed, shape = observation.solvers, observation.readings.shape[:3]
+        grids = _Screened(observation.node_mask[:, None].expand(shape).flatten().nonzero()[:, 0], shape)
+        values = grids.rows(observation.readings)
+        weight, start, clues, doubt, misfit = screen_all(*packed, values, self.accuracy)
+        grids.problem = (*packed, values, weight, start)
+        physics = observation.physics | admittance_entries(packed, shape[2])
+        physics |= {"weight": grids.padded(weight), "start": grids.padded(start)}
+        physics |= {"doubt": torch.from_numpy(doubt).float(), "misfit": torch.from_numpy(misfit).float()}
+        readings = observation.readings.where(physics["weight"] > 0, torch.nan)
         # A slack is always a token: its clues hold what branch meters, and all meters together, say.
-        present = ~readings.isnan().all(-1) | (observation.physics["slack"][:, None] > 0)
-        return replace(
-            observation, readings=readings, solvers=graphs, clues=_padded(clues, readings), **metered_nodes(present)
+        tokens = metered_nodes(~readings.isnan().all(-1) | (physics["slack"][:, None] > 0))
+        found = replace(
+            observation, readings=readings, solvers=grids, physics=physics, clues=grids.padded(clues), **tokens
         )
+        return found.to(device)
 
-    def forward(self, decoded: Tensor, observation: Observed, spread: bool) -> Prediction:
-        def by_snapshot(field: str) -> Tensor:
-            return torch.from_numpy(np.stack([getattr(graph, field) for graph in observation.solvers])).to(outputs)
-
-        outputs = shaped(decoded.to(observation.readings.dtype))
-        prior = prior_columns(outputs, observation.physics["rating"][:, None])
-        mean, variance = _Update.apply(prior, observation.solvers, not self.training, spread)
+    def forward(self, decoded: Tensor, observation: Observation, spread: bool) -> Prediction:
+        outputs, physics = shaped(decoded, self.shaping), observation.physics
+        prior = prior_columns(outputs, physics["rating"][:, None])
+        mean, variance = (each.to(prior.dtype) for each in self._update(prior, observation, spread))
         std = (variance.clamp(min=0) + STD_FLOOR**2).sqrt() * outputs[..., -2:] if spread else None
         # Errors count against what the fixed prior leaves in doubt, so an easy grid weighs as much as a hard one.
-        scale = by_snapshot("doubt").sqrt()[..., None, None]
-        return _GridPrediction(mean, std, scale, by_snapshot("misfit"), prior)
+        return _GridPrediction(mean, std, physics["doubt"].sqrt()[..., None, None], physics["misfit"], prior=prior)
+
+    @torch.compiler.disable
+    def _update(self, prior: Tensor, observation: Observation, spread: bool) -> tuple[Tensor, Tensor]:
+        if self.training and prior.device.type != "cpu" and prior.shape[2] <= _MOST_DENSE_NODES:
+            return dense_update(prior, observation, spread)
+        return _Update.apply(prior, observation.solvers, not self.training, spread)
 
     def errors(self, prediction: Prediction, target: Tensor) -> Tensor:
         """Along the estimated voltage and across it, as the variances are."""
@@ -122,6 +115,5 @@ class GridConditioning(Readout):
     def prior_loss(self, prediction: Any, batch: Batch) -> Tensor:
         shares = batch.target.new_zeros(batch.target.shape).flatten(0, 2)
         shares = shares.index_copy(0, batch.slot, torch.view_as_real(batch.state[:, 1])).view_as(batch.target)
-        with torch.autocast(shares.device.type, enabled=False):
-            power = shares * batch.unit[:, None, :, 2:]
-            return negative_log_density(prediction.prior, batch.physics["rating"][:, None], power).mean()
+        power = shares * batch.unit[:, None, :, 2:]
+        return negative_log_density(prediction.prior, batch.physics["rating"][:, None], power).mean(1)

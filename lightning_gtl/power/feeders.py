@@ -146,7 +146,7 @@ def _draw_feeder(
 
 
 def generate_feeders(
-    count: int, snapshots: int, family: FeederFamily, seed: int, exclude: Collection[str] = ()
+    count: int, snapshots: int, family: FeederFamily, seed: int | list[int], exclude: Collection[str] = ()
 ) -> Iterator[Feeder]:
     """Solved feeders, no two of one topology and none of the ``exclude`` topologies."""
     rng, seen = np.random.default_rng(seed), set(exclude)

@@ -31,9 +31,9 @@ SHAPING = np.array(list(OUTPUTS.values()), dtype=np.float32).T.copy()
 FLEXIBLE_SCATTER, LEAST_SCATTER = 0.5, 0.003
 
 
-def shaped(decoded: Tensor) -> Tensor:
-    """Decoder outputs [..., OUTPUTS] in their own units."""
-    base, slope, reach = torch.from_numpy(SHAPING).to(decoded)
+def shaped(decoded: Tensor, shaping: Tensor | None = None) -> Tensor:
+    """Decoder outputs [..., OUTPUTS] in their own units. ``shaping`` is SHAPING, already on their device."""
+    base, slope, reach = torch.from_numpy(SHAPING).to(decoded) if shaping is None else shaping
     soft = decoded * reach / (reach + decoded.abs() + (reach == 0))
     return base * (soft + (1 + soft.square()).sqrt()).square() + slope * decoded
 

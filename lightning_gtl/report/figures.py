@@ -108,7 +108,7 @@ def training_figures(report: dict[str, Any]) -> dict[str, Figure]:
     rates = {
         "within the paper's bound": history["certificate/pass_rate"],
         "within the conformal bound": history["certificate/conformal_pass_rate"],
-        "values within their interval": history["certificate/interval_coverage"],
+        "values within their interval": history.get("certificate/interval_coverage"),
         "pool covered": history.get("expansion/coverage"),
     }
     distances = {f"{name} W_{end}": history[f"{name}/w_{end}"] for name in ("sliced", "sinkhorn") for end in "xc"}

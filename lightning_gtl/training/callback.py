@@ -1,34 +1,35 @@
 """Certifies each validation epoch, and expands the training set where coverage fails."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any, Literal, cast
+from dataclasses import asdict, replace
+from typing import Any, Literal
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import rank_zero_warn
-from tqdm.auto import tqdm
 
-from lightning_gtl.certificate.calibration import calibrate, conformal_rank
-from lightning_gtl.certificate.coverage import uncovered
-from lightning_gtl.certificate.diagnostics import both_distances, jacobian_lipschitz, local_geometry, projection
+from lightning_gtl.certificate.calibration import Calibration, calibrate, conformal_rank
+from lightning_gtl.certificate.coverage import drift, uncovered
+from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
 from lightning_gtl.certificate.distances import DISTANCES
-from lightning_gtl.certificate.evidence import Evidence, collect_evidence, collect_teacher_latents
+from lightning_gtl.certificate.evidence import Evidence
+from lightning_gtl.certificate.verdict import Certificate, judge
 from lightning_gtl.certificate.verification import verify
-from lightning_gtl.data.batch import Batch
-from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.training import loggers
-from lightning_gtl.training.datamodules import attached_data, shows_progress
+from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.ranks import gathered
+from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
 REPORT_FORMAT = 1
 _IN_PROGRESS_BAR = ("certificate/pass_rate", "expansion/training_graphs")
-_JACOBIAN_GRAPHS = 16
 
 
 class CertificateCallback(Callback):
     """Runs the paper's Algorithm 1, logs it under ``certificate/``, and leaves the calibration with the module.
+
+    It takes this package's modules, or your own with the protocol in docs/own-graphs.md.
 
     Args:
         distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
@@ -81,69 +82,87 @@ class CertificateCallback(Callback):
         self._threshold, self._quantile = coverage_threshold, coverage_quantile
         self._target, self._lipschitz, self._local_geometry = coverage_target, expansion_lipschitz, local_geometry
         self.report: dict[str, Any] | None = None
+        self._subject: BuiltIn | UsersOwn | None = None
+        self._restored: Calibration | None = None
+
+    def certify(self, student_latents: torch.Tensor) -> Certificate:
+        """For your own module: the verdict on a new graph, from its snapshots' latents [snapshots, latent]."""
+        if isinstance(self._subject, BuiltIn):
+            raise InputError("this package's models give their verdicts through Estimator or Predictor")
+        calibration = self._restored if self._subject is None else self._subject.calibration
+        latents = torch.as_tensor(student_latents).detach().cpu()
+        if calibration is not None and (not len(latents) or latents.shape[1:] != calibration.reference.shape[1:]):
+            expected = f"[snapshots, {calibration.reference.shape[1]}]"
+            raise InputError(f"student_latents must be {expected}, not {list(latents.shape)}")
+        return judge(calibration, latents, torch.ones(len(latents)), torch.zeros(len(latents)), 1.0, "graph")
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, PathModule):
-            raise InputError("CertificateCallback needs a DualPathModule or a StudentModule")
-        if pl_module._has_student:
+            if self._local_geometry:
+                raise InputError("local_geometry needs a DualPathModule or a StudentModule")
+            if not isinstance(self._subject, UsersOwn) or stage == TrainerFn.FITTING:
+                self._subject = UsersOwn(trainer, pl_module)
+        elif pl_module._has_student:
             conformal_rank(len(attached_data(trainer).splits["calibration"]), self._level)
+            self._subject = BuiltIn(trainer, pl_module, self._reference_graphs)
         else:
             rank_zero_warn("a certificate needs a student, so CertificateCallback does nothing with a TeacherModule")
+            self._subject = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A run resumed within an epoch skips that epoch's start.
+        self.on_train_epoch_start(trainer, pl_module)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module, data = cast(PathModule, pl_module), attached_data(trainer)
-        if any(names for _, names in data._additions):
-            module._objective = replace(module._objective, lipschitz=max(module._objective.lipschitz, self._lipschitz))
+        additions = attached_data(trainer)._additions if isinstance(pl_module, PathModule) else []
+        if isinstance(pl_module, PathModule) and any(
+            names for first, names in additions if first <= trainer.current_epoch
+        ):
+            objective = pl_module._objective
+            pl_module._objective = replace(objective, lipschitz=max(objective.lipschitz, self._lipschitz))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module = cast(PathModule, pl_module)
-        if trainer.sanity_checking or not module._has_student:
+        if trainer.sanity_checking or self._subject is None:
             return
-        metrics, reference = self._certify(trainer, module)
+        metrics, reference = self._certify(self._subject)
         if self._should_expand(trainer):
-            metrics |= self._expand(trainer, module, reference)
-        # Every rank has computed the same figures, and logs them so that monitors see them everywhere.
+            metrics |= self._expand(trainer, self._subject, reference)
+        # Every rank has the same figures, and logs them so that monitors see them everywhere.
         for name, value in metrics.items():
-            module.log(name, value, prog_bar=name in _IN_PROGRESS_BAR, sync_dist=True)
+            pl_module.log(name, value, prog_bar=name in _IN_PROGRESS_BAR, sync_dist=True, reduce_fx="max")
         self._record(trainer, metrics)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        module = cast(PathModule, pl_module)
-        if module._has_student:
-            self._catch_up(trainer, module)
-        if self.report is not None:
-            loggers.publish_model(trainer, module.save_model, self.report)
+        self._catch_up(trainer, pl_module)
+        if self.report is not None and isinstance(pl_module, PathModule):
+            loggers.publish_model(trainer, pl_module.save_model, self.report)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"report": self.report}
+        calibration = self._subject.calibration if isinstance(self._subject, UsersOwn) else None
+        return {"report": self.report} | ({} if calibration is None else {"calibration": asdict(calibration)})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.report = state_dict["report"]
+        if "calibration" in state_dict:
+            self._restored = Calibration(**state_dict["calibration"])
 
-    def _catch_up(self, trainer: Trainer, module: PathModule) -> None:
+    def _catch_up(self, trainer: Trainer, module: LightningModule) -> None:
         """Certify if the weights have moved since the last validation."""
-        if module._calibration is None or self.report is None:
+        if self._subject is not None and any(gathered(trainer, not (self._subject.calibration and self.report))):
             module.eval()
-            self._record(trainer, self._certify(trainer, module)[0])
+            self._record(trainer, self._certify(self._subject)[0])
             module.train()
 
-    def _certify(self, trainer: Trainer, module: PathModule) -> tuple[dict[str, float], Evidence]:
-        data = attached_data(trainer)
-        training = data._training_graphs(trainer.current_epoch)
-        sample = data._sample_of_training(trainer.current_epoch, self._reference_graphs)
-        reference, held_out, unseen = (
-            collect_evidence(module.network, self._batches(trainer, graphs, "Certifying"))
-            for graphs in (sample, data.splits["calibration"], data.splits["validation"])
-        )
-        calibration = module._calibration = calibrate(reference, held_out, self._distance, self._level)
+    def _certify(self, subject: BuiltIn | UsersOwn) -> tuple[dict[str, float], Evidence]:
+        reference, held_out, unseen = map(subject.evidence, ("reference", "calibration", "validation"))
+        calibration = subject.calibration = calibrate(reference, held_out, self._distance, self._level)
         verification = verify(calibration, reference, held_out, unseen, self._tolerance)
-        probe = replace(data._evaluation_batches(data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
-        verification.summary["jacobian_lipschitz"] = jacobian_lipschitz(module.network, probe)
+        verification.summary |= subject.diagnostics()
         if self._local_geometry:
             verification.summary |= local_geometry(unseen)
         metrics = {f"certificate/{name}": value for name, value in verification.summary.items()}
         metrics |= both_distances(reference, unseen)
-        metrics["expansion/training_graphs"] = float(len(training))
+        metrics["expansion/training_graphs"] = float(subject.training_graphs(reference))
         self.report = {
             "format": REPORT_FORMAT,
             "distance": self._distance,
@@ -158,8 +177,13 @@ class CertificateCallback(Callback):
         }
         return metrics, reference
 
+    @property
+    def _rounds(self) -> list[dict[str, float]]:
+        """The history's entries at which the pool was screened."""
+        return [entry for entry in (self.report or {})["history"] if "expansion/coverage" in entry]
+
     def _should_expand(self, trainer: Trainer) -> bool:
-        data, next_epoch = attached_data(trainer), trainer.current_epoch + 1
+        next_epoch = trainer.current_epoch + 1
         return (
             trainer.state.fn == TrainerFn.FITTING
             and self._budget > 0
@@ -167,21 +191,24 @@ class CertificateCallback(Callback):
             and next_epoch != trainer.max_epochs
             and trainer.global_step != trainer.max_steps
             # Once an epoch, however often it is validated.
-            and all(first_epoch != next_epoch for first_epoch, _ in data._additions)
-            and bool(data._candidates())
-            and all(each.get("expansion/coverage", -1) < self._target for each in (self.report or {})["history"])
+            and all(entry["epoch"] != trainer.current_epoch for entry in self._rounds)
+            and all(entry["expansion/coverage"] < self._target for entry in self._rounds)
         )
 
-    def _expand(self, trainer: Trainer, module: PathModule, reference: Evidence) -> dict[str, float]:
-        data = attached_data(trainer)
-        candidates = data._candidates()
-        names, latents = collect_teacher_latents(module.network, self._batches(trainer, candidates, "Screening"))
-        found = uncovered(latents, reference.teacher_latents, self._distance, self._threshold, self._quantile)
-        # Ranks can round differently, and must not end up with different training sets.
-        found = trainer.strategy.broadcast(found)
-        coverage = 1 - len(found) / len(data.splits["pool"])
+    def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn, reference: Evidence) -> dict[str, float]:
+        law, share, own = reference.teacher_latents, list(subject.pool()), {}
+        if share:
+            distances = drift(torch.cat([latents for _, latents in share]), law, self._distance)
+            own = dict(zip((name for names, _ in share for name in names), distances.tolist(), strict=True))
+        candidates = dict(sorted(item for each in gathered(trainer, own) for item in each.items()))
+        if not candidates:
+            return {}
+        names, w_s = list(candidates), torch.tensor(list(candidates.values()), dtype=torch.float64)
+        # Ranks can round the threshold differently, and must not end up with different training sets.
+        found = trainer.strategy.broadcast(uncovered(w_s, law, self._distance, self._threshold, self._quantile))
+        coverage = 1 - len(found) / (len(names) + sum(entry["expansion/added"] for entry in self._rounds))
         chosen = [names[index] for index in found[: self._budget]] if coverage < self._target else []
-        data._add(chosen, first_epoch=trainer.current_epoch + 1)
+        subject.add(chosen)
         return {"expansion/coverage": coverage, "expansion/added": float(len(chosen))}
 
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:
@@ -189,8 +216,3 @@ class CertificateCallback(Callback):
         if self.report is not None:
             self.report["history"].append({"epoch": trainer.current_epoch, **logged, **metrics})
             loggers.publish_figures(trainer, self.report)
-
-    @staticmethod
-    def _batches(trainer: Trainer, graphs: Sequence[Graph], work: str) -> Iterable[Batch]:
-        batches = attached_data(trainer)._evaluation_batches(graphs)
-        return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(trainer))

@@ -1,16 +1,17 @@
 """This package's entry in a Lightning checkpoint. It holds only what a weights-only load accepts."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.deploy.model_file import check_format
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike, existing_file
+from lightning_gtl.files import PathLike, check_format, existing_file
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.network import DualPathNetwork
 
@@ -29,7 +30,19 @@ def read(path: PathLike, what: str) -> dict[str, Any]:
 
 def fingerprint(weights: Mapping[str, torch.Tensor]) -> bytes:
     """The same for the same values, on any device."""
-    return hashlib.sha256(b"".join(weights[name].float().cpu().numpy().tobytes() for name in sorted(weights))).digest()
+    tensors = (weights[name] for name in sorted(weights) if isinstance(weights[name], torch.Tensor))
+    as_bytes = (each.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes() for each in tensors)
+    return hashlib.sha256(b"".join(as_bytes)).digest()
+
+
+def newest(folders: Iterable[Path]) -> Path | None:
+    """The last whole checkpoint under the folders. A process that was killed may have left a truncated one."""
+    found = {path for folder in folders for path in folder.rglob("*.ckpt")}
+    for path in sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        with suppress(InputError):
+            if "optimizer_states" in read(path, "the checkpoint"):
+                return path
+    return None
 
 
 def describe(

@@ -1,52 +1,54 @@
-"""DataModules whose training set can grow during a fit."""
+"""A DataModule whose training set can grow during a fit."""
 
 import copy
 import hashlib
-from collections.abc import Sequence
+import heapq
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader
-from tqdm.auto import tqdm
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
-from lightning_gtl.data.sampling import Batches
+from lightning_gtl.data.sampling import NODES_PER_BATCH, Batches
+from lightning_gtl.data.shards import StoredGraph
+from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power import grid
-from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
-from lightning_gtl.power.meters import ACCURACY, FieldMeters
-from lightning_gtl.power.synthetic.family import simulate_grids
+from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.training.loader import Loader
+from lightning_gtl.training.ranks import gathered
+
+_EVALUATION_SNAPSHOTS = 16
 
 
-def _require_at_least(minimum: int, **values: int) -> None:
+def require_at_least(minimum: int, **values: int) -> None:
     for name, value in values.items():
         if not (isinstance(value, int | np.integer) and value >= minimum):
             raise InputError(f"{name} must be a whole number from {minimum}, not {value!r}")
-
-
-def _unchanged(batch: Any) -> Batch:
-    return batch
 
 
 class GraphDataModule(LightningDataModule):
     """Your own graphs, split by topology.
 
     Args:
-        graphs: All graphs. Those that no other split takes are trained on.
+        graphs: A folder of .npz files, or any mix of ``Graph``, PyTorch Geometric ``Data`` and such paths. Those that
+            no other split takes are trained on.
         meters: The meter model. Default: ``Meters()``.
         validation: Graphs on which the certificate's rates are reported.
         calibration: Graphs that set the certificate's constants, and serve nothing else.
         test: Graphs for ``Trainer.test``.
         pool: Candidates that ``CertificateCallback`` may add to the training set.
-        graphs_per_batch: Graphs in a batch, on each process.
+        graphs_per_batch: The most graphs in a batch, on each process.
+        nodes_per_batch: The most nodes in it, padding included, before the snapshots multiply them.
         snapshots_per_graph: Snapshots of each graph in a training batch. An epoch visits each graph once.
         evaluation_snapshots: Snapshots of each graph in evaluation, and so the fewest that a verdict needs.
+            Default: 16, or all that the shortest graph has.
         seed: Seeds the splits, the order and the meters.
         num_workers: DataLoader workers.
     """
@@ -56,7 +58,7 @@ class GraphDataModule(LightningDataModule):
 
     def __init__(
         self,
-        graphs: Sequence[Graph],
+        graphs: str | Path | Sequence[Any],
         meters: Meters | None = None,
         *,
         validation: int = 20,
@@ -64,45 +66,49 @@ class GraphDataModule(LightningDataModule):
         test: int = 0,
         pool: int = 0,
         graphs_per_batch: int = 8,
+        nodes_per_batch: int = NODES_PER_BATCH,
         snapshots_per_graph: int = 4,
-        evaluation_snapshots: int = 16,
+        evaluation_snapshots: int | None = None,
         seed: int = 0,
         num_workers: int = 0,
     ) -> None:
         super().__init__()
-        _require_at_least(0, calibration=calibration, test=test, pool=pool, seed=seed, num_workers=num_workers)
-        _require_at_least(1, validation=validation, graphs_per_batch=graphs_per_batch)
-        _require_at_least(1, snapshots_per_graph=snapshots_per_graph, evaluation_snapshots=evaluation_snapshots)
+        require_at_least(0, calibration=calibration, test=test, pool=pool, seed=seed, num_workers=num_workers)
+        require_at_least(1, validation=validation, graphs_per_batch=graphs_per_batch, nodes_per_batch=nodes_per_batch)
+        require_at_least(1, snapshots_per_graph=snapshots_per_graph)
+        if evaluation_snapshots is not None:
+            require_at_least(1, evaluation_snapshots=evaluation_snapshots)
         self._given = graphs
         self._meters = self._test_meters = meters or Meters()
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
         self._graphs_per_batch, self._snapshots_per_graph = graphs_per_batch, snapshots_per_graph
-        self._evaluation_snapshots, self._seed, self._num_workers = evaluation_snapshots, seed, num_workers
-        # The module sets this, since its form decides the descriptors.
-        self._spectral = False
+        self._nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
+        self._evaluation_snapshots = evaluation_snapshots or _EVALUATION_SNAPSHOTS
+        self._seed, self._num_workers = seed, num_workers
+        # The module sets these two, since it decides the descriptors and the screen.
+        self._architecture = Architecture()
+        self._screen: Callable[[Any], Batch] | None = None
         self._additions: list[tuple[int, list[str]]] = []
 
     @cached_property
     def splits(self) -> dict[str, list[Graph]]:
         """The graphs of "train" (before any expansion), "validation", "calibration", "test" and "pool"."""
-        graphs = [copy.copy(graph) for graph in self._all_graphs()]
-        for index, graph in enumerate(graphs):
-            graph.name = graph.name or f"graph-{index}"
-        self._check(graphs)
-        return split_by_topology(graphs, self._sizes, self._seed)
+        return self._split(together=False)
 
     def setup(self, stage: str) -> None:
-        # Otherwise every epoch would repeat the first one's draws, and ignore added graphs.
         if self.trainer is not None:
+            # Otherwise every epoch would repeat the first one's draws, and ignore added graphs.
             self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+            if any(gathered(self.trainer, "splits" not in vars(self))):
+                vars(self).setdefault("splits", self._split(together=True))
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def train_dataloader(self) -> Loader:
         return self._loader(self._training_batches(self.trainer.current_epoch if self.trainer else 0))
 
-    def val_dataloader(self) -> DataLoader[Batch]:
+    def val_dataloader(self) -> Loader:
         return self._loader(self._evaluation_batches(self.splits["validation"]))
 
-    def test_dataloader(self) -> DataLoader[Batch]:
+    def test_dataloader(self) -> Loader:
         if not self.splits["test"]:
             raise InputError("there are no test graphs: set the DataModule's test to 1 or more")
         return self._loader(replace(self._evaluation_batches(self.splits["test"]), meters=self._test_meters))
@@ -120,8 +126,23 @@ class GraphDataModule(LightningDataModule):
 
     # The rest serves this package's modules and callback, and is not public.
 
-    def _all_graphs(self) -> Sequence[Graph]:
-        return self._given
+    def _all_graphs(self, together: bool) -> Sequence[Graph]:
+        """``together`` says that all ranks are making this call."""
+        return [copy.copy(graph) for graph in read_graphs(self._given)]
+
+    def _split(self, together: bool) -> dict[str, list[Graph]]:
+        graphs = self._all_graphs(together)
+        for index, graph in enumerate(graphs):
+            graph.name = graph.name or f"graph-{index}"
+        if self._wanted_snapshots is None:
+            self._evaluation_snapshots = min([_EVALUATION_SNAPSHOTS, *(graph.snapshots for graph in graphs)])
+        # A graph need not have the last classes.
+        labelled = [graph for graph in graphs if graph.labelled]
+        classes = np.arange(max((graph.target.shape[-1] for graph in labelled), default=0))
+        for graph in labelled:
+            graph.target = graph.target.argmax(-1)[..., None] == classes
+        self._check(graphs)
+        return split_by_topology(graphs, self._sizes, self._seed)
 
     def _check(self, graphs: Sequence[Graph]) -> None:
         names = set()
@@ -134,10 +155,25 @@ class GraphDataModule(LightningDataModule):
                     f"{graph.name} has {graph.snapshots} snapshots, "
                     f"fewer than evaluation_snapshots ({self._evaluation_snapshots})"
                 )
-            for part in ("state", "signal", "target", "descriptors"):
+            if (graph.labelled, graph.pooled) != (graphs[0].labelled, graphs[0].pooled):
+                raise InputError(f"{graph.name} and {graphs[0].name} have different kinds of target")
+            # Stored graphs come from one simulator.
+            for part in () if isinstance(graph, StoredGraph) else ("state", "signal", "target", "descriptors"):
                 own, first = (getattr(each, part).shape[-1] for each in (graph, graphs[0]))
                 if own != first:
                     raise InputError(f"{graph.name} has {own} {part} channels, but {graphs[0].name} has {first}")
+
+    def _bind(self, architecture: Architecture) -> None:
+        largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
+        architecture.check_size(largest.nodes, largest.name)
+        if architecture.descriptors and self._domain != GraphDataModule._domain:
+            raise InputError("grids have descriptors of their own: leave the architecture's descriptors empty")
+        self._architecture = architecture
+
+    def _channels(self) -> Channels:
+        first = self.splits["train"][0]
+        batch = self._evaluation_batches([first])[0]
+        return Channels.of(batch, self._domain, self._accuracy, labelled=first.labelled, pooled=first.pooled)
 
     def _training_graphs(self, epoch: int) -> list[Graph]:
         added = {name for first_epoch, names in self._additions if first_epoch <= epoch for name in names}
@@ -145,9 +181,8 @@ class GraphDataModule(LightningDataModule):
 
     def _sample_of_training(self, epoch: int, count: int) -> list[Graph]:
         # By a hash of the name: the sample holds still between epochs, and added graphs get their fair share.
-        return sorted(self._training_graphs(epoch), key=lambda each: hashlib.sha256(each.name.encode()).digest())[
-            :count
-        ]
+        graphs = self._training_graphs(epoch)
+        return heapq.nsmallest(count, graphs, key=lambda graph: hashlib.sha256(graph.name.encode()).digest())
 
     def _candidates(self) -> list[Graph]:
         taken = {name for _, names in self._additions for name in names}
@@ -161,116 +196,24 @@ class GraphDataModule(LightningDataModule):
         return replace(batches, snapshots=self._snapshots_per_graph, epoch=epoch)
 
     def _evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
-        size = self._graphs_per_batch
-        return Batches(graphs, self._meters, size, self._evaluation_snapshots, self._spectral, self._seed)
-
-    def _loader(self, batches: Batches) -> DataLoader[Batch]:
-        return DataLoader(batches, batch_size=None, collate_fn=_unchanged, num_workers=self._num_workers)
-
-
-class FeederDataModule(GraphDataModule):
-    """Simulated feeders derived from case33bw, each of its own topology.
-
-    Args:
-        family: The law of the feeders.
-        train: Training feeders before any expansion.
-        snapshots: Power flows on each feeder.
-        metering: Range of the share of metered buses.
-        test_metering: That share on the test feeders.
-        angles: Share of the feeders whose meters also read the angle.
-        noise: Meter noise on vm (pu), angle (radians), P and Q (shares of the bus's rating).
-        meter_slack: Whether a meter may stand at the substation.
-        validation: Feeders on which the certificate's rates are reported.
-        calibration: Feeders that set the certificate's constants, and serve nothing else.
-        test: Feeders for ``Trainer.test``.
-        pool: Candidates that ``CertificateCallback`` may add to the training set.
-        **kwargs: The batch settings and seed of ``GraphDataModule``.
-    """
-
-    _domain = grid.DOMAIN
-
-    def __init__(
-        self,
-        family: FeederFamily = FeederFamily(),  # noqa: B008 (frozen)
-        *,
-        train: int = 1000,
-        snapshots: int = 32,
-        metering: tuple[float, float] = (0.1, 0.5),
-        test_metering: float = 0.3,
-        angles: float = 0.5,
-        noise: tuple[float, float, float, float] = METER_NOISE,
-        meter_slack: bool = False,
-        validation: int = 100,
-        calibration: int = 100,
-        test: int = 100,
-        pool: int = 0,
-        **kwargs: Any,
-    ) -> None:
-        meters = Meters(metering, noise, availability=(1, angles, 1, 1))
-        super().__init__((), meters, validation=validation, calibration=calibration, test=test, pool=pool, **kwargs)
-        _require_at_least(1, train=train, snapshots=snapshots)
-        self._accuracy = (noise[0], noise[1], 0.0, max(noise[2:]))
-        self._test_meters = replace(meters, rate=(test_metering, test_metering))
-        self._family, self._train, self._snapshots, self._meter_slack = family, train, snapshots, meter_slack
-
-    def _all_graphs(self) -> list[Graph]:
-        count = self._train + sum(self._sizes.values())
-        feeders = generate_feeders(count, self._snapshots, self._family, self._seed)
-        return [
-            feeder.grid.graph(feeder.voltage, feeder.grid.power(feeder.voltage), self._meter_slack)
-            for feeder in tqdm(
-                feeders, "Simulating feeders", count, mininterval=1, disable=not shows_progress(self.trainer)
-            )
-        ]
-
-
-class GridDataModule(GraphDataModule):
-    """The wide synthetic family of MV and LV grids, with field meters. docs/model-card.md describes it.
-
-    Args:
-        train: Training grids before any expansion.
-        buses: Range of the bus count, drawn log-uniformly.
-        snapshots: Power flows on each grid.
-        metering: Range of the share of metered buses, drawn log-uniformly.
-        faulty: Share of the grids that have missing and grossly wrong readings.
-        validation: Grids on which the certificate's rates are reported.
-        calibration: Grids that set the certificate's constants, and serve nothing else.
-        **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
-    """
-
-    _domain, _accuracy = grid.DOMAIN, ACCURACY
-
-    def __init__(
-        self,
-        *,
-        train: int = 1000,
-        buses: tuple[int, int] = (10, 300),
-        snapshots: int = 32,
-        metering: tuple[float, float] = FieldMeters.rate,
-        faulty: float = FieldMeters.faulty,
-        validation: int = 100,
-        calibration: int = 100,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            (), FieldMeters(metering, faulty=faulty), validation=validation, calibration=calibration, **kwargs
+        architecture = self._architecture
+        return Batches(
+            graphs,
+            self._meters,
+            self._graphs_per_batch,
+            self._evaluation_snapshots,
+            architecture.spectral,
+            self._seed,
+            nodes_per_batch=self._nodes_per_batch,
+            encodings=architecture.descriptors,
         )
-        _require_at_least(1, train=train, snapshots=snapshots)
-        self._train, self._buses, self._snapshots = train, buses, snapshots
 
-    def _all_graphs(self) -> list[Graph]:
-        count = self._train + sum(self._sizes.values())
-        simulations = simulate_grids(count, self._snapshots, self._buses, self._seed)
-        return [
-            each.grid.graph(each.voltage, each.power)
-            for each in tqdm(
-                simulations, "Simulating grids", count, mininterval=1, disable=not shows_progress(self.trainer)
-            )
-        ]
+    def _dealt(self, batches: Batches) -> Batches:
+        trainer = self.trainer
+        return batches if trainer is None else replace(batches, rank=trainer.global_rank, ranks=trainer.world_size)
 
-
-def shows_progress(trainer: Any) -> bool:
-    return trainer is None or (trainer.is_global_zero and trainer.progress_bar_callback is not None)
+    def _loader(self, batches: Batches) -> Loader:
+        return Loader(self._dealt(batches), self._num_workers, self._screen)
 
 
 def attached_data(trainer: Any) -> GraphDataModule:

@@ -1,10 +1,11 @@
 """LightningModules for the teacher alone, the student alone, and both together."""
 
+import copy
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import asdict
-from itertools import islice
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,18 +22,34 @@ from lightning_gtl.files import PathLike
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.nn.own_parts import import_part
 from lightning_gtl.training import checkpoints, loggers
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
+from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
 
 _WARM_UP = 0.05
 _FINAL_RATE = 0.01
-_SCALING_BATCHES = 200
+_SCALING_GRAPHS = 1000
 
 
 def check_strategy(trainer: Trainer) -> None:
     launcher = trainer.strategy.launcher
     if launcher is not None and hasattr(launcher, "_start_method"):
         raise InputError("a spawn, fork or notebook strategy would leave the model in its child processes: use 'ddp'")
+    if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+        raise InputError(f"precision {trainer.precision} does not suit the complex layers: use 32-true or bf16-mixed")
+
+
+def _losses(network: DualPathNetwork, objective: Objective, batch: Batch) -> dict[str, Tensor]:
+    """Per graph: each term, the total, and the deployed path's RMSE."""
+    terms, predictions = loss_terms(network, objective, batch)
+    deployed = predictions.get("student", predictions["teacher"]).mean.detach()
+    return terms | {"loss": objective.total(terms), "rmse": squared_error(deployed, batch.target, batch).sqrt()}
+
+
+@cache
+def _compiled_losses() -> Callable[..., dict[str, Tensor]]:
+    return torch.compile(_losses, dynamic=True)
 
 
 class PathModule(LightningModule):
@@ -47,6 +64,7 @@ class PathModule(LightningModule):
         learning_rate: float = 2e-3,
         weight_decay: float = 0.01,
         backend: Literal["auto", "reference", "cpu", "triton"] = "auto",
+        compile: bool = False,
     ) -> None:
         """
         Args:
@@ -54,6 +72,7 @@ class PathModule(LightningModule):
             learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
             weight_decay: AdamW's weight decay.
             backend: The back end of ``cheb_conv``.
+            compile: Whether the training step goes through ``torch.compile``.
         """
         super().__init__()
         if not (learning_rate > 0 and weight_decay >= 0):
@@ -63,6 +82,7 @@ class PathModule(LightningModule):
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
         self._objective = Objective(**objective) if isinstance(objective, Mapping) else objective
         self._learning_rate, self._weight_decay, self._backend = learning_rate, weight_decay, backend
+        self._compile, self._watchdog = compile, Watchdog()
         self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
         self._trained_on: set[str] = set()
         self._samples, self._started, self._stopped = 0, time.perf_counter(), time.perf_counter()
@@ -78,7 +98,7 @@ class PathModule(LightningModule):
         self._calibrated = checkpoints.fingerprint(self.state_dict()), calibration
 
     def save_model(self, path: PathLike) -> None:
-        """Write the model file for ``Estimator.load``, with the calibration if it is of these weights."""
+        """Write the model file for ``Estimator`` or ``Predictor``, with the calibration if it is of these weights."""
         if not self._has_student:
             raise InputError("a teacher cannot be deployed: distil its checkpoint with StudentModule first")
         if not hasattr(self, "network"):
@@ -92,8 +112,9 @@ class PathModule(LightningModule):
         data = attached_data(self.trainer)
         if not hasattr(self, "network"):
             self._create_network(data)
-        self._bind(data, self.network.architecture)
-        found = Channels.of(data._training_batches(0)[0], data._domain, data._accuracy)
+        data._bind(self.network.architecture)
+        data._screen = None if self.network.readout is None else copy.deepcopy(self.network.readout).cpu().screen
+        self._watchdog, found = Watchdog(), data._channels()
         if found != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
@@ -108,29 +129,53 @@ class PathModule(LightningModule):
                 rank_zero_warn(f"{dropped} {name} graphs are left out, because the weights were trained on them")
                 splits[name] = unseen
 
+    def on_train_start(self) -> None:
+        self._watchdog.arm(self.trainer)
+        self._samples, self._started = 0, time.perf_counter()
+        # A checkpoint from within an epoch restores the logged sums but not their counts.
+        self.trainer._logger_connector.reset_results()
+
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        # A readout's screen runs on the host, so it goes before the transfer.
+        return batch if self.network.readout is None else self.network.screen(batch)
+
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        self._samples += batch.target.shape[:2].numel()
-        return self._step(batch, "train")
+        losses = (_compiled_losses() if self._compile else _losses)(self.network, self._objective, batch)
+        self._record(losses, batch, "train")
+        return losses["loss"].mean() * batch.weight
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._watchdog.note_gradients(self.trainer, [each.grad for each in self.parameters() if each.grad is not None])
 
     def on_train_epoch_start(self) -> None:
+        if self._watchdog.check(self.trainer):
+            self._watchdog.stop(self.trainer, save=False)
         self._trained_on |= {
             graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
         }
         self._samples, self._started = 0, time.perf_counter()
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
-        self._stopped = time.perf_counter()
+        self._samples += batch.counted * batch.target.shape[1]
+        self._stopped, trainer = time.perf_counter(), self.trainer
+        due = (batch_index + 1) % math.lcm(CHECK_EVERY, trainer.accumulate_grad_batches) == 0
+        # A run resumed from its epoch's last batch would skip that epoch's validation.
+        if due and self._watchdog.check(trainer) and batch_index + 1 < trainer.num_training_batches:
+            self._watchdog.stop(trainer, save=True)
 
     def on_train_epoch_end(self) -> None:
-        if self._samples:
-            rate = self._samples / (self._stopped - self._started)
-            self.log("train/samples_per_second", rate, sync_dist=True, reduce_fx="sum")
+        self._watchdog.check(self.trainer)
+        rate = self._samples / (self._stopped - self._started) if self._samples else 0.0
+        self.log("train/samples_per_second", rate, sync_dist=True, reduce_fx="sum")
+
+    def on_validation_start(self) -> None:
+        self._watchdog.check(self.trainer)
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
-        self._step(batch, "val")
+        self._record(_losses(self.network, self._objective, batch), batch, "val")
 
     def test_step(self, batch: Batch, batch_index: int) -> None:
-        self._step(batch, "test")
+        self._record(_losses(self.network, self._objective, batch), batch, "test")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -152,6 +197,7 @@ class PathModule(LightningModule):
                 group["lr"] = self._learning_rate * min(done / _WARM_UP, decay)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._watchdog.check_alone()
         checkpoints.describe(checkpoint, self.network, self._calibration, self._trained_on)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -168,7 +214,7 @@ class PathModule(LightningModule):
 
     def _remember(self, **own: Any) -> None:
         shared = {"learning_rate": self._learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
-        self.save_hyperparameters({**own, "objective": asdict(self._objective), **shared})
+        self.save_hyperparameters({**own, "objective": asdict(self._objective), "compile": self._compile, **shared})
 
     def _create_network(self, data: GraphDataModule) -> None:
         raise NotImplementedError
@@ -178,27 +224,16 @@ class PathModule(LightningModule):
         if self.network.teacher is not None:
             self.network.teacher.backend = self._backend
 
-    @staticmethod
-    def _bind(data: GraphDataModule, architecture: Architecture) -> None:
-        largest = max((graph for graphs in data.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
-        architecture.check_size(largest.nodes, largest.name)
-        data._spectral = architecture.spectral
-
-    def _step(self, batch: Batch, stage: str) -> Tensor:
-        terms, predictions = loss_terms(self.network, self._objective, batch)
-        loss = self._objective.total(terms)
-        metrics = {f"{stage}/{name}": value for name, value in terms.items()}
-        deployed = predictions["student" if self._has_student else "teacher"].mean.detach()
-        rmse = squared_error(deployed, batch.target, batch).sqrt().mean()
-        options: dict[str, Any] = {
-            "on_step": False,
-            "on_epoch": True,
-            "batch_size": len(batch.names),
-            "sync_dist": True,
-        }
-        self.log_dict(metrics | {f"{stage}/loss": loss}, **options)
-        self.log(f"{stage}/rmse", rmse, prog_bar=True, **options)
-        return loss
+    @torch.compiler.disable
+    def _record(self, losses: dict[str, Tensor], batch: Batch, stage: str) -> None:
+        if stage == "train":
+            self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
+        # Lightning averages the ranks' batch sizes as integers, which is exact only for multiples of their number.
+        size = batch.counted * self.trainer.world_size
+        for name, mean in zip(losses, torch.stack(list(losses.values())).detach().mean(1), strict=True):
+            self.log(
+                f"{stage}/{name}", mean, name == "rmse", on_step=False, on_epoch=True, batch_size=size, sync_dist=True
+            )
 
 
 class _FromScratch(PathModule):
@@ -206,17 +241,20 @@ class _FromScratch(PathModule):
         """
         Args:
             architecture: The form and sizes of the network.
-            **kwargs: ``objective``, ``learning_rate``, ``weight_decay`` and ``backend``.
+            **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
         """
         super().__init__(**kwargs)
         self._architecture = Architecture(**architecture) if isinstance(architecture, Mapping) else architecture
         self._remember(architecture=asdict(self._architecture))
 
     def _create_network(self, data: GraphDataModule) -> None:
-        self._bind(data, self._architecture)
-        batches = data._training_batches(0)
-        self._build(self._architecture, Channels.of(batches[0], data._domain, data._accuracy))
-        self.network.fit_scaling(islice(batches, _SCALING_BATCHES))
+        architecture = self._architecture
+        for part in filter(None, (architecture.teacher, architecture.student, architecture.decoder)):
+            import_part(part)
+        data._bind(architecture)
+        self._build(architecture, data._channels())
+        sample = data._evaluation_batches(data._sample_of_training(0, _SCALING_GRAPHS))
+        self.network.fit_scaling(replace(sample, snapshots=data._snapshots_per_graph, epoch=0))
 
 
 class DualPathModule(_FromScratch):
@@ -241,7 +279,7 @@ class StudentModule(PathModule):
     Args:
         teacher_checkpoint: A checkpoint of a ``TeacherModule`` or a ``DualPathModule``.
         train_decoder: Whether the decoder goes on learning, from both paths.
-        **kwargs: ``objective``, ``learning_rate``, ``weight_decay`` and ``backend``.
+        **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
     """
 
     def __init__(self, teacher_checkpoint: str | Path, train_decoder: bool = True, **kwargs: Any) -> None:

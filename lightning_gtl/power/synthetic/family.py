@@ -78,7 +78,7 @@ def _simulate(buses: tuple[int, int], snapshots: int, rng: np.random.Generator) 
     return Simulation(grid, voltage, true_grid.power(voltage) * (true_grid.slack | (true_grid.rating > 0)))
 
 
-def simulate_grids(count: int, snapshots: int, buses: tuple[int, int], seed: int) -> Iterator[Simulation]:
+def simulate_grids(count: int, snapshots: int, buses: tuple[int, int], seed: int | list[int]) -> Iterator[Simulation]:
     """``count`` grids, no two of one topology. Bus counts are log-uniform."""
     if not 8 <= buses[0] <= buses[1]:
         raise InputError(f"buses must be (low, high) with 8 <= low <= high, not {buses}")

@@ -1,0 +1,110 @@
+"""Graphs as users have them: PyTorch Geometric ``Data`` objects, and .npz files. See docs/own-graphs.md."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lightning_gtl.data.graph import Graph, as_array
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.files import existing_file
+
+_ARGUMENTS = ("state", "descriptors", "signal", "target", "labels", "unit")
+
+
+def read_graphs(sources: Any) -> Iterator[Graph]:
+    """The graphs of a folder of .npz files, or of a collection of graphs, ``Data`` objects and paths."""
+    if isinstance(sources, str | os.PathLike | Graph) or hasattr(sources, "num_edges"):
+        sources = [sources]
+    for index, source in enumerate(sources):
+        if isinstance(source, Graph):
+            yield source
+        elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
+            if not (files := sorted(Path(source).glob("*.npz"))):
+                raise InputError(f"the folder {source} holds no .npz file")
+            yield from read_graphs(files)
+        else:
+            fields, name = read_fields(source, f"graph-{index}")
+            yield Graph(**_graph_arguments(fields, name), name=name)
+
+
+def read_fields(source: Any, name: str) -> tuple[dict[str, Any], str]:
+    """The arrays of a ``Data`` object or an .npz file, with the operator under "operator", and the graph's name."""
+    if isinstance(source, str | os.PathLike):
+        fields, name = _read_npz(existing_file(source, "the graph")), Path(source).stem
+    elif hasattr(source, "num_edges") and hasattr(source, "to_dict"):
+        fields = {key: value for key, value in source.to_dict().items() if value is not None}
+    else:
+        raise InputError(
+            f"{name} is a {type(source).__name__}, not a Graph, a PyTorch Geometric Data object or an .npz file: "
+            "give a matrix its states with gtl.Graph(matrix, state)"
+        )
+    name = str(fields.get("name", name))
+    if "pos" in fields:
+        fields.setdefault("descriptors", fields["pos"])
+    try:
+        return fields | {"operator": _operator(fields)}, name
+    except (ValueError, TypeError, IndexError) as error:
+        raise InputError(f"graph {name}: {error}") from error
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return dict(file)
+    except Exception as error:  # a damaged archive fails in many ways
+        raise InputError(f"{path} is not an .npz file of plain arrays ({error})") from error
+
+
+def _operator(fields: Mapping[str, Any]) -> Any:
+    if "operator" in fields:
+        return fields["operator"]
+    if {"data", "shape"} <= fields.keys():  # as scipy.sparse.save_npz writes it
+        kind, shape = np.asarray(fields.get("format", "csr")).astype(str).item(), tuple(fields["shape"])
+        if kind == "coo" and {"row", "col"} <= fields.keys():
+            return sp.coo_array((fields["data"], (fields["row"], fields["col"])), shape=shape)
+        if kind in ("csr", "csc") and {"indices", "indptr"} <= fields.keys():
+            matrix = getattr(sp, f"{kind}_array")((fields["data"], fields["indices"], fields["indptr"]), shape=shape)
+            matrix.check_format(full_check=True)
+            return matrix
+    if "edge_index" not in fields:
+        raise InputError(f"it needs an operator, an edge_index, or a CSR, CSC or COO matrix, and has {listing(fields)}")
+    edges = as_array(fields["edge_index"])
+    if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
+        raise InputError(f"edge_index must be whole numbers of shape [2, edges], not {edges.dtype} {edges.shape}")
+    weights = as_array(fields.get("edge_weight", fields.get("edge_attr", np.ones(edges.shape[1]))))
+    if weights.shape not in (edges.shape[1:], (edges.shape[1], 1)):
+        raise InputError(f"edge_weight must hold one number an edge. Set it, since its edges have {weights.shape}")
+    by_node = [np.shape(fields[key]) for key in ("state", "x", "descriptors") if np.ndim(fields.get(key, 0)) > 1]
+    nodes = int(fields.get("num_nodes", by_node[0][-2] if by_node else edges.max(initial=0) + 1))
+    if len(outside := edges[(edges < 0) | (edges >= nodes)]):
+        raise InputError(f"edge_index names node {outside[0]}, outside 0 to {nodes - 1}")
+    # Messages go from edge_index[0] to edge_index[1], which makes the latter the row.
+    return sp.coo_array((weights.ravel(), (edges[1].astype(int), edges[0].astype(int))), shape=(nodes, nodes))
+
+
+def _graph_arguments(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
+    arguments = {key: as_array(fields[key]) for key in _ARGUMENTS if key in fields}
+    if "state" not in arguments:
+        if "x" not in fields:
+            raise InputError(f"graph {name} has neither state nor x, only {listing(fields)}")
+        x = as_array(fields["x"])
+        arguments["state"] = x[None] if x.ndim == 2 else x
+    if "y" in fields and not {"target", "labels"} & arguments.keys():
+        arguments |= _from_y(as_array(fields["y"]), arguments["state"].shape[:2])
+    return arguments | {"operator": fields["operator"]}
+
+
+def _from_y(y: np.ndarray, state: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Whole numbers are classes. With one snapshot, y has PyTorch Geometric's shapes: by node, or by graph."""
+    y = np.atleast_1d(y)
+    if state[:1] == (1,) and y.shape[:2] != state and y.shape[:1] == state[1:]:
+        y = y[None]
+    if y.dtype.kind in "biu":
+        return {"labels": y[..., 0] if y.shape not in (state, state[:1]) and y.shape[-1] == 1 else y}
+    if state[:1] == (1,) and y.ndim == 1:
+        return {"target": y[None]}
+    return {"target": y[..., None] if y.shape in (state, state[:1]) else y}

@@ -1,0 +1,120 @@
+"""Prediction on any graph with a trained student and decoder."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.certificate.verdict import Certificate, judge
+from lightning_gtl.data.batch import observe
+from lightning_gtl.data.graph import Structure, as_array, real_channels
+from lightning_gtl.data.sources import read_fields
+from lightning_gtl.deploy.model_file import load_model
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.files import PathLike
+from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.power.grid import DOMAIN
+
+# Nodes times snapshots predicted at once.
+_CHUNK = 2**15
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Arrays are [snapshots, nodes, channels], without the node axis for a graph-level task.
+
+    Attributes:
+        values: The target, with a complex one as (real, imaginary) pairs; or the classes' probabilities.
+        low, high: The 95% interval of each value. NaN if the model has no calibration.
+        labels: The likeliest class, without the channel axis. None for a regression.
+        certificate: The verdict, with a ``bound`` on the RMSE of ``values``.
+    """
+
+    values: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    labels: np.ndarray | None
+    certificate: Certificate
+
+
+class Predictor:
+    """A deployed model of your own graphs. It holds no teacher.
+
+    Example:
+        >>> Predictor.load("model.safetensors").predict(operator, readings).values
+    """
+
+    def __init__(self, network: DualPathNetwork, calibration: Calibration | None) -> None:
+        self._network, self._calibration = network, calibration
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        network, calibration = load_model(path)
+        if network.channels.domain == DOMAIN:
+            raise InputError(f"the model in {path} is for power grids: open it with Estimator.load")
+        return cls(network, calibration)
+
+    @torch.inference_mode()
+    def predict(self, graph: Any, readings: Any, *, descriptors: Any = None, unit: Any = None) -> Prediction:
+        """Predict every snapshot from its own readings.
+
+        Args:
+            graph: An operator, a ``Graph``, a PyTorch Geometric ``Data`` object or an .npz file. No state is read.
+            readings: [snapshots, nodes, signal channels], NaN where unread.
+            descriptors, unit: As in training, for a graph that does not carry them.
+        """
+        network, architecture = self._network, self._network.architecture
+        structure = _structure(graph, descriptors, unit)
+        values = self._checked(structure, as_array(readings))
+        parts, size = [], max(1, _CHUNK // structure.nodes)
+        for start in range(0, len(values), size):
+            chunk = observe(
+                [structure], [values[start : start + size]], architecture.spectral, architecture.descriptors
+            )
+            chunk = network.screen(chunk)
+            latent = network.encode_readings(chunk)
+            found = network.decode(latent, chunk)
+            parts.append(
+                (latent[0], found.mean[0], torch.ones_like(found.mean[0]) if found.std is None else found.std[0])
+            )
+        latents, mean, std = (torch.cat(each) for each in zip(*parts, strict=True))
+        variance = torch.ones(len(mean)) if found.std is None else std.square().sum(-1).mean(1)
+        certificate = judge(self._calibration, latents, variance, torch.zeros(len(mean)), 1.0, "graph")
+        margin = std * torch.tensor(np.nan if self._calibration is None else self._calibration.interval_scale)
+        where = 0 if network.channels.pooled else slice(None)
+        values, low, high = (each[:, where].numpy().copy() for each in (mean, mean - margin, mean + margin))
+        if network.channels.labelled:
+            return Prediction(values, low.clip(0, 1), high.clip(0, 1), values.argmax(-1), certificate)
+        return Prediction(values, low, high, None, certificate)
+
+    def _checked(self, structure: Structure, readings: np.ndarray) -> np.ndarray:
+        channels, architecture = self._network.channels, self._network.architecture
+        architecture.check_size(structure.nodes, "the graph")
+        readings = structure._checked("readings", readings, (*readings.shape[:1], structure.nodes), gaps=True)
+        if np.iscomplexobj(readings):
+            readings = real_channels(np.where(np.isnan(readings), complex(np.nan, np.nan), readings))
+        found = structure.described(architecture.spectral, architecture.descriptors).shape[1]
+        for what, own, trained in (
+            ("readings", readings.shape[2], channels.signal),
+            ("descriptors", found, channels.descriptors),
+        ):
+            if own != trained:
+                raise InputError(f"the {what} have {own} real channels, and the model was trained on {trained}")
+        if structure.unit.shape[1] not in (1, channels.signal):
+            raise InputError(f"unit has {structure.unit.shape[1]} channels and the signal has {channels.signal}")
+        if len(empty := np.flatnonzero(np.isnan(readings).all(axis=(1, 2)))):
+            raise InputError(f"snapshot {listing(empty, 3)} has no reading")
+        return readings
+
+
+def _structure(graph: Any, descriptors: Any, unit: Any) -> Structure:
+    fields = {"operator": graph}
+    if isinstance(graph, Structure):
+        fields = {name: getattr(graph, name) for name in ("operator", "descriptors", "unit")}
+    elif isinstance(graph, str | os.PathLike) or hasattr(graph, "num_edges"):
+        fields = read_fields(graph, "")[0]
+    descriptors = fields.get("descriptors") if descriptors is None else descriptors
+    return Structure(fields["operator"], descriptors, fields.get("unit") if unit is None else unit, "")

@@ -1,0 +1,43 @@
+"""Hands batches to Lightning, and goes on where a checkpoint left off within an epoch."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.sampling import Batches
+
+
+def _unchanged(batch: Any) -> Batch:
+    return batch
+
+
+class Loader:
+    """Not a ``DataLoader``, to which Lightning would add a distributed sampler: the batches are already dealt out.
+
+    Workers also ``screen`` their batches.
+    """
+
+    def __init__(self, batches: Batches, workers: int, screen: Callable[[Any], Batch] | None) -> None:
+        self._batches, self._workers = batches, workers
+        self._finish = screen if workers and screen else _unchanged
+        self._first = self._done = 0
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, so that it starts after Lightning has loaded the state.
+        self._done, self._first = self._first, 0
+        left = range(self._done, len(self))
+        for batch in DataLoader(self._batches, None, sampler=left, collate_fn=self._finish, num_workers=self._workers):
+            self._done += 1
+            yield batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self._batches.epoch, "done": self._done}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["epoch"] == self._batches.epoch and state["done"] < len(self):
+            self._first = state["done"]

@@ -1,0 +1,134 @@
+"""DataModules of simulated grids, which all ranks build together and keep on disk."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lightning_gtl.data.cache import SimulatedSet, cache_root
+from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.meters import Meters
+from lightning_gtl.power import grid
+from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
+from lightning_gtl.power.meters import ACCURACY, FieldMeters
+from lightning_gtl.power.solver.system import System
+from lightning_gtl.power.synthetic.family import simulate_grids
+from lightning_gtl.training.datamodules import GraphDataModule, require_at_least
+from lightning_gtl.training.ranks import shows_progress
+
+# Part of the cache's key. Raise it when a simulator or a descriptor changes what it gives for a seed.
+SIMULATORS = 1
+
+
+class _Simulated(GraphDataModule):
+    _domain = grid.DOMAIN
+
+    def _keep(self, train: int, snapshots: int, cache_dir: str | Path | None, **law: Any) -> None:
+        require_at_least(1, train=train, snapshots=snapshots)
+        self._count, self._snapshots = train + sum(self._sizes.values()), snapshots
+        config = law | {"snapshots": snapshots, "seed": self._seed, "simulators": SIMULATORS}
+        self._cache, self._config = cache_root(cache_dir), config
+
+    def _simulate(self, index: int) -> Graph:
+        raise NotImplementedError
+
+    def _all_graphs(self, together: bool) -> list[Graph]:
+        simulated, trainer = SimulatedSet(self._cache, self._config, self._simulate, System), self.trainer
+        if not together or trainer is None or trainer.world_size == 1:
+            return simulated.graphs(self._count, progress=shows_progress(trainer))
+        # The second share finds nothing to do if the nodes have the cache in common.
+        shares = (
+            slice(trainer.global_rank, None, trainer.world_size),
+            slice(trainer.local_rank, None, trainer.num_devices),
+        )
+        return simulated.graphs(self._count, shares, trainer.strategy.barrier, shows_progress(trainer))
+
+
+class FeederDataModule(_Simulated):
+    """Simulated feeders derived from case33bw, each of its own topology.
+
+    Args:
+        family: The law of the feeders.
+        train: Training feeders before any expansion.
+        snapshots: Power flows on each feeder.
+        metering: Range of the share of metered buses.
+        test_metering: That share on the test feeders.
+        angles: Share of the feeders whose meters also read the angle.
+        noise: Meter noise on vm (pu), angle (radians), P and Q (shares of the bus's rating).
+        meter_slack: Whether a meter may stand at the substation.
+        validation: Feeders on which the certificate's rates are reported.
+        calibration: Feeders that set the certificate's constants, and serve nothing else.
+        test: Feeders for ``Trainer.test``.
+        pool: Candidates that ``CertificateCallback`` may add to the training set.
+        cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
+        **kwargs: The batch settings and seed of ``GraphDataModule``.
+    """
+
+    def __init__(
+        self,
+        family: FeederFamily = FeederFamily(),  # noqa: B008 (frozen)
+        *,
+        train: int = 1000,
+        snapshots: int = 32,
+        metering: tuple[float, float] = (0.1, 0.5),
+        test_metering: float = 0.3,
+        angles: float = 0.5,
+        noise: tuple[float, float, float, float] = METER_NOISE,
+        meter_slack: bool = False,
+        validation: int = 100,
+        calibration: int = 100,
+        test: int = 100,
+        pool: int = 0,
+        cache_dir: str | Path | None = None,
+        **kwargs: Any,
+    ) -> None:
+        meters = Meters(metering, noise, availability=(1, angles, 1, 1))
+        super().__init__((), meters, validation=validation, calibration=calibration, test=test, pool=pool, **kwargs)
+        self._accuracy = (noise[0], noise[1], 0.0, max(noise[2:]))
+        self._test_meters = replace(meters, rate=(test_metering, test_metering))
+        self._family, self._meter_slack = family, meter_slack
+        self._keep(train, snapshots, cache_dir, kind="feeders", family=asdict(family), meter_slack=meter_slack)
+
+    def _simulate(self, index: int) -> Graph:
+        (feeder,) = generate_feeders(1, self._snapshots, self._family, [self._seed, index, 1])
+        return feeder.grid.graph(feeder.voltage, feeder.grid.power(feeder.voltage), self._meter_slack)
+
+
+class GridDataModule(_Simulated):
+    """The wide synthetic family of MV and LV grids, with field meters. docs/model-card.md describes it.
+
+    Args:
+        train: Training grids before any expansion.
+        buses: Range of the bus count, drawn log-uniformly.
+        snapshots: Power flows on each grid.
+        metering: Range of the share of metered buses, drawn log-uniformly.
+        faulty: Share of the grids that have missing and grossly wrong readings.
+        validation: Grids on which the certificate's rates are reported.
+        calibration: Grids that set the certificate's constants, and serve nothing else.
+        cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
+        **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
+    """
+
+    _accuracy = ACCURACY
+
+    def __init__(
+        self,
+        *,
+        train: int = 1000,
+        buses: tuple[int, int] = (10, 300),
+        snapshots: int = 32,
+        metering: tuple[float, float] = FieldMeters.rate,
+        faulty: float = FieldMeters.faulty,
+        validation: int = 100,
+        calibration: int = 100,
+        cache_dir: str | Path | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            (), FieldMeters(metering, faulty=faulty), validation=validation, calibration=calibration, **kwargs
+        )
+        self._buses = buses
+        self._keep(train, snapshots, cache_dir, kind="grids", buses=buses)
+
+    def _simulate(self, index: int) -> Graph:
+        (simulation,) = simulate_grids(1, self._snapshots, self._buses, [self._seed, index, 1])
+        return simulation.grid.graph(simulation.voltage, simulation.power)

@@ -1,0 +1,148 @@
+"""What ``CertificateCallback`` needs of a module: from this package's, or through the protocol of a user's own."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
+from lightning_gtl.certificate.evidence import Evidence, batch_evidence, joined, teacher_latents
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.graph import Graph
+from lightning_gtl.errors import InputError
+from lightning_gtl.training import checkpoints
+from lightning_gtl.training.datamodules import attached_data
+from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.ranks import shows_progress, undealt
+
+_JACOBIAN_GRAPHS = 16
+_AXES = {"teacher_latents": 3, "student_latents": 3, "teacher_risk": 1, "student_risk": 1, "nodes": 1}
+
+
+class BuiltIn:
+    def __init__(self, trainer: Trainer, module: PathModule, reference_graphs: int) -> None:
+        self._trainer, self._module, self._data = trainer, module, attached_data(trainer)
+        self._reference_graphs = reference_graphs
+
+    def evidence(self, split: str) -> Evidence:
+        """Of "reference", "calibration" or "validation": computed in shares, and whole on every rank."""
+        if split == "reference":
+            graphs = self._data._sample_of_training(self._trainer.current_epoch, self._reference_graphs)
+        else:
+            graphs = self._data.splits[split]
+        share = [batch_evidence(self._module.network, batch) for batch in self._share(graphs, "Certifying")]
+        return joined(undealt(self._trainer, share))
+
+    def pool(self) -> Iterator[tuple[list[str], Tensor]]:
+        """This rank's share of the remaining candidates: names and the teacher's latents."""
+        for batch in self._share(self._data._candidates(), "Screening"):
+            yield batch.names, teacher_latents(self._module.network, batch)
+
+    def add(self, names: list[str]) -> None:
+        self._data._add(names, first_epoch=self._trainer.current_epoch + 1)
+
+    def training_graphs(self, reference: Evidence) -> int:
+        return len(self._data._training_graphs(self._trainer.current_epoch))
+
+    def diagnostics(self) -> dict[str, float]:
+        probe = replace(self._data._evaluation_batches(self._data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
+        return {"jacobian_lipschitz": jacobian_lipschitz(self._module.network, probe)}
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self._module._calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration) -> None:
+        self._module._calibration = calibration
+
+    def _share(self, graphs: Sequence[Graph], work: str) -> Iterable[Batch]:
+        batches = self._data._dealt(self._data._evaluation_batches(graphs)).own()
+        return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(self._trainer))
+
+
+class UsersOwn:
+    """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
+
+    def __init__(self, trainer: Trainer, module: LightningModule) -> None:
+        if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:
+            raise InputError(
+                f"CertificateCallback needs a DualPathModule, a StudentModule, or a module with {' and '.join(missing)}"
+            )
+        self._trainer = trainer
+        self._module: Any = module
+        self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
+        if hasattr(module, "add_graphs"):
+            trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+
+    def evidence(self, split: str) -> Evidence:
+        parts = undealt(self._trainer, list(self._share(split)))
+        if len(shapes := {tuple(part.student_latents.shape[1:]) for part in parts}) != 1:
+            raise InputError(
+                f"the {split} batches must give latents of one shape [snapshots, latent], not {shapes or 'none'}"
+            )
+        return joined(parts)
+
+    def pool(self) -> Iterator[tuple[list[str], Tensor]]:
+        if hasattr(self._module, "add_graphs"):
+            yield from ((part.names, part.teacher_latents) for part in self._share("pool"))
+
+    def add(self, names: list[str]) -> None:
+        self._module.add_graphs(names)
+
+    def training_graphs(self, reference: Evidence) -> int:
+        try:
+            return len(self._trainer.train_dataloader.dataset)  # type: ignore[union-attr]
+        except (AttributeError, TypeError):
+            return len(reference.names)
+
+    def diagnostics(self) -> dict[str, float]:
+        return {}
+
+    @property
+    def calibration(self) -> Calibration | None:
+        weights, calibration = self._calibrated
+        return calibration if weights == checkpoints.fingerprint(self._module.state_dict()) else None
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration) -> None:
+        self._calibrated = checkpoints.fingerprint(self._module.state_dict()), calibration
+
+    def _share(self, split: str) -> Iterator[Evidence]:
+        trainer = self._trainer
+        for batch in islice(self._module.certificate_batches(split), trainer.global_rank, None, trainer.world_size):
+            with torch.no_grad():
+                found = self._module.certificate_step(trainer.strategy.batch_to_device(batch))
+            yield _as_evidence(found)
+
+
+def _as_evidence(found: Any) -> Evidence:
+    if missing := [key for key in ("names", *_AXES) if not isinstance(found, Mapping) or key not in found]:
+        raise InputError(f"certificate_step must return a dict that has {', '.join(missing)}")
+    names, tensors = [str(name) for name in found["names"]], {key: torch.as_tensor(found[key]).cpu() for key in _AXES}
+    for key, tensor in tensors.items():
+        like = tensors["teacher_latents"].shape[: _AXES[key]]
+        if tensor.dim() != _AXES[key] or tensor.shape != like or len(tensor) != len(names):
+            axes = "[graphs]" if _AXES[key] == 1 else "[graphs, snapshots, latent]"
+            raise InputError(
+                f"certificate_step's {key} must be {axes} for {len(names)} names, not {list(tensor.shape)}"
+            )
+    latents, nodes = tensors["student_latents"].float(), tensors["nodes"].long()
+    return Evidence(
+        names=names,
+        nodes=nodes,
+        student_latents=latents,
+        teacher_latents=tensors["teacher_latents"].float(),
+        student_risk=tensors["student_risk"].double(),
+        teacher_risk=tensors["teacher_risk"].double(),
+        predicted_risk=torch.ones(len(names)),
+        misfit=torch.zeros(len(names)),
+        errors=torch.zeros(int(nodes.sum()) * latents.shape[1], 0),
+        target_distances=torch.zeros(len(names), 0, 0),
+    )

@@ -1,0 +1,134 @@
+"""Real processes over gloo on loopback, under each of the three launchers."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests import ranks
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+TWO = ["--trainer.devices=2", "--trainer.strategy=ddp"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def start(*arguments, **variables):
+    loopback = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    environment = os.environ | loopback | {"OMP_NUM_THREADS": "1"} | variables
+    command, root = [sys.executable, *map(str, arguments)], Path(__file__).parents[1]
+    return subprocess.Popen(
+        command, env=environment, cwd=root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def finish(*processes):
+    """Exit codes and all output. The pipes close only when every child has gone too."""
+    try:
+        output = "".join(process.communicate(timeout=400)[0] for process in processes)
+    finally:
+        for process in processes:
+            process.kill()
+    return [process.returncode for process in processes], output
+
+
+def under_lightning(folder, **variables):
+    return finish(start("-m", "tests.ranks", "fit", folder, *TWO, **variables))
+
+
+def under_slurm(folder, **variables):
+    """Two tasks with the variables that srun sets."""
+    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "gtl", "SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2"}
+    job |= {"SLURM_NODEID": "0", "SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": free_port()} | variables
+    return finish(
+        *(start("-m", "tests.ranks", "fit", folder, *TWO, SLURM_PROCID=r, SLURM_LOCALID=r, **job) for r in "01")
+    )
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    """What one process found, then each of two nodes under torchrun."""
+    alone = ranks.standing_still(tmp_path_factory.mktemp("alone"), 1)
+    folder = tmp_path_factory.mktemp("nodes")
+    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    job, cache = ["-m", "tests.ranks", "two-nodes", folder], str(folder / "cache")
+    codes, output = finish(*(start(*torchrun, f"--node-rank={n}", *job, LIGHTNING_GTL_CACHE=cache) for n in "01"))
+    assert codes == [0, 0], output
+    return alone, *(torch.load(folder / f"rank-{rank}.pt") for rank in "01")
+
+
+@pytest.mark.parametrize("module", ["teacher", "dual", "student"])
+def test_two_ranks_give_the_gradients_and_metrics_of_one(compared, module):
+    alone, *others = (found[module] for found in compared)
+    assert len(alone["gradients"]) == 4
+    for other in others:
+        for ours, theirs in zip(alone["gradients"], other["gradients"], strict=True):
+            assert (ours - theirs).norm() < 1e-4 * ours.norm()
+        assert other["logged"] == pytest.approx(alone["logged"], rel=2e-3, abs=1e-9)
+
+
+@pytest.mark.parametrize(("module", "added"), [("dual", 2), ("student", 1)])
+def test_two_ranks_give_the_certificate_and_the_chosen_graphs_of_one(compared, module, added):
+    alone, *others = (found[module] for found in compared)
+    assert len(alone["added"]["additions"][0][1]) == added
+    for other in others:
+        assert other["added"] == alone["added"]
+        for column, values in alone["report"]["graphs"].items():
+            assert other["report"]["graphs"][column] == (
+                values if column == "name" else pytest.approx(values, rel=1e-3)
+            )
+
+
+def test_the_ranks_share_the_simulation(compared):
+    first, second = (set(found["drawn"]) for found in compared[1:])
+    assert min(len(first), len(second)) >= 32
+    assert not first & second
+
+
+def test_every_rank_names_the_one_graph_whose_loss_is_not_finite(compared):
+    for found in compared[1:]:
+        assert f"on {found['poisoned']}: check" in found["error"]
+
+
+def test_a_run_that_is_preempted_and_killed_reaches_the_weights_of_an_unbroken_one(tmp_path):
+    unbroken, broken, fewer = (tmp_path / name for name in ("unbroken", "broken", "fewer"))
+    codes, output = under_lightning(unbroken)
+    assert codes == [0], output
+    assert output.count("Wrote model.safetensors") == 1
+    assert len(list(unbroken.rglob("metrics.csv"))) == len(list(unbroken.rglob("epoch*.ckpt"))) == 1
+
+    # SIGTERM on one rank, in the middle of the epoch before the expansion.
+    codes, output = under_slurm(broken, FAULT="SIGTERM 1 3")
+    assert codes == [143, 143], output
+    assert torch.load(next(broken.rglob("preempted.ckpt")))["global_step"] == 18 + 16
+    codes, output = under_lightning(broken, FAULT="SIGKILL 2 5")
+    assert codes != [0], output
+    assert not (broken / "model.safetensors").exists()
+    shutil.copytree(broken, fewer)
+    (broken / "logs/cut-off.ckpt").write_bytes(next(broken.rglob("preempted.ckpt")).read_bytes()[:5000])
+    codes, output = under_slurm(broken)
+    assert codes == [0, 0], output
+    expected = load_file(unbroken / "model.safetensors")
+    torch.testing.assert_close(load_file(broken / "model.safetensors"), expected, rtol=0, atol=1e-6)
+
+    assert ranks.fit(fewer, "--data.graphs_per_batch=2") == 0
+    torch.testing.assert_close(load_file(fewer / "model.safetensors"), expected, rtol=0, atol=5e-3)
+    history = json.loads((fewer / "certificate.json").read_text())["history"]
+    assert [entry["expansion/training_graphs"] for entry in history] == [36, 36, 42]
+
+
+def test_a_rank_that_fails_ends_the_job_with_its_error(tmp_path):
+    codes, output = under_lightning(tmp_path, FAULT="raise 0 2")
+    assert codes != [0]
+    assert "this rank's disk is on fire" in output
