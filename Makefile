@@ -3,7 +3,7 @@ BIN := .venv/bin
 export WANDB_MODE ?= offline
 export WANDB_ERROR_REPORTING ?= false
 
-.PHONY: .venv demo test lint
+.PHONY: .venv demo test lint check-wheel
 
 .venv: .venv/installed
 
@@ -16,11 +16,15 @@ export WANDB_ERROR_REPORTING ?= false
 demo: .venv
 	$(BIN)/python -m benchmarks.demo
 
+# Files run side by side, so each gets one thread.
 test: .venv
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-wheel: .venv
+	.ci/check-wheel

@@ -1,4 +1,4 @@
-"""Training throughput on 1 and 2 processes, the share of a step spent waiting for data, and memory against data size."""
+"""Training throughput on 1 and 2 processes, the wait for data, and memory against data size."""
 
 import argparse
 import json
@@ -35,7 +35,7 @@ class Stopwatch(Callback):
                 yield batch
                 asked = time.perf_counter()
 
-        Loader.__iter__ = timed  # type: ignore[method-assign,assignment]
+        Loader.__iter__ = timed  # type: ignore[method-assign]
 
     def on_train_epoch_start(self, *_: Any) -> None:
         self.waited, self.started = 0.0, time.perf_counter()

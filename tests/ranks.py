@@ -77,10 +77,8 @@ def two_nodes(folder):
 
 def fit(folder, *options):
     sizes = ["--data.train=36", "--data.pool=6", "--data.evaluation_snapshots=4", "--data.snapshots_per_graph=1"]
-    callbacks = (
-        "[{class_path: lightning_gtl.CertificateCallback, init_args: {coverage_threshold: 0, expand_every: 2}}, "
-    )
-    callbacks += "{class_path: tests.ranks.Fault}]"
+    expansion = "{coverage_threshold: 0, expand_every: 2, expansion_lipschitz: 1}"
+    callbacks = f"[{{class_path: lightning_gtl.CertificateCallback, init_args: {expansion}}}, tests.ranks.Fault]"
     settings = [f"--trainer.callbacks={callbacks}", "--trainer.max_epochs=3", "--data.graphs_per_batch=1"]
     return gtl_fit(folder, *sizes, *settings, "--ckpt_path=last", "--trainer.enable_progress_bar=false", *options)
 

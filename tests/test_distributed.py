@@ -120,7 +120,7 @@ def test_a_run_that_is_preempted_and_killed_reaches_the_weights_of_an_unbroken_o
     codes, output = under_slurm(broken)
     assert codes == [0, 0], output
     expected = load_file(unbroken / "model.safetensors")
-    torch.testing.assert_close(load_file(broken / "model.safetensors"), expected, rtol=0, atol=1e-6)
+    torch.testing.assert_close(load_file(broken / "model.safetensors"), expected, rtol=0, atol=0)
 
     assert ranks.fit(fewer, "--data.graphs_per_batch=2") == 0
     torch.testing.assert_close(load_file(fewer / "model.safetensors"), expected, rtol=0, atol=5e-3)

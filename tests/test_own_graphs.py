@@ -51,7 +51,8 @@ def test_every_source_gives_the_same_graph(tmp_path):
 @pytest.mark.parametrize(
     ("y", "labelled", "pooled", "channels"),
     [([0, 2, 1], True, False, 3), ([[0], [2], [1]], True, False, 3), ([1], True, True, 2), (1, True, True, 2),
-     ([0.5, 1, 2], False, False, 1), ([[0.5, 1]] * 3, False, False, 2), ([0.5], False, True, 1), ([[0.5, 1]], False, True, 2)],
+     ([0.5, 1, 2], False, False, 1), ([[0.5, 1]] * 3, False, False, 2),
+     ([0.5], False, True, 1), ([[0.5, 1]], False, True, 2)],
 )  # fmt: skip
 def test_the_shape_and_type_of_y_choose_the_task(y, labelled, pooled, channels):
     (graph,) = read_graphs(Data(torch.ones(3, 1), EDGES, y=torch.tensor(y)))

@@ -10,7 +10,7 @@ import torch
 
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.power.prior import FLEXIBLE_SCATTER, LEAST_SCATTER, SHAPING
-from lightning_gtl.power.solver.jit import compiled
+from lightning_gtl.power.solver.jit import compiled_loosely
 from lightning_gtl.power.solver.system import COVARIANCE, LOADINGS, MEAN, PRIOR_COLUMNS, SLACK_MEAN
 
 # Attention is quadratic. Past the most meters seen in training, an even sample of them says as much.
@@ -93,7 +93,7 @@ def compile_anchors(network: Any, structure: Structure) -> Anchors:
     )
 
 
-@compiled
+@compiled_loosely
 def _apply(x: np.ndarray, linear: np.ndarray, floor: np.float32) -> np.ndarray:
     """A linear map, then a ReLU if ``floor`` is 0."""
     y, bias = x @ linear[:-1], linear[-1]
@@ -104,14 +104,14 @@ def _apply(x: np.ndarray, linear: np.ndarray, floor: np.float32) -> np.ndarray:
     return y
 
 
-@compiled
+@compiled_loosely
 def _add(total: np.ndarray, part: np.ndarray) -> None:
     for i in range(total.shape[0]):
         for j in range(total.shape[1]):
             total[i, j] += part[i, j]
 
 
-@compiled
+@compiled_loosely
 def _normalised(x: np.ndarray) -> np.ndarray:
     y, share = np.empty_like(x), np.float32(1 / x.shape[1])
     for i in range(len(x)):
@@ -126,7 +126,7 @@ def _normalised(x: np.ndarray) -> np.ndarray:
     return y
 
 
-@compiled
+@compiled_loosely
 def _attention(packed: np.ndarray, heads: int) -> np.ndarray:
     """From queries, keys and values side by side."""
     tokens, width = len(packed), packed.shape[1] // 3
@@ -154,7 +154,7 @@ def _attention(packed: np.ndarray, heads: int) -> np.ndarray:
     return mixed
 
 
-@compiled
+@compiled_loosely
 def _encode(
     weights: Weights, anchors: Anchors, values: np.ndarray, weight: np.ndarray, clues: np.ndarray
 ) -> np.ndarray:
@@ -192,7 +192,7 @@ def _encode(
     return _apply(_apply(mean, weights.head, _ZERO), weights.latent, nothing)
 
 
-@compiled
+@compiled_loosely
 def _decode(weights: Weights, anchors: Anchors, latent: np.ndarray) -> np.ndarray:
     """The shaped outputs [nodes, OUTPUTS]."""
     nothing, hidden, width = np.float32(-np.inf), anchors.hidden.copy(), anchors.hidden.shape[1]
@@ -215,7 +215,7 @@ def _decode(weights: Weights, anchors: Anchors, latent: np.ndarray) -> np.ndarra
     return outputs
 
 
-@compiled
+@compiled_loosely
 def _fill_prior(outputs: np.ndarray, rating: np.ndarray, prior: np.ndarray) -> None:
     for k in range(len(prior)):
         lp, lq, gp, gq, flexible, total = (
@@ -240,7 +240,7 @@ def _fill_prior(outputs: np.ndarray, rating: np.ndarray, prior: np.ndarray) -> N
         prior[k, SLACK_MEAN + 2] = outputs[k, 13]
 
 
-@compiled
+@compiled_loosely
 def learned_prior(
     weights: Weights, anchors: Anchors, values: np.ndarray, weight: np.ndarray, clues: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

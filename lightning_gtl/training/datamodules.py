@@ -113,6 +113,10 @@ class GraphDataModule(LightningDataModule):
             raise InputError("there are no test graphs: set the DataModule's test to 1 or more")
         return self._loader(replace(self._evaluation_batches(self.splits["test"]), meters=self._test_meters))
 
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        # The screen runs on the host, unless a worker has already run it.
+        return batch if self._screen is None or self._num_workers else self._screen(batch)
+
     def state_dict(self) -> dict[str, Any]:
         return {"additions": [[epoch, names] for epoch, names in self._additions]}
 

@@ -84,6 +84,7 @@ class PathModule(LightningModule):
         self._learning_rate, self._weight_decay, self._backend = learning_rate, weight_decay, backend
         self._compile, self._watchdog = compile, Watchdog()
         self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
+        self._unlogged: tuple[list[str], Tensor, int] | None = None
         self._trained_on: set[str] = set()
         self._samples, self._started, self._stopped = 0, time.perf_counter(), time.perf_counter()
 
@@ -131,13 +132,10 @@ class PathModule(LightningModule):
 
     def on_train_start(self) -> None:
         self._watchdog.arm(self.trainer)
+        self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
         # A checkpoint from within an epoch restores the logged sums but not their counts.
         self.trainer._logger_connector.reset_results()
-
-    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        # A readout's screen runs on the host, so it goes before the transfer.
-        return batch if self.network.readout is None else self.network.screen(batch)
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         losses = (_compiled_losses() if self._compile else _losses)(self.network, self._objective, batch)
@@ -150,6 +148,7 @@ class PathModule(LightningModule):
     def on_train_epoch_start(self) -> None:
         if self._watchdog.check(self.trainer):
             self._watchdog.stop(self.trainer, save=False)
+        self._unlogged = None
         self._trained_on |= {
             graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
         }
@@ -159,8 +158,12 @@ class PathModule(LightningModule):
         self._samples += batch.counted * batch.target.shape[1]
         self._stopped, trainer = time.perf_counter(), self.trainer
         due = (batch_index + 1) % math.lcm(CHECK_EVERY, trainer.accumulate_grad_batches) == 0
+        last = batch_index + 1 >= trainer.num_training_batches
+        if self._unlogged and (due or last or trainer.should_stop or trainer.global_step == trainer.max_steps):
+            self._log_means("train", *self._unlogged)
+            self._unlogged = None
         # A run resumed from its epoch's last batch would skip that epoch's validation.
-        if due and self._watchdog.check(trainer) and batch_index + 1 < trainer.num_training_batches:
+        if due and self._watchdog.check(trainer) and not last:
             self._watchdog.stop(trainer, save=True)
 
     def on_train_epoch_end(self) -> None:
@@ -226,14 +229,20 @@ class PathModule(LightningModule):
 
     @torch.compiler.disable
     def _record(self, losses: dict[str, Tensor], batch: Batch, stage: str) -> None:
-        if stage == "train":
-            self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
+        sums = torch.stack(list(losses.values())).detach().mean(1) * batch.counted
+        if stage != "train":
+            self._log_means(stage, list(losses), sums, batch.counted)
+            return
+        self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
+        # Logging every batch would take a tenth of a small model's step.
+        _, earlier, graphs = self._unlogged or ([], 0, 0)
+        self._unlogged = list(losses), earlier + sums, graphs + batch.counted
+
+    def _log_means(self, stage: str, names: list[str], sums: Tensor, graphs: int) -> None:
         # Lightning averages the ranks' batch sizes as integers, which is exact only for multiples of their number.
-        size = batch.counted * self.trainer.world_size
-        for name, mean in zip(losses, torch.stack(list(losses.values())).detach().mean(1), strict=True):
-            self.log(
-                f"{stage}/{name}", mean, name == "rmse", on_step=False, on_epoch=True, batch_size=size, sync_dist=True
-            )
+        options: dict[str, Any] = {"on_step": False, "on_epoch": True, "batch_size": graphs * self.trainer.world_size}
+        for name, mean in zip(names, sums / max(graphs, 1), strict=True):
+            self.log(f"{stage}/{name}", mean, prog_bar=name == "rmse", sync_dist=True, **options)
 
 
 class _FromScratch(PathModule):

@@ -10,15 +10,26 @@ import numba
 
 _SOLVER_SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 # Everything but the assumptions that NaN and infinity never occur.
-_MATH = {"contract", "reassoc", "arcp", "nsz"}
+_LOOSE_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """``numba.njit``, cached on disk where there is a place to write.
 
     Compiled callers pass constants as ``np.int64`` or ``np.bool_``: numba compiles the callee anew for each literal.
+
+    Each caller holds its own optimised copy of a callee, and a process uses whichever it loaded first. Only with strict
+    arithmetic do the copies round alike, and does a resumed run repeat an unbroken one.
     """
-    dispatcher = numba.njit(fastmath=_MATH, error_model="numpy", nogil=True)(function)
+    return _cached(numba.njit(error_model="numpy", nogil=True)(function))
+
+
+def compiled_loosely(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For code that training does not run: sums may be reordered, and so vectorised."""
+    return _cached(numba.njit(fastmath=_LOOSE_MATH, error_model="numpy", nogil=True)(function))
+
+
+def _cached(dispatcher: Any) -> Callable[..., Any]:
     with suppress(RuntimeError, AttributeError):
         dispatcher.enable_caching()
         # numba watches only a function's own file, and would keep stale copies of what it calls in the others.
