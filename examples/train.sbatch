@@ -9,9 +9,9 @@
 #SBATCH --requeue
 set -euo pipefail
 
-# Both folders are on the shared file system. A requeued job keeps its id, and so finds its checkpoints.
+# Both folders are on the shared file system. A job of the same name, requeued or submitted again, goes on.
 export LIGHTNING_GTL_CACHE="$SLURM_SUBMIT_DIR/runs/cache" OMP_NUM_THREADS=1
 srun --kill-on-bad-exit=1 gtl fit --config estimator --config multi-node \
     --trainer.num_nodes "$SLURM_JOB_NUM_NODES" \
-    --trainer.default_root_dir "$SLURM_SUBMIT_DIR/runs/$SLURM_JOB_ID" \
+    --trainer.default_root_dir "$SLURM_SUBMIT_DIR/runs/$SLURM_JOB_NAME" \
     --data.train 100000

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 class Teacher(nn.Module):
     def __init__(self, inputs, latent):
         super().__init__()
-        self.linear = nn.Linear(2 * inputs, latent)
+        self.linear = nn.Sequential(nn.Linear(2 * inputs, latent), nn.BatchNorm1d(latent))
 
     def forward(self, x, operator, edge_index, ptr):
         h = self.linear(torch.view_as_real(x).flatten(1)).tanh()

@@ -1,7 +1,8 @@
 """What each process of test_distributed.py runs: ``python -m tests.ranks SCENARIO FOLDER [options of gtl fit]``."""
 
+import multiprocessing
 import os
-import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,7 +33,9 @@ class Fault(Callback):
         if when == [str(trainer.current_epoch), str(index)] and trainer.global_rank == trainer.world_size - 1:
             if what == "raise":
                 raise RuntimeError("this rank's disk is on fire")
-            os.kill(os.getpid(), signal.Signals[what])
+            # As a scheduler does it: to the workers too, and from another process.
+            pids = [os.getpid(), *(worker.pid for worker in multiprocessing.active_children())]
+            subprocess.run(["sh", "-c", f"kill -s {what[3:]} {' '.join(map(str, pids))}"], check=True)
 
 
 def standing_still(folder, ranks, **options):
@@ -80,7 +83,7 @@ def fit(folder, *options):
     expansion = "{coverage_threshold: 0, expand_every: 2, expansion_lipschitz: 1}"
     callbacks = f"[{{class_path: lightning_gtl.CertificateCallback, init_args: {expansion}}}, tests.ranks.Fault]"
     settings = [f"--trainer.callbacks={callbacks}", "--trainer.max_epochs=3", "--data.graphs_per_batch=1"]
-    return gtl_fit(folder, *sizes, *settings, "--ckpt_path=last", "--trainer.enable_progress_bar=false", *options)
+    return gtl_fit(folder, *sizes, *settings, "--ckpt_path=last", *options)
 
 
 if __name__ == "__main__":

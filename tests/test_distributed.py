@@ -47,12 +47,15 @@ def under_lightning(folder, **variables):
     return finish(start("-m", "tests.ranks", "fit", folder, *TWO, **variables))
 
 
-def under_slurm(folder, **variables):
+def under_slurm(folder, *options, **variables):
     """Two tasks with the variables that srun sets."""
     job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "gtl", "SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2"}
     job |= {"SLURM_NODEID": "0", "SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": free_port()} | variables
     return finish(
-        *(start("-m", "tests.ranks", "fit", folder, *TWO, SLURM_PROCID=r, SLURM_LOCALID=r, **job) for r in "01")
+        *(
+            start("-m", "tests.ranks", "fit", folder, *TWO, *options, SLURM_PROCID=r, SLURM_LOCALID=r, **job)
+            for r in "01"
+        )
     )
 
 
@@ -109,9 +112,9 @@ def test_a_run_that_is_preempted_and_killed_reaches_the_weights_of_an_unbroken_o
     assert len(list(unbroken.rglob("metrics.csv"))) == len(list(unbroken.rglob("epoch*.ckpt"))) == 1
 
     # SIGTERM on one rank, in the middle of the epoch before the expansion.
-    codes, output = under_slurm(broken, FAULT="SIGTERM 1 3")
+    codes, output = under_slurm(broken, "--data.num_workers=1", FAULT="SIGTERM 1 3")
     assert codes == [143, 143], output
-    assert torch.load(next(broken.rglob("preempted.ckpt")))["global_step"] == 18 + 16
+    assert torch.load(next(broken.rglob("preempted.ckpt")))["global_step"] == 18 + 17
     codes, output = under_lightning(broken, FAULT="SIGKILL 2 5")
     assert codes != [0], output
     assert not (broken / "model.safetensors").exists()

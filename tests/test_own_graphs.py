@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 import yaml
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 import lightning_gtl as gtl
 from examples import pipe_network
@@ -42,7 +42,7 @@ def test_every_source_gives_the_same_graph(tmp_path):
         sp.save_npz(tmp_path / f"{kind}.npz", sp.csr_array(operator).asformat(kind))
         np.savez(tmp_path / f"{kind}.npz", **dict(np.load(tmp_path / f"{kind}.npz")), state=state)
     graphs = list(read_graphs([tmp_path, Data(torch.tensor(state[0], requires_grad=True), EDGES, weights[:, None])]))
-    assert [graph.name for graph in graphs] == ["coo", "csc", "csr", "dense", "edges", "graph-1"]
+    assert [graph.name.rpartition("/")[2] for graph in graphs] == ["coo", "csc", "csr", "dense", "edges", ""]
     for graph in graphs:
         np.testing.assert_array_equal(graph.operator.toarray(), operator)
         np.testing.assert_array_equal(graph.state, state)
@@ -52,7 +52,7 @@ def test_every_source_gives_the_same_graph(tmp_path):
     ("y", "labelled", "pooled", "channels"),
     [([0, 2, 1], True, False, 3), ([[0], [2], [1]], True, False, 3), ([1], True, True, 2), (1, True, True, 2),
      ([0.5, 1, 2], False, False, 1), ([[0.5, 1]] * 3, False, False, 2),
-     ([0.5], False, True, 1), ([[0.5, 1]], False, True, 2)],
+     ([0.5], False, True, 1), ([[0.5, 1, 2]], False, True, 3)],
 )  # fmt: skip
 def test_the_shape_and_type_of_y_choose_the_task(y, labelled, pooled, channels):
     (graph,) = read_graphs(Data(torch.ones(3, 1), EDGES, y=torch.tensor(y)))
@@ -136,6 +136,36 @@ def test_complex_graphs_train_from_files_by_the_command_line_and_deploy(tmp_path
             predictor.predict(graph, wrong)
 
 
+def test_a_batch_is_taken_apart_and_a_complex_gap_keeps_meters_away():
+    both = Batch.from_data_list([Data(torch.ones(3, 1, dtype=torch.bfloat16), EDGES)] * 2)
+    assert [graph.nodes for graph in read_graphs(both)] == [3, 3]
+    graph = gtl.Graph(np.eye(2), np.ones((1, 2, 1)), signal=np.array([[[np.nan], [1j]]]))
+    np.testing.assert_array_equal(graph.signal, [[[np.nan, np.nan], [0, 1]]])
+
+
+def test_a_unit_only_scales_the_noise_and_missing_descriptors_are_noticed(tmp_path):
+    def weights(unit):
+        graphs = [random_graph(8, k, descriptors=np.eye(8, 4), unit=np.full((8, 1), unit**k)) for k in range(6)]
+        module = gtl.DualPathModule(gtl.Architecture(**TINY))
+        fitted(module, gtl.GraphDataModule(graphs, gtl.Meters(noise=(0,)), validation=1, calibration=0))
+        module.save_model(tmp_path / "model")
+        return module.state_dict()
+
+    torch.testing.assert_close(weights(1), weights(3), rtol=0, atol=0)
+    with pytest.raises(gtl.InputError, match="trained with the graphs' own descriptors"):
+        gtl.Predictor.load(tmp_path / "model").predict(np.eye(8), np.ones((1, 8, 4)))
+
+
+def test_another_student_learns_from_an_own_teacher_that_stays_frozen(tmp_path):
+    data = gtl.GraphDataModule([random_graph(8, seed) for seed in range(30)], validation=1)
+    teacher = gtl.DualPathModule(gtl.Architecture(**TINY, teacher=PARTS["teacher"]))
+    fitted(teacher, data).save_checkpoint(tmp_path / "teacher.ckpt")
+    student = gtl.StudentModule(tmp_path / "teacher.ckpt", student=PARTS["student"])
+    fitted(student, data, callbacks=gtl.CertificateCallback())
+    assert type(student.network.student.own).__name__ == "Student"
+    torch.testing.assert_close(*(each.network.teacher.state_dict() for each in (teacher, student)), rtol=0, atol=0)
+
+
 def test_own_parts_train_and_estimate_and_a_file_never_imports_them(tmp_path, monkeypatch):
     parts = PARTS | {"student": PARTS["student"] | {"init_args": {"hidden": 5}}}
     (tmp_path / "parts.yaml").write_text(yaml.safe_dump({"model": {"init_args": {"architecture": parts}}}))
@@ -186,7 +216,7 @@ def test_the_callback_certifies_and_expands_a_users_own_module(tmp_path):
     ]
     trainer.save_checkpoint(tmp_path / "own.ckpt")
     restored = gtl.CertificateCallback()
-    restored.load_state_dict(torch.load(tmp_path / "own.ckpt", weights_only=True)["callbacks"]["CertificateCallback"])
+    fitted(own_parts.Denoiser(), None, tmp_path / "own.ckpt", callbacks=restored)
     assert restored.certify(latents) == callback.certify(latents)
 
 

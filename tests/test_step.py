@@ -1,6 +1,7 @@
 """The training step under Lightning's options, and when it goes wrong."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -73,9 +74,15 @@ def test_a_precision_that_would_lose_imaginary_parts_is_refused():
         trained(precision="bf16-true")
 
 
-def test_a_compiled_module_tracks_the_plain_one():
-    compiled = torch.compile(tiny(), backend="eager", dynamic=True)
+def test_a_compiled_module_tracks_the_plain_one(monkeypatch):
+    # Traced as usual, but not lowered: that takes minutes on a CPU.
+    graphs = []
+    monkeypatch.setattr(
+        torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
+    compiled = tiny(compile=True)
     np.testing.assert_allclose(trained(compiled, max_epochs=1)[1], trained(max_epochs=1)[1], rtol=1e-4)
+    assert graphs
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -31,6 +31,7 @@ _NOISE = (
     ".*does not have many workers",
     ".*smaller than the logging interval",
     ".*LeafSpec",
+    ".*in eval mode at the start of training",
     ".*args parameter is intended",
 )
 
@@ -58,13 +59,12 @@ class _FitCLI(LightningCLI):
             isinstance(each, ProgressBar) for each in callbacks
         ):
             callbacks.append(TQDMProgressBar(refresh_rate=20))
-        # Other loggers would move the checkpoints to folders of their own, where a restarted job cannot find them.
-        if (
-            "logger" not in kwargs
-            and settings["enable_checkpointing"] is not False
-            and not any(isinstance(each, Checkpoint) for each in callbacks)
+        if settings["enable_checkpointing"] is not False and not any(
+            isinstance(each, Checkpoint) for each in callbacks
         ):
-            callbacks.append(ModelCheckpoint(logs / _LOGS / "checkpoints"))
+            # Other loggers would move the checkpoints to folders of their own, where a restarted job cannot find them.
+            folder = None if "logger" in kwargs else logs / _LOGS / "checkpoints"
+            callbacks.append(ModelCheckpoint(folder, save_on_train_epoch_end=True))
         return super().instantiate_trainer(**kwargs, callbacks=callbacks)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from lightning_gtl.data import operators
 from lightning_gtl.data.descriptors import encode
@@ -15,18 +16,23 @@ _MOST_CLASSES = 10_000
 
 def as_array(values: Any) -> np.ndarray:
     """Tensors too, on any device."""
-    return values.numpy(force=True) if hasattr(values, "requires_grad") else np.asarray(values)
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    return (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
 
 
 def real_channels(values: np.ndarray) -> np.ndarray:
-    """Complex channels as (real, imaginary) pairs; real ones as they are."""
+    """Complex channels as (real, imaginary) pairs; real ones as they are. A NaN stays one in both parts."""
     if not np.iscomplexobj(values):
         return values
+    values = np.where(np.isnan(values), values * np.nan, values)
     return np.stack([values.real, values.imag], axis=-1).reshape(*values.shape[:-1], -1)
 
 
 class Structure:
     """All that deployment knows of a graph before any reading. ``Graph`` describes the arguments."""
+
+    has_descriptors = True
 
     def __init__(self, operator: Any, descriptors: Any, unit: Any, name: str) -> None:
         self.name = name
@@ -44,7 +50,7 @@ class Structure:
             raise self._fault("the operator holds NaN or infinity")
         self.nodes: int = shape[0]
         if descriptors is None:
-            descriptors = operators.degree_features(self.operator)
+            descriptors, self.has_descriptors = operators.degree_features(self.operator), False
         self.descriptors = real_channels(self._checked("descriptors", descriptors, (self.nodes,)))
         self.unit = self._checked("unit", np.ones((self.nodes, 1)) if unit is None else unit, (self.nodes,))
         if not (self.unit > 0).all():
@@ -135,11 +141,13 @@ class Graph(Structure):
                 raise self._fault("give a target or labels, not both")
             target, self.labelled = self._one_hot(as_array(labels), leading), True
         target = as_array(state if target is None else target)
-        self.pooled = target.ndim == 2 and len(target) == self.snapshots
-        if self.pooled:
-            if target.shape == leading and self.nodes > 1 and not self.labelled:
-                raise self._fault(f"a target of shape {leading} may be by node or by graph: give it a channel axis")
-            target = np.broadcast_to(target[:, None], (*leading, target.shape[1]))
+        if target.shape == leading and self.nodes > 1 and not self.labelled:
+            raise self._fault(
+                f"a target of shape {leading} is ambiguous: make it [snapshots, N, 1] or [snapshots, 1, channels]"
+            )
+        self.pooled = target.ndim == 2 or (target.ndim == 3 and target.shape[1] == 1 < self.nodes)
+        if self.pooled and len(target) == self.snapshots:
+            target = np.broadcast_to(target.reshape(self.snapshots, 1, -1), (*leading, target.shape[-1]))
         self.target = real_channels(self._checked("target", target, leading))
         if self.unit.shape[1] not in (1, self.signal.shape[2]):
             raise self._fault(f"unit has {self.unit.shape[1]} channels and the signal has {self.signal.shape[2]}")

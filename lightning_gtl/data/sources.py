@@ -26,20 +26,30 @@ def read_graphs(sources: Any) -> Iterator[Graph]:
             if not (files := sorted(Path(source).glob("*.npz"))):
                 raise InputError(f"the folder {source} holds no .npz file")
             yield from read_graphs(files)
+        elif hasattr(source, "to_data_list"):
+            yield from read_graphs(source.to_data_list())
         else:
-            fields, name = read_fields(source, f"graph-{index}")
-            yield Graph(**_graph_arguments(fields, name), name=name)
+            fields, name = read_fields(source)
+            try:
+                yield Graph(**_graph_arguments(fields), name=name)
+            except InputError as error:
+                raise (
+                    error if str(error).startswith("graph ") else InputError(f"graph {name or index}: {error}")
+                ) from None
 
 
-def read_fields(source: Any, name: str) -> tuple[dict[str, Any], str]:
+def read_fields(source: Any) -> tuple[dict[str, Any], str]:
     """The arrays of a ``Data`` object or an .npz file, with the operator under "operator", and the graph's name."""
     if isinstance(source, str | os.PathLike):
-        fields, name = _read_npz(existing_file(source, "the graph")), Path(source).stem
+        fields, name = (
+            _read_npz(existing_file(source, "the graph")),
+            "/".join(Path(source).absolute().with_suffix("").parts[-2:]),
+        )
     elif hasattr(source, "num_edges") and hasattr(source, "to_dict"):
-        fields = {key: value for key, value in source.to_dict().items() if value is not None}
+        fields, name = {key: value for key, value in source.to_dict().items() if value is not None}, ""
     else:
         raise InputError(
-            f"{name} is a {type(source).__name__}, not a Graph, a PyTorch Geometric Data object or an .npz file: "
+            f"a {type(source).__name__} is not a Graph, a PyTorch Geometric Data object or an .npz file: "
             "give a matrix its states with gtl.Graph(matrix, state)"
         )
     name = str(fields.get("name", name))
@@ -48,7 +58,7 @@ def read_fields(source: Any, name: str) -> tuple[dict[str, Any], str]:
     try:
         return fields | {"operator": _operator(fields)}, name
     except (ValueError, TypeError, IndexError) as error:
-        raise InputError(f"graph {name}: {error}") from error
+        raise InputError(f"graph {name}: {error}" if name else f"a graph: {error}") from error
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
@@ -86,25 +96,24 @@ def _operator(fields: Mapping[str, Any]) -> Any:
     return sp.coo_array((weights.ravel(), (edges[1].astype(int), edges[0].astype(int))), shape=(nodes, nodes))
 
 
-def _graph_arguments(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
+def _graph_arguments(fields: Mapping[str, Any]) -> dict[str, Any]:
     arguments = {key: as_array(fields[key]) for key in _ARGUMENTS if key in fields}
+    if "state" not in arguments and "x" not in fields:
+        raise InputError(f"it has neither state nor x, only {listing(fields)}")
+    single = "state" not in arguments and np.ndim(fields["x"]) == 2
     if "state" not in arguments:
-        if "x" not in fields:
-            raise InputError(f"graph {name} has neither state nor x, only {listing(fields)}")
-        x = as_array(fields["x"])
-        arguments["state"] = x[None] if x.ndim == 2 else x
+        arguments["state"] = as_array(fields["x"])[None] if single else as_array(fields["x"])
     if "y" in fields and not {"target", "labels"} & arguments.keys():
-        arguments |= _from_y(as_array(fields["y"]), arguments["state"].shape[:2])
+        y, shape = np.atleast_1d(as_array(fields["y"])), arguments["state"].shape[:2]
+        if single:
+            # PyTorch Geometric's shapes: a row for each node, or one for the graph.
+            y = y.reshape(1, len(y), -1)
+        elif y.shape in (shape, shape[:1]):
+            y = y.reshape(len(y), -1, 1)
+        if y.dtype.kind not in "biu":
+            arguments["target"] = y
+        elif y.ndim == 3 and y.shape[2] == 1:
+            arguments["labels"] = y[:, :, 0] if y.shape[:2] == shape else y.ravel()
+        else:
+            raise InputError("a y of whole numbers must be one class for each node or graph: make it float to regress")
     return arguments | {"operator": fields["operator"]}
-
-
-def _from_y(y: np.ndarray, state: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """Whole numbers are classes. With one snapshot, y has PyTorch Geometric's shapes: by node, or by graph."""
-    y = np.atleast_1d(y)
-    if state[:1] == (1,) and y.shape[:2] != state and y.shape[:1] == state[1:]:
-        y = y[None]
-    if y.dtype.kind in "biu":
-        return {"labels": y[..., 0] if y.shape not in (state, state[:1]) and y.shape[-1] == 1 else y}
-    if state[:1] == (1,) and y.ndim == 1:
-        return {"target": y[None]}
-    return {"target": y[..., None] if y.shape in (state, state[:1]) else y}

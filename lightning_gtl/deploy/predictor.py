@@ -58,16 +58,16 @@ class Predictor:
         return cls(network, calibration)
 
     @torch.inference_mode()
-    def predict(self, graph: Any, readings: Any, *, descriptors: Any = None, unit: Any = None) -> Prediction:
+    def predict(self, graph: Any, readings: Any, *, descriptors: Any = None) -> Prediction:
         """Predict every snapshot from its own readings.
 
         Args:
             graph: An operator, a ``Graph``, a PyTorch Geometric ``Data`` object or an .npz file. No state is read.
             readings: [snapshots, nodes, signal channels], NaN where unread.
-            descriptors, unit: As in training, for a graph that does not carry them.
+            descriptors: As in training, for a graph that does not carry them.
         """
         network, architecture = self._network, self._network.architecture
-        structure = _structure(graph, descriptors, unit)
+        structure = _structure(graph, descriptors)
         values = self._checked(structure, as_array(readings))
         parts, size = [], max(1, _CHUNK // structure.nodes)
         for start in range(0, len(values), size):
@@ -94,8 +94,10 @@ class Predictor:
         channels, architecture = self._network.channels, self._network.architecture
         architecture.check_size(structure.nodes, "the graph")
         readings = structure._checked("readings", readings, (*readings.shape[:1], structure.nodes), gaps=True)
-        if np.iscomplexobj(readings):
-            readings = real_channels(np.where(np.isnan(readings), complex(np.nan, np.nan), readings))
+        readings = real_channels(readings)
+        if structure.has_descriptors != channels.described and not architecture.spectral:
+            trained, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
+            raise InputError(f"the model was trained {trained} the graphs' own descriptors: {remedy}")
         found = structure.described(architecture.spectral, architecture.descriptors).shape[1]
         for what, own, trained in (
             ("readings", readings.shape[2], channels.signal),
@@ -103,18 +105,15 @@ class Predictor:
         ):
             if own != trained:
                 raise InputError(f"the {what} have {own} real channels, and the model was trained on {trained}")
-        if structure.unit.shape[1] not in (1, channels.signal):
-            raise InputError(f"unit has {structure.unit.shape[1]} channels and the signal has {channels.signal}")
         if len(empty := np.flatnonzero(np.isnan(readings).all(axis=(1, 2)))):
             raise InputError(f"snapshot {listing(empty, 3)} has no reading")
         return readings
 
 
-def _structure(graph: Any, descriptors: Any, unit: Any) -> Structure:
+def _structure(graph: Any, descriptors: Any) -> Structure:
     fields = {"operator": graph}
     if isinstance(graph, Structure):
-        fields = {name: getattr(graph, name) for name in ("operator", "descriptors", "unit")}
+        fields = {"operator": graph.operator, "descriptors": graph.descriptors if graph.has_descriptors else None}
     elif isinstance(graph, str | os.PathLike) or hasattr(graph, "num_edges"):
-        fields = read_fields(graph, "")[0]
-    descriptors = fields.get("descriptors") if descriptors is None else descriptors
-    return Structure(fields["operator"], descriptors, fields.get("unit") if unit is None else unit, "")
+        fields = read_fields(graph)[0]
+    return Structure(fields["operator"], fields.get("descriptors") if descriptors is None else descriptors, None, "")

@@ -8,6 +8,8 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.descriptors import ENCODINGS, Encoding
 from lightning_gtl.errors import InputError
 
+ANY_GRAPH = "graph"
+
 
 def _checked_part(name: str, part: Any) -> dict[str, Any]:
     """As a file would hand it back."""
@@ -102,6 +104,7 @@ class Channels:
     accuracy: tuple[float, ...]  # of the meters, as the domain's readout takes it
     labelled: bool = False  # the target is one-hot classes
     pooled: bool = False  # it belongs to the whole graph, and every node repeats it
+    described: bool = True  # the graphs brought descriptors of their own
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "accuracy", tuple(self.accuracy))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch, Observation, Observed
 from lightning_gtl.data.scaling import Standardizer
-from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.architecture import ANY_GRAPH, Architecture, Channels
 from lightning_gtl.nn.decoders import AnchoredDecoder, QueryDecoder
 from lightning_gtl.nn.noise import seeded_normal
 from lightning_gtl.nn.own_parts import OwnDecoder, OwnStudent, OwnTeacher
@@ -166,7 +166,9 @@ class DualPathNetwork(nn.Module):
         return Prediction(self.target_scaling.inverse(mean), std)
 
     def _readings(self, observation: Observation) -> Tensor:
-        return observation.readings / observation.unit[:, None] if self.anchored else observation.readings
+        # Only a domain's own descriptors tell the network the unit that it would lose here.
+        relative = self.anchored and self.channels.domain != ANY_GRAPH
+        return observation.readings / observation.unit[:, None] if relative else observation.readings
 
     def scaled(self, descriptors: Tensor) -> Tensor:
         return self._tamed(self.descriptor_scaling(descriptors))

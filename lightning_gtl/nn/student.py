@@ -1,9 +1,21 @@
 """Path X: sparse readings to the latent."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from lightning_gtl.nn.architecture import Architecture
+
+
+def _encode(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
+    """``layer``'s forward pass. In evaluation its own would hold all attention weights, quadratic in the meters."""
+    attention = layer.self_attn
+    mixed = nn.functional.linear(layer.norm1(hidden), attention.in_proj_weight, attention.in_proj_bias)
+    query, key, value = mixed.unflatten(-1, (3, attention.num_heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+    heard = nn.functional.scaled_dot_product_attention(query, key, value, attended[:, None, None])
+    hidden = hidden + attention.out_proj(heard.transpose(1, 2).flatten(2))
+    return hidden + layer.linear2(layer.linear1(layer.norm2(hidden)).relu())
 
 
 class Student(nn.Module):
@@ -33,8 +45,8 @@ class Student(nn.Module):
             hidden = hidden + nn.functional.embedding(node, self.position)
         hidden, mask = hidden.flatten(0, 1), present.flatten(0, 1)
         # Attention over no token at all is NaN, so a snapshot without readings attends to its padding.
-        padding = ~mask & mask.any(dim=1, keepdim=True)
+        attended = mask | ~mask.any(dim=1, keepdim=True)
         for layer in self.layers:
-            hidden = layer(hidden, src_key_padding_mask=padding)
+            hidden = _encode(layer, hidden, attended)
         mean = hidden.where(mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
         return self.head(mean).unflatten(0, tokens.shape[:2])

@@ -83,13 +83,13 @@ class CertificateCallback(Callback):
         self._target, self._lipschitz, self._local_geometry = coverage_target, expansion_lipschitz, local_geometry
         self.report: dict[str, Any] | None = None
         self._subject: BuiltIn | UsersOwn | None = None
-        self._restored: Calibration | None = None
+        self._restored: tuple[bytes, Calibration | None] = (b"", None)
 
     def certify(self, student_latents: torch.Tensor) -> Certificate:
         """For your own module: the verdict on a new graph, from its snapshots' latents [snapshots, latent]."""
         if isinstance(self._subject, BuiltIn):
             raise InputError("this package's models give their verdicts through Estimator or Predictor")
-        calibration = self._restored if self._subject is None else self._subject.calibration
+        calibration = self._restored[1] if self._subject is None else self._subject.calibration
         latents = torch.as_tensor(student_latents).detach().cpu()
         if calibration is not None and (not len(latents) or latents.shape[1:] != calibration.reference.shape[1:]):
             expected = f"[snapshots, {calibration.reference.shape[1]}]"
@@ -100,8 +100,7 @@ class CertificateCallback(Callback):
         if not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
-            if not isinstance(self._subject, UsersOwn) or stage == TrainerFn.FITTING:
-                self._subject = UsersOwn(trainer, pl_module)
+            self._subject = UsersOwn(trainer, pl_module, self._own_calibration())
         elif pl_module._has_student:
             conformal_rank(len(attached_data(trainer).splits["calibration"]), self._level)
             self._subject = BuiltIn(trainer, pl_module, self._reference_graphs)
@@ -138,13 +137,21 @@ class CertificateCallback(Callback):
             loggers.publish_model(trainer, pl_module.save_model, self.report)
 
     def state_dict(self) -> dict[str, Any]:
-        calibration = self._subject.calibration if isinstance(self._subject, UsersOwn) else None
-        return {"report": self.report} | ({} if calibration is None else {"calibration": asdict(calibration)})
+        weights, calibration = self._own_calibration()
+        own = {} if calibration is None else {"calibration": asdict(calibration), "weights": weights.hex()}
+        return {"report": self.report} | own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.report = state_dict["report"]
         if "calibration" in state_dict:
-            self._restored = Calibration(**state_dict["calibration"])
+            constants = state_dict["calibration"] | {"reference": state_dict["calibration"]["reference"].cpu()}
+            self._restored = bytes.fromhex(state_dict["weights"]), Calibration(**constants)
+            if isinstance(self._subject, UsersOwn):
+                self._subject.calibrated = self._restored
+
+    def _own_calibration(self) -> tuple[bytes, Calibration | None]:
+        """This package's modules keep their calibration themselves."""
+        return self._subject.calibrated if isinstance(self._subject, UsersOwn) else self._restored
 
     def _catch_up(self, trainer: Trainer, module: LightningModule) -> None:
         """Certify if the weights have moved since the last validation."""

@@ -31,7 +31,16 @@ def read(path: PathLike, what: str) -> dict[str, Any]:
 def fingerprint(weights: Mapping[str, torch.Tensor]) -> bytes:
     """The same for the same values, on any device."""
     tensors = (weights[name] for name in sorted(weights) if isinstance(weights[name], torch.Tensor))
-    as_bytes = (each.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes() for each in tensors)
+    as_bytes = (
+        (each.coalesce().values() if each.is_sparse else each.to_dense())
+        .cpu()
+        .flatten()
+        .contiguous()
+        .view(torch.uint8)
+        .numpy()
+        .tobytes()
+        for each in tensors
+    )
     return hashlib.sha256(b"".join(as_bytes)).digest()
 
 

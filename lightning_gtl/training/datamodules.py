@@ -20,7 +20,7 @@ from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.architecture import ANY_GRAPH, Architecture, Channels
 from lightning_gtl.training.loader import Loader
 from lightning_gtl.training.ranks import gathered
 
@@ -53,7 +53,7 @@ class GraphDataModule(LightningDataModule):
         num_workers: DataLoader workers.
     """
 
-    _domain = "graph"
+    _domain = ANY_GRAPH
     _accuracy: tuple[float, ...] = ()
 
     def __init__(
@@ -161,6 +161,8 @@ class GraphDataModule(LightningDataModule):
                 )
             if (graph.labelled, graph.pooled) != (graphs[0].labelled, graphs[0].pooled):
                 raise InputError(f"{graph.name} and {graphs[0].name} have different kinds of target")
+            if graph.has_descriptors != graphs[0].has_descriptors:
+                raise InputError(f"only one of {graph.name} and {graphs[0].name} has descriptors")
             # Stored graphs come from one simulator.
             for part in () if isinstance(graph, StoredGraph) else ("state", "signal", "target", "descriptors"):
                 own, first = (getattr(each, part).shape[-1] for each in (graph, graphs[0]))
@@ -170,14 +172,21 @@ class GraphDataModule(LightningDataModule):
     def _bind(self, architecture: Architecture) -> None:
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
         architecture.check_size(largest.nodes, largest.name)
-        if architecture.descriptors and self._domain != GraphDataModule._domain:
+        if architecture.descriptors and self._domain != ANY_GRAPH:
             raise InputError("grids have descriptors of their own: leave the architecture's descriptors empty")
         self._architecture = architecture
 
     def _channels(self) -> Channels:
         first = self.splits["train"][0]
         batch = self._evaluation_batches([first])[0]
-        return Channels.of(batch, self._domain, self._accuracy, labelled=first.labelled, pooled=first.pooled)
+        return Channels.of(
+            batch,
+            self._domain,
+            self._accuracy,
+            labelled=first.labelled,
+            pooled=first.pooled,
+            described=first.has_descriptors,
+        )
 
     def _training_graphs(self, epoch: int) -> list[Graph]:
         added = {name for first_epoch, names in self._additions if first_epoch <= epoch for name in names}

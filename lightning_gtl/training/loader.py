@@ -1,5 +1,8 @@
 """Hands batches to Lightning, and goes on where a checkpoint left off within an epoch."""
 
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +14,19 @@ from lightning_gtl.data.sampling import Batches
 
 def _unchanged(batch: Any) -> Batch:
     return batch
+
+
+def _outlive_preemption(_: int) -> None:
+    """A scheduler sends SIGTERM to the workers too, and the run needs them until it has saved. Only its own counts."""
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=wait, daemon=True).start()
 
 
 class Loader:
@@ -31,7 +47,8 @@ class Loader:
         # A generator, so that it starts after Lightning has loaded the state.
         self._done, self._first = self._first, 0
         left = range(self._done, len(self))
-        for batch in DataLoader(self._batches, None, sampler=left, collate_fn=self._finish, num_workers=self._workers):
+        workers: dict[str, Any] = {"num_workers": self._workers, "worker_init_fn": _outlive_preemption}
+        for batch in DataLoader(self._batches, None, sampler=left, collate_fn=self._finish, **workers):
             self._done += 1
             yield batch
 

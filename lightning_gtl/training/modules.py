@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -25,6 +25,7 @@ from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.own_parts import import_part
 from lightning_gtl.training import checkpoints, loggers
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
+from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
 
 _WARM_UP = 0.05
@@ -120,6 +121,11 @@ class PathModule(LightningModule):
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
     def on_fit_start(self) -> None:
+        resumed = self.trainer.ckpt_path and Path(self.trainer.ckpt_path).name
+        if len(set(gathered(self.trainer, resumed))) > 1:
+            raise InputError(
+                "the ranks resume from different checkpoints: put the run's folder on a shared file system"
+            )
         # By now a checkpoint has been read, whose run may have split the data another way.
         splits = attached_data(self.trainer).splits
         for name in ("calibration", "validation", "test"):
@@ -146,8 +152,10 @@ class PathModule(LightningModule):
         self._watchdog.note_gradients(self.trainer, [each.grad for each in self.parameters() if each.grad is not None])
 
     def on_train_epoch_start(self) -> None:
-        if self._watchdog.check(self.trainer):
-            self._watchdog.stop(self.trainer, save=False)
+        trainer = self.trainer
+        # An epoch of one step has no batch to stop after.
+        if self._watchdog.check(trainer) and trainer.num_training_batches <= trainer.accumulate_grad_batches:
+            self._watchdog.stop(trainer, save=False)
         self._unlogged = None
         self._trained_on |= {
             graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
@@ -157,17 +165,19 @@ class PathModule(LightningModule):
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
         self._samples += batch.counted * batch.target.shape[1]
         self._stopped, trainer = time.perf_counter(), self.trainer
-        due = (batch_index + 1) % math.lcm(CHECK_EVERY, trainer.accumulate_grad_batches) == 0
-        last = batch_index + 1 >= trainer.num_training_batches
-        if self._unlogged and (due or last or trainer.should_stop or trainer.global_step == trainer.max_steps):
+        step, within = divmod(batch_index + 1, trainer.accumulate_grad_batches)
+        ending = batch_index + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
+        if not (ending or trainer.should_stop or (not within and step % CHECK_EVERY == 1)):
+            return
+        if self._unlogged:
             self._log_means("train", *self._unlogged)
             self._unlogged = None
         # A run resumed from its epoch's last batch would skip that epoch's validation.
-        if due and self._watchdog.check(trainer) and not last:
+        if self._watchdog.check(trainer) and not ending:
             self._watchdog.stop(trainer, save=True)
 
     def on_train_epoch_end(self) -> None:
-        self._watchdog.check(self.trainer)
+        # No collective here: rank 0's progress bar is already reducing the logged metrics.
         rate = self._samples / (self._stopped - self._started) if self._samples else 0.0
         self.log("train/samples_per_second", rate, sync_dist=True, reduce_fx="sum")
 
@@ -179,6 +189,9 @@ class PathModule(LightningModule):
 
     def test_step(self, batch: Batch, batch_index: int) -> None:
         self._record(_losses(self.network, self._objective, batch), batch, "test")
+
+    def forward(self, *_: Any) -> None:
+        raise InputError("to predict, call save_model, and open the file with Estimator.load or Predictor.load")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -288,24 +301,47 @@ class StudentModule(PathModule):
     Args:
         teacher_checkpoint: A checkpoint of a ``TeacherModule`` or a ``DualPathModule``.
         train_decoder: Whether the decoder goes on learning, from both paths.
+        student: Your own student, as in ``Architecture``.
         **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
     """
 
-    def __init__(self, teacher_checkpoint: str | Path, train_decoder: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        teacher_checkpoint: str | Path,
+        train_decoder: bool = True,
+        *,
+        student: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self._teacher_checkpoint, self._train_decoder = teacher_checkpoint, train_decoder
-        self._remember(teacher_checkpoint=str(teacher_checkpoint), train_decoder=train_decoder)
+        self._student = Architecture(student=student).student
+        self._remember(teacher_checkpoint=str(teacher_checkpoint), train_decoder=train_decoder, student=self._student)
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen parts stay in evaluation mode: a user's own may have dropout or running statistics."""
+        super().train(mode)
+        for part in self._frozen() if hasattr(self, "network") else ():
+            part.eval()
+        return self
+
+    def _frozen(self) -> list[Any]:
+        return [self.network.teacher, *([] if self._train_decoder else [self.network.decoder])]
 
     def _create_network(self, data: GraphDataModule) -> None:
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
         architecture, channels, _ = checkpoints.description(checkpoint)
-        self._build(architecture, channels)
+        if self._student:
+            import_part(self._student)
+        self._build(replace(architecture, student=self._student or architecture.student), channels)
         self._trained_on = checkpoints.trained_on(checkpoint)
         fresh = {name: value for name, value in self.state_dict().items() if name.startswith(checkpoints.STUDENT)}
-        self.load_state_dict(checkpoint["state_dict"] | fresh)
+        kept = {
+            name: value for name, value in checkpoint["state_dict"].items() if not name.startswith(checkpoints.STUDENT)
+        }
+        self.load_state_dict(kept | fresh)
 
     def _build(self, architecture: Architecture, channels: Channels) -> None:
         super()._build(architecture, channels)
-        # No layer has dropout or running statistics, so switching gradients off freezes it fully.
-        for name, part in self.network.named_children():
-            part.requires_grad_(name == "student" or (self._train_decoder and name != "teacher"))
+        for part in self._frozen():
+            part.requires_grad_(False).eval()

@@ -70,14 +70,14 @@ class BuiltIn:
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
 
-    def __init__(self, trainer: Trainer, module: LightningModule) -> None:
+    def __init__(self, trainer: Trainer, module: LightningModule, calibrated: tuple[bytes, Calibration | None]) -> None:
         if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:
             raise InputError(
                 f"CertificateCallback needs a DualPathModule, a StudentModule, or a module with {' and '.join(missing)}"
             )
         self._trainer = trainer
         self._module: Any = module
-        self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
+        self.calibrated = calibrated  # with the fingerprint of its weights
         if hasattr(module, "add_graphs"):
             trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
 
@@ -107,12 +107,12 @@ class UsersOwn:
 
     @property
     def calibration(self) -> Calibration | None:
-        weights, calibration = self._calibrated
+        weights, calibration = self.calibrated
         return calibration if weights == checkpoints.fingerprint(self._module.state_dict()) else None
 
     @calibration.setter
     def calibration(self, calibration: Calibration) -> None:
-        self._calibrated = checkpoints.fingerprint(self._module.state_dict()), calibration
+        self.calibrated = checkpoints.fingerprint(self._module.state_dict()), calibration
 
     def _share(self, split: str) -> Iterator[Evidence]:
         trainer = self._trainer

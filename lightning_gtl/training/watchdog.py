@@ -17,7 +17,7 @@ from lightning_gtl.errors import InputError, listing
 from lightning_gtl.training.ranks import gathered
 
 PREEMPTED = "preempted.ckpt"
-# Reading a flag makes the host wait for the device, and the ranks for each other, so it is done every few batches.
+# Reading a flag makes the host wait for the device, and the ranks for each other, so it is done every few steps.
 CHECK_EVERY = 16
 
 
