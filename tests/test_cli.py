@@ -99,7 +99,7 @@ def test_estimate_writes_its_tables_keeps_labels_as_text_and_never_imports_light
         ("grid.json", "readings.csv", "nowhere", "nowhere does not exist"),
         ("readings.csv", "readings.csv", None, "not pandapower JSON"),
         ("grid.json", "stranger.csv", None, "unknown bus 404"),
-        ("grid.json", "volts.csv", None, "in per unit"),
+        ("grid.json", "volts.csv", None, "vm_pu is in the wrong unit: it seems to be in V"),
         ("grid.json", "readings.csv", "cut.safetensors", "truncated"),
         ("large.json", "readings.csv", "paper", "39 nodes, past this 'paper' model's N_max of 38"),
     ],
@@ -109,6 +109,22 @@ def test_estimate_refuses_by_cause_and_writes_nothing(inputs, paper, tmp_path, c
     code = main(["estimate", str(inputs / grid), str(inputs / readings), *options, "--out", str(tmp_path / "out")])
     assert_refused(code, capsys, cause)
     assert not list(tmp_path.iterdir())
+
+
+def test_estimate_takes_its_options_and_tells_what_it_understood_and_left_out(inputs, tmp_path, capsys):
+    (tmp_path / "meters.csv").write_text("meter,bus,quantity,unit\nA,8,U,kV\nB,9,E,kWh\nC,=HYPERLINK(<b>),U,kV\n")
+    (tmp_path / "wide.csv").write_text("Time;A;B;C\n01/02/2025 12:00;11,600;-150;20,100\n")
+    options = ["--mapping", str(tmp_path / "meters.csv"), "--generation-positive", "--month-first", "--decimal=,"]
+    options += ["--timezone=Europe/Berlin", "--interval-minutes=10", "--out", str(tmp_path)]
+    assert main(["estimate", str(inputs / "grid.json"), str(tmp_path / "wide.csv"), *options]) == 0
+    printed, bus = capsys.readouterr(), pd.read_csv(tmp_path / "bus.csv").set_index("bus")
+    assert "gtl: warning: set aside the readings at unknown bus =HYPERLINK(<b>)" in printed.err
+    assert "Note: the volts at bus 8 are phase-to-neutral" in printed.out
+    assert "Note: bus 90, 91 is out of service or cut off" in printed.out
+    assert bus.time[8] == "2025-01-02 12:00:00+01:00"
+    np.testing.assert_allclose([bus.vm_pu[8], bus.p_mw[9]], [11.6 * 3**0.5 / 20, 0.9], atol=5e-3)
+    assert pd.read_csv(tmp_path / "rejected.csv")["bus"].tolist() == ["'=HYPERLINK(<b>)"]
+    assert "(<b>)" not in (tmp_path / "estimate.html").read_text()
 
 
 def test_a_failed_write_leaves_the_earlier_results_whole(inputs, tmp_path, capsys):

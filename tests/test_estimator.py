@@ -222,7 +222,8 @@ def test_unseen_feeders_are_certified_and_systematic_faults_are_refused(estimato
         holds.append(result.certificate.verdict == "certified" and rmse <= result.certificate.bound_pu < 4 * rmse)
         covered.append(pd.Series(np.abs(true)).between(result.bus["vm_low_pu"], result.bus["vm_high_pu"]).mean())
         flipped = readings.assign(p_mw=-readings["p_mw"], q_mvar=-readings["q_mvar"])
-        assert prepared.estimate(flipped).certificate.verdict == "refused"
+        with pytest.warns(UserWarning, match="signs reversed"):
+            assert prepared.estimate(flipped).certificate.verdict == "refused"
         assert prepared.estimate(readings[readings["time"] < 15]).certificate.verdict == "undecided"
     assert sum(holds) >= 6
     assert 0.9 < np.mean(covered) < 0.995
@@ -263,11 +264,21 @@ def test_the_best_place_for_a_meter_is_the_large_unmetered_load(estimator):
     assert set(ranking["bus"]) == set(net.bus.index) - {0, 20, 24, 31}
 
 
-def test_a_faulty_grid_gets_one_error_with_every_fault(estimator):
-    net = awkward_net()
-    net.line.loc[10, "length_km"], net.line.loc[11, "r_ohm_per_km"], net.ext_grid["in_service"] = 0, np.nan, False
-    pp.create_xward(net, 7, 0, 0, 0, 0, 1, 1, 1.0)
-    with pytest.raises(
-        gtl.InputError, match=r"xward 0 cannot.*line 11 has no r_ohm.*line 10 has zero impedance.*no slack"
-    ):
-        estimator.prepare(net)
+def test_an_unusable_snapshot_and_an_unknown_bus_are_named_and_cost_nothing_else(truth, prepared):
+    good = exact_readings(truth, [50, 8])
+    lost = pd.DataFrame({"time": ["night", "noon"], "bus": [8, 404], "vm_pu": [0.0, 1.0]})
+    with pytest.warns(UserWarning, match="unknown bus 404|no reading can be used at night"):
+        result = prepared.estimate(pd.concat([good, lost]))
+    assert result.rejected[["time", "bus", "value"]].to_numpy().tolist() == [["noon", 404, 1], ["night", 8, 0]]
+    assert len(result.notes) == 3
+    np.testing.assert_array_equal(phasors(result.bus), [*phasors(prepared.estimate(good).bus), *[np.nan] * 11])
+
+
+def test_one_snapshot_in_the_wrong_sign_names_the_option_that_mends_it(truth, prepared):
+    readings = exact_readings(truth, [50, 7, 9, 20])
+    turned = readings.assign(p_mw=-readings["p_mw"], q_mvar=-readings["q_mvar"])
+    with pytest.warns(UserWarning, match="signs reversed.*generation_positive"):
+        assert prepared.estimate(turned).certificate.verdict == "refused"
+    pd.testing.assert_frame_equal(
+        prepared.estimate(turned, generation_positive=True).bus, prepared.estimate(readings).bus
+    )

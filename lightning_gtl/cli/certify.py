@@ -5,6 +5,7 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.calibration import fewest_graphs, recalibrate
+from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.deploy.cases import Case, calibration_samples, run_case
 from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.deploy.model_file import save_model
@@ -42,7 +43,8 @@ def certify(cases: list[Path], model: Path | None, tolerance: float | None, reca
     results = {}
     for folder in tqdm(dict.fromkeys(cases), desc="Cases", delay=2, leave=False):
         try:
-            results[folder] = run_case(estimator, folder)
+            with plain_warnings(f"{folder}: "):
+                results[folder] = run_case(estimator, folder)
         except InputError as error:
             raise InputError(str(error) if str(folder) in str(error) else f"{folder}: {error}") from error
 

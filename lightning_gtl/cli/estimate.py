@@ -1,12 +1,12 @@
 """``gtl estimate``."""
 
 import json
-import sys
-import warnings
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.errors import InputError
 from lightning_gtl.files import check_folder, replacing
@@ -17,17 +17,15 @@ _TABLES = ("bus", "line", "trafo", "rejected", "violations")
 _FILES = (*(f"{name}.csv" for name in _TABLES), "verdict.json", "estimate.html")
 
 
-def estimate(grid: Path, readings: Path, model: Path | None, out: Path) -> None:
+def estimate(grid: Path, readings: Path | None, model: Path | None, out: Path, **options: Any) -> None:
     check_folder(out)
-    for path in (grid, readings):
+    for path in filter(None, (grid, readings, options["mapping"])):
         if path.resolve() in [(out / name).resolve() for name in _FILES]:
             raise InputError(f"the results would overwrite the input {path}: choose another --out")
-    prepared = Estimator.load(model).prepare(grid)
-    with warnings.catch_warnings(record=True) as notices:
-        table = prepared._read(readings)
-    for notice in notices:
-        print(f"gtl: warning: {notice.message}", file=sys.stderr)
-    result = prepared.estimate(table)
+    with plain_warnings() as warned:
+        prepared = Estimator.load(model).prepare(grid)
+        table = prepared._read(None if readings == grid else readings, **options)
+        result = prepared.estimate(table)
     page = render_estimate(result, prepared.rank_meters(table) if prepared._conditioned else None)
 
     # Every file, or none.
@@ -40,6 +38,9 @@ def estimate(grid: Path, readings: Path, model: Path | None, out: Path) -> None:
 
     solved = result.bus["vm_pu"].notna().to_numpy().reshape(len(table.times), -1)
     times, buses = (f"{solved.any(1 - axis).sum()} of {solved.shape[axis]}" for axis in range(2))
+    for note in result.notes:
+        if note not in warned:
+            print(f"Note: {note}")
     print(f"Estimated {times} snapshots at {buses} buses")
     if len(result.rejected):
         print(f"Set aside {len(result.rejected)} readings: see {out / 'rejected.csv'}")

@@ -10,15 +10,30 @@ from lightning_gtl import __version__
 from lightning_gtl.errors import InputError
 
 
+def _add_reading_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("for what the readings leave open")
+    group.add_argument("--mapping", type=Path, metavar="FILE", help="a table of each meter's bus, quantity and unit")
+    group.add_argument("--generation-positive", action="store_true", help="P and Q at buses are positive when fed in")
+    order = group.add_mutually_exclusive_group()
+    order.add_argument("--day-first", action="store_const", const=True, help="01/02/2025 is in February")
+    order.add_argument("--month-first", action="store_const", const=False, dest="day_first", help="it is in January")
+    group.add_argument("--timezone", metavar="NAME", help="of times without an offset, such as Europe/Berlin")
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    group.add_argument("--interval-minutes", type=float, metavar="N", help="over which energies were counted")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gtl", description="Graph models that transfer to unseen graphs.")
     parser.add_argument("--version", action="version", version=f"lightning-gtl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("fit", add_help=False, help="train and certify a model: gtl fit --config quick")
     estimate = commands.add_parser("estimate", allow_abbrev=False, help="estimate a grid's state from readings")
-    estimate.add_argument("grid", type=Path, help="a pandapower network as JSON")
-    estimate.add_argument("readings", type=Path, help="CSV with time, bus and any of vm_pu, va_degree, p_mw, q_mvar")
+    estimate.add_argument("grid", type=Path, help="a pandapower network as JSON or Excel, or a MATPOWER case")
+    estimate.add_argument(
+        "readings", type=Path, nargs="?", help="CSV, TSV, xlsx or Parquet; default: the grid's measurement table"
+    )
     estimate.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and the page")
+    _add_reading_options(estimate)
     export = commands.add_parser("export", allow_abbrev=False, help="write the student and decoder as ONNX")
     export.add_argument("--out", type=Path, metavar="FILE", required=True, help="the ONNX file")
     certify = commands.add_parser(
@@ -36,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         "expand", allow_abbrev=False, help="fine-tune a run on your grids that it does not cover"
     )
     expand.add_argument("run", type=Path, help="the folder that gtl fit wrote")
-    expand.add_argument("grids", type=Path, nargs="+", help="pandapower networks as JSON")
+    expand.add_argument("grids", type=Path, nargs="+", help="grid files, as for estimate")
     expand.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the new run")
     expand.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
     expand.add_argument("--budget", type=int, default=100, help="the most grids to add; default: %(default)s")

@@ -1,5 +1,6 @@
 """State estimation on a pandapower network with a trained student and decoder."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -22,12 +23,16 @@ from lightning_gtl.power.grid import DOMAIN, QUANTITIES
 from lightning_gtl.power.metering import Metering
 from lightning_gtl.power.pandapower_net import Network, read_network
 from lightning_gtl.power.placement import meter_gains
-from lightning_gtl.power.readings import Readings, read_readings
+from lightning_gtl.power.readings import Options, Readings, read_readings
 
 # Nodes times snapshots solved at once: few enough to stay in the cache.
 _CHUNK = 2**12
 # Snapshots looked at to rank meters and to check signs.
 _SAMPLED = 24
+_REVERSED = (
+    "the readings fit the grid better with their signs reversed: P and Q are load-positive, "
+    "or with generation_positive (--generation-positive) the opposite"
+)
 
 
 class Estimator:
@@ -50,12 +55,12 @@ class Estimator:
         return cls(network, calibration)
 
     def prepare(self, grid: Any) -> "PreparedGrid":
-        """Do all per-grid work for a pandapower network, which is left unchanged, or the path of its JSON file."""
+        """Do all per-grid work for a pandapower network, which is left unchanged, or the path of a grid file."""
         return PreparedGrid(self._network, self._calibration, read_network(grid))
 
-    def estimate(self, grid: Any, readings: Any) -> Result:
-        """``prepare(grid).estimate(readings)``."""
-        return self.prepare(grid).estimate(readings)
+    def estimate(self, grid: Any, readings: Any = None, **options: Any) -> Result:
+        """``prepare(grid).estimate(readings, **options)``."""
+        return self.prepare(grid).estimate(readings, **options)
 
 
 class PreparedGrid:
@@ -91,31 +96,50 @@ class PreparedGrid:
             np.multiply(solution.voltage.take(self._reported, axis=1), self._idle, out=voltage[chunk])
         return voltage
 
-    def estimate(self, readings: Any) -> Result:
-        """Estimate every snapshot of a DataFrame or CSV file. docs/inputs.md lists the columns."""
-        model, table = self._model, self._read(readings)
+    def estimate(self, readings: Any = None, **options: Any) -> Result:
+        """Estimate every snapshot. docs/inputs.md lists the forms, units and signs.
+
+        Args:
+            readings: A DataFrame, or a CSV, TSV, xlsx or Parquet file. By default, the net's measurement table.
+            **options: For what a file leaves open.
+
+                - mapping: A table or file that gives each meter's bus, quantity and unit.
+                - generation_positive: Whether P and Q at buses are positive when fed in.
+                - day_first: Whether 01/02/2025 is in February.
+                - timezone: Of times without an offset, such as "Europe/Berlin".
+                - decimal: "." or ",".
+                - interval_minutes: Over which energies were counted.
+        """
+        model, table = self._model, self._read(readings, **options)
         metering = self._metering(table)
         solution = self._solve(table, metering)
         rejected, solved = metering.rejected(table, solution.reason), ~np.isnan(solution.voltage[:, 0])
         if not solved.any():
             reasons = (
-                "; ".join(rejected["reason"].unique())
+                "; ".join(rejected["reason"].unique()[:3])
                 or "every value is missing, or is a power at a bus with nothing connected"
             )
             raise InputError(f"no reading can be used: {reasons}")
 
+        certificate, notes = self._certificate(table, metering, solution), [*model.notes, *table.notes]
+        doubts = [certificate.reason] if certificate.reason == _REVERSED else []
+        if not solved.all():
+            doubts.append(f"no reading can be used at {listing(table.times[~solved], 3)}, where the result is NaN")
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
         voltage = solution.voltage * model.grid.idle_voltage
         return Result(
             bus=long_table(table.times, "bus", model.buses.labels, self._bus_columns(solution, voltage)),
             line=model.line.table(table.times, voltage),
             trafo=model.trafo.table(table.times, voltage),
             rejected=rejected,
-            certificate=self._certificate(table, metering, solution),
+            certificate=certificate,
+            notes=(*notes, *doubts),
             _network=model,
         )
 
-    def rank_meters(self, readings: Any) -> pd.DataFrame:
-        """Where one more meter of |V|, P and Q would help most, given the meters in ``readings``.
+    def rank_meters(self, readings: Any = None, **options: Any) -> pd.DataFrame:
+        """Where one more meter of |V|, P and Q would help most. The arguments are ``estimate``'s.
 
         Returns:
             ``bus`` and ``error_cut_percent``, the expected cut in the voltages' RMSE, with the best bus first. Each row
@@ -124,7 +148,7 @@ class PreparedGrid:
         engine, buses = self._engine, self._model.buses
         if not isinstance(engine, ConditionedEngine):
             raise InputError("ranking meters needs an 'anchored' model with conditioning")
-        table = self._read(readings)
+        table = self._read(readings, **options)
         metering = self._metering(table)
         values, std = self._sample(table, metering)
         weight, _, start, _, prior, _, _ = engine.prior(metering.system, values, std)
@@ -139,22 +163,12 @@ class PreparedGrid:
         ranking = pd.DataFrame({"bus": buses.labels, "error_cut_percent": cut})[free]
         return ranking.sort_values("error_cut_percent", ascending=False, kind="stable", ignore_index=True)
 
-    def _read(self, readings: Any) -> Readings:
-        if isinstance(readings, Readings):
-            return readings
-        model = self._model
-        table = read_readings(
-            readings, {"bus": model.buses.labels, "line": model.line.index, "trafo": model.trafo.index}
-        )
-        magnitudes = table.values[:, : len(self._idle), 0]
-        # A meter that has failed reads 0, which says nothing of the unit.
-        magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes != 0)]
-        if len(magnitudes) and (np.abs(magnitudes - 1) > 0.55).all():
-            raise InputError(f"no vm_pu is near 1, and the first is {magnitudes[0]:g}: give voltages in per unit")
-        return table
+    def _read(self, readings: Any, **options: Any) -> Readings:
+        return readings if isinstance(readings, Readings) else read_readings(readings, self._model, Options(**options))
 
     def _metering(self, table: Readings) -> Metering:
-        return Metering(self._model, table.terminals, self._conditioned) if len(table.terminals) else self._buses_only
+        terminals = table.places.terminals
+        return Metering(self._model, terminals, self._conditioned) if len(terminals) else self._buses_only
 
     def _chunks(self, snapshots: int) -> list[slice]:
         size = max(1, _CHUNK // len(self._idle))
@@ -183,13 +197,14 @@ class PreparedGrid:
         certificate = judge(self._calibration, latents, variance, misfit, float(np.nanmax(np.abs(self._idle))))
         if dead := metering.live_but_dead(table):
             reason = f"{listing(dead, 3)} is dead in the net, but its readings are not: check the switch states"
-        # On a grid with much generation, reversed signs can pass for a sunny day. A few snapshots cannot tell.
+        # On a grid with much generation, reversed signs can pass for a sunny day. A few snapshots cannot tell,
+        # unless plain loads feed in.
         elif (
-            certificate.verdict != "undecided"
+            (certificate.verdict != "undecided" or table.loads_feed_in)
             and isinstance(self._engine, ConditionedEngine)
             and self._engine.signs_seem_reversed(metering.system, *self._sample(table, metering))
         ):
-            reason = "the readings fit the grid better with their signs reversed: give P and Q load-positive"
+            reason = _REVERSED
         else:
             return certificate
         return replace(certificate, verdict="refused", reason=reason, bound_pu=None)

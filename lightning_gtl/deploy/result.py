@@ -25,8 +25,9 @@ class Result:
         line: time, line, then flows and loading_percent named as in pandapower's res_line.
         trafo: The same for two-winding transformers.
         rejected: time, bus, quantity, value and reason of each reading that was not used. Readings on branches add
-            the columns line or trafo, and side.
+            the columns line or trafo, and side; those on other elements add the column element.
         certificate: The verdict on the whole estimate.
+        notes: Sentences on how the grid and the readings were understood, and on what was left out.
     """
 
     bus: pd.DataFrame
@@ -34,6 +35,7 @@ class Result:
     trafo: pd.DataFrame
     rejected: pd.DataFrame
     certificate: Certificate
+    notes: tuple[str, ...]
     _network: Network = field(repr=False)
 
     @cached_property

@@ -19,6 +19,8 @@ class Buses:
     """Arrays run over ``net.bus``, in its order."""
 
     labels: pd.Index
+    names: np.ndarray
+    kilovolts: np.ndarray
     node: np.ndarray  # -1 for a bus that is out of service or cut off
     fused: np.ndarray  # the node that pandapower gives the bus
     shares_slack: np.ndarray  # whether the bus holds one of several fused slacks, whose powers cannot be told apart

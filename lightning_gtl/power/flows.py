@@ -19,6 +19,8 @@ class Branches:
     name: str
     ends: tuple[str, str]
     index: pd.Index
+    names: np.ndarray  # [elements]
+    buses: np.ndarray  # labels
     node: np.ndarray
     admittance: np.ndarray  # [2, 2, elements] in MVA per pu squared; 0 for a dead element
     kilovolts: np.ndarray

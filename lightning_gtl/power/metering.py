@@ -5,15 +5,16 @@ import pandas as pd
 
 from lightning_gtl.power.grid import QUANTITIES
 from lightning_gtl.power.pandapower_net import Network
-from lightning_gtl.power.readings import BRANCH_QUANTITIES, SIDES, Readings
+from lightning_gtl.power.readings import Readings
 from lightning_gtl.power.solver import gross_errors
 from lightning_gtl.power.solver.jit import compiled
 
-DEAD, SHARED_SLACK, CONFLICT, NOT_USED = range(100, 104)
+# The columns of a branch's row. Its second stays empty, so that P and Q stand where a bus has them.
+_BRANCH_QUANTITIES = ("i_ka", None, "p_mw", "q_mvar")
+DEAD, SHARED_SLACK, NOT_USED = range(100, 103)
 REASONS = gross_errors.REASONS | {
     DEAD: "the element is out of service, cut off from every slack, or bridged by a switch",
     SHARED_SLACK: "another slack is fused with this one, so its power cannot be told apart",
-    CONFLICT: "another row gives a different value",
     NOT_USED: "this model reads buses only",
 }
 # As shares of the grid's rating, and of the snapshots.
@@ -34,7 +35,7 @@ def _to_rows(values: np.ndarray, row: np.ndarray, scale: np.ndarray, offset: np.
 
 
 class Metering:
-    """The places where a grid can be read: its buses, then the given ``Readings.terminals``."""
+    """The places where a grid can be read: its buses, then the given ``Places.terminals``."""
 
     def __init__(self, network: Network, terminals: np.ndarray, with_branches: bool = True) -> None:
         grid, buses, branches = network.grid, network.buses, (network.line, network.trafo)
@@ -45,16 +46,14 @@ class Metering:
         self._offset[:count, 0], self._offset[:count, 1] = 1, np.angle(idle[buses.node])
         self._unusable = np.zeros((len(self.row), 4), dtype=np.int8)
         self._unusable[:count, 2:][buses.shares_slack] = SHARED_SLACK
-        self._names = pd.DataFrame({"bus": buses.labels})
         # Past these, a reading shows that an element is live although the net has it dead.
         self._life, flow = np.full((len(self.row), 4), np.inf), _LIVE_FLOW * grid.rating.sum()
         self._life[:count][buses.node < 0] = 0.5, np.inf, flow, flow
 
         ends: list[tuple[int, int]] = []
-        admittances, units, names = [], [], []
+        admittances, units = [], []
         for place, (kind, position, side) in enumerate(terminals.tolist(), start=count):
             own = branches[kind]
-            names.append({own.name: own.index[position], "side": SIDES[own.name][side]})
             near, far = own.node[[side, 1 - side], position]
             admittance = own.admittance[side, [side, 1 - side], position]
             if not admittance.any():
@@ -72,8 +71,6 @@ class Metering:
         self._scale[self._unusable > 0] = np.nan
 
         self.system = grid.system
-        if names:
-            self._names = pd.concat([self._names, pd.DataFrame(names)], ignore_index=True).convert_dtypes()
         if ends:
             # A rating of 0 or none at all says nothing of the flow.
             unit = np.r_[grid.power_unit, np.where(np.array(units) > 0, units, grid.rating.sum())]
@@ -94,18 +91,15 @@ class Metering:
         """The elements that the net has dead, and whose meters keep saying otherwise."""
         places = np.flatnonzero(np.isfinite(self._life).any(axis=1))
         alive = (np.abs(readings.values[:, places]) > self._life[places]).any(axis=2).mean(axis=0) > _LIVE_SHARE
-        names = (self._names.iloc[place].dropna().drop("side", errors="ignore") for place in places[alive])
-        return [f"{name.index[0]} {name.iloc[0]}" for name in names]
+        names = readings.places.names(places[alive]).drop(columns="side", errors="ignore")
+        return [f"{kind} {label}" for kind, column in names.items() for label in column.dropna().unique()]
 
     def rejected(self, readings: Readings, reason: np.ndarray) -> pd.DataFrame:
         """``result.rejected``, given the solver's ``reason`` [times, rows, 4]."""
         reason = np.where(self._unusable > 0, self._unusable, reason[:, self.row]) * ~np.isnan(readings.values)
-        cells = reason.nonzero()
-        found = zip((*cells, readings.values[cells]), readings.conflicts, strict=True)
-        time, place, kind, value = (np.concatenate(both) for both in found)
-        codes = np.r_[reason[cells], np.full(len(readings.conflicts[0]), CONFLICT)]
-        names = self._names.iloc[place].reset_index(drop=True)
-        quantity = np.array([QUANTITIES, BRANCH_QUANTITIES], dtype=object)[names["bus"].isna().to_numpy(int), kind]
-        table = {"time": readings.times[time], "bus": names.pop("bus"), "quantity": quantity, "value": value}
-        table["reason"] = pd.Series(codes).map(REASONS).astype(object)
-        return pd.DataFrame(table).join(names).iloc[np.lexsort((kind, place, time))].reset_index(drop=True)
+        time, place, kind = cells = reason.nonzero()
+        on_branch = (place >= len(readings.places.buses)).astype(int)
+        quantity = np.array([QUANTITIES, _BRANCH_QUANTITIES], dtype=object)[on_branch, kind]
+        rejected = readings.rejected.copy()
+        rejected.add(time, place, quantity, readings.values[cells], pd.Series(reason[cells]).map(REASONS).to_numpy())
+        return rejected.table()

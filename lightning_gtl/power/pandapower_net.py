@@ -7,26 +7,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.files import existing_file
 from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
 from lightning_gtl.power.grid import Grid
-from lightning_gtl.power.ratings import INJECTING, in_service, ratings
+from lightning_gtl.power.grid_checks import BUS_COLUMNS, CONNECTED, check_net
+from lightning_gtl.power.grid_files import load_net
+from lightning_gtl.power.ratings import INJECTING, UNBALANCED, in_service, ratings
 
-_UNMODELLED = ("xward", "dcline", "svc", "tcsc", "ssc", "vsc", "asymmetric_load", "asymmetric_sgen")
-_BUS_COLUMNS = "^(|from_|to_|hv_|lv_)bus$"
 # Of a net's power flow options, those that change the model and not just the solver.
 _MODEL_OPTIONS = ("trafo_model", "trafo3w_losses", "consider_line_temperature", "switch_rx_ratio")
 _DEFAULT_LIMITS = (0.9, 1.1)
-_PARAMETERS = {
-    "bus": ("vn_kv",),
-    "ext_grid": ("vm_pu", "va_degree"),
-    "line": ("length_km", "r_ohm_per_km", "x_ohm_per_km", "c_nf_per_km"),
-    "trafo": ("sn_mva", "vn_hv_kv", "vn_lv_kv", "vk_percent", "vkr_percent"),
-}
+# In pu at the ratings, by the linear model. No margin in the ratings explains more.
+_ABSURD_DROP = 100
 
 
 @dataclass
@@ -38,14 +34,17 @@ class Network:
     line: Branches
     trafo: Branches
     places: np.ndarray | None  # [buses, 2] for drawing, if every bus has coordinates
+    measurement: pd.DataFrame
+    notes: list[str]
 
 
 def read_network(source: Any) -> Network:
-    """From a pandapower network, which is left unchanged, or the path of its JSON file."""
+    """From a pandapower network, which is left unchanged, or the path of a grid file."""
     import pandapower as pp
 
-    net = copy.deepcopy(source) if isinstance(source, pp.pandapowerNet) else _from_file(source)
-    _check(net)
+    net = copy.deepcopy(source) if isinstance(source, pp.pandapowerNet) else load_net(source)
+    check_net(net)
+    labels, unbalanced = _renumber(net), [table for table in UNBALANCED if len(in_service(net, table))]
     load, generation, flexible, has_load = ratings(net)
     internal = _solve_unloaded(net)
 
@@ -71,7 +70,16 @@ def read_network(source: Any) -> Network:
         # With no load anywhere, any bus may have one.
         listed = at_nodes(has_load) & ~slack
         grid = grid.with_guessed_loads(listed if listed.any() else at_nodes(live))
-    buses = Buses(net.bus.index, node, fused, shares_slack, _voltage_limits(net))
+    if (drop := np.abs(grid.respond(grid.load.conj())).max()) > _ABSURD_DROP:
+        raise InputError(
+            f"the grid's loads would drop the voltage by {drop:.0f} pu: are they in kW, or its impedances in the wrong "
+            "unit? pandapower's from_mpc misreads MATPOWER's radial cases so: give the .m file itself"
+        )
+    notes = [f"each {table} counts as balanced, with the sum of its phases" for table in unbalanced]
+    if not live.all():
+        notes.append(f"bus {listing(labels[~live])} is out of service or cut off from every slack, and so is NaN")
+    names, kilovolts = _names(net.bus), net.bus.vn_kv.to_numpy(float)
+    buses = Buses(labels, names, kilovolts, node, fused, shares_slack, _voltage_limits(net))
     line, trafo = net.line, net.trafo
     line_ka = (line.max_i_ka * line.df * line.parallel).to_numpy(float)
     trafo_mva = (trafo.sn_mva * trafo.df * trafo.parallel).to_numpy(float)
@@ -79,48 +87,30 @@ def read_network(source: Any) -> Network:
     return Network(
         grid,
         buses,
-        line=_branches(net, "line", ("from", "to"), np.stack([line_ka, line_ka])),
-        trafo=_branches(net, "trafo", ("hv", "lv"), trafo_ka),
+        line=_branches(net, labels, "line", ("from", "to"), np.stack([line_ka, line_ka])),
+        trafo=_branches(net, labels, "trafo", ("hv", "lv"), trafo_ka),
         places=_places(net),
+        measurement=net.measurement,
+        notes=notes,
     )
 
 
-def _from_file(source: Any) -> Any:
-    import pandapower as pp
-
-    try:
-        path = existing_file(source, "the grid file")
-    except TypeError:
-        raise InputError(f"a grid is a pandapower network or a path, not a {type(source).__name__}") from None
-    try:
-        net = pp.from_json_string(path.read_text(encoding="utf-8-sig"), convert=True)
-    except Exception as error:  # pandapower's decoder raises many types
-        raise InputError(f"the grid file {path} is not pandapower JSON: {str(error)[:200]}") from error
-    if not isinstance(net, pp.pandapowerNet):
-        raise InputError(f"the grid file {path} is JSON, but holds no pandapower network")
-    return net
+def _renumber(net: Any) -> pd.Index:
+    """Number the buses from 0, and return their labels. pandapower makes arrays as long as the largest label."""
+    labels = net.bus.index
+    for table in CONNECTED:
+        for column in net[table].filter(regex=BUS_COLUMNS):
+            net[table][column] = labels.get_indexer(net[table][column])
+    between_buses = (net.switch.et == "b").to_numpy()
+    elements = np.where(between_buses, labels.get_indexer(net.switch.element), net.switch.element)
+    net.switch["element"] = elements.astype(np.int64)
+    for table in ("bus", "ext_grid", *INJECTING):
+        net[table].index = np.arange(len(net[table]))
+    return labels
 
 
-def _check(net: Any) -> None:
-    faults = []
-    for table in _UNMODELLED:
-        if table in net and len(present := in_service(net, table)):
-            faults.append(f"{table} {listing(present.index)} cannot be modelled")
-    for table, columns in _PARAMETERS.items():
-        for column, missing in in_service(net, table)[list(columns)].isna().items():
-            if missing.any():
-                faults.append(f"{table} {listing(missing.index[missing])} has no {column}")
-    for table in (*INJECTING, "ext_grid", "line", "trafo"):
-        stray = ~net[table].filter(regex=_BUS_COLUMNS).isin(net.bus.index.tolist()).all(axis=1)
-        if stray.any():
-            faults.append(f"{table} {listing(stray.index[stray])} is on a bus that does not exist")
-    lines = in_service(net, "line")
-    if (short := lines.length_km * (lines.r_ohm_per_km.abs() + lines.x_ohm_per_km.abs()) == 0).any():
-        faults.append(f"line {listing(lines.index[short])} has zero impedance")
-    if not len(in_service(net, "ext_grid")) and not in_service(net, "gen").slack.any():
-        faults.append("there is no slack: no ext_grid or slack gen is in service")
-    if faults:
-        raise InputError("the grid cannot be used: " + "; ".join(faults))
+def _names(table: pd.DataFrame) -> np.ndarray:
+    return table.reindex(columns=["name"])["name"].to_numpy(object)
 
 
 def _voltage_limits(net: Any) -> np.ndarray:
@@ -141,7 +131,11 @@ def _solve_unloaded(net: Any) -> dict[str, Any]:
     """Run the power flow with nothing connected, which converges even where the rated one does not."""
     import pandapower as pp
 
-    for table in ("load", "motor", "sgen", "storage"):
+    # An extended ward keeps its shunt. Its voltage source is one more injection.
+    for xward in in_service(net, "xward").itertuples():
+        pp.create_ward(net, xward.bus, 0, 0, xward.pz_mw, xward.qz_mvar)
+    net.xward = net.xward.iloc[:0]
+    for table in ("load", "motor", "sgen", "storage", *UNBALANCED):
         net[table]["in_service"] = False
     net.ward[["ps_mw", "qs_mvar"]] = 0.0
     net.gen["in_service"] = net.gen.in_service.astype(bool) & net.gen.slack.astype(bool)
@@ -158,7 +152,7 @@ def _solve_unloaded(net: Any) -> dict[str, Any]:
     return net._ppc["internal"]
 
 
-def _branches(net: Any, table: str, ends: tuple[str, str], rated_ka: np.ndarray) -> Branches:
+def _branches(net: Any, labels: pd.Index, table: str, ends: tuple[str, str], rated_ka: np.ndarray) -> Branches:
     from pandapower.pypower.idx_brch import F_BUS, T_BUS
 
     internal = net._ppc["internal"]
@@ -173,12 +167,15 @@ def _branches(net: Any, table: str, ends: tuple[str, str], rated_ka: np.ndarray)
             admittance[end, other] = sp.csr_array(internal[("Yf", "Yt")[end]])[place, node[other]]
     # A branch between fused buses has both entries in one column, and must not count them twice.
     admittance *= internal["baseMVA"] * live / (1 + (node[0] == node[1]))
+    bus = net[table][[f"{end}_bus" for end in ends]].to_numpy(int).T
     return Branches(
         name=table,
         ends=ends,
         index=net[table].index,
+        names=_names(net[table]),
+        buses=labels.to_numpy()[bus],
         node=node,
         admittance=admittance,
-        kilovolts=np.stack([net.bus.vn_kv.loc[net[table][f"{end}_bus"]].to_numpy(float) for end in ends]),
+        kilovolts=net.bus.vn_kv.to_numpy(float)[bus],
         rated_ka=rated_ka,
     )

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_DRAWING, _FEEDING = ("load", "motor", "ward"), ("sgen", "gen")
+UNBALANCED = ("asymmetric_load", "asymmetric_sgen")
+_DRAWING, _FEEDING = ("load", "motor", "ward", "xward", "asymmetric_load"), ("sgen", "gen", "asymmetric_sgen")
 INJECTING = (*_DRAWING, *_FEEDING, "storage")
+# How far a bus may be from the voltage behind an extended ward, in pu.
+_WARD_GAP = 0.05
 
 
 def in_service(net: Any, table: str) -> pd.DataFrame:
@@ -22,8 +25,10 @@ def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
     if table == "motor":
         active = rows.pn_mech_mw * rows.loading_percent / rows.efficiency_percent
         reactive = active * np.tan(np.arccos(rows.cos_phi.astype(float)))
-    elif table == "ward":
+    elif table in ("ward", "xward"):
         active, reactive = rows.ps_mw, rows.qs_mvar
+    elif table in UNBALANCED:
+        active, reactive = (rows[[name.format(x) for x in "abc"]].sum(axis=1) for name in ("p_{}_mw", "q_{}_mvar"))
     else:
         active, reactive = rows.p_mw, rows.get("q_mvar", 0.0)
     power = np.nan_to_num(np.asarray(active, float)) + 1j * np.nan_to_num(np.asarray(reactive, float))
@@ -38,7 +43,8 @@ def ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     load, generation = np.zeros((2, len(net.bus)), dtype=complex)
     flexible, has_load = np.zeros(len(net.bus)), np.zeros(len(net.bus), dtype=bool)
     for table in INJECTING:
-        rows = in_service(net, table)
+        if not len(rows := in_service(net, table)):
+            continue
         power, place = _rated_power(table, rows), net.bus.index.get_indexer(rows.bus)
         either_way = np.abs(power) * (table == "storage")
         if table in _DRAWING:
@@ -50,6 +56,9 @@ def ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
             # It holds its voltage with any reactive power within its limits, which may be huge placeholders.
             limits = _largest(rows, "min_q_mvar", "max_q_mvar", "sn_mva").clip(max=np.abs(load).sum())
             either_way = np.maximum(0.5 * np.abs(power), limits)
+        if table == "xward":
+            ohms = np.hypot(rows.r_ohm.to_numpy(float), rows.x_ohm.to_numpy(float)).clip(min=1e-6)
+            either_way = (_WARD_GAP * net.bus.vn_kv.to_numpy(float)[place] ** 2 / ohms).clip(max=np.abs(load).sum())
         # An element without a rating still draws or feeds something: as much as its like, or else as a load.
         known = np.abs(power[power != 0] if power.any() else load[load != 0])
         if len(known):

@@ -8,14 +8,18 @@ import pyarrow as pa
 import pyarrow.csv
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-# Flows follow from small differences of voltages, so these keep every digit.
-_EXACT = ("vm_pu", "va_degree", "value")
+# Flows follow from small differences of voltages, so these keep every digit, as does what the user wrote.
+_EXACT = ("vm_pu", "va_degree", "value", "time")
 
 
 def _as_text(label: object) -> str:
     """Keep a spreadsheet from running a user's label as a formula."""
     text = str(label)
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) and pd.isna(pd.to_numeric(text, errors="coerce")) else text
+    return (
+        f"'{text}"
+        if text.lstrip(" ").startswith(_FORMULA_STARTS) and pd.isna(pd.to_numeric(text, errors="coerce"))
+        else text
+    )
 
 
 def _column(name: str, values: pd.Series) -> pa.Array:

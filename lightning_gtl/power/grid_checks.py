@@ -1,0 +1,87 @@
+"""Every fault of a pandapower network that rules out an estimate, in one error."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.power.limits import check_limit
+from lightning_gtl.power.ratings import INJECTING, UNBALANCED, in_service
+
+BUS_COLUMNS = "^(|from_|to_|hv_|mv_|lv_)bus$"
+_UNMODELLED = ("dcline", "svc", "tcsc", "ssc", "vsc", "vsc_stacked", "vsc_bipolar")
+_WINDINGS = ("hv", "mv", "lv")
+# By table: the columns that must be above 0, and those that may be any number.
+_PARAMETERS = {
+    "bus": (["vn_kv"], []),
+    "ext_grid": (["vm_pu"], ["va_degree"]),
+    "line": (["parallel"], ["length_km", "r_ohm_per_km", "x_ohm_per_km", "c_nf_per_km", "g_us_per_km"]),
+    "trafo": (
+        ["sn_mva", "vn_hv_kv", "vn_lv_kv", "parallel"],
+        ["vk_percent", "vkr_percent", "pfe_kw", "i0_percent", "shift_degree"],
+    ),
+    "trafo3w": (
+        [name.format(side) for name in ("sn_{}_mva", "vn_{}_kv", "vk_{}_percent") for side in _WINDINGS],
+        [*(f"vkr_{side}_percent" for side in _WINDINGS), "pfe_kw", "i0_percent", "shift_mv_degree", "shift_lv_degree"],
+    ),
+    "impedance": (["sn_mva"], ["rft_pu", "xft_pu", "rtf_pu", "xtf_pu"]),
+    "shunt": ([], ["p_mw", "q_mvar", "step"]),
+    "ward": ([], ["pz_mw", "qz_mvar"]),
+    "xward": ([], ["pz_mw", "qz_mvar", "r_ohm", "x_ohm"]),
+}
+CONNECTED = tuple(dict.fromkeys((*INJECTING, *_PARAMETERS, "switch")))
+_MOST_LISTED = 200
+
+
+def check_net(net: Any) -> None:
+    check_limit("the grid", len(net.bus), "buses")
+    try:
+        faults = [
+            f"{table} {listing(faulty.index[faulty], _MOST_LISTED)} {cause}"
+            for table, faulty, cause in _faults(net)
+            if faulty.any()
+        ]
+        live = in_service(net, "bus").index
+        slacks = [in_service(net, "ext_grid").bus, in_service(net, "gen").query("slack == True").bus]
+    except (AttributeError, KeyError, NameError) as error:
+        raise InputError(f"the grid lacks a table or column that pandapower needs: {error}") from error
+    if not any(buses.isin(live).any() for buses in slacks):
+        faults.append("there is no slack: no ext_grid or slack gen is in service at a bus in service")
+    if faults:
+        raise InputError("the grid cannot be used: " + "; ".join(faults))
+
+
+def _faults(net: Any) -> Iterator[tuple[str, pd.Series, str]]:
+    for table in _UNMODELLED:
+        if table in net and len(net[table]):
+            yield table, net[table].in_service.astype(bool), "cannot be modelled"
+    if not len(in_service(net, "load")) and len(in_service(net, "asymmetric_load")):
+        for table in UNBALANCED:
+            yield table, net[table].in_service.astype(bool), "is unbalanced, and the grid has no balanced load"
+    numbers = {}
+    for table, (positive, free) in _PARAMETERS.items():
+        rows = in_service(net, table)
+        numbers[table] = own = {
+            name: pd.to_numeric(rows[name], errors="coerce").astype(float) for name in positive + free
+        }
+        for column, values in own.items() if len(rows) else ():
+            yield table, ~np.isfinite(values), f"has no {column}"
+            if column in positive:
+                yield table, values <= 0, f"needs a {column} above 0"
+    line, trafo, impedance = (numbers[table] for table in ("line", "trafo", "impedance"))
+    yield "line", line["length_km"] * np.hypot(line["r_ohm_per_km"], line["x_ohm_per_km"]) == 0, "has zero impedance"
+    yield "line", line["length_km"] < 0, "has a negative length"
+    yield "trafo", trafo["vk_percent"] == 0, "has zero impedance"
+    yield "trafo", trafo["vkr_percent"].abs() > trafo["vk_percent"].abs().replace(0, np.inf), "has vkr above vk"
+    yield "impedance", np.hypot(impedance["rft_pu"], impedance["xft_pu"]) == 0, "has zero impedance"
+    for table in CONNECTED:
+        if len(rows := net[table]):
+            if table in ("bus", "line", "trafo", "trafo3w"):
+                yield table, pd.Series(rows.index.duplicated(), rows.index), "is there twice"
+            stray = ~rows.filter(regex=BUS_COLUMNS).isin(net.bus.index.tolist()).all(axis=1)
+            yield table, stray, "is on a bus that does not exist"
+    for kind, table in (("b", "bus"), ("l", "line"), ("t", "trafo"), ("t3", "trafo3w")):
+        stray = (net.switch.et == kind) & ~net.switch.element.isin(net[table].index)
+        yield "switch", stray, f"is on a {table} that does not exist"

@@ -1,0 +1,45 @@
+"""The largest inputs that are read. Each is checked before the work or the memory that it guards."""
+
+import zipfile
+from pathlib import Path
+
+from lightning_gtl.errors import InputError
+
+LIMITS = {
+    "buses": 200_000,
+    "rows": 30_000_000,
+    "cells": 200_000_000,
+    "snapshots times buses": 100_000_000,
+    "bytes": 2_000_000_000,
+    "unpacked bytes": 500_000_000,
+}
+
+
+def check_limit(subject: str, count: int, what: str) -> None:
+    if count > LIMITS[what]:
+        raise InputError(f"{subject} has {count:,} {what}, past the limit of {LIMITS[what]:,}: split it")
+
+
+def file_kind(path: Path) -> str:
+    """One of xlsx, parquet, mat and text, by content, once the size has passed."""
+    check_limit(str(path), path.stat().st_size, "bytes")
+    with path.open("rb") as file:
+        start = file.read(8)
+    if path.suffix.lower() in (".p", ".pkl", ".pickle") or (start[:1] == b"\x80" and start[1:2] <= b"\x05"):
+        raise InputError(f"{path} is a pickle file, which can run code and is never opened: save it in another format")
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old or encrypted Excel file: save it as xlsx, without a password")
+    if start.startswith(b"\x1f\x8b"):
+        raise InputError(f"{path} is compressed: unpack it first")
+    if not start.startswith(b"PK\x03\x04"):
+        return "parquet" if start.startswith(b"PAR1") else "mat" if start.startswith(b"MATLAB") else "text"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} is a damaged or truncated workbook") from error
+    # zipfile never unpacks more than a member's stated size.
+    check_limit(str(path), sum(member.file_size for member in members), "unpacked bytes")
+    if not any(member.filename.startswith("xl/") for member in members):
+        raise InputError(f"{path} is an archive, but no xlsx workbook: unpack it, or save it as xlsx")
+    return "xlsx"

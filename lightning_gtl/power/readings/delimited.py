@@ -1,0 +1,101 @@
+"""CSV and its kin, through Arrow's parser. Every cell stays text."""
+
+import csv
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.power.limits import check_limit
+from lightning_gtl.power.readings.cells import text
+from lightning_gtl.power.readings.tables import HEAD, Header, Known, Table, find_header
+from lightning_gtl.power.text_files import read_as_utf8
+
+_SEPARATORS = ",;\t|"
+_BLOCK = 2**23
+
+
+def read_delimited(path: Path, known: Known) -> Table:
+    raw = read_as_utf8(path)
+    lines = max(raw.count(b"\n"), raw.count(b"\r"))
+    check_limit(str(path), lines - 1, "rows")
+    head = raw[:_BLOCK].split(b"\n", HEAD)[:HEAD]
+    head = b"\n".join([*head, b""]).splitlines(keepends=True)[:HEAD]
+    separator, header, skipped = max(
+        ((each, *_header(head, each, known)) for each in _SEPARATORS),
+        key=lambda found: (found[1].known, len(found[1].names)),
+    )
+    if not header.names:
+        raise InputError(f"{path} is empty")
+    check_limit(str(path), lines * len(header.names), "cells")
+    body = pa.py_buffer(raw)[min(sum(map(len, head[:skipped])), len(raw)) :]
+    if not header.known or not body.size:
+        return Table(header.names, pd.DataFrame(columns=range(len(header.names))), "line")
+    try:
+        cells = _cells(body, separator, len(header.names), skipped + 1)
+    except (pa.ArrowInvalid, csv.Error) as error:
+        raise InputError(f"{path} is not a table, or has a quotation mark that is never closed") from error
+    if len(cells) < lines - skipped + (raw[-1:] not in b"\r\n"):
+        _refuse_swallowed_rows(cells, separator)
+    return Table(header.names, cells, "line")
+
+
+def _header(head: list[bytes], separator: str, known: Known) -> tuple[Header, int]:
+    """The header, and the number of its last line."""
+    reader = csv.reader((line.decode(errors="replace") for line in head), delimiter=separator, skipinitialspace=True)
+    rows, ends = [], [0]
+    with suppress(csv.Error):
+        for row in reader:
+            rows.append(row)
+            ends.append(reader.line_num)
+    header = find_header(rows, known)
+    return header, ends[header.rows]
+
+
+def _cells(body: pa.Buffer, separator: str, width: int, first: int) -> pd.DataFrame:
+    uneven: dict[int, str] = {}
+
+    def put_aside(row: Any) -> str:
+        uneven[row.number - 1] = row.text
+        return "skip"
+
+    names = [str(position) for position in range(width)]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(body),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=put_aside
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    if uneven:
+        rows = [_fitted(line, separator, width, first + number) for number, line in uneven.items()]
+        extra = pa.table([pa.array(column, pa.string()) for column in zip(*rows, strict=True)], names)
+        numbers = np.r_[np.delete(np.arange(len(table) + len(uneven)), list(uneven)), list(uneven)]
+        table = pa.concat_tables([table, extra]).take(np.argsort(numbers, kind="stable"))
+    cells = table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(range(width), axis=1)
+    cells.index += first
+    return cells
+
+
+def _fitted(line: str, separator: str, width: int, number: int) -> list[str]:
+    """A row with too few or too many cells."""
+    cells = [] if line.startswith("#") else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    if any(map(text, cells[width:])):
+        hint = ": with decimal commas, separate the cells by semicolons" if separator == "," else ""
+        raise InputError(f"line {number} has {len(cells)} cells, and the header has {width}{hint}")
+    return cells[:width] + [""] * (width - len(cells))
+
+
+def _refuse_swallowed_rows(cells: pd.DataFrame, separator: str) -> None:
+    """A cell may hold a line break, but not a whole row."""
+    row = rf"[\r\n]([^\r\n{separator}]*[{separator}]){{{min(max(cells.shape[1] - 1, 1), 100)}}}"
+    for _, column in cells.items():
+        if (first := pc.index(pc.match_substring_regex(pa.array(column), row), True).as_py()) >= 0:
+            raise InputError(f"line {cells.index[first]} opens a quotation mark that it does not close")

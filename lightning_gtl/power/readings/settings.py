@@ -1,0 +1,51 @@
+"""What a user may state where a file leaves it open, and what the reader tells the user in return."""
+
+import warnings
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from lightning_gtl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Options:
+    """``PreparedGrid.estimate`` describes each."""
+
+    mapping: Any = None
+    generation_positive: bool = False
+    day_first: bool | None = None
+    timezone: str | None = None
+    decimal: str | None = None
+    interval_minutes: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.generation_positive not in (True, False) or self.day_first not in (True, False, None):
+            raise InputError("generation_positive and day_first must be True or False")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}")
+        minutes = self.interval_minutes
+        if minutes is not None and not (isinstance(minutes, Real) and 0 < float(minutes) < float("inf")):
+            raise InputError(f"interval_minutes must be a number above 0, not {minutes!r}")
+        try:
+            if self.timezone is not None:
+                ZoneInfo(self.timezone)
+        except (KeyError, OSError, TypeError, ValueError) as error:
+            raise InputError(f"timezone must be a name such as 'Europe/Berlin', not {self.timezone!r}") from error
+
+
+@dataclass
+class Notes:
+    """How the input was understood. A remark on something lost or doubtful is also a warning."""
+
+    remarks: list[str] = field(default_factory=list)
+
+    def say(self, remark: str) -> None:
+        if remark not in self.remarks:
+            self.remarks.append(remark)
+
+    def warn(self, remark: str) -> None:
+        if remark not in self.remarks:
+            warnings.warn(remark, stacklevel=2)
+        self.say(remark)

@@ -1,0 +1,226 @@
+"""Which snapshot each row belongs to. Dates are parsed and sorted; any other label is kept as it is."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.power.readings.cells import combinations, is_missing, labels, recoded
+from lightning_gtl.power.readings.settings import Notes, Options
+
+NO_TIME, REPEATED_HOUR = -1, -2
+_STAMP = (
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+    r"(?P<a>\d{4}|\d{1,2}|[a-z]{3,9})(?P<mark>[-/. ]) *(?P<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?P<c>\d{4}|\d{1,2})"
+    r"(?:(?:t|_|,? +)(?P<hour>\d{1,2})[:.](?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d(?:[.,]\d+)?))? *(?P<half>[ap]m)?"
+    r" *(?P<zone>[a-z]{1,5})? *(?:(?P<sign>[+-])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)?)?$"
+)
+_COMPACT = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)?"
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+# Hours ahead of UTC, for the abbreviations that mean the same everywhere.
+_ZONES = {
+    "z": 0,
+    "utc": 0,
+    "gmt": 0,
+    "wet": 0,
+    "west": 1,
+    "cet": 1,
+    "mez": 1,
+    "cest": 2,
+    "mesz": 2,
+    "eet": 2,
+    "eest": 3,
+}
+# Excel's day numbers of 1990 and 2100.
+_EXCEL_DAYS, _EXCEL_START = (32874, 73051), "1899-12-30"
+
+
+def time_labels(column: pd.Series) -> pd.Categorical:
+    """Like ``labels``, but a column of true times keeps its type."""
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "M":
+        column = pa.array(column).to_pandas()
+    if column.dtype.kind not in "Mm":
+        return labels(column)
+    codes, distinct = pd.factorize(column)
+    return pd.Categorical.from_codes(codes, distinct, validate=False)
+
+
+def are_dates(column: pd.Series) -> bool:
+    cells = [cell for cell in labels(column.iloc[:50]).categories if not is_missing(cell)]
+    return 2 * sum(bool(re.match(_STAMP, cell)) for cell in cells) > len(cells)
+
+
+def joined(date: pd.Series, clock: pd.Series) -> pd.Categorical:
+    """One label from a column of days and a column of times of day."""
+
+    def join(day: str, time: str) -> str:
+        if is_missing(day) or is_missing(time):
+            return ""
+        if day.isdigit() and _EXCEL_DAYS[0] < int(day) < _EXCEL_DAYS[1]:
+            day = str(pd.Timestamp(_EXCEL_START) + pd.Timedelta(days=int(day)))
+        if re.fullmatch(r"0[.,]\d+", time):
+            time = str(pd.Timestamp(round(float(time.replace(",", ".")) * 86400), unit="s").time())
+        return f"{re.sub('[ T]00:00:00$', '', day)} {time}"
+
+    codes, pairs = combinations(pd.DataFrame({"day": labels(date), "time": labels(clock)}))
+    midnight = any(re.fullmatch(r"0[.,]\d+", pair["time"]) for pair in pairs)
+    return recoded(codes, [join(p["day"], "0.0" if midnight and p["time"] == "0" else p["time"]) for p in pairs])
+
+
+def snapshots(
+    column: pd.Categorical, meter: np.ndarray, is_utc: bool, options: Options, notes: Notes
+) -> tuple[np.ndarray, pd.Index]:
+    """Each row's snapshot, NO_TIME or REPEATED_HOUR, and the snapshots' labels.
+
+    ``meter`` is the same for the rows of one series, whose order in the file tells the autumn's two hours apart.
+    """
+    codes, cells = column.codes, column.categories
+    counts = np.bincount(codes[codes >= 0], minlength=len(cells))
+    offset = np.full(len(cells), np.nan)
+    if cells.dtype == object:
+        counts[[is_missing(cell) for cell in cells]] = 0
+        cells, offset = _parsed(cells.where(counts > 0, ""), counts, options, notes)
+    cells, second = cells.where(counts > 0), None
+    if isinstance(cells, pd.DatetimeIndex):
+        local = cells
+        cells, second = _zoned(cells, np.where(np.isnan(offset) & is_utc, 0, offset), options.timezone)
+    everything = cells if second is None else cells.append(second)
+    snapshot, times = pd.factorize(everything, sort=cells.dtype != object)
+    found = np.r_[snapshot, NO_TIME][codes]
+    if second is not None:
+        later = np.r_[snapshot[len(cells) :], NO_TIME][codes]
+        fold = _folds(local.as_unit("s").asi8[codes], found != later, np.where(found >= 0, meter, -1))
+        found = np.choose(fold + 1, [REPEATED_HOUR, found, later])
+    return found, times
+
+
+def _parsed(cells: pd.Index, counts: np.ndarray, options: Options, notes: Notes) -> tuple[pd.Index, np.ndarray]:
+    """Local times and their hours ahead of UTC if most rows have a date, and otherwise numbers or the text."""
+    array = pc.replace_substring_regex(pa.array(cells, pa.string()), _COMPACT, r"\1-\2-\3 \4:\5:\6")
+    parts = pc.extract_regex(pc.replace_substring_regex(array, r"(:\d\d):($|[^\d])", r"\1\2"), _STAMP)
+    matched, no_offset = parts.is_valid().to_numpy(zero_copy_only=False), np.full(len(cells), np.nan)
+    if 2 * counts[matched].sum() > counts.sum() or (matched.any() and 2 * counts[matched].sum() == counts.sum()):
+        fields = {field.name: part.fill_null("") for field, part in zip(parts.type, parts.flatten(), strict=True)}
+        return _dates(cells, fields, options, notes)
+    used = cells[counts > 0]
+    if not used.str.fullmatch(r"-?(0|[1-9]\d{0,17})([.,]\d+)?").all():
+        return cells, no_offset
+    if not used.str.contains("[.,]").any():
+        return pd.Index([int(cell) if cell else None for cell in cells], dtype="Int64"), no_offset
+    numbers = pd.Index(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"))
+    if _EXCEL_DAYS[0] < numbers.min() and numbers.max() < _EXCEL_DAYS[1]:
+        notes.say("the times are Excel's day numbers")
+        return pd.Timestamp(_EXCEL_START) + pd.to_timedelta(np.round(numbers * 86400), unit="s"), no_offset
+    # As numbers, 1.1 and 1.10 would become one snapshot.
+    return (numbers if numbers.nunique() == len(used) else cells), no_offset
+
+
+def _each(part: pa.Array, read: Any) -> np.ndarray:
+    coded = part.dictionary_encode()
+    return np.array([read(cell.lower()) for cell in coded.dictionary.to_pylist()])[coded.indices.to_numpy()]
+
+
+def _number(cell: str) -> float:
+    return float(cell.replace(",", ".")) if cell[:1].isdigit() else _MONTHS.get(cell, np.nan)
+
+
+def _dates(cells: pd.Index, parts: dict[str, pa.Array], options: Options, notes: Notes) -> tuple[pd.Index, np.ndarray]:
+    a, b, c = (_each(parts[name], _number) for name in "abc")
+    year_first, named = a > 31, [_each(parts[name], str.isalpha) for name in "ab"]
+    open_order = ~year_first & ~named[0] & ~named[1] & ~np.isnan(a)
+    dotted = _each(parts["mark"], ".".__eq__)
+    day_first = named[1] | (open_order & _day_first(cells, a, b, open_order, dotted, options, notes))
+    year = np.where(year_first, a, c)
+    calendar = {"year": year + 2000 * (year < 100), "month": np.where(year_first | day_first, b, a)}
+    calendar["day"] = np.where(year_first, c, np.where(day_first, a, b))
+    hour, minute, second, hours, minutes = (
+        np.nan_to_num(_each(parts[name], _number)) for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    half = _each(parts["half"], lambda cell: {"am": 0, "pm": 12}.get(cell, -1))
+    hour = np.where(hour > 24, np.nan, np.where(half < 0, hour, hour % 12 + half))
+    valid = ~np.isnan(sum(calendar.values())) & (calendar["year"] < 2200) & (calendar["year"] > 1800)
+    numbers = np.where(valid, calendar["year"] * 10000 + calendar["month"] * 100 + calendar["day"], 0).astype(int)
+    codes, days = pd.factorize(numbers)
+    local = pd.to_datetime(days.astype(str), format="%Y%m%d", errors="coerce")[codes]
+    local += pd.to_timedelta(np.round(1e6 * (3600 * hour + 60 * minute + second)), unit="us")
+
+    sign = _each(parts["sign"], lambda cell: {"+": 1, "-": -1}.get(cell, np.nan))
+    offset = np.where(np.isnan(sign), _each(parts["zone"], lambda cell: _ZONES.get(cell, np.nan)), 0)
+    offset += np.nan_to_num(sign) * (hours + minutes / 60)
+    if (unknown := np.isnan(offset) & _each(parts["zone"], bool)).any():
+        raise InputError(f"the time zone of {cells[unknown][0]!r} is not unique: write its offset, as in -05:00")
+    return local, offset
+
+
+def _day_first(
+    cells: pd.Index, a: np.ndarray, b: np.ndarray, rows: np.ndarray, dotted: np.ndarray, options: Options, notes: Notes
+) -> bool:
+    first, second = rows & (a > 12) & (b <= 12), rows & (b > 12) & (a <= 12)
+    if options.day_first is not None:
+        if (wrong := second if options.day_first else first).any():
+            raise InputError(f"the date {cells[wrong][0]!r} contradicts day_first={options.day_first}")
+        return options.day_first
+    if first.any() and second.any():
+        examples = listing([cells[first][0], cells[second][0]])
+        raise InputError(f"the dates mix day-first and month-first, as in {examples}: write them in one way")
+    if not (rows & (a != b)).any():
+        return True
+    # Nobody writes the month first with dots.
+    if not first.any() and not second.any() and not dotted[rows].all():
+        raise InputError(
+            f"day and month cannot be told apart in {cells[rows & (a != b)][0]!r}: "
+            "give day_first=True or False (--day-first or --month-first)"
+        )
+    notes.say(f"the dates are {'month' if second.any() else 'day'}-first")
+    return not second.any()
+
+
+def _zoned(local: pd.DatetimeIndex, offset: np.ndarray, zone: str | None) -> tuple[pd.Index, pd.Index | None]:
+    """The instants; and if the clock shows some of them twice, the same with the later of each pair."""
+    if local.tz is not None:
+        return local if zone is None else local.tz_convert(zone), None
+    stated, bare = ~np.isnan(offset) & local.notna(), np.isnan(offset) & local.notna()
+    if zone is None and not stated.any():
+        return local, None
+    exact = (local - pd.to_timedelta(np.nan_to_num(offset) * 60, unit="min")).tz_localize("UTC")
+    if zone is None:
+        if bare.any():
+            raise InputError(
+                f"some times have an offset from UTC, and {local[bare][0]} has none: give timezone (--timezone)"
+            )
+        return exact, None
+    first, second = (
+        local.tz_localize(zone, ambiguous=np.full(len(local), summer), nonexistent="NaT").where(
+            bare, exact.tz_convert(zone)
+        )
+        for summer in (True, False)
+    )
+    return first, None if first.equals(second) else second
+
+
+def _folds(clock: np.ndarray, twice: np.ndarray, meter: np.ndarray) -> np.ndarray:
+    """0 before the clock is put back, 1 after, and -1 where a meter's rows are not in an order that tells."""
+    rows = pd.DataFrame({"clock": clock, "meter": meter, "day": clock // 86400, "twice": twice})[meter >= 0]
+    step = rows.groupby("meter")["clock"].diff()
+    newest_first = (step < 0).sum() > (step > 0).sum()
+    back = step >= 0 if newest_first else step <= 0
+    within = back & rows["twice"] & rows.groupby("meter")["twice"].shift(fill_value=False)
+    shuffled = (back & ~within).groupby(rows["meter"]).transform("any")
+    turns = within[rows["twice"]].groupby([rows["meter"], rows["day"]])
+    clear = (turns.transform("sum") == 1) & ~shuffled[rows["twice"]]
+    fold = np.zeros(len(clock), dtype=int)
+    fold[clear.index] = np.where(clear, (turns.cumsum() > 0) ^ newest_first, -1)
+    return fold
+
+
+def may_repeat(times: pd.Index) -> np.ndarray:
+    """Local times in the small hours of a Sunday on which clocks go back, north or south."""
+    if not isinstance(times, pd.DatetimeIndex) or times.tz is not None:
+        return np.zeros(len(times), dtype=bool)
+    sunday = ((times.month == 10) & (times.day > 24)) | (times.month.isin([4, 11]) & (times.day < 8))
+    return sunday & (times.dayofweek == 6) & (times.hour >= 1) & (times.hour <= 3)

@@ -1,0 +1,169 @@
+"""Values in pandapower's units, with the grid's ratings as the judge of what a file can mean."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.power.pandapower_net import Network
+from lightning_gtl.power.readings.headers import STANDARD_UNITS, UNITS, Field
+from lightning_gtl.power.readings.places import Places
+from lightning_gtl.power.readings.series import Series
+from lightning_gtl.power.readings.settings import Notes
+
+_ROOT_3 = np.sqrt(3)
+_USUAL_VOLTAGE = (0.77, 1.25)
+# Of a rating. Each range is far narrower than the factor of 1,000 between two units.
+_USUAL_SHARE = {"p": (0.01, 3.0), "q": (0.003, 2.0), "i": (0.005, 2.0)}
+_FAR_ABOVE, _FAR_BELOW = 10.0, 0.002
+# A unit is called wrong if so many readings, and such a share of them, say so.
+_ENOUGH, _MOST = 3, 0.75
+_SHOWN = {
+    "pu": "per unit",
+    "kv": "kV",
+    "v": "V",
+    "mw": "MW",
+    "kw": "kW",
+    "w": "W",
+    "mvar": "Mvar",
+    "ka": "kA",
+    "a": "A",
+}
+
+
+@dataclass
+class Scales:
+    """By place."""
+
+    kilovolts: np.ndarray
+    mva: np.ndarray  # the rating; NaN if unknown
+    draws: np.ndarray  # whether power can flow that way
+    feeds: np.ndarray
+    only_loads: np.ndarray
+    buses: pd.Index
+
+    @classmethod
+    def of(cls, network: Network, places: Places) -> "Scales":
+        grid, node = network.grid, network.buses.node
+        rated = (node >= 0) & grid.rated & (grid.slack | (grid.rating > 0))[node]
+        both = grid.slack | (grid.flexible > 0) | (not grid.rated)
+        draws = (both | (grid.load.real > 0) | (grid.generation.real < 0))[node]
+        feeds = (both | (grid.load.real < 0) | (grid.generation.real > 0))[node]
+        ends = [((network.line, network.trafo)[kind], (side, at)) for kind, at, side in places.terminals]
+        kilovolts = np.array([branches.kilovolts[end] for branches, end in ends])
+        mva = _ROOT_3 * kilovolts * np.array([branches.rated_ka[end] for branches, end in ends])
+        mva = np.fmin(np.where(mva > 0, mva, np.nan), grid.rating.sum()) if grid.rated else mva * np.nan
+        either = np.ones(len(ends), dtype=bool)
+        return cls(
+            np.r_[network.buses.kilovolts, kilovolts],
+            np.r_[np.where(rated, grid.power_unit[node], np.nan), mva],
+            np.r_[draws, either],
+            np.r_[feeds, either],
+            np.r_[rated & draws & ~feeds, ~either],
+            places.buses,
+        )
+
+    def rating(self, series: Series) -> np.ndarray:
+        """For each reading, in the standard unit."""
+        return (self.mva / (_ROOT_3 * self.kilovolts) if series.field.quantity == "i" else self.mva)[series.place]
+
+
+def _sample(series: Series) -> Series:
+    """Enough readings to judge a unit by. A meter that has failed reads 0, which says nothing of it."""
+    telling = np.flatnonzero(np.isfinite(series.value) & (series.value != 0))
+    # A prime step never falls in with the order of the meters.
+    return series.only(telling[:: 101 if len(telling) > 10**6 else 1])
+
+
+def _usual(voltage: np.ndarray) -> np.ndarray:
+    return (voltage > _USUAL_VOLTAGE[0]) & (voltage < _USUAL_VOLTAGE[1])
+
+
+def _fitting_voltage_units(sample: Series, scales: Scales) -> list[str]:
+    fitting = []
+    for unit, size in UNITS["vm"].items():
+        voltage = sample.value * size / (scales.kilovolts[sample.place] if unit.endswith("v") else 1)
+        if np.mean(_usual(voltage) | (unit.endswith("v") & _usual(voltage * _ROOT_3))) > 0.5:
+            fitting.append(unit)
+    return fitting
+
+
+def _told_unit(series: Series, scales: Scales, notes: Notes) -> str:
+    """The unit of values that state none, if only one can be meant."""
+    quantity, sample = series.field.quantity, _sample(series)
+    if not len(sample.value):
+        return STANDARD_UNITS[quantity]
+    fitting = []
+    if quantity == "vm":
+        fitting = _fitting_voltage_units(sample, scales)
+    elif quantity != "va" and len(shares := _shares(sample, scales)):
+        (low, high), share = _USUAL_SHARE[quantity], np.median(shares)
+        fitting = [unit for unit, size in UNITS[quantity].items() if low < share * size < high and unit[-1] != "h"]
+    if len(fitting) != 1:
+        example = {"vm": "U [kV]", "va": "Angle [deg]", "p": "P [kW]", "q": "Q [kvar]", "i": "I [A]"}[quantity]
+        raise InputError(
+            f"the unit of {series.field.label} cannot be told: put it in the header, as in '{example}', "
+            "or in a column unit"
+        )
+    remark = f"{series.field.label} has no unit: by the grid's ratings it is in {_SHOWN.get(fitting[0], fitting[0])}"
+    (notes.say if quantity == "vm" else notes.warn)(remark)
+    return fitting[0]
+
+
+def _shares(sample: Series, scales: Scales) -> np.ndarray:
+    shares = np.abs(sample.value) / scales.rating(sample)
+    return shares[~np.isnan(shares)]
+
+
+def _per_unit(series: Series, scales: Scales, notes: Notes) -> np.ndarray:
+    """By place, the factor from kV. Each meter is phase-to-neutral or line-to-line throughout."""
+    live = series.value > 0
+    typical = pd.Series(series.value[live]).groupby(series.place[live]).median()
+    place = typical.index.to_numpy()
+    is_phase = np.full(len(scales.kilovolts), series.field.between == "phase")
+    if series.field.between is None:
+        is_phase[place] = _usual(typical.to_numpy() * _ROOT_3 / scales.kilovolts[place])
+    for kind, own in (("phase-to-neutral", place[is_phase[place]]), ("line-to-line", place[~is_phase[place]])):
+        if len(own):
+            notes.say(f"the volts at bus {listing(scales.buses[own])} are {kind}")
+    return np.where(is_phase, _ROOT_3, 1) / scales.kilovolts
+
+
+def standardised(series: Series, scales: Scales, notes: Notes) -> Series:
+    field = series.field
+    hours = field.minutes / 60 if field.is_energy and field.minutes else 1
+    unit = field.unit or _told_unit(series, scales, notes)
+    standard = Field(field.quantity, STANDARD_UNITS[field.quantity], field.direction)
+    if (factor := UNITS[field.quantity][unit] / hours) != 1:
+        series = series.scaled(factor, field)
+    if unit in ("v", "kv"):
+        series = series.scaled(_per_unit(series, scales, notes)[series.place], field)
+    return replace(series, field=standard)
+
+
+def refuse_wrong_unit(given: list[Series], converted: Series, scales: Scales) -> None:
+    """If nearly all of a quantity is out of range. Single readings are left to the estimator's screen."""
+    quantity, sample = converted.field.quantity, _sample(converted)
+    largest = max(given, key=lambda series: len(series.value))
+    label, advice = largest.field.label, "correct the unit in the header or the column unit"
+    if quantity == "vm" and len(sample.value) and np.mean(np.abs(sample.value - 1) > 0.35) > _MOST:
+        written = _sample(largest)
+        fitting = _fitting_voltage_units(written, scales) if len(written.value) else []
+        if fitting or len(sample.value) >= _ENOUGH:
+            seems = f"seems to be in {_SHOWN.get(fitting[0], fitting[0])}" if fitting else "fits no bus's rating"
+            raise InputError(
+                f"{label} is in the wrong unit: it {seems}, and is {np.median(sample.value):.3g} in per unit; {advice}"
+            )
+    elif quantity == "va" and len(sample.value) >= _ENOUGH and np.mean(np.abs(sample.value) > 361) > _MOST:
+        raise InputError(f"{label} is in the wrong unit: most angles are past a full turn; {advice}")
+    elif quantity in _USUAL_SHARE and len(shares := _shares(sample, scales)) >= _ENOUGH:
+        at_loads = _shares(sample.only(scales.only_loads[sample.place]), scales)
+        too_small = quantity == "p" and converted.field.direction != "export" and len(at_loads) >= _ENOUGH
+        if np.mean(shares > _FAR_ABOVE) > _MOST or (too_small and np.mean(shares < _FAR_BELOW) > 0.95):
+            share = np.median(shares)
+            example = "kW given as MW" if share > 1 else "MW given as kW"
+            raise InputError(
+                f"{label} is in the wrong unit, such as {example}: it is typically {share:.3g} times the grid's "
+                f"ratings; {advice}"
+            )

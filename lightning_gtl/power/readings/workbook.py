@@ -1,0 +1,86 @@
+"""The sheets of an xlsx file."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.power.limits import check_limit
+from lightning_gtl.power.readings.settings import Notes
+from lightning_gtl.power.readings.tables import HEAD, Known, Table, find_header
+
+_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):\1(\d+)"')
+_UNCALCULATED = re.compile(rb'(?<!t="str")><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>)')
+
+
+def read_workbook(path: Path, known: Known, notes: Notes) -> Table:
+    """The sheet with the most known columns, and below it every other sheet with the same header."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            sheets = {name: (rows, find_header(rows[:HEAD], known)) for name, rows in _sheets(path)}
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl raises many types on a damaged file
+        raise InputError(f"{path} is not a readable workbook: {str(error)[:200]}") from error
+    sheets = {name: (rows, header) for name, (rows, header) in sheets.items() if header.names}
+    if not sheets:
+        raise InputError(f"{path} is empty")
+    names = max((header for _, header in sheets.values()), key=lambda header: header.known).names
+    parts = {}
+    for name, (rows, header) in sheets.items():
+        if sorted(filter(None, header.names)) == sorted(filter(None, names)):
+            body = pd.DataFrame(rows[header.rows :], range(header.rows + 1, len(rows) + 1), dtype=object)
+            order = [header.names.index(each) if each else -1 for each in names]
+            parts[name] = body.reindex(columns=range(len(names)) if header.names == names else order)
+            parts[name].columns = range(len(names))
+    if skipped := [name for name in sheets if name not in parts]:
+        notes.warn(f"ignored the sheet {listing(skipped)}, whose columns are not those of {next(iter(parts))}")
+    if len(parts) > 1:
+        parts = {name: part.set_axis(part.index.astype(str) + f" of {name}") for name, part in parts.items()}
+    return Table(names, pd.concat([part.astype(object) for part in parts.values()]), "row")
+
+
+def _sheets(path: Path) -> Iterator[tuple[str, list[list[Any]]]]:
+    import openpyxl
+
+    with path.open("rb") as file, zipfile.ZipFile(path) as archive:
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            rows, xml = _rows(sheet, path), archive.read(sheet._worksheet_path)
+            # A formula that was never calculated is kept as text, and so is not mistaken for a gap.
+            if _UNCALCULATED.search(xml):
+                formulas = _rows(openpyxl.load_workbook(file, read_only=True)[sheet.title], path)
+                for cells, written in zip(rows, formulas, strict=True):
+                    cells[:] = (other if cell is None else cell for cell, other in zip(cells, written, strict=True))
+            _fill_merged(rows, xml, path)
+            yield sheet.title, rows
+
+
+def _rows(sheet: Any, path: Path) -> list[list[Any]]:
+    # Some writers state a wrong size, which would cut the sheet short.
+    sheet.reset_dimensions()
+    rows, width = [], 1
+    for row in sheet.iter_rows(values_only=True):
+        rows.append(list(row))
+        width = max(width, len(row))
+        check_limit(str(path), len(rows), "rows")
+        check_limit(str(path), len(rows) * width, "cells")
+    return rows
+
+
+def _fill_merged(rows: list[list[Any]], xml: bytes, path: Path) -> None:
+    """The streaming reader knows nothing of merged cells, and pandas merges repeated times."""
+    from openpyxl.utils import column_index_from_string
+
+    filled = 0
+    for letters, top, bottom in _MERGED_DOWN.findall(xml):
+        column, span = column_index_from_string(letters.decode()), rows[int(top) - 1 : int(bottom)]
+        check_limit(str(path), filled := filled + len(span) * column, "cells")
+        for cells in span:
+            cells += [None] * (column - len(cells))
+            cells[column - 1] = span[0][column - 1]
