@@ -215,6 +215,22 @@ def test_a_grid_that_diverges_at_its_ratings(estimator):
     np.testing.assert_allclose(phasors(found.bus), phasors(truth.res_bus), atol=0.01)
 
 
+def test_lines_without_reactance_or_nearly_without_impedance(estimator, net):
+    nets = [copy.deepcopy(net), copy.deepcopy(net)]
+    for own, (ohms, length) in zip(nets, [(0, 1e-7), (1e-4, 1e-3)], strict=True):
+        own.line.loc[11, "x_ohm_per_km"], own.line.loc[10, "length_km"] = ohms, length
+    truth = in_use(nets[1])
+    found = estimator.estimate(nets[0], exact_readings(truth, [50, 7, 8, 9, 20, 22]))
+    np.testing.assert_allclose(phasors(found.bus), phasors(truth.res_bus), atol=1e-3)
+
+
+def test_a_transformer_between_the_wrong_voltages_is_refused(estimator, net):
+    net = copy.deepcopy(net)
+    net.trafo["vn_lv_kv"] = 0.4
+    with pytest.raises(gtl.InputError, match=r"bus 3, 41, 7 and 5 more is at 0\.021 pu"):
+        estimator.prepare(net)
+
+
 def test_a_faulty_grid_gets_one_error_with_every_fault(estimator, net):
     net = copy.deepcopy(net)
     net.line.loc[[10, 12], "length_km"], net.line.loc[11, "r_ohm_per_km"] = 0, np.nan

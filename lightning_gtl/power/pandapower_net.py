@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.power.buses import Buses, separate, with_links
@@ -23,6 +24,8 @@ _MODEL_OPTIONS = ("trafo_model", "trafo3w_losses", "consider_line_temperature", 
 _DEFAULT_LIMITS = (0.9, 1.1)
 # In pu at the ratings, by the linear model. No margin in the ratings explains more.
 _ABSURD_DROP = 100
+# No-load voltages this far above or below 1 pu are refused, or doubted.
+_IDLE_FACTORS = (2.0, 1.3)
 
 
 @dataclass
@@ -53,6 +56,7 @@ def read_network(source: Any) -> Network:
     fused = np.where(net.res_bus.vm_pu.reindex(net.bus.index).notna() & (fused < len(internal["V"])), fused, -1)
     feeds = net.bus.index.isin(np.concatenate([in_service(net, "ext_grid").bus, in_service(net, "gen").bus]))
     node, live = separate(fused, feeds, len(internal["V"])), fused >= 0
+    _check_idle_voltage(np.abs(internal["V"][fused[live]]), labels[live])
     shares_slack = feeds & live & (np.bincount(fused[feeds & live], minlength=len(internal["V"]))[fused] > 1)
     admittance = sp.csr_array(internal["Ybus"]) * internal["baseMVA"]
     admittance = with_links(admittance, node, fused, np.abs(load) + np.abs(generation) + flexible)
@@ -72,7 +76,7 @@ def read_network(source: Any) -> Network:
         grid = grid.with_guessed_loads(listed if listed.any() else at_nodes(live))
     if (drop := np.abs(grid.respond(grid.load.conj())).max()) > _ABSURD_DROP:
         raise InputError(
-            f"the grid's loads would drop the voltage by {drop:.0f} pu: are they in kW, or its impedances in the wrong "
+            f"the grid's loads would drop the voltage by {drop:.3g} pu: are they in kW, or its impedances in the wrong "
             "unit? pandapower's from_mpc misreads MATPOWER's radial cases so: give the .m file itself"
         )
     notes = [f"each {table} counts as balanced, with the sum of its phases" for table in unbalanced]
@@ -128,7 +132,7 @@ def _places(net: Any) -> np.ndarray | None:
 
 
 def _solve_unloaded(net: Any) -> dict[str, Any]:
-    """Run the power flow with nothing connected, which converges even where the rated one does not."""
+    """pandapower's matrices, with the voltages when nothing is connected. That case is linear, and cannot diverge."""
     import pandapower as pp
 
     # An extended ward keeps its shunt. Its voltage source is one more injection.
@@ -141,15 +145,38 @@ def _solve_unloaded(net: Any) -> dict[str, Any]:
     net.gen["in_service"] = net.gen.in_service.astype(bool) & net.gen.slack.astype(bool)
     net.gen["p_mw"] = 0.0
     net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key in _MODEL_OPTIONS}
+    # With this tolerance pandapower builds its model, and takes no step.
+    settings = {"tolerance_mva": np.inf, "init": "flat", "numba": False, "lightsim2grid": False}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            pp.runpp(net, calculate_voltage_angles=True, init="dc", max_iteration=50, numba=False, lightsim2grid=False)
+            pp.runpp(net, calculate_voltage_angles=True, **settings)
     except Exception as error:  # pandapower raises many types on a faulty network
-        raise InputError(f"the grid's power flow fails even at no load: {str(error)[:200]}") from error
-    if "V" not in net._ppc["internal"]:
+        raise InputError(f"pandapower cannot model the grid: {str(error)[:200]}") from error
+    internal = net._ppc["internal"]
+    if "V" not in internal:
         raise InputError("the grid has no energised bus but its slack")
-    return net._ppc["internal"]
+    voltage, free = internal["V"], np.delete(np.arange(len(internal["V"])), internal["ref"])
+    rows = sp.csr_array(internal["Ybus"])[free]
+    try:
+        voltage[free] = splu(rows[:, free].tocsc()).solve(-(rows[:, internal["ref"]] @ voltage[internal["ref"]]))
+    except RuntimeError as error:
+        raise InputError("the grid has no voltages even at no load: its impedances cancel each other") from error
+    return internal
+
+
+def _check_idle_voltage(magnitude: np.ndarray, labels: pd.Index) -> None:
+    """Every estimate is a deviation from it."""
+    factor = np.maximum(magnitude, 1 / magnitude)
+    for limit in _IDLE_FACTORS:
+        if (far := ~(factor < limit)).any():
+            doubt = (
+                f"with no load or generator, bus {listing(labels[far], 3)} is at {magnitude[far][0]:.2g} pu: check the "
+                "rated voltages. A transmission grid that needs its generators to hold the voltage is out of scope"
+            )
+            if limit == _IDLE_FACTORS[0]:
+                raise InputError(doubt)
+            warnings.warn(doubt, stacklevel=2)
 
 
 def _branches(net: Any, labels: pd.Index, table: str, ends: tuple[str, str], rated_ka: np.ndarray) -> Branches:
