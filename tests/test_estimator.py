@@ -274,6 +274,12 @@ def test_an_unusable_snapshot_and_an_unknown_bus_are_named_and_cost_nothing_else
     np.testing.assert_array_equal(phasors(result.bus), [*phasors(prepared.estimate(good).bus), *[np.nan] * 11])
 
 
+def test_a_quantity_that_mostly_fails_is_named(truth, prepared):
+    readings = exact_readings(truth, [50, 3, 7, 8, 9])
+    with pytest.warns(UserWarning, match="readings of va_degree: check its unit"):
+        prepared.estimate(readings.assign(va_degree=np.deg2rad(readings["va_degree"])))
+
+
 def test_one_snapshot_in_the_wrong_sign_names_the_option_that_mends_it(truth, prepared):
     readings = exact_readings(truth, [50, 7, 9, 20])
     turned = readings.assign(p_mw=-readings["p_mw"], q_mvar=-readings["q_mvar"])

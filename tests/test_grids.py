@@ -1,10 +1,12 @@
 """Grid files and awkward networks, against pandapower's power flow and known values."""
 
 import copy
+import itertools
 import json
 import pickle
 
 import numpy as np
+import openpyxl
 import pandapower as pp
 import pandapower.networks
 import pandas as pd
@@ -68,7 +70,12 @@ def test_json_and_excel_give_the_nets_own_answer_from_its_own_measurements(estim
     pp.create_measurement(net, "v", "bus", 1.03, 0.001, 8)
     (tmp_path / "grid.json").write_text(pp.to_json(net), encoding="utf-16")
     pp.to_excel(net, str(tmp_path / "grid.xlsx"))
-    for name in ("grid.json", "grid.xlsx"):
+    book = openpyxl.load_workbook(tmp_path / "grid.xlsx")
+    for cell in itertools.chain(*book["line"]):
+        cell.value = "false " if cell.value is False else " Length_km" if cell.value == "length_km" else cell.value
+    book["bus"].insert_rows(4)
+    book.save(tmp_path / "edited.xlsx")
+    for name in ("grid.json", "grid.xlsx", "edited.xlsx"):
         found = estimator.estimate(tmp_path / name)
         np.testing.assert_allclose(voltages(found), voltages(prepared.estimate(rows)), atol=1e-9)
     with pytest.raises(gtl.InputError, match="measurement table is empty"):
@@ -115,12 +122,13 @@ def test_a_radial_case_gets_its_conversion_and_keeps_its_bus_numbers(estimator, 
     [
         (RADIAL + "mpc = scale_load(2, mpc);", "cannot be applied, 'mpc = scale_load"),
         (RADIAL + "if 0\nmpc.bus(:, PD) = 0;\nend", "cannot be applied, 'if 0'"),
+        (RADIAL + "mpc.note = 1, mpc.baseMVA = 5", "cannot be applied, 'mpc.note"),
         (RADIAL.replace("1.1 0.9", "1.1"), "cannot be applied, 'mpc.bus = "),
         (RADIAL.replace("[1 7 3", "[1 8 3"), "mpc.branch names a bus that does not exist in row 1"),
         (RADIAL.partition("[PQ")[0], "are they in kW"),
         ("function mpc = empty", "needs a table mpc.bus"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_case_that_cannot_be_read_faithfully_is_refused(estimator, tmp_path, text, cause):
     (tmp_path / "case.m").write_text(text)

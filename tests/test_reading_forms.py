@@ -101,7 +101,8 @@ def test_readings_survive_any_form(network, tmp_path, seed):
     if kind == "csv":
         path.write_bytes(random_text(table, draw))
     elif kind == "xlsx":
-        table.to_excel(path, index=False, startrow=draw.randrange(3), startcol=draw.randrange(2))
+        engine = draw.choice(["openpyxl", "xlsxwriter"])
+        table.to_excel(path, engine=engine, index=False, startrow=draw.randrange(3), startcol=draw.randrange(2))
     elif kind == "parquet":
         table.to_parquet(path)
     readings = read_readings(table if kind == "frame" else path, network, Options(**options))

@@ -66,8 +66,10 @@ def rejected(readings, *columns):
         (CLEAN, "utf-16-be"),
         (CLEAN.replace(",3,", ", SÜD ,").replace(",", ";").replace(".", ","), "cp1252"),
         (CLEAN.replace("1.01", '"1,01"').replace("-", "\u2212"), "utf-8"),
+        (CLEAN.replace("-0.25", "(0.25)").replace("0.5", "\uff10.\uff15"), "utf-8"),
+        (CLEAN.replace("-0.25", "0.25-"), "utf-8"),
         (CLEAN.replace(",", " , ").upper().replace("NOON", "noon").replace("NIGHT", "night"), "utf-8"),
-        ("Export, by bus\nsep=,\n\n" + CLEAN.replace("\n", "\n\n,,,\n") + "End of report\n", "utf-8"),
+        ("Export, by bus\nsep=,\n\n" + CLEAN.replace("\n", "\n\n,,,\n") + "End, of report\n", "utf-8"),
         (CLEAN.replace("5,,", "5,#N/A,").replace("0.99,", "0.99"), "utf-8"),
         (CLEAN + CLEAN + "noon,3.0,1.01,,,\n", "utf-8"),
         (CLEAN.replace("vm_pu,p_mw", "Voltage,Active power\n,,p.u.,MW"), "utf-8"),
@@ -110,6 +112,11 @@ def test_units_in_a_single_snapshot(read, header, bus, cell, column, value):
 def test_an_unknown_column_is_neither_read_nor_dropped_silently(read, name):
     with pytest.warns(UserWarning, match="ignored the readings' column"):
         assert values(read(f"bus,vm_pu,{name}\n3,1,400\n")) == {(0, 3, 0): 1}
+
+
+def test_powers_without_a_unit_get_the_only_one_that_fits_and_a_warning(read):
+    with pytest.warns(UserWarning, match="has no unit: by the grid's ratings it is in k"):
+        assert values(read("bus,P,Q\n3,900,0.004\n")) == {(0, 3, 2): 0.9, (0, 3, 3): 4e-6}
 
 
 def test_each_meter_is_phase_to_neutral_or_line_to_line_and_the_notes_say_which(read):
@@ -307,16 +314,19 @@ def test_a_workbook_with_a_cover_merged_cells_and_a_sheet_for_each_time(read, tm
         ("time,m1,m2\n1,3,23\n", "give a mapping"),
         ("time,bus,vm_pu,VM_PU\n1,3,1,1\n", "VM_PU is there twice"),
         ("bus,vm_pu\n3,1\n98,1\n99,1\n", "unknown bus 98, 99"),
+        (CLEAN.replace("p_mw", "x") + "time,bus,vm_pu,P [kW]\ndawn,3,1,1\n", "line 5 is a header with other columns"),
         (CLEAN + "dawn,3,1,01,0,5\n", "line 5 has 6 cells"),
         (CLEAN + 'dawn,3,1,"0.5\ndusk,3,1,1\n', "line 5 opens a quotation mark"),
         ("bus,vm_pu\n3,1 pu\n5,1 pu\n", "vm_pu in line 2 is '1 pu'"),
         ("bus;P [kW]\n3;1,250\n", "line 2 is '1,250'.*--decimal"),
         ("bus,P [hp]\n3,1\n", "unit of 'P .hp.' is unknown"),
+        ("bus,p_mw,Q\n3,1,200\n", "unit of q cannot be told"),
         ("bus,angle\n3,1\n", "unit of va cannot be told"),
         ("bus,U [kV]\n11,230\n", "vm_kv is in the wrong unit: it seems to be in V"),
         ("bus,p_mw\n3,900\n5,400\n11,100\n", "wrong unit, such as kW given as MW"),
         ("time,bus,P [kW]\n0,3,0.9\n1,3,0.4\n0,11,0.1\n", "wrong unit, such as MW given as kW"),
         ("time,bus,vm_pu\n01/02/2025,3,1\n", "--day-first or --month-first"),
+        ("time,bus,vm_pu\n25-01-13,3,1\n", "begin or end with its year"),
         ("time,bus,vm_pu\n13/02/2025,3,1\n02/14/2025,3,1\n", "mix day-first and month-first"),
         ("time,bus,vm_pu\n2025-01-01 00:00Z,3,1\n2025-01-01 01:00,3,1\n", "--timezone"),
         ("time,bus,vm_pu\n2025-01-01 00:00 IST,3,1\n", "write its offset"),

@@ -122,7 +122,7 @@ class PreparedGrid:
             raise InputError(f"no reading can be used: {reasons}")
 
         certificate, notes = self._certificate(table, metering, solution), [*model.notes, *table.notes]
-        doubts = [certificate.reason] if certificate.reason == _REVERSED else []
+        doubts = [_REVERSED] if certificate.reason == _REVERSED else metering.mostly_rejected(table, solution.reason)
         if not solved.all():
             doubts.append(f"no reading can be used at {listing(table.times[~solved], 3)}, where the result is NaN")
         for doubt in doubts:

@@ -1,6 +1,7 @@
 """Every fault of a pandapower network that rules out an estimate, in one error."""
 
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ def check_net(net: Any) -> None:
         slacks = [in_service(net, "ext_grid").bus, in_service(net, "gen").query("slack == True").bus]
     except (AttributeError, KeyError, NameError) as error:
         raise InputError(f"the grid lacks a table or column that pandapower needs: {error}") from error
+    for name in ("sn_mva", "f_hz"):
+        if not (isinstance(net[name], Real) and 0 < net[name] < np.inf):
+            faults.append(f"the net's {name} is {net[name]!r}, not a number above 0")
     if not any(buses.isin(live).any() for buses in slacks):
         faults.append("there is no slack: no ext_grid or slack gen is in service at a bus in service")
     if faults:
@@ -82,6 +86,9 @@ def _faults(net: Any) -> Iterator[tuple[str, pd.Series, str]]:
                 yield table, pd.Series(rows.index.duplicated(), rows.index), "is there twice"
             stray = ~rows.filter(regex=BUS_COLUMNS).isin(net.bus.index.tolist()).all(axis=1)
             yield table, stray, "is on a bus that does not exist"
+            # Any text counts as true, even "false".
+            for column, flags in rows.filter(["in_service", "closed"]).select_dtypes(exclude=bool).items():
+                yield table, ~flags.isin([True, False]), f"has neither True nor False for {column}"
     for kind, table in (("b", "bus"), ("l", "line"), ("t", "trafo"), ("t3", "trafo3w")):
         stray = (net.switch.et == kind) & ~net.switch.element.isin(net[table].index)
         yield "switch", stray, f"is on a {table} that does not exist"

@@ -1,15 +1,20 @@
 """A pandapower network from a file: pandapower's JSON or Excel, or a MATPOWER case."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
-from lightning_gtl.errors import InputError
+import pandas as pd
+
+from lightning_gtl.errors import InputError, listing
 from lightning_gtl.files import existing_file
+from lightning_gtl.power.grid_checks import CONNECTED
 from lightning_gtl.power.limits import file_kind
 from lightning_gtl.power.matpower import case_to_net, read_m_file, read_mat_file
 from lightning_gtl.power.text_files import read_as_utf8
 
 _FORMS = "pandapower JSON or Excel, or a MATPOWER case"
+_FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
 def load_net(source: Any) -> Any:
@@ -29,9 +34,35 @@ def load_net(source: Any) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             # Both keep pandapower's checks on the classes that a file names.
-            net = pp.from_excel(str(path)) if kind == "xlsx" else pp.from_json_string(content, convert=True)
+            net = _from_excel(path) if kind == "xlsx" else pp.from_json_string(content, convert=True)
     except Exception as error:  # pandapower's decoders raise many types
         raise InputError(f"the grid file {path} is not {_FORMS}: {str(error)[:200]}") from error
     if not isinstance(net, pp.pandapowerNet) or not len(net.bus):
         raise InputError(f"the grid file {path} holds no pandapower network")
+    return net
+
+
+def _from_excel(path: Path) -> Any:
+    """As pandapower reads it, after mending what editing by hand leaves behind."""
+    import pandapower as pp
+    from pandapower.io_utils import from_dict_of_dfs
+
+    sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl")
+    if "bus" not in sheets:
+        raise ValueError("it has no sheet named bus")
+    if "dtypes" not in sheets:
+        return pp.from_excel(str(path))
+    for name, sheet in sheets.items():
+        if len(sheet.columns):
+            index = next((column for column in sheet if str(column).startswith("Unnamed: ")), sheet.columns[0])
+            sheet = sheets[name] = sheet.dropna(how="all").set_index(index).rename_axis(None)
+        if name in CONNECTED:
+            sheet.columns = [str(column).strip().lower() for column in sheet]
+            # pandapower would take any text, and any gap, for true.
+            for column, cells in sheet.filter(["in_service", "closed"]).items():
+                sheet[column] = cells.astype(str).str.strip().str.lower().map(_FLAGS)
+                if len(unclear := sheet.index[sheet[column].isna()]):
+                    raise ValueError(f"{name} {listing(unclear)} has neither TRUE nor FALSE for {column}")
+    net = from_dict_of_dfs(sheets)
+    pp.convert_format(net)
     return net

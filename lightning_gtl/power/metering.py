@@ -94,6 +94,17 @@ class Metering:
         names = readings.places.names(places[alive]).drop(columns="side", errors="ignore")
         return [f"{kind} {label}" for kind, column in names.items() for label in column.dropna().unique()]
 
+    def mostly_rejected(self, readings: Readings, reason: np.ndarray) -> list[str]:
+        """A remark on each quantity of which the solver kept less than half, as it would of a wrong unit or sign."""
+        buses = len(readings.places.buses)
+        read = np.count_nonzero(~np.isnan(readings.values[:, :buses]), axis=(0, 1))
+        lost = np.count_nonzero(reason[:, self.row[:buses][self.row[:buses] >= 0]], axis=(0, 1))
+        return [
+            f"set aside {count} of {total} readings of {name}: check its unit and sign, and the buses"
+            for name, count, total in zip(QUANTITIES, lost, read, strict=True)
+            if count > max(total / 2, 2)
+        ]
+
     def rejected(self, readings: Readings, reason: np.ndarray) -> pd.DataFrame:
         """``result.rejected``, given the solver's ``reason`` [times, rows, 4]."""
         reason = np.where(self._unusable > 0, self._unusable, reason[:, self.row]) * ~np.isnan(readings.values)

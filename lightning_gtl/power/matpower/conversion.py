@@ -89,7 +89,7 @@ def _add_branches(net: Any, bus: pd.DataFrame, branch: pd.DataFrame, base: float
     is_line = (tap == 1) & (shift == 0) & (kilovolts[0] == kilovolts[1])
 
     ohms = kilovolts[0] ** 2 / base
-    columns = r * ohms, x * ohms, 1e9 * b / ohms / (2 * np.pi * net.f_hz), rate / (np.sqrt(3) * kilovolts[0])
+    columns = [r * ohms, x * ohms, 1e9 * b / ohms / (2 * np.pi * net.f_hz), rate / (np.sqrt(3) * kilovolts[0])]
     own = is_line
     pp.create_lines_from_parameters(
         net, *ends[:, own], 1.0, *(each[own] for each in columns), index=branch.index[own], in_service=closed[own]
@@ -100,7 +100,7 @@ def _add_branches(net: Any, bus: pd.DataFrame, branch: pd.DataFrame, base: float
         return
     size, rated = np.nan_to_num(rate, nan=base), kilovolts * [tap, np.ones_like(tap)]
     percent = 100 * size / base
-    columns = size, *np.where(step_up, rated[::-1], rated), r * percent, np.copysign(np.hypot(r, x), x) * percent
+    columns = [size, *np.where(step_up, rated[::-1], rated), r * percent, np.copysign(np.hypot(r, x), x) * percent]
     pp.create_transformers_from_parameters(
         net,
         *np.where(step_up, ends[::-1], ends)[:, own],

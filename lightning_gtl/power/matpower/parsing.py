@@ -39,9 +39,13 @@ def read_m_file(content: str, path: Path) -> dict[str, Any]:
     names: dict[str, Any] = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan}
     struct = "mpc"
     for statement in _statements(content):
-        if header := re.match(r"function\s+(\w+)\s*=", statement):
+        if header := re.fullmatch(r"function\s+(\w+)\s*=\s*\w+\s*(\(.*\))?", statement):
+            if case:
+                break
             struct = header[1]
             continue
+        if statement == "return":
+            break
         try:
             with np.errstate(all="ignore"):
                 _apply(re.sub(rf"\b{struct}\.", "mpc.", statement), case, names)
@@ -64,11 +68,13 @@ def _statements(content: str) -> Iterator[str]:
 def _apply(statement: str, case: dict[str, Any], names: dict[str, Any]) -> None:
     target, _, source = (part.strip() for part in statement.partition("="))
     field = re.match(r"mpc\.(\w+)", target)
-    if statement in ("end", "return", "endfunction") or (field and field[1] not in _TABLES):
+    if "=" in re.sub(_STRING, "", source):
+        raise ValueError("a second statement must not pass as part of the first")
+    if statement in ("end", "endfunction") or (field and field[1] not in _TABLES):
         return
     if statement == "define_constants":
         names |= {name: number for own in INDICES.values() for name, number in own.items()}
-    elif source in INDICES:
+    elif source in INDICES and re.fullmatch(r"\[[\w\s,~]*\]", target):
         names |= dict(zip(re.findall(r"\w+|~", target), INDICES[source].values(), strict=False))
     elif target == "mpc.bus_name":
         case["bus_name"] = [name[1:-1].replace("''", "'") for name in re.findall(_STRING, source)]

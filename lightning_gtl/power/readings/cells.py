@@ -11,7 +11,7 @@ _MISSING_WORDS = (
     "#n/a|#na|#nv|#value!|#div/0!|#ref!|#num!|#name?|#null!"
 )
 MISSING = frozenset(_MISSING_WORDS.split("|"))
-PADDING = " \t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
+PADDING = " \0\t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
 
 
 def text(cell: Any) -> str:

@@ -162,11 +162,11 @@ def field_of(name: str, unit: str = "") -> Field | None:
 
 def is_known(name: str) -> bool:
     try:
-        return bool(role_of(name) or field_of(name))
+        return not name[:1].isdigit() and bool(role_of(name) or field_of(name))
     except InputError:
         return True
 
 
 def is_unit(cell: str) -> bool:
-    words = _words(folded(cell))
+    words = [] if cell[:1].isdigit() else _words(folded(cell))
     return bool(words) and _SPELLINGS.get(words[0], words[0]) in _QUANTITY_OF

@@ -62,14 +62,16 @@ def read_rows(source: Any, options: Options, notes: Notes) -> Rows:
     if "name" in roles and not roles.keys() & {*PLACE_ROLES, "meter"}:
         roles["bus_name" if mapping is None else "meter"] = roles.pop("name")
     _check_layout(table, meanings, mapping is not None)
+    table = _without_repeated_headers(table, roles)
     if not len(table.cells):
         raise InputError("the readings have no rows")
-    table = _without_repeated_headers(table, roles)
     if "factor" in roles:
         raise InputError(f"the readings have a column {table.names[roles['factor']]}: multiply the values by it first")
     long = "value" in roles and (mapping is not None or bool(roles.keys() & _WHAT))
     if not long:
         meanings.ignored += [roles.pop(role) for role in ("value", "std", *_WHAT) if role in roles]
+        if "unit" in roles and not meanings.meters and all(own.unit for own in meanings.fields.values()):
+            meanings.ignored.append(roles.pop("unit"))
     _warn_of_ignored(table, meanings.ignored, "readings'", notes)
 
     keys = {role: labels(table.cells[roles[role]]) for role in (*_DESCRIBING, "meter", "quality") if role in roles}
@@ -134,7 +136,13 @@ def _without_repeated_headers(table: Table, roles: dict[str, int]) -> Table:
     for position in list(roles.values())[:2]:
         column = table.cells[position]
         repeated &= column.dtype.kind in "OU" and repeated.any() and labels(column) == table.names[position]
-    return replace(table, cells=table.cells[~repeated]) if roles and repeated.any() else table
+    if not roles or not repeated.any():
+        return table
+    names = [{folded(name), folded(name.rpartition(" [")[0] or name)} for name in table.names]
+    for position in np.flatnonzero(repeated):
+        if any(folded(text(cell)) not in own for cell, own in zip(table.cells.iloc[position], names, strict=True)):
+            raise InputError(f"{table.where(position)} is a header with other columns than the first: split the file")
+    return replace(table, cells=table.cells[~repeated])
 
 
 def _warn_of_ignored(table: Table, positions: list[int], whose: str, notes: Notes) -> None:
@@ -158,10 +166,10 @@ def _times(table: Table, roles: dict[str, int]) -> pd.Categorical:
 
 
 def _report_unreadable(table: Table, position: int, numbers: Numbers, notes: Notes) -> None:
-    if count := np.count_nonzero(numbers.unreadable):
+    if count := int(numbers.unreadable.sum()):
         first = int(numbers.unreadable.argmax())
         cause = f"{table.names[position]} in {table.where(first)} is {text(table.cells[position].iloc[first])[:40]!r}"
-        if count > max(np.count_nonzero(~np.isnan(numbers.values)), 1):
+        if count > max(int((~np.isnan(numbers.values)).sum()), 1):
             raise InputError(f"{cause}: write plain numbers, with the unit in the header")
         notes.warn(f"{cause}, which is not a number" + (f", nor are {count - 1} more" if count > 1 else ""))
 

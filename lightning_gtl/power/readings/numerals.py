@@ -20,6 +20,10 @@ class Numbers:
     values: np.ndarray  # NaN where missing or unreadable
     unreadable: np.ndarray
 
+    @property
+    def given(self) -> np.ndarray:
+        return ~np.isnan(self.values) | self.unreadable
+
 
 def _form(mark: str) -> str:
     whole = rf"(\d+|[1-9]\d{{0,2}}([{_OTHER[mark]}{_GAPS}]\d{{3}})+)"
@@ -51,14 +55,22 @@ class _Column:
             self.cells = pa.array([None if own else text(c) for c, own in zip(cells, true, strict=True)], pa.string())
         self.cells = pc.utf8_trim(self.cells, PADDING + '"')
         missing = pc.is_in(pc.utf8_lower(self.cells), pa.array(sorted(MISSING)))
-        self.cells = pc.if_else(missing, None, pc.replace_substring(self.cells, "\u2212", "-"))
+        self.cells = pc.if_else(missing, None, self.cells)
         self.given = _flags(pc.is_valid(self.cells))
-        self.fits = {mark: _flags(pc.match_substring_regex(self.cells, _form(mark))) for mark in _OTHER}
+        self.fits = self._fitting()
+        if (self.given & ~self.fits["."] & ~self.fits[","]).any():
+            # Wide digits, and a minus that is a dash, trails, or is a pair of brackets.
+            self.cells = pc.utf8_normalize(self.cells, "NFKC")
+            self.cells = pc.replace_substring_regex(self.cells, "^[\u2212\u2013](.*)$|^(.*)-$|^\\((.*)\\)$", r"-\1\2\3")
+            self.fits = self._fitting()
         # Such as 1,234.
         self.either = self.fits["."] & self.fits[","]
         if self.either.any():
             self.either &= _flags(pc.match_substring_regex(self.cells, "[.,]"))
         self.shown = {mark for mark, other in _OTHER.items() if (self.fits[mark] & ~self.fits[other]).any()}
+
+    def _fitting(self) -> dict[str, np.ndarray]:
+        return {mark: _flags(pc.match_substring_regex(self.cells, _form(mark))) for mark in _OTHER}
 
     def marks_in_doubt(self) -> set[str]:
         doubtful = self.cells.filter(self.either)

@@ -97,8 +97,8 @@ def _mentions(row: dict[str, str]) -> list[tuple[str, str]]:
     return [("trafo" if role == "transformer" else role, label) for role, label in given]
 
 
-def locate(keys: pd.DataFrame, network: Network, notes: Notes) -> tuple[np.ndarray, Places]:
-    """Each row's place."""
+def locate(keys: pd.DataFrame, filled: np.ndarray, network: Network, notes: Notes) -> tuple[np.ndarray, Places]:
+    """Each row's place. ``filled`` tells the rows that have a value."""
     roles = [role for role in keys if role in (*PLACE_ROLES, "element_type", "side", "unmapped")]
     codes, rows = combinations(keys[roles])
     buses, branches = network.buses, {"line": network.line, "trafo": network.trafo}
@@ -143,6 +143,10 @@ def locate(keys: pd.DataFrame, network: Network, notes: Notes) -> tuple[np.ndarr
         return names, f"a {kind}'s side must be {' or '.join(branch.ends)}"
 
     placed = [place_of(row, own) for row, own in zip(rows, mentions, strict=True)]
+    # Text that names nothing and comes with no value is a footer or a comment.
+    for index in np.flatnonzero(np.bincount(codes[filled], minlength=len(rows)) == 0):
+        if isinstance(placed[index][1], str):
+            placed[index] = {}, NO_PLACE
     ends = dict(sorted({where: names for names, where in placed if isinstance(where, tuple)}.items()))
     places = Places(np.array(list(ends), dtype=np.int64).reshape(-1, 3), buses.labels, list(ends.values()), [])
     number = {terminal: place for place, terminal in enumerate(ends, len(buses.labels))}
@@ -170,8 +174,8 @@ def _report(places: Places, matched: int, tables: dict[str, _Elements], notes: N
         elif len(labels) <= matched:
             notes.warn(f"set aside the readings at unknown {kind} {shown}")
         else:
-            names = listing(filter(None, map(text, tables[kind].names[:3])))
+            examples = listing(filter(None, map(text, tables[kind].names[:3])))
             raise InputError(
                 f"unknown {kind} {shown} in the readings: the grid's {kind} indices are "
-                f"{listing(tables[kind].index, 4) or 'none'}" + (f", with names such as {names}" if names else "")
+                f"{listing(tables[kind].index, 4) or 'none'}" + (f", with names such as {examples}" if examples else "")
             )

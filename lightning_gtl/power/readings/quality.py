@@ -13,7 +13,7 @@ _BAD = {"bad", "invalid", "suspect", "questionable", "uncertain", "estimated", "
 
 def bad_flags(flags: pd.Categorical, notes: Notes) -> list[bool]:
     """By category. Whatever is not blank or a word for good is bad, but a bare code says nothing by itself."""
-    words = [folded(flag) for flag in flags.categories]
+    words = [folded(flag).rstrip(".") for flag in flags.categories]
     used = {words[code] for code in pd.unique(flags.codes)}
     codes = sorted(word for word in used - _GOOD - _BAD if not is_missing(word))
     if codes and not used & _GOOD:

@@ -21,10 +21,11 @@ from lightning_gtl.power.readings.quality import bad_flags
 from lightning_gtl.power.readings.series import Rejected, Series, concatenated
 from lightning_gtl.power.readings.settings import Notes, Options
 from lightning_gtl.power.readings.times import NO_TIME, REPEATED_HOUR, may_repeat, snapshots
-from lightning_gtl.power.readings.units import Scales, refuse_wrong_unit, standardised
+from lightning_gtl.power.readings.units import Scales, refuse_wrong_unit, standardised, with_units
 
 # A branch has its current where a bus has its voltage.
 _COLUMN = {"vm": 0, "i": 0, "va": 1, "p": 2, "q": 3}
+_UNPLACED, _UNREADABLE = "the place is unknown", "the value is not a number"
 _TWICE = "the clock shows this time twice in autumn: give timezone (--timezone) with rows in time order, or UTC offsets"
 
 
@@ -50,7 +51,7 @@ def read_readings(source: Any, network: Network, options: Options) -> Readings:
     notes = Notes()
     found, rejected = _series(read_rows(source, options, notes), network, options, notes)
     times, places, scales = rejected.times, rejected.places, Scales.of(network, rejected.places)
-    found = with_intervals(found, times, scales, options, notes)
+    found = with_intervals(with_units(found, scales, notes), times, scales, options, notes)
     values, std = np.full((len(times), places.count, 4), np.nan), None
     for quantity, column in _COLUMN.items():
         if given := [each for each in found if each.field.quantity == quantity]:
@@ -59,7 +60,7 @@ def read_readings(source: Any, network: Network, options: Options) -> Readings:
             if series.std is not None:
                 std = np.full(values.shape, np.nan) if std is None else std
                 std[series.time, series.place, column] = series.std
-    at_loads = values[:, scales.only_loads, _COLUMN["p"]]
+    at_loads = values[:, scales.loaded & ~scales.feeds, _COLUMN["p"]]
     loads_feed_in = np.count_nonzero(at_loads < 0) > 1 + 3 * np.count_nonzero(at_loads > 0)
     return Readings(times, places, values, std, rejected, notes.remarks, bool(loads_feed_in))
 
@@ -67,44 +68,52 @@ def read_readings(source: Any, network: Network, options: Options) -> Readings:
 def _series(rows: Rows, network: Network, options: Options, notes: Notes) -> tuple[list[Series], Rejected]:
     """The usable readings as they are written, by kind, and the rest."""
     keys = rows.keys
-    place, places = locate(keys, network, notes)
+    filled = np.any([column.numbers.given for column in rows.columns], axis=0)
+    place, places = locate(keys, filled, network, notes)
     what, kinds = combinations(keys[keys.columns.intersection(["quantity", "measurement_type", "unit"])])
     reasons = np.array([""] * places.count + places.reasons, dtype=object)
-    time, times = _snapshots(rows, (reasons != NO_PLACE)[place], place * np.int64(len(kinds)) + what, options, notes)
+    named, on_bus = (reasons != NO_PLACE)[place], place < len(places.buses)
+    time, times = _snapshots(rows, named, place * np.int64(len(kinds)) + what, options, notes)
     check_limit("the estimate", len(times) * places.count, "snapshots times buses")
     rejected, found = Rejected(times, places), defaultdict(list)
-    faults = [(place >= places.count, None), (time == NO_TIME, "the row has no valid time")]
-    faults.append((time == REPEATED_HOUR, _TWICE))
+    faults = {NO_PLACE: ~named, _UNPLACED: place >= places.count, "the row has no valid time": time == NO_TIME}
+    faults[_TWICE] = time == REPEATED_HOUR
     if "quality" in keys:
         flags = keys["quality"].array
-        faults.append((np.array(bad_flags(flags, notes))[flags.codes], "its quality is not flagged as good"))
+        faults["its quality is not flagged as good"] = np.array(bad_flags(flags, notes))[flags.codes]
 
     for column in rows.columns:
         values, std = column.numbers.values, column.std
-        for label, field, at in _parts(column, what, kinds, notes):
-            own = [(faulty[at], reason) for faulty, reason in faults]
-            own.append((column.numbers.unreadable[at], "the value is not a number"))
-            if isinstance(field, str):
-                own.append((np.ones(len(at), dtype=bool), field))
-            elif field.quantity == "i":
-                own.append((place[at] < len(places.buses), "a current needs a line or trafo, not a bus"))
-            elif field.quantity in ("vm", "va"):
-                own.append((place[at] >= len(places.buses), "a voltage needs a bus, not a branch"))
-            if std is not None:
-                own.append(((std[at] <= 0) | np.isinf(std[at]), "its standard deviation is not above 0"))
+        for label, field, at in _parts(column, what, kinds):
+            own = {reason: faulty[at] for reason, faulty in faults.items()} | _faults(column, field, at, on_bus[at])
             kept = np.ones(len(at), dtype=bool)
-            for faulty, reason in own:
-                if len(lost := at[faulty & kept]):
-                    kept &= ~faulty
-                    written = keys["time"].iloc[lost].to_numpy(object)
-                    rejected.add(time[lost], place[lost], label, values[lost], reason or reasons[place[lost]], written)
-                    # Unknown places and unreadable cells have had their own warnings.
-                    if not (reason or reasons[place[lost[0]]]).endswith("number") and (reason or time[lost[0]] < 0):
-                        cause = reason or reasons[place[lost[0]]]
-                        notes.warn(f"set aside {label} in {rows.row} {listing(keys.index[lost], 3)}: {cause}")
+            for reason, faulty in own.items():
+                if not len(lost := at[faulty & kept]):
+                    continue
+                kept &= ~faulty
+                why = reasons[place[lost]] if reason == _UNPLACED else reason
+                rejected.add(time[lost], place[lost], label, values[lost], why, keys["time"].array[lost].astype(object))
+                # These two have had warnings of their own.
+                if reason not in (_UNPLACED, _UNREADABLE):
+                    where = listing(keys.index[lost].unique(), 3)
+                    notes.warn(f"set aside {label or 'the value'} in {rows.row} {where}: {reason}")
             if isinstance(field, Field) and len(at := at[kept]):
                 found[field].append(Series(field, time[at], place[at], values[at], None if std is None else std[at]))
     return _without_repeated_hour([concatenated(parts) for parts in found.values()], rejected, notes), rejected
+
+
+def _faults(column: Column, field: Field | str, at: np.ndarray, on_bus: np.ndarray) -> dict[str, np.ndarray]:
+    """By reason, which of a column's readings in the rows ``at`` cannot be used."""
+    faults = {_UNREADABLE: column.numbers.unreadable[at]}
+    if isinstance(field, str):
+        faults[field] = np.ones(len(at), dtype=bool)
+    elif field.quantity == "i":
+        faults["a current needs a line or trafo, not a bus"] = on_bus
+    elif field.quantity in ("vm", "va"):
+        faults["a voltage needs a bus, not a branch"] = ~on_bus
+    if column.std is not None:
+        faults["its standard deviation is not above 0"] = (column.std[at] <= 0) | np.isinf(column.std[at])
+    return faults
 
 
 def _snapshots(
@@ -121,10 +130,10 @@ def _snapshots(
 
 
 def _parts(
-    column: Column, what: np.ndarray, kinds: list[dict[str, str]], notes: Notes
+    column: Column, what: np.ndarray, kinds: list[dict[str, str]]
 ) -> Iterator[tuple[str, Field | str, np.ndarray]]:
     """A column's rows by kind: a label, the field or the reason why there is none, and the rows."""
-    at = np.flatnonzero(~np.isnan(column.numbers.values) | column.numbers.unreadable)
+    at = np.flatnonzero(column.numbers.given)
     if column.field is not None and (column.field.unit or not any(kind.get("unit") for kind in kinds)):
         yield column.field.label, column.field, at
         return

@@ -35,15 +35,13 @@ def find_header(rows: Sequence[Sequence[Any]], known: Known) -> Header:
     """The first row with the most known names, joined with a row of units below it."""
     texts = [[text(cell) for cell in row] for row in rows]
     # Units count for little, so that a row of them never beats the names above it.
-    scores = [
-        sum(map(known, set(filter(None, row)) - set(filter(is_unit, row)))) + 0.1 * sum(map(is_unit, row))
-        if any(row)
-        else -1
-        for row in texts
-    ]
+    scores = [sum(0.1 if is_unit(cell) else known(cell) for cell in {*row} - {""}) if any(row) else -1 for row in texts]
     if max(scores, default=-1) < 0:
         return Header([], 0, 0)
     best = scores.index(max(scores))
+    # A header may come again further down, and the rows between are no title.
+    marks = [(at, cell) for at, cell in enumerate(texts[best]) if cell and role_of(cell)]
+    best = next((n for n, row in enumerate(texts) if sum(row[at : at + 1] == [c] for at, c in marks) > 1), best)
     names, below = texts[best], [*texts[best + 1 : best + 2], []][0]
     count = sum(map(known, filter(None, names)))
     units = {

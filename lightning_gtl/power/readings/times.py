@@ -13,9 +13,10 @@ from lightning_gtl.power.readings.cells import combinations, is_missing, labels,
 from lightning_gtl.power.readings.settings import Notes, Options
 
 NO_TIME, REPEATED_HOUR = -1, -2
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _STAMP = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-    r"(?P<a>\d{4}|\d{1,2}|[a-z]{3,9})(?P<mark>[-/. ]) *(?P<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?P<c>\d{4}|\d{1,2})"
+    rf"(?P<a>\d{{4}}|\d\d?|{_MONTH})(?P<mark>[-/. ]) *(?P<b>\d\d?|{_MONTH})[-/., ]+(?P<c>\d{{4}}|\d\d?)"
     r"(?:(?:t|_|,? +)(?P<hour>\d{1,2})[:.](?P<minute>[0-5]\d)(?:[:.](?P<second>[0-5]\d(?:[.,]\d+)?))? *(?P<half>[ap]m)?"
     r" *(?P<zone>[a-z]{1,5})? *(?:(?P<sign>[+-])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?)?)?$"
 )
@@ -134,6 +135,11 @@ def _dates(cells: pd.Index, parts: dict[str, pa.Array], options: Options, notes:
     year_first, named = a > 31, [_each(parts[name], str.isalpha) for name in "ab"]
     open_order = ~year_first & ~named[0] & ~named[1] & ~np.isnan(a)
     dotted = _each(parts["mark"], ".".__eq__)
+    if options.day_first is None and (short := open_order & (c < 100) & _each(parts["mark"], "-".__eq__)).any():
+        raise InputError(
+            f"{cells[short][0]!r} may begin or end with its year: write the year in full, or if it is last give "
+            "day_first=True or False (--day-first or --month-first)"
+        )
     day_first = named[1] | (open_order & _day_first(cells, a, b, open_order, dotted, options, notes))
     year = np.where(year_first, a, c)
     calendar = {"year": year + 2000 * (year < 100), "month": np.where(year_first | day_first, b, a)}

@@ -15,10 +15,10 @@ from lightning_gtl.power.readings.settings import Notes
 _ROOT_3 = np.sqrt(3)
 _USUAL_VOLTAGE = (0.77, 1.25)
 # Of a rating. Each range is far narrower than the factor of 1,000 between two units.
-_USUAL_SHARE = {"p": (0.01, 3.0), "q": (0.003, 2.0), "i": (0.005, 2.0)}
+_USUAL_SHARE = {"p": (0.005, 2.0), "q": (0.002, 1.5), "i": (0.005, 1.5)}
 _FAR_ABOVE, _FAR_BELOW = 10.0, 0.002
 # A unit is called wrong if so many readings, and such a share of them, say so.
-_ENOUGH, _MOST = 3, 0.75
+_ENOUGH, _MOST = 2, 0.75
 _SHOWN = {
     "pu": "per unit",
     "kv": "kV",
@@ -40,7 +40,7 @@ class Scales:
     mva: np.ndarray  # the rating; NaN if unknown
     draws: np.ndarray  # whether power can flow that way
     feeds: np.ndarray
-    only_loads: np.ndarray
+    loaded: np.ndarray  # whether a load or a slack is there, so that the power is seldom near 0
     buses: pd.Index
 
     @classmethod
@@ -60,7 +60,7 @@ class Scales:
             np.r_[np.where(rated, grid.power_unit[node], np.nan), mva],
             np.r_[draws, either],
             np.r_[feeds, either],
-            np.r_[rated & draws & ~feeds, ~either],
+            np.r_[rated & (grid.slack | (grid.load.real > 0))[node], either],
             places.buses,
         )
 
@@ -89,8 +89,19 @@ def _fitting_voltage_units(sample: Series, scales: Scales) -> list[str]:
     return fitting
 
 
-def _told_unit(series: Series, scales: Scales, notes: Notes) -> str:
-    """The unit of values that state none, if only one can be meant."""
+def with_units(found: list[Series], scales: Scales, notes: Notes) -> list[Series]:
+    """The same series, where those that state no unit have the only one that can be meant."""
+    told = []
+    active: set[str] = set()
+    for series in sorted(found, key=lambda each: each.field.quantity):
+        unit = series.field.unit or _told_unit(series, active, scales, notes)
+        told.append(replace(series, field=replace(series.field, unit=unit)))
+        if series.field.quantity == "p":
+            active.add(unit)
+    return told
+
+
+def _told_unit(series: Series, active: set[str], scales: Scales, notes: Notes) -> str:
     quantity, sample = series.field.quantity, _sample(series)
     if not len(sample.value):
         return STANDARD_UNITS[quantity]
@@ -100,6 +111,10 @@ def _told_unit(series: Series, scales: Scales, notes: Notes) -> str:
     elif quantity != "va" and len(shares := _shares(sample, scales)):
         (low, high), share = _USUAL_SHARE[quantity], np.median(shares)
         fitting = [unit for unit, size in UNITS[quantity].items() if low < share * size < high and unit[-1] != "h"]
+    if quantity == "q":
+        # Reactive power may be tiny in earnest, so its size alone proves nothing.
+        like_active = [unit.replace("w", "var") for unit in active if unit[-1] != "h"]
+        fitting = [unit for unit in like_active if fitting in ([], [unit])]
     if len(fitting) != 1:
         example = {"vm": "U [kV]", "va": "Angle [deg]", "p": "P [kW]", "q": "Q [kvar]", "i": "I [A]"}[quantity]
         raise InputError(
@@ -133,7 +148,7 @@ def _per_unit(series: Series, scales: Scales, notes: Notes) -> np.ndarray:
 def standardised(series: Series, scales: Scales, notes: Notes) -> Series:
     field = series.field
     hours = field.minutes / 60 if field.is_energy and field.minutes else 1
-    unit = field.unit or _told_unit(series, scales, notes)
+    unit = str(field.unit)
     standard = Field(field.quantity, STANDARD_UNITS[field.quantity], field.direction)
     if (factor := UNITS[field.quantity][unit] / hours) != 1:
         series = series.scaled(factor, field)
@@ -150,7 +165,7 @@ def refuse_wrong_unit(given: list[Series], converted: Series, scales: Scales) ->
     if quantity == "vm" and len(sample.value) and np.mean(np.abs(sample.value - 1) > 0.35) > _MOST:
         written = _sample(largest)
         fitting = _fitting_voltage_units(written, scales) if len(written.value) else []
-        if fitting or len(sample.value) >= _ENOUGH:
+        if fitting or len(sample.value) > _ENOUGH:
             seems = f"seems to be in {_SHOWN.get(fitting[0], fitting[0])}" if fitting else "fits no bus's rating"
             raise InputError(
                 f"{label} is in the wrong unit: it {seems}, and is {np.median(sample.value):.3g} in per unit; {advice}"
@@ -158,9 +173,9 @@ def refuse_wrong_unit(given: list[Series], converted: Series, scales: Scales) ->
     elif quantity == "va" and len(sample.value) >= _ENOUGH and np.mean(np.abs(sample.value) > 361) > _MOST:
         raise InputError(f"{label} is in the wrong unit: most angles are past a full turn; {advice}")
     elif quantity in _USUAL_SHARE and len(shares := _shares(sample, scales)) >= _ENOUGH:
-        at_loads = _shares(sample.only(scales.only_loads[sample.place]), scales)
+        at_loads = _shares(sample.only(scales.loaded[sample.place]), scales)
         too_small = quantity == "p" and converted.field.direction != "export" and len(at_loads) >= _ENOUGH
-        if np.mean(shares > _FAR_ABOVE) > _MOST or (too_small and np.mean(shares < _FAR_BELOW) > 0.95):
+        if np.mean(shares > _FAR_ABOVE) > _MOST or (too_small and np.mean(shares < _FAR_BELOW) > 0.9):
             share = np.median(shares)
             example = "kW given as MW" if share > 1 else "MW given as kW"
             raise InputError(

@@ -15,7 +15,7 @@ from lightning_gtl.power.readings.settings import Notes
 from lightning_gtl.power.readings.tables import HEAD, Known, Table, find_header
 
 _MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):\1(\d+)"')
-_UNCALCULATED = re.compile(rb'(?<!t="str")><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>)')
+_NO_RESULT = re.compile(rb'(?<!t="str")><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>)')
 
 
 def read_workbook(path: Path, known: Known, notes: Notes) -> Table:
@@ -50,13 +50,18 @@ def _sheets(path: Path) -> Iterator[tuple[str, list[list[Any]]]]:
     import openpyxl
 
     with path.open("rb") as file, zipfile.ZipFile(path) as archive:
+        # XlsxWriter stores 0 for every formula, and asks Excel to calculate them.
+        zeros = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             rows, xml = _rows(sheet, path), archive.read(sheet._worksheet_path)
-            # A formula that was never calculated is kept as text, and so is not mistaken for a gap.
-            if _UNCALCULATED.search(xml):
+            # A formula that was never calculated is kept as text, and so is not mistaken for a gap or a 0.
+            if _NO_RESULT.search(xml) or (zeros and b"</f><v>0</v>" in xml):
                 formulas = _rows(openpyxl.load_workbook(file, read_only=True)[sheet.title], path)
                 for cells, written in zip(rows, formulas, strict=True):
-                    cells[:] = (other if cell is None else cell for cell, other in zip(cells, written, strict=True))
+                    cells[:] = (
+                        other if cell is None or (zeros and cell == 0) else cell
+                        for cell, other in zip(cells, written, strict=True)
+                    )
             _fill_merged(rows, xml, path)
             yield sheet.title, rows
 
