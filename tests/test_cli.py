@@ -116,7 +116,7 @@ def test_estimate_takes_its_options_and_tells_what_it_understood_and_left_out(in
     (tmp_path / "wide.csv").write_text("Time;A;B;C\n01/02/2025 12:00;11,600;-150;20,100\n")
     options = ["--mapping", str(tmp_path / "meters.csv"), "--generation-positive", "--month-first", "--decimal=,"]
     options += ["--timezone=Europe/Berlin", "--interval-minutes=10", "--out", str(tmp_path)]
-    assert main(["estimate", str(inputs / "grid.json"), str(tmp_path / "wide.csv"), *options]) == 0
+    assert main(["estimate", str(inputs / "grid.json"), *options, str(tmp_path / "wide.csv")]) == 0
     printed, bus = capsys.readouterr(), pd.read_csv(tmp_path / "bus.csv").set_index("bus")
     assert "gtl: warning: set aside the readings at unknown bus =HYPERLINK(<b>)" in printed.err
     assert "Note: the volts at bus 8 are phase-to-neutral" in printed.out

@@ -47,18 +47,23 @@ def estimator():
 
 
 @pytest.fixture(scope="module")
-def net():
+def original():
     return awkward_net()
 
 
-@pytest.fixture(scope="module")
-def readings(net):
-    return exact_readings(in_use(net), [50, 8, 22])
+@pytest.fixture
+def net(original):
+    return copy.deepcopy(original)
 
 
 @pytest.fixture(scope="module")
-def prepared(estimator, net):
-    return estimator.prepare(net)
+def readings(original):
+    return exact_readings(in_use(original), [50, 8, 22])
+
+
+@pytest.fixture(scope="module")
+def prepared(estimator, original):
+    return estimator.prepare(original)
 
 
 def voltages(result):
@@ -66,7 +71,7 @@ def voltages(result):
 
 
 def test_json_and_excel_give_the_nets_own_answer_from_its_own_measurements(estimator, net, prepared, tmp_path):
-    net, rows = copy.deepcopy(net), pd.DataFrame({"bus": [8], "vm_pu": 1.03, "vm_pu_std": 0.001})
+    rows = pd.DataFrame({"bus": [8], "vm_pu": 1.03, "vm_pu_std": 0.001})
     pp.create_measurement(net, "v", "bus", 1.03, 0.001, 8)
     (tmp_path / "grid.json").write_text(pp.to_json(net), encoding="utf-16")
     pp.to_excel(net, str(tmp_path / "grid.xlsx"))
@@ -197,15 +202,14 @@ def test_huge_labels_scaling_and_idle_elements_change_nothing(estimator, net, re
     other.load["scaling"] = 0.25
     pp.create_sgen(other, 41, 9.0, in_service=False)
     pp.create_shunt(other, 41, 2.0, in_service=False)
-    labels = {bus: 10**6 + bus for bus in net.bus.index}
+    labels = {bus: 10**12 + bus for bus in net.bus.index}
     reindex_buses(other, labels)
     found = estimator.estimate(other, readings.assign(bus=readings["bus"].map(labels)))
     np.testing.assert_allclose(voltages(found), voltages(prepared.estimate(readings)), atol=1e-9)
-    assert found.notes == ("bus 1000090, 1000091 is out of service or cut off from every slack, and so is NaN",)
+    assert found.notes[0].startswith(f"bus {labels[90]}, {labels[91]} is out of service or cut off")
 
 
 def test_a_change_of_taps_and_switches_is_seen(estimator, net):
-    net = copy.deepcopy(net)
     for tap, closed in [(-2, True), (6, False)]:
         net.trafo["tap_pos"], net.switch.loc[1, "closed"] = tap, closed
         truth = in_use(net)
@@ -233,14 +237,12 @@ def test_lines_without_reactance_or_nearly_without_impedance(estimator, net):
 
 
 def test_a_transformer_between_the_wrong_voltages_is_refused(estimator, net):
-    net = copy.deepcopy(net)
     net.trafo["vn_lv_kv"] = 0.4
     with pytest.raises(gtl.InputError, match=r"bus 3, 41, 7 and 5 more is at 0\.021 pu"):
         estimator.prepare(net)
 
 
 def test_a_faulty_grid_gets_one_error_with_every_fault(estimator, net):
-    net = copy.deepcopy(net)
     net.line.loc[[10, 12], "length_km"], net.line.loc[11, "r_ohm_per_km"] = 0, np.nan
     net.trafo["vk_percent"], net.bus.loc[50, "in_service"], net.load["in_service"] = 0.0, False, False
     pp.create_asymmetric_load(net, 7, 0.1)

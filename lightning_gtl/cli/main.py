@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from lightning_gtl import __version__
 from lightning_gtl.errors import InputError
@@ -60,6 +61,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _options(arguments: list[str]) -> dict[str, Any]:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    # argparse misses an optional positional that comes after a flag.
+    if options.command == "estimate" and options.readings is None and rest and not rest[0].startswith("-"):
+        options.readings = Path(rest.pop(0))
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return vars(options)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
@@ -68,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             fit(arguments[1:])
         else:
-            options = vars(_parser().parse_args(arguments))
+            options = _options(arguments)
             command = options.pop("command")
             return getattr(import_module(f"lightning_gtl.cli.{command}"), command)(**options) or 0
     except (InputError, OSError) as error:

@@ -139,7 +139,7 @@ def _without_repeated_headers(table: Table, roles: dict[str, int]) -> Table:
     if not roles or not repeated.any():
         return table
     names = [{folded(name), folded(name.rpartition(" [")[0] or name)} for name in table.names]
-    for position in np.flatnonzero(repeated):
+    for position in np.flatnonzero(repeated).tolist():
         if any(folded(text(cell)) not in own for cell, own in zip(table.cells.iloc[position], names, strict=True)):
             raise InputError(f"{table.where(position)} is a header with other columns than the first: split the file")
     return replace(table, cells=table.cells[~repeated])

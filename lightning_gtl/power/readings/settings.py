@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 
 from lightning_gtl.errors import InputError
 
+_MOST_REMARKS = 40
+
 
 @dataclass(frozen=True)
 class Options:
@@ -46,6 +48,8 @@ class Notes:
             self.remarks.append(remark)
 
     def warn(self, remark: str) -> None:
+        if len(self.remarks) >= _MOST_REMARKS:
+            remark = "there is more to say: see the rejected readings"
         if remark not in self.remarks:
             warnings.warn(remark, stacklevel=2)
         self.say(remark)
