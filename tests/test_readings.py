@@ -143,7 +143,8 @@ def test_import_and_export_are_netted_and_half_a_pair_is_set_aside(read):
     readings = read("time,bus,Import [kWh],Export [kWh]\n" + "".join(f"2025-03-01 {row}\n" for row in rows))
     np.testing.assert_allclose(readings.values[:, [2, 1], 2].T, [[0.3, np.nan, -0.2, np.nan], [*[np.nan] * 3, 0.8]])
     assert rejected(readings, "bus", "reason") == [[5, "the export that goes with it is missing"]]
-    assert rejected(read("bus,Import [kW]\n5,0\n3,0\n"), "bus") == [[5]]
+    with pytest.warns(UserWarning, match="bus 5 can export, but only its import is read"):
+        assert rejected(read("bus,Import [kW]\n5,0\n3,0\n"), "bus") == [[5]]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,8 @@ class Estimator:
 
     def prepare(self, grid: Any) -> "PreparedGrid":
         """Do all per-grid work for a pandapower network, which is left unchanged, or the path of a grid file."""
-        return PreparedGrid(self._network, self._calibration, read_network(grid))
+        model = read_network(grid, self._network.architecture.check_size)
+        return PreparedGrid(self._network, self._calibration, model)
 
     def estimate(self, grid: Any, readings: Any = None, **options: Any) -> Result:
         """``prepare(grid).estimate(readings, **options)``."""
@@ -68,7 +69,6 @@ class PreparedGrid:
 
     def __init__(self, network: DualPathNetwork, calibration: Calibration | None, model: Network) -> None:
         self._calibration, self._model, self._conditioned = calibration, model, network.readout is not None
-        network.architecture.check_size(len(model.grid.slack), "the grid")
         self._engine = (ConditionedEngine if self._conditioned else DirectEngine)(network, model.grid.structure())
         self._buses_only = Metering(model, np.zeros((0, 3), dtype=int))
         # Fused buses report one voltage.

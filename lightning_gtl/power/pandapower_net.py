@@ -3,6 +3,7 @@
 import copy
 import json
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,8 +42,11 @@ class Network:
     notes: list[str]
 
 
-def read_network(source: Any) -> Network:
-    """From a pandapower network, which is left unchanged, or the path of a grid file."""
+def read_network(source: Any, check_size: Callable[[int, str], None] | None = None) -> Network:
+    """From a pandapower network, which is left unchanged, or the path of a grid file.
+
+    ``check_size`` may refuse the number of nodes, before the grid's physics is judged.
+    """
     import pandapower as pp
 
     net = copy.deepcopy(source) if isinstance(source, pp.pandapowerNet) else load_net(source)
@@ -56,10 +60,12 @@ def read_network(source: Any) -> Network:
     fused = np.where(net.res_bus.vm_pu.reindex(net.bus.index).notna() & (fused < len(internal["V"])), fused, -1)
     feeds = net.bus.index.isin(np.concatenate([in_service(net, "ext_grid").bus, in_service(net, "gen").bus]))
     node, live = separate(fused, feeds, len(internal["V"])), fused >= 0
-    _check_idle_voltage(np.abs(internal["V"][fused[live]]), labels[live])
     shares_slack = feeds & live & (np.bincount(fused[feeds & live], minlength=len(internal["V"]))[fused] > 1)
     admittance = sp.csr_array(internal["Ybus"]) * internal["baseMVA"]
     admittance = with_links(admittance, node, fused, np.abs(load) + np.abs(generation) + flexible)
+    if check_size is not None:
+        check_size(admittance.shape[0], "the grid")
+    _check_idle_voltage(np.abs(internal["V"][fused[live]]), labels[live])
 
     def at_nodes(values: np.ndarray) -> np.ndarray:
         placed = np.zeros(admittance.shape[0], values.dtype)

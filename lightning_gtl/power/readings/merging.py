@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.errors import listing
 from lightning_gtl.power.readings.series import Rejected, Series, concatenated
 from lightning_gtl.power.readings.settings import Notes
 from lightning_gtl.power.readings.units import Scales
 
 # Values this near each other differ by rounding alone; those with a stated accuracy may differ by so many sigma.
 _ROUNDING, _SIGMAS = 1e-5, 4.0
+_DIRECTIONS = ("import", "export")
 
 
 def cells(series: Series, places: int) -> np.ndarray:
@@ -73,10 +75,13 @@ def netted(halves: list[Series], scales: Scales, rejected: Rejected, notes: Note
         present[side, cells(half, places)] = True
     total, variance, known = np.zeros(size), np.zeros(size), np.zeros(size, dtype=bool)
     for side, half in zip(sides, halves, strict=True):
+        both_ways, (own, other) = (scales.feeds, scales.draws)[side], _DIRECTIONS[:: 1 - 2 * side]
+        if (doubtful := (reports[side] & ~reports[1 - side] & both_ways)[: len(scales.buses)]).any():
+            notes.warn(f"bus {listing(scales.buses[doubtful])} can {other}, but only its {own} is read: taken as net")
         # With nothing one way, the flow the other way is unknown.
-        open_ended = (half.value == 0) & (scales.feeds, scales.draws)[side][half.place]
+        open_ended = (half.value == 0) & both_ways[half.place]
         alone = ~present[1 - side, cells(half, places)] & (reports[1 - side, half.place] | open_ended)
-        half = rejected.without(half, alone, f"the {('export', 'import')[side]} that goes with it is missing")
+        half = rejected.without(half, alone, f"the {other} that goes with it is missing")
         # Some systems write export as negative numbers.
         sign = -1 if side and (half.value > 0).any() else 1
         cell = cells(half, places)
