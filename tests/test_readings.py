@@ -101,6 +101,9 @@ def test_common_forms_give_the_same_values(read, text, encoding):
         ("Power [kvar]", 3, "2E2", 3, 0.2),
         ("Q (VAr)", 3, "+200000", 3, 0.2),
         ("Import [kWh/15min]", 3, "100", 2, 0.4),
+        ("A+ [kW]", 3, "100", 2, 0.1),
+        ("-P [kW]", 5, "100", 2, -0.1),
+        ("Phase [deg]", 3, "-2", 1, -2),
         ("Export [kW]", 5, "100", 2, -0.1),
     ],
 )

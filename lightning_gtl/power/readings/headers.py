@@ -23,8 +23,8 @@ _SPELLINGS = {"deg": "degree", "degrees": "degree", "radian": "rad", "radians": 
 _SPELLINGS |= {"amp": "a", "amps": "a", "ampere": "a", "watt": "w", "watts": "w"}
 
 _NAMES = {
-    "vm": "vm v u vmag umag volt volts voltage voltagemagnitude magnitude spannung",
-    "va": "va angle theta voltageangle phaseangle voltagephaseangle vangle uangle vang winkel",
+    "vm": "vm v u vmag umag volt volts voltage voltagemagnitude magnitude phasevoltage linevoltage spannung",
+    "va": "va angle phase theta voltageangle phaseangle voltagephaseangle vangle uangle vang winkel",
     "p": "p activepower realpower active activeenergy wirkleistung wirkenergie",
     "q": "q reactivepower reactive reactiveenergy blindleistung blindenergie",
     "i": "i current strom",
@@ -47,7 +47,7 @@ _PHRASE = re.compile(rf"((?:{_ANY_MODIFIER})*)({'|'.join(_QUANTITIES)}|)((?:{_AN
 _ROLES = {
     "time": "time timestamp datetime dateandtime ts t snapshot step timestep hour period "
     "zeit zeitstempel zeitpunkt uhrzeit "
-    "readingtime measurementtime localtime timelocal timestamplocal intervalstart intervalend starttime endtime",
+    "readingtime measurementtime localtime datetimelocal timestamplocal intervalstart intervalend starttime endtime",
     "date": "date day datum",
     "bus": "bus busid busno busnr busnumber busbar node nodeid knoten",
     "bus_index": "busindex busidx nodeindex",
@@ -74,6 +74,8 @@ _ROLES = {
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split()}
 _BRACKETS = re.compile(r"[\[({]([^\[\](){}]*)[\])}]")
+# A meter's registers: A+ or +A, P-, R+ and so on.
+_REGISTER = re.compile(r"^([+-])?([aprq])(?(1)\b|(?:\+|-(?=\s|$)))")
 _PER = re.compile(r"(?:/|\bper )\s*([1-9]\d*)\s*-?(min|h)[a-z]*")
 
 
@@ -99,8 +101,7 @@ class Field:
 
 def _words(name: str) -> list[str]:
     name = re.sub(r"\bp\.\s?u\b\.?|per[ _-]unit", " pu ", name).replace("°", " degree ").replace("%", " percent ")
-    # A sign at the end of a name, as in P+ and P-, is a register's direction.
-    name = re.sub(r"(?<=^[pq])\+", " import ", re.sub(r"(?<=^[pq])-(?=\s|$)", " export ", name))
+    name = _REGISTER.sub(lambda m: ("p" if m[2] in "ap" else "q") + (" import " if "+" in m[0] else " export "), name)
     return re.findall(r"[^\W_]+", name)
 
 
@@ -152,6 +153,8 @@ def field_of(name: str, unit: str = "") -> Field | None:
         return None
     # On their own, these units could be anything's.
     if not phrase[2] and fitting[0] in ("percent", "degree", "rad", "a"):
+        return None
+    if phrase[2] == "phase" and not fitting:
         return None
     if not fitting and re.search("energ|^e$", phrase[2]):
         raise InputError(f"the energy {name!r} has no unit: add one, as in '{name} [kWh]'")
