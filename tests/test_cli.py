@@ -18,6 +18,7 @@ from lightning_gtl.data.batch import observe
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.power.feeders import generate_feeders
 from lightning_gtl.power.prior import shaped
+from lightning_gtl.report.page import render_estimate
 from tests.support import awkward_net, exact_readings, feeder_readings, gtl_fit, in_use, phasors
 
 
@@ -89,6 +90,15 @@ def test_estimate_writes_its_tables_keeps_labels_as_text_and_never_imports_light
     assert pd.read_csv(tmp_path / "rejected.csv").columns.tolist() == ["time", "bus", "quantity", "value", "reason"]
     assert json.loads((tmp_path / "verdict.json").read_text())["verdict"] == "undecided"
     assert "=1+&lt;b&gt;1" in (tmp_path / "estimate.html").read_text()
+
+
+def test_the_page_shows_bus_names_as_text():
+    net = awkward_net()
+    net.bus["name"] = [f"=<i>{label}" for label in net.bus.index]
+    prepared, readings = gtl.Estimator.load().prepare(net), exact_readings(in_use(net), [50, 8])
+    page = render_estimate(prepared.estimate(readings), ranking := prepared.rank_meters(readings))
+    assert f"{ranking['bus'][0]} (=&lt;i&gt;{ranking['bus'][0]})" in page
+    assert "<i>" not in page
 
 
 @pytest.mark.parametrize(

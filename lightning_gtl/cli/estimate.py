@@ -19,7 +19,7 @@ _FILES = (*(f"{name}.csv" for name in _TABLES), "verdict.json", "estimate.html")
 
 def estimate(grid: Path, readings: Path | None, model: Path | None, out: Path, **options: Any) -> None:
     check_folder(out)
-    for path in filter(None, (grid, readings, options["mapping"])):
+    for path in filter(None, (grid, readings, options.get("mapping"))):
         if path.resolve() in [(out / name).resolve() for name in _FILES]:
             raise InputError(f"the results would overwrite the input {path}: choose another --out")
     with plain_warnings() as warned:

@@ -56,6 +56,12 @@ def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
         time=snapshot["time"].iloc[0],
         snapshots=int(np.isfinite(magnitude).any(axis=1).sum()),
         buses=count,
+        names={
+            label: name
+            for label, name in zip(network.buses.labels, network.buses.names, strict=True)
+            if pd.notna(name) and str(name) not in ("", str(label))
+        },
+        notes=result.notes,
         extremes=(np.nanmin(magnitude), np.nanmax(magnitude)),
         loading=pd.Series(loadings, dtype=float).dropna().nlargest(1).tolist(),
         has_intervals=bool(snapshot["vm_high_pu"].notna().any()),
