@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lightning_gtl.training.callback import CertificateCallback
     from lightning_gtl.training.datamodules import GraphDataModule
     from lightning_gtl.training.modules import DualPathModule, StudentModule, TeacherModule
-    from lightning_gtl.training.simulated import FeederDataModule, GridDataModule
+    from lightning_gtl.training.simulated import FeederDataModule, GraphonDataModule, GridDataModule
 
 __version__ = "0.1.0"
 
@@ -36,6 +36,7 @@ __all__ = [
     "FeederFamily",
     "Graph",
     "GraphDataModule",
+    "GraphonDataModule",
     "GridDataModule",
     "InputError",
     "Meters",
@@ -59,6 +60,7 @@ _HOMES = {
     "FeederFamily": "power.feeders",
     "Graph": "data.graph",
     "GraphDataModule": "training.datamodules",
+    "GraphonDataModule": "training.simulated",
     "GridDataModule": "training.simulated",
     "Meters": "data.meters",
     "Objective": "nn.losses",

@@ -44,7 +44,8 @@ def bounded_shift(operator: sp.csr_array) -> sp.csr_array:
 
 def eigenvector_features(operator: sp.csr_array) -> np.ndarray:
     """Real and imaginary parts of the smoothest eigenvectors after the first: [N, 2 * EIGENVECTORS]."""
-    values, vectors = np.linalg.eig(operator.toarray())
+    dense = operator.toarray()
+    values, vectors = (np.linalg.eigh if np.array_equal(dense, dense.conj().T) else np.linalg.eig)(dense)
     chosen = vectors[:, np.argsort(np.abs(values))[1 : EIGENVECTORS + 1]].astype(complex)
     # A solver returns each vector at an arbitrary phase.
     peak = np.take_along_axis(chosen, np.abs(chosen).argmax(axis=0, keepdims=True), axis=0)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.descriptors import ENCODINGS, Encoding
 from lightning_gtl.errors import InputError
+from lightning_gtl.nn.diffusion_prior import MOST_NODES
 
 
 def _checked_part(name: str, part: Any) -> dict[str, Any]:
@@ -38,6 +39,8 @@ class Architecture:
         student_layers: Number of transformer layers.
         decoder_layers: Number of decoder layers.
         max_nodes: The largest graph that "paper" takes, its N_max.
+        diffusion_steps: Above 0, conditioning on other graphs also uses a Gaussian prior: a learned mix of up to this
+            many diffusion steps. The target must be the signal.
         descriptors: Descriptors derived from the operator, which follow each graph's own. Not for grids.
         teacher: Your own module in place of the built-in one: ``{"class_path": ..., "init_args": {...}}``.
         student: Likewise.
@@ -55,6 +58,7 @@ class Architecture:
     student_layers: int = 2
     decoder_layers: int = 2
     max_nodes: int = 64
+    diffusion_steps: int = 0
     descriptors: tuple[Encoding, ...] = ()
     teacher: dict[str, Any] | None = None
     student: dict[str, Any] | None = None
@@ -71,9 +75,9 @@ class Architecture:
         if self.form not in ("anchored", "paper"):
             raise InputError(f"form must be 'anchored' or 'paper', not {self.form!r}")
         for field in fields(self):
-            value = getattr(self, field.name)
-            if field.type is int and not (isinstance(value, int) and value >= 1):
-                raise InputError(f"{field.name} must be a whole number from 1, not {value!r}")
+            value, least = getattr(self, field.name), int(field.default != 0)
+            if field.type is int and not (isinstance(value, int) and value >= least):
+                raise InputError(f"{field.name} must be a whole number from {least}, not {value!r}")
         if self.width % self.heads:
             raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
 
@@ -83,6 +87,8 @@ class Architecture:
         return self.form == "paper"
 
     def check_size(self, nodes: int, what: str) -> None:
+        if self.diffusion_steps and nodes > MOST_NODES:
+            raise InputError(f"{what} has {nodes} nodes, and the dense prior of diffusion_steps takes {MOST_NODES}")
         if self.form == "paper" and nodes > self.max_nodes:
             raise InputError(
                 f"{what} has {nodes} nodes, past this 'paper' model's N_max of {self.max_nodes}: "

@@ -1,5 +1,6 @@
 """Both encoders, the shared decoder and their scaling, as one module."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -8,8 +9,10 @@ from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch, Observation, Observed
 from lightning_gtl.data.scaling import Standardizer
+from lightning_gtl.errors import InputError
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.decoders import AnchoredDecoder, QueryDecoder
+from lightning_gtl.nn.diffusion_prior import DiffusionPrior
 from lightning_gtl.nn.noise import seeded_normal
 from lightning_gtl.nn.own_parts import OwnDecoder, OwnStudent, OwnTeacher
 from lightning_gtl.nn.spreading import CLUES_PER_CHANNEL, spread_readings
@@ -72,6 +75,16 @@ class DualPathNetwork(nn.Module):
         self.target_scaling = Standardizer(channels.target)
         self.spreading = self.anchored and architecture.conditioning and readout is None
         spread = CLUES_PER_CHANNEL * channels.signal * self.spreading
+        self.prior = None
+        if architecture.diffusion_steps:
+            if not self.spreading or channels.labelled or channels.pooled or channels.signal != channels.target:
+                raise InputError(
+                    "diffusion_steps is for 'anchored' with conditioning, off grids, whose target is the signal"
+                )
+            self.prior, spread = (
+                DiffusionPrior(architecture.diffusion_steps, channels.signal),
+                spread + 2 * channels.signal,
+            )
         self.clues = spread if readout is None else readout.clues
         self.teacher: TeacherInput | None = None
         self.student: nn.Module | None = None
@@ -108,7 +121,11 @@ class DualPathNetwork(nn.Module):
         if self.readout is not None:
             return self.readout.screen(observation)
         values = self._tamed(self.signal_scaling(self._readings(observation)))
-        return replace(observation, clues=spread_readings(values, observation))
+        clues = [spread_readings(values, observation)]
+        if self.prior is not None:
+            mean, std = self.prior(self.target_scaling(observation.readings), observation)
+            clues += [mean, std.log()]
+        return replace(observation, clues=torch.cat(clues, dim=-1))
 
     def errors(self, prediction: Prediction, target: Tensor) -> Tensor:
         return prediction.mean.detach() - target if self.readout is None else self.readout.errors(prediction, target)
@@ -162,8 +179,12 @@ class DualPathNetwork(nn.Module):
         if not self.spreading:
             return Prediction(self.target_scaling.inverse(decoded))
         mean, doubt = decoded.chunk(2, dim=-1)
-        std = (nn.functional.softplus(doubt) + _LEAST_STD) * self.target_scaling.std
-        return Prediction(self.target_scaling.inverse(mean), std)
+        std = nn.functional.softplus(doubt) + _LEAST_STD
+        if self.prior is not None:
+            # The decoder corrects the prior's posterior, in units of its standard deviation.
+            centre, log_std = observation.clues[..., -decoded.shape[-1] :].chunk(2, dim=-1)
+            mean, std = centre + mean * log_std.exp(), std * log_std.exp() / math.log(2)
+        return Prediction(self.target_scaling.inverse(mean), std * self.target_scaling.std)
 
     def _readings(self, observation: Observation) -> Tensor:
         return observation.readings / observation.unit[:, None] if self.anchored else observation.readings

@@ -43,7 +43,7 @@ def check_strategy(trainer: Trainer) -> None:
 def _losses(network: DualPathNetwork, objective: Objective, batch: Batch) -> dict[str, Tensor]:
     """Per graph: each term, the total, and the deployed path's RMSE."""
     terms, predictions = loss_terms(network, objective, batch)
-    deployed = predictions.get("student", predictions["teacher"]).mean.detach()
+    deployed = predictions["student" if "student" in predictions else "teacher"].mean.detach()
     return terms | {"loss": objective.total(terms), "rmse": squared_error(deployed, batch.target, batch).sqrt()}
 
 

@@ -1,12 +1,16 @@
-"""DataModules of simulated grids, which all ranks build together and keep on disk."""
+"""DataModules of simulated graphs, which all ranks build together and keep on disk."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lightning_gtl.data.cache import SimulatedSet, cache_root
 from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.graphons import FAMILIES, Family, draw_graphon
 from lightning_gtl.data.meters import Meters
+from lightning_gtl.errors import InputError
 from lightning_gtl.power import grid
 from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
 from lightning_gtl.power.meters import ACCURACY, FieldMeters
@@ -132,3 +136,47 @@ class GridDataModule(_Simulated):
     def _simulate(self, index: int) -> Graph:
         (simulation,) = simulate_grids(1, self._snapshots, self._buses, [self._seed, index, 1])
         return simulation.grid.graph(simulation.voltage, simulation.power)
+
+
+class GraphonDataModule(_Simulated):
+    """Graphs of a spatial graphon, with white noise diffused over them: the paper's section 6.1.
+
+    Args:
+        family: "spatial", the wider "spatial_wide", or "sbm_spatial", which has communities.
+        train: Training graphs before any expansion.
+        sizes: Node counts, taken in turn.
+        snapshots: Signals on each graph.
+        metering: Range of the share of observed nodes.
+        noise: The meters' standard deviation. The sources' is 1.
+        validation: Graphs on which the certificate's rates are reported.
+        calibration: Graphs that set the certificate's constants, and serve nothing else.
+        cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
+        **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
+    """
+
+    _domain = GraphDataModule._domain
+
+    def __init__(
+        self,
+        family: Family = "spatial",
+        *,
+        train: int = 5000,
+        sizes: tuple[int, ...] = (40, 80, 160, 250),
+        snapshots: int = 16,
+        metering: tuple[float, float] = (0.3, 0.3),
+        noise: float = 0.01,
+        validation: int = 50,
+        calibration: int = 50,
+        cache_dir: str | Path | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__((), Meters(metering, (noise,)), validation=validation, calibration=calibration, **kwargs)
+        if family not in FAMILIES:
+            raise InputError(f"family must be one of {', '.join(FAMILIES)}, not {family!r}")
+        require_at_least(2, sizes=min(sizes, default=0))
+        self._family, self._nodes = family, sizes
+        self._keep(train, snapshots, cache_dir, kind="graphons", family=family, sizes=sizes)
+
+    def _simulate(self, index: int) -> Graph:
+        rng = np.random.default_rng([self._seed, index, 1])
+        return draw_graphon(self._family, self._nodes[index % len(self._nodes)], self._snapshots, rng)

@@ -1,0 +1,1 @@
+"""The graphon study of the paper's section 6.1."""
