@@ -5,9 +5,22 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from lightning_gtl import __version__
 from lightning_gtl.errors import InputError
+
+
+def _add_reading_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("for what the readings leave open")
+    group.add_argument("--mapping", type=Path, metavar="FILE", help="a table of each meter's bus, quantity and unit")
+    group.add_argument("--generation-positive", action="store_true", help="P and Q at buses are positive when fed in")
+    order = group.add_mutually_exclusive_group()
+    order.add_argument("--day-first", action="store_const", const=True, help="01/02/2025 is in February")
+    order.add_argument("--month-first", action="store_const", const=False, dest="day_first", help="it is in January")
+    group.add_argument("--timezone", metavar="NAME", help="of times without an offset, such as Europe/Berlin")
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    group.add_argument("--interval-minutes", type=float, metavar="N", help="over which energies were counted")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -16,9 +29,12 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("fit", add_help=False, help="train and certify a model: gtl fit --config quick")
     estimate = commands.add_parser("estimate", allow_abbrev=False, help="estimate a grid's state from readings")
-    estimate.add_argument("grid", type=Path, help="a pandapower network as JSON")
-    estimate.add_argument("readings", type=Path, help="CSV with time, bus and any of vm_pu, va_degree, p_mw, q_mvar")
+    estimate.add_argument("grid", type=Path, help="a pandapower network as JSON or Excel, or a MATPOWER case")
+    estimate.add_argument(
+        "readings", type=Path, nargs="?", help="CSV, TSV, xlsx or Parquet; default: the grid's measurement table"
+    )
     estimate.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and the page")
+    _add_reading_options(estimate)
     export = commands.add_parser("export", allow_abbrev=False, help="write the student and decoder as ONNX")
     export.add_argument("--out", type=Path, metavar="FILE", required=True, help="the ONNX file")
     certify = commands.add_parser(
@@ -36,13 +52,24 @@ def _parser() -> argparse.ArgumentParser:
         "expand", allow_abbrev=False, help="fine-tune a run on your grids that it does not cover"
     )
     expand.add_argument("run", type=Path, help="the folder that gtl fit wrote")
-    expand.add_argument("grids", type=Path, nargs="+", help="pandapower networks as JSON")
+    expand.add_argument("grids", type=Path, nargs="+", help="grid files, as for estimate")
     expand.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the new run")
     expand.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
     expand.add_argument("--budget", type=int, default=100, help="the most grids to add; default: %(default)s")
     for command in (estimate, certify, export):
         command.add_argument("--model", type=Path, metavar="FILE", help="from gtl fit; default: the bundled model")
     return parser
+
+
+def _options(arguments: list[str]) -> dict[str, Any]:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    # argparse misses an optional positional that comes after a flag.
+    if options.command == "estimate" and options.readings is None and rest and not rest[0].startswith("-"):
+        options.readings = Path(rest.pop(0))
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return vars(options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             fit(arguments[1:])
         else:
-            options = vars(_parser().parse_args(arguments))
+            options = _options(arguments)
             command = options.pop("command")
             return getattr(import_module(f"lightning_gtl.cli.{command}"), command)(**options) or 0
     except (InputError, OSError) as error:

@@ -11,6 +11,7 @@ from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.graphons import FAMILIES, Family, draw_graphon
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.errors import InputError
+from lightning_gtl.nn.architecture import ANY_GRAPH
 from lightning_gtl.power import grid
 from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
 from lightning_gtl.power.meters import ACCURACY, FieldMeters
@@ -154,7 +155,7 @@ class GraphonDataModule(_Simulated):
         **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
     """
 
-    _domain = GraphDataModule._domain
+    _domain = ANY_GRAPH
 
     def __init__(
         self,
