@@ -81,7 +81,7 @@ class Study:
             check_val_every_n_epoch=validate_every or epochs,
             enable_model_summary=False,
             enable_progress_bar=self.size == "paper",
-            callbacks=[saving, *[callback] * bool(callback), *[TQDMProgressBar(20)] * (self.size == "paper")],
+            callbacks=[saving, *filter(None, [callback]), *[TQDMProgressBar(20)] * (self.size == "paper")],
         )
         trainer.fit(module, datamodule=data, ckpt_path=checkpoints.newest([folder]))
         return module.cpu().eval()

@@ -48,7 +48,7 @@ def renumbered(graph: gtl.Graph, order: np.ndarray) -> gtl.Graph:
     )
     moved.physics = {name: array[order] for name, array in graph.physics.items()}
     moved.solver = build_system(
-        operator, *(getattr(old, name)[order] for name in ("slack", "rating", "unit", "usual")), old.rated
+        operator, old.slack[order], old.rating[order], old.unit[order], old.usual[order], old.rated
     )
     return moved
 

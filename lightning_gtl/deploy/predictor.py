@@ -96,8 +96,8 @@ class Predictor:
         readings = structure._checked("readings", readings, (*readings.shape[:1], structure.nodes), gaps=True)
         readings = real_channels(readings)
         if structure.has_descriptors != channels.described and not architecture.spectral:
-            trained, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
-            raise InputError(f"the model was trained {trained} the graphs' own descriptors: {remedy}")
+            how, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
+            raise InputError(f"the model was trained {how} the graphs' own descriptors: {remedy}")
         found = structure.described(architecture.spectral, architecture.descriptors).shape[1]
         for what, own, trained in (
             ("readings", readings.shape[2], channels.signal),
