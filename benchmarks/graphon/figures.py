@@ -15,6 +15,7 @@ def accuracy(graphs: pd.DataFrame) -> Figure:
     sizes.plot(ax=by_size, marker="o", ms=3, loglog=True, ylabel="RMSE", color=colormaps["Paired"](range(len(order))))
     by_size.legend(fontsize="x-small", ncols=2)
     order[::-1].plot.barh(ax=ranking, xlabel="risk", ylabel="")
+    ranking.locator_params(axis="x", nbins=5)
     graphs.pivot_table("risk", "method", "family").loc[order.index[::-1]].plot.barh(
         ax=by_family, xlabel="risk", ylabel=""
     )

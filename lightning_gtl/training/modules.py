@@ -87,7 +87,7 @@ class PathModule(LightningModule):
         self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
         self._unlogged: tuple[list[str], Tensor, int] | None = None
         self._trained_on: set[str] = set()
-        self._samples, self._started, self._stopped = 0, time.perf_counter(), time.perf_counter()
+        self._samples, self._started = 0, time.perf_counter()
 
     @property
     def _calibration(self) -> Calibration | None:
@@ -164,7 +164,7 @@ class PathModule(LightningModule):
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
         self._samples += batch.counted * batch.target.shape[1]
-        self._stopped, trainer = time.perf_counter(), self.trainer
+        trainer = self.trainer
         step, within = divmod(batch_index + 1, trainer.accumulate_grad_batches)
         ending = batch_index + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
         if not (ending or trainer.should_stop or (not within and step % CHECK_EVERY == 1)):
@@ -172,14 +172,13 @@ class PathModule(LightningModule):
         if self._unlogged:
             self._log_means("train", *self._unlogged)
             self._unlogged = None
+        # Not in on_train_epoch_end: rank 0's progress bar has by then begun to reduce the metrics, alone.
+        if ending:
+            rate = torch.tensor([self._samples * trainer.world_size / (time.perf_counter() - self._started)])
+            self._log_means("train", ["samples_per_second"], rate, 1)
         # A run resumed from its epoch's last batch would skip that epoch's validation.
         if self._watchdog.check(trainer) and not ending:
             self._watchdog.stop(trainer, save=True)
-
-    def on_train_epoch_end(self) -> None:
-        # No collective here: rank 0's progress bar is already reducing the logged metrics.
-        rate = self._samples / (self._stopped - self._started) if self._samples else 0.0
-        self.log("train/samples_per_second", rate, sync_dist=True, reduce_fx="sum")
 
     def on_validation_start(self) -> None:
         self._watchdog.check(self.trainer)
