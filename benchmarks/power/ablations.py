@@ -55,7 +55,9 @@ def renumbered(graph: gtl.Graph, order: np.ndarray) -> gtl.Graph:
 
 def ablate(study: Study, form: str, seed: int) -> Rows:
     size = SIZES[study.size]
-    data, epochs, found = feeders(size, size.ablation_pool, seed), size.ablation_epochs, {}
+    # Without the physics to start from, "direct" needs longer before any part can show.
+    epochs = size.ablation_epochs * (3 if form == "direct" else 1)
+    data, found = feeders(size, size.ablation_pool, seed), {}
 
     def train(name: str, build: Any) -> Any:
         return study.train(f"{form}-{seed}-{name}", build, data, epochs, seed)
@@ -66,6 +68,8 @@ def ablate(study: Study, form: str, seed: int) -> Rows:
         for parameter in joint.network.decoder.output.parameters():
             parameter.data.zero_()
         found["untrained prior"] = rmse(joint, data)
+    if form == "direct":
+        found["ten times the consistency"] = rmse(train("tied", partial(module, size, form, consistency=0.3)), data)
     if form != "paper":
         found["without the teacher"] = rmse(train("single", partial(module, size, form, SingleEncoder)), data)
         found["without consistency"] = rmse(train("free", partial(module, size, form, consistency=0)), data)

@@ -17,7 +17,7 @@ from lightning_gtl.nn.network import DualPathNetwork
 _STEP = 0.02
 _NEIGHBOURS = 5
 # Sinkhorn is slow, so the side-by-side figures take a sample of the graphs.
-_COMPARED_GRAPHS = 16
+_COMPARED_GRAPHS = 8
 _MOST_POINTS, _DRAWN_POINTS = 2048, 300
 
 

@@ -47,10 +47,12 @@ class Evidence(Outcomes):
 
 
 @torch.no_grad()
-def batch_evidence(network: DualPathNetwork, batch: Batch) -> Evidence:
+def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool = True) -> Evidence:
+    """Calibration never reads the teacher's risk, so without ``score_teacher`` that is left at 0."""
     batch = network.screen(batch.to(network.target_scaling.mean.device))
     teacher, student = network.encode_state(batch), network.encode_readings(batch)
-    taught, deployed = network.decode(teacher, batch, spread=False), network.decode(student, batch)
+    taught = network.decode(teacher, batch, spread=False).mean if score_teacher else batch.target
+    deployed = network.decode(student, batch)
     errors, ones = network.errors(deployed, batch.target).abs(), student.new_ones(len(student))
     if deployed.std is not None:
         errors = errors / deployed.std
@@ -59,7 +61,7 @@ def batch_evidence(network: DualPathNetwork, batch: Batch) -> Evidence:
         "nodes": batch.node_mask.sum(1),
         "teacher_latents": teacher,
         "student_latents": student,
-        "teacher_risk": squared_error(taught.mean, batch.target, batch).double(),
+        "teacher_risk": squared_error(taught, batch.target, batch).double(),
         "student_risk": squared_error(deployed.mean, batch.target, batch).double(),
         "predicted_risk": ones if deployed.std is None else batch.node_mean(deployed.std.square().sum(-1)).mean(1),
         "misfit": 0 * ones if deployed.misfit is None else deployed.misfit.mean(1),

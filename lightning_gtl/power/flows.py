@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+# Elements times snapshots at once. Over a year, the complex intermediates would outweigh the table.
+_CHUNK = 2**16
+
 
 def long_table(times: pd.Index, name: str, index: pd.Index, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     """A row per time and element, from ``columns`` of shape [times, elements]."""
@@ -28,6 +31,15 @@ class Branches:
 
     def table(self, times: pd.Index, voltage: np.ndarray) -> pd.DataFrame:
         """Flows for ``voltage`` [times, nodes], named as in pandapower's results."""
+        size, columns = max(1, _CHUNK // max(1, len(self.index))), {}
+        for start in range(0, max(1, len(voltage)), size):
+            for name, values in self._flows(voltage[start : start + size]).items():
+                if not start:
+                    columns[name] = np.empty((len(voltage), len(self.index)))
+                columns[name][start : start + size] = values
+        return long_table(times, self.name, self.index, columns)
+
+    def _flows(self, voltage: np.ndarray) -> dict[str, np.ndarray]:
         at_ends = voltage[:, self.node]
         current = at_ends[:, :1] * self.admittance[:, 0] + at_ends[:, 1:] * self.admittance[:, 1]
         power = at_ends * current.conj()
@@ -41,4 +53,4 @@ class Branches:
             columns["i_ka"] = kiloamps.max(1)
         with np.errstate(divide="ignore", invalid="ignore"):
             columns["loading_percent"] = 100 * (kiloamps / self.rated_ka).max(1)
-        return long_table(times, self.name, self.index, columns)
+        return columns

@@ -21,7 +21,7 @@ from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.modules import PathModule
 from lightning_gtl.training.ranks import shows_progress, undealt
 
-_JACOBIAN_GRAPHS = 16
+_JACOBIAN_GRAPHS = 8
 _AXES = {"teacher_latents": 3, "student_latents": 3, "teacher_risk": 1, "student_risk": 1, "nodes": 1}
 
 
@@ -36,7 +36,8 @@ class BuiltIn:
             graphs = self._data._sample_of_training(self._trainer.current_epoch, self._reference_graphs)
         else:
             graphs = self._data.splits[split]
-        share = [batch_evidence(self._module.network, batch) for batch in self._share(graphs, "Certifying")]
+        network, scored = self._module.network, split != "calibration"
+        share = [batch_evidence(network, batch, scored) for batch in self._share(graphs, "Certifying")]
         return joined(undealt(self._trainer, share))
 
     def pool(self) -> Iterator[tuple[list[str], Tensor]]:
