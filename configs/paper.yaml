@@ -1,5 +1,5 @@
 # The published model at the published sizes, on case33bw-derived feeders: gtl fit --config paper
-# The paper trains with Adam at 5e-6. This rate reaches a like error far sooner.
+# The paper trains with Adam at 5e-6. This rate is for a run of minutes.
 seed_everything: 0
 trainer:
   default_root_dir: runs/paper
