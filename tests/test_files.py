@@ -26,6 +26,13 @@ def test_a_format_1_model_gives_what_it_gave_when_written(form):
     np.testing.assert_allclose(result.bus["vm_high_pu"][:11], expected["vm_high_pu"], atol=1e-5)
 
 
+def test_a_format_1_model_of_any_graph_gives_what_it_gave_when_written():
+    stored = dict(np.load(FORMAT_1 / "any-graph.npz"))
+    predictor = gtl.Predictor.load(FORMAT_1 / "any-graph.safetensors")
+    found = predictor.predict(FORMAT_1 / "any-graph.npz", stored["readings"])
+    np.testing.assert_allclose([found.values, found.high], [stored["values"], stored["high"]], atol=1e-4)
+
+
 def test_a_format_1_checkpoint_holds_its_model_and_can_teach(tmp_path):
     gtl.DualPathModule.load_from_checkpoint(FORMAT_1 / "conditioned.ckpt").save_model(tmp_path / "model")
     torch.testing.assert_close(load_file(tmp_path / "model"), load_file(FORMAT_1 / "conditioned.safetensors"))
