@@ -121,6 +121,8 @@ def configure(arguments: list[str]) -> _FitCLI:
         hint = " Install it with: pip install 'lightning-gtl[wandb]'" if "wandb" in str(error) else ""
         raise InputError(f"the config needs a package that is missing: {str(error).splitlines()[0]}{hint}") from error
     except (argparse.ArgumentError, TypeError, ValueError) as error:
+        if "Requirement 'wandb" in str(error):
+            raise InputError("the config logs to W&B, which is missing: pip install 'lightning-gtl[wandb]'") from error
         raise InputError(_innermost(str(error))) from error
 
 
