@@ -1,6 +1,7 @@
 """How often the bundled model's certificate is right: on fresh synthetic grids, and under shifts it never saw."""
 
 import copy
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -124,7 +125,9 @@ def under_shifts(estimator: gtl.Estimator) -> None:
     for shift, scene, net, values in shifted(np.random.default_rng(0)):
         row: dict[str, Any] = {"shift": shift, "refused": True, "certified wrongly": False, "RMSE": np.nan}
         try:
-            result = estimator.estimate(net, scene.table(values))
+            # Most of these readings are faulty on purpose, and each would bring a warning.
+            with warnings.catch_warnings(action="ignore"):
+                result = estimator.estimate(net, scene.table(values))
         except gtl.InputError:
             pass
         else:
