@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_gtl.cli.notices import plain_warnings
+from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.deploy.estimator import Estimator
-from lightning_gtl.errors import InputError
 from lightning_gtl.files import check_folder, replacing
 from lightning_gtl.report.page import render_estimate
 from lightning_gtl.report.tables import write_csv
@@ -19,9 +19,7 @@ _FILES = (*(f"{name}.csv" for name in _TABLES), "verdict.json", "estimate.html")
 
 def estimate(grid: Path, readings: Path | None, model: Path | None, out: Path, **options: Any) -> None:
     check_folder(out)
-    for path in filter(None, (grid, readings, options.get("mapping"))):
-        if path.resolve() in [(out / name).resolve() for name in _FILES]:
-            raise InputError(f"the results would overwrite the input {path}: choose another --out")
+    keep_inputs([grid, readings, options.get("mapping")], [out / name for name in _FILES])
     with plain_warnings() as warned:
         prepared = Estimator.load(model).prepare(grid)
         table = prepared._read(None if readings == grid else readings, **options)

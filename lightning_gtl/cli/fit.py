@@ -1,129 +1,41 @@
 """``gtl fit``: LightningCLI's options, and the files of a finished run."""
 
-import argparse
 import json
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from importlib.resources import files
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import yaml
-from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import CSVLogger, WandbLogger
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
-
+from lightning_gtl.cli.runs import (
+    CHECKPOINT,
+    CONFIG,
+    MODEL,
+    RunCLI,
+    check_trained,
+    config_text,
+    parsed,
+    quietly,
+    train,
+    with_config_paths,
+)
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_folder, replacing
+from lightning_gtl.files import replacing
 from lightning_gtl.report.page import render_report
-from lightning_gtl.training import checkpoints
+from lightning_gtl.tensor_file import DUAL_PATH
 from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule
-from lightning_gtl.training.modules import PathModule, check_strategy
-
-CONFIG, CHECKPOINT = "config.yaml", "final.ckpt"
-LAST, _LOGS = "last", "logs"
-# Advice that does not apply: batches are cheap to build, and metrics are logged by the epoch.
-_NOISE = (
-    ".*does not have many workers",
-    ".*smaller than the logging interval",
-    ".*LeafSpec",
-    ".*in eval mode at the start of training",
-    ".*args parameter is intended",
-)
+from lightning_gtl.training.modules import PathModule
 
 
-class _FitCLI(LightningCLI):
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument(
-            "--ckpt_path",
-            type=str | None,
-            default=None,
-            help="A checkpoint to resume from, or 'last' for the run's newest, if it has one.",
-        )
-
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        settings = self.config_init["trainer"]
-        logs = Path(settings["default_root_dir"] or Path.cwd())
-        if settings["logger"] in (None, True):
-            kwargs["logger"] = CSVLogger(logs, name=_LOGS)
-        callbacks = settings["callbacks"] or []
-        callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
-        if self.model._has_student and not any(isinstance(each, CertificateCallback) for each in callbacks):
-            callbacks.append(CertificateCallback())
-        # Lightning prefers rich's bar where it is installed, which tears beside the tqdm bars of other long work.
-        if settings["enable_progress_bar"] is not False and not any(
-            isinstance(each, ProgressBar) for each in callbacks
-        ):
-            callbacks.append(TQDMProgressBar(refresh_rate=20))
-        if settings["enable_checkpointing"] is not False and not any(
-            isinstance(each, Checkpoint) for each in callbacks
-        ):
-            # Other loggers would move the checkpoints to folders of their own, where a restarted job cannot find them.
-            folder = None if "logger" in kwargs else logs / _LOGS / "checkpoints"
-            callbacks.append(ModelCheckpoint(folder, save_on_train_epoch_end=True))
-        return super().instantiate_trainer(**kwargs, callbacks=callbacks)
-
-
-def _config_path(name: str) -> str:
-    """A file, or else a bundled config of that name."""
-    bundled = {
-        entry.name.removesuffix(".yaml"): str(entry)
-        for entry in files("lightning_gtl.configs").iterdir()
-        if entry.name.endswith(".yaml")
-    }
-    path = name if Path(name).is_file() else bundled.get(name.removesuffix(".yaml"))
-    if path is None:
-        raise InputError(f"the config {name} is neither a file nor a bundled config ({', '.join(sorted(bundled))})")
-    try:
-        yaml.safe_load(Path(path).read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"the config {name} is not YAML: {' '.join(str(error).split())[:200]}") from error
-    return path
-
-
-def _with_config_paths(arguments: list[str]) -> list[str]:
-    split = [part for each in arguments for part in (each.split("=", 1) if each.startswith("--config=") else [each])]
-    return [
-        _config_path(each) if before in ("--config", "-c") else each
-        for before, each in zip(["", *split], split, strict=False)
-    ]
-
-
-def _innermost(message: str) -> str:
-    """jsonargparse lists every type that a value failed to be. Keep the first line and the causes."""
-    lines = [line.strip(" -") for line in message.splitlines()]
-    chatter = ("Does not validate", "Subtypes:", "Errors:", "Given value", "Expected a <class 'NoneType'>")
-    return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(chatter)))[:600]
+class _FitCLI(RunCLI):
+    def missing_callbacks(self, given: list[Any]) -> list[Any]:
+        needed = self.model._has_student and not any(isinstance(each, CertificateCallback) for each in given)
+        return [CertificateCallback()] if needed else []
 
 
 def configure(arguments: list[str]) -> _FitCLI:
     if not arguments:
         raise InputError("name a config, as in: gtl fit --config quick")
-    try:
-        return _FitCLI(
-            PathModule,
-            GraphDataModule,
-            subclass_mode_model=True,
-            subclass_mode_data=True,
-            save_config_callback=None,
-            seed_everything_default=0,
-            parser_kwargs={"prog": "gtl fit", "exit_on_error": False},
-            args=_with_config_paths(arguments),
-            run=False,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
-    except ModuleNotFoundError as error:
-        hint = " Install it with: pip install 'lightning-gtl[wandb]'" if "wandb" in str(error) else ""
-        raise InputError(f"the config needs a package that is missing: {str(error).splitlines()[0]}{hint}") from error
-    except (argparse.ArgumentError, TypeError, ValueError) as error:
-        if "Requirement 'wandb" in str(error):
-            raise InputError("the config logs to W&B, which is missing: pip install 'lightning-gtl[wandb]'") from error
-        raise InputError(_innermost(str(error))) from error
+    return parsed(_FitCLI, "gtl fit", PathModule, GraphDataModule, with_config_paths(arguments), subclasses=True)
 
 
 def certificate_callback(trainer: Any) -> CertificateCallback:
@@ -132,8 +44,7 @@ def certificate_callback(trainer: Any) -> CertificateCallback:
 
 def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
     trainer, module = cli.trainer, cli.model
-    if not trainer.global_step:
-        raise InputError("nothing was trained, so no model was written: raise max_epochs or max_steps")
+    check_trained(trainer)
     report = None
     if module._has_student:
         # Another callback, such as weight averaging, may have moved the weights after ours ran.
@@ -142,9 +53,7 @@ def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
     trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
     if not trainer.is_global_zero:
         return
-    settings = cli.config.clone()
-    settings["ckpt_path"] = None
-    texts = {CONFIG: cli.parser.dump(settings, skip_none=False)} if with_config else {}
+    texts = {CONFIG: config_text(cli)} if with_config else {}
     if report is not None:
         texts |= {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": render_report(report)}
     with ExitStack() as outputs:
@@ -153,7 +62,7 @@ def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
         if report is None:
             print(f"Wrote {folder / CHECKPOINT}, for StudentModule's teacher_checkpoint")
             return
-        module.save_model(folder / "model.safetensors")
+        module.save_model(folder / MODEL)
     summary = report["summary"]
     print(
         f"On {len(report['graphs']['name'])} unseen graphs: RMSE {summary['risk'] ** 0.5:.3g}, "
@@ -162,40 +71,9 @@ def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
     )
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Without Lightning's needless advice, and with its refusals of a setting as ours."""
-    with warnings.catch_warnings():
-        for message in _NOISE:
-            warnings.filterwarnings("ignore", message)
-        try:
-            yield
-        except MisconfigurationException as error:
-            raise InputError(str(error)) from error
-
-
-def _start_loggers(trainer: Trainer) -> None:
-    for logger in trainer.loggers:
-        if isinstance(logger, WandbLogger) and trainer.is_global_zero:
-            try:
-                _ = logger.experiment
-            except Exception as error:  # no key, no network, no such project
-                raise InputError(f"W&B cannot start ({str(error)[:200]}): log in, or set WANDB_MODE=offline") from error
-
-
 def fit(arguments: list[str]) -> GraphDataModule:
     """Train, write the outputs, and return the data that the run used."""
     with quietly():
         cli = configure(arguments)
-        folder, resume = Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
-        check_folder(folder)
-        check_strategy(cli.trainer)
-        if resume == LAST:
-            given = (getattr(each, "dirpath", None) for each in cli.trainer.checkpoint_callbacks)
-            resume = checkpoints.newest([folder / _LOGS, *map(Path, filter(None, given))])
-        if resume is not None:
-            checkpoints.description(checkpoints.read(resume, "the checkpoint"))
-        _start_loggers(cli.trainer)
-        cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
-        write_outputs(cli, folder)
+        write_outputs(cli, train(cli, DUAL_PATH))
     return cli.datamodule

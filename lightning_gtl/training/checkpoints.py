@@ -14,10 +14,10 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.files import PathLike, check_format, existing_file
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.tensor_file import DUAL_PATH, KEY, check_method
 
 FORMAT = 1
 STUDENT = "network.student."
-_KEY = "lightning_gtl"
 
 
 def read(path: PathLike, what: str) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def newest(folders: Iterable[Path]) -> Path | None:
 def describe(
     checkpoint: dict[str, Any], network: DualPathNetwork, calibration: Calibration | None, seen: set[str]
 ) -> None:
-    checkpoint[_KEY] = {
+    checkpoint[KEY] = {
         "format": FORMAT,
         "architecture": asdict(network.architecture),
         "channels": asdict(network.channels),
@@ -66,11 +66,16 @@ def describe(
     }
 
 
-def description(checkpoint: Any) -> tuple[Architecture, Channels, Calibration | None]:
-    if not isinstance(checkpoint, dict) or _KEY not in checkpoint:
+def own_entry(checkpoint: Any, method: str | None) -> dict[str, Any]:
+    if not isinstance(checkpoint, dict) or KEY not in checkpoint:
         raise InputError("the checkpoint was not written by a lightning-gtl module")
-    entry = checkpoint[_KEY]
-    check_format(entry["format"], FORMAT, "the checkpoint")
+    check_format(checkpoint[KEY]["format"], FORMAT, "the checkpoint")
+    check_method(checkpoint[KEY], method, "the checkpoint")
+    return checkpoint[KEY]
+
+
+def description(checkpoint: Any) -> tuple[Architecture, Channels, Calibration | None]:
+    entry = own_entry(checkpoint, DUAL_PATH)
     calibration = None
     if entry["calibration"] is not None:
         calibration = Calibration(**entry["calibration"])
@@ -80,7 +85,7 @@ def description(checkpoint: Any) -> tuple[Architecture, Channels, Calibration | 
 
 def trained_on(checkpoint: dict[str, Any]) -> set[str]:
     """The topologies that the weights have seen."""
-    return set(checkpoint[_KEY]["trained_on"])
+    return set(checkpoint[KEY]["trained_on"])
 
 
 def has_student(checkpoint: dict[str, Any]) -> bool:

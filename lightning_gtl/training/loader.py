@@ -4,15 +4,22 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol, cast
 
 from torch.utils.data import DataLoader
 
-from lightning_gtl.data.batch import Batch
-from lightning_gtl.data.sampling import Batches
+
+class Planned(Protocol):
+    """One rank's batches of an epoch, by index."""
+
+    epoch: int | None
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Any: ...
 
 
-def _unchanged(batch: Any) -> Batch:
+def _unchanged(batch: Any) -> Any:
     return batch
 
 
@@ -35,7 +42,7 @@ class Loader:
     Workers also ``screen`` their batches.
     """
 
-    def __init__(self, batches: Batches, workers: int, screen: Callable[[Any], Batch] | None) -> None:
+    def __init__(self, batches: Planned, workers: int, screen: Callable[[Any], Any] | None = None) -> None:
         self._batches, self._workers = batches, workers
         self._finish = screen if workers and screen else _unchanged
         self._first = self._done = 0
@@ -43,12 +50,12 @@ class Loader:
     def __len__(self) -> int:
         return len(self._batches)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         # A generator, so that it starts after Lightning has loaded the state.
         self._done, self._first = self._first, 0
         left = range(self._done, len(self))
         workers: dict[str, Any] = {"num_workers": self._workers, "worker_init_fn": _outlive_preemption}
-        for batch in DataLoader(self._batches, None, sampler=left, collate_fn=self._finish, **workers):
+        for batch in DataLoader(cast(Any, self._batches), None, sampler=left, collate_fn=self._finish, **workers):
             self._done += 1
             yield batch
 

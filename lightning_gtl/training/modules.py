@@ -1,8 +1,6 @@
 """LightningModules for the teacher alone, the student alone, and both together."""
 
 import copy
-import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import cache
@@ -10,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
@@ -23,22 +20,11 @@ from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.own_parts import import_part
-from lightning_gtl.training import checkpoints, loggers
+from lightning_gtl.training import checkpoints
+from lightning_gtl.training.base import GuardedModule
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
-from lightning_gtl.training.ranks import gathered
-from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
 
-_WARM_UP = 0.05
-_FINAL_RATE = 0.01
 _SCALING_GRAPHS = 1000
-
-
-def check_strategy(trainer: Trainer) -> None:
-    launcher = trainer.strategy.launcher
-    if launcher is not None and hasattr(launcher, "_start_method"):
-        raise InputError("a spawn, fork or notebook strategy would leave the model in its child processes: use 'ddp'")
-    if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
-        raise InputError(f"precision {trainer.precision} does not suit the complex layers: use 32-true or bf16-mixed")
 
 
 def _losses(network: DualPathNetwork, objective: Objective, batch: Batch) -> dict[str, Tensor]:
@@ -53,10 +39,11 @@ def _compiled_losses() -> Callable[..., dict[str, Tensor]]:
     return torch.compile(_losses, dynamic=True)
 
 
-class PathModule(LightningModule):
+class PathModule(GuardedModule):
     """What the three modules share. The network is built at setup, when the data's channels are known."""
 
     _has_student = True
+    _shown = ("rmse",)
     network: DualPathNetwork
 
     def __init__(
@@ -75,19 +62,12 @@ class PathModule(LightningModule):
             backend: The back end of ``cheb_conv``.
             compile: Whether the training step goes through ``torch.compile``.
         """
-        super().__init__()
-        if not (learning_rate > 0 and weight_decay >= 0):
-            raise InputError(
-                f"learning_rate ({learning_rate}) must be above 0, weight_decay ({weight_decay}) not below"
-            )
+        super().__init__(learning_rate, weight_decay)
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
         self._objective = Objective(**objective) if isinstance(objective, Mapping) else objective
-        self._learning_rate, self._weight_decay, self._backend = learning_rate, weight_decay, backend
-        self._compile, self._watchdog = compile, Watchdog()
+        self._backend, self._compile = backend, compile
         self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
-        self._unlogged: tuple[list[str], Tensor, int] | None = None
         self._trained_on: set[str] = set()
-        self._samples, self._started = 0, time.perf_counter()
 
     @property
     def _calibration(self) -> Calibration | None:
@@ -109,23 +89,18 @@ class PathModule(LightningModule):
             save_model(path, self.network, self._calibration)
 
     def setup(self, stage: str) -> None:
-        check_strategy(self.trainer)
-        loggers.guard(self.trainer)
+        super().setup(stage)
         data = attached_data(self.trainer)
         if not hasattr(self, "network"):
             self._create_network(data)
         data._bind(self.network.architecture)
         data._screen = None if self.network.readout is None else copy.deepcopy(self.network.readout).cpu().screen
-        self._watchdog, found = Watchdog(), data._channels()
+        found = data._channels()
         if found != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
     def on_fit_start(self) -> None:
-        resumed = self.trainer.ckpt_path and Path(self.trainer.ckpt_path).name
-        if len(set(gathered(self.trainer, resumed))) > 1:
-            raise InputError(
-                "the ranks resume from different checkpoints: put the run's folder on a shared file system"
-            )
+        super().on_fit_start()
         # By now a checkpoint has been read, whose run may have split the data another way.
         splits = attached_data(self.trainer).splits
         for name in ("calibration", "validation", "test"):
@@ -136,52 +111,16 @@ class PathModule(LightningModule):
                 rank_zero_warn(f"{dropped} {name} graphs are left out, because the weights were trained on them")
                 splits[name] = unseen
 
-    def on_train_start(self) -> None:
-        self._watchdog.arm(self.trainer)
-        self._unlogged = None
-        self._samples, self._started = 0, time.perf_counter()
-        # A checkpoint from within an epoch restores the logged sums but not their counts.
-        self.trainer._logger_connector.reset_results()
+    def on_train_epoch_start(self) -> None:
+        self._trained_on |= {
+            graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
+        }
+        super().on_train_epoch_start()
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         losses = (_compiled_losses() if self._compile else _losses)(self.network, self._objective, batch)
         self._record(losses, batch, "train")
         return losses["loss"].mean() * batch.weight
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self._watchdog.note_gradients(self.trainer, [each.grad for each in self.parameters() if each.grad is not None])
-
-    def on_train_epoch_start(self) -> None:
-        trainer = self.trainer
-        # An epoch of one step has no batch to stop after.
-        if self._watchdog.check(trainer) and trainer.num_training_batches <= trainer.accumulate_grad_batches:
-            self._watchdog.stop(trainer, save=False)
-        self._unlogged = None
-        self._trained_on |= {
-            graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
-        }
-        self._samples, self._started = 0, time.perf_counter()
-
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
-        self._samples += batch.counted * batch.target.shape[1]
-        trainer = self.trainer
-        step, within = divmod(batch_index + 1, trainer.accumulate_grad_batches)
-        ending = batch_index + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
-        if not (ending or trainer.should_stop or (not within and step % CHECK_EVERY == 1)):
-            return
-        if self._unlogged:
-            self._log_means("train", *self._unlogged)
-            self._unlogged = None
-        # Not in on_train_epoch_end: rank 0's progress bar has by then begun to reduce the metrics, alone.
-        if ending:
-            rate = torch.tensor([self._samples * trainer.world_size / (time.perf_counter() - self._started)])
-            self._log_means("train", ["samples_per_second"], rate, 1)
-        # A run resumed from its epoch's last batch would skip that epoch's validation.
-        if self._watchdog.check(trainer) and not ending:
-            self._watchdog.stop(trainer, save=True)
-
-    def on_validation_start(self) -> None:
-        self._watchdog.check(self.trainer)
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         self._record(_losses(self.network, self._objective, batch), batch, "val")
@@ -192,27 +131,8 @@ class PathModule(LightningModule):
     def forward(self, *_: Any) -> None:
         raise InputError("to predict, call save_model, and open the file with Estimator.load or Predictor.load")
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        return torch.optim.AdamW(parameters, self._learning_rate, weight_decay=self._weight_decay, foreach=True)
-
-    def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
-        # By epochs, not by a step count fixed at the start, which goes stale when the training set grows.
-        trainer, shares = self.trainer, []
-        if trainer.max_epochs is not None and trainer.max_epochs > 0:
-            shares.append(
-                (trainer.current_epoch + (batch_index + 0.5) / trainer.num_training_batches) / trainer.max_epochs
-            )
-        if trainer.max_steps > 0:
-            shares.append((trainer.global_step + 0.5) / trainer.max_steps)
-        if shares:
-            done = max(shares)
-            decay = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * done)) / 2
-            for group in trainer.optimizers[0].param_groups:
-                group["lr"] = self._learning_rate * min(done / _WARM_UP, decay)
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._watchdog.check_alone()
+        super().on_save_checkpoint(checkpoint)
         checkpoints.describe(checkpoint, self.network, self._calibration, self._trained_on)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -227,6 +147,9 @@ class PathModule(LightningModule):
         elif (architecture, channels) != (self.network.architecture, self.network.channels):
             raise InputError(f"the checkpoint has another architecture or other data: {architecture}, {channels}")
 
+    def _samples_in(self, batch: Batch) -> int:
+        return batch.counted * batch.target.shape[1]
+
     def _remember(self, **own: Any) -> None:
         shared = {"learning_rate": self._learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
         self.save_hyperparameters({**own, "objective": asdict(self._objective), "compile": self._compile, **shared})
@@ -238,23 +161,6 @@ class PathModule(LightningModule):
         self.network = build_network(architecture, channels, teacher=True, student=self._has_student)
         if self.network.teacher is not None:
             self.network.teacher.backend = self._backend
-
-    @torch.compiler.disable
-    def _record(self, losses: dict[str, Tensor], batch: Batch, stage: str) -> None:
-        sums = torch.stack(list(losses.values())).detach().mean(1) * batch.counted
-        if stage != "train":
-            self._log_means(stage, list(losses), sums, batch.counted)
-            return
-        self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
-        # Logging every batch would take a tenth of a small model's step.
-        _, earlier, graphs = self._unlogged or ([], 0, 0)
-        self._unlogged = list(losses), earlier + sums, graphs + batch.counted
-
-    def _log_means(self, stage: str, names: list[str], sums: Tensor, graphs: int) -> None:
-        # Lightning averages the ranks' batch sizes as integers, which is exact only for multiples of their number.
-        options: dict[str, Any] = {"on_step": False, "on_epoch": True, "batch_size": graphs * self.trainer.world_size}
-        for name, mean in zip(names, sums / max(graphs, 1), strict=True):
-            self.log(f"{stage}/{name}", mean, prog_bar=name == "rmse", sync_dist=True, **options)
 
 
 class _FromScratch(PathModule):

@@ -1,0 +1,138 @@
+"""What both methods' modules do around a step: the schedule, the logs, and stopping cleanly."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.training import loggers
+from lightning_gtl.training.ranks import gathered
+from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
+
+_WARM_UP = 0.05
+_FINAL_RATE = 0.01
+
+
+class Counted(Protocol):
+    names: list[str]  # of its graphs
+    counted: int  # its weight in a logged mean; 0 if it only keeps its rank in step
+
+
+def check_strategy(trainer: Trainer) -> None:
+    launcher = trainer.strategy.launcher
+    if launcher is not None and hasattr(launcher, "_start_method"):
+        raise InputError("a spawn, fork or notebook strategy would leave the model in its child processes: use 'ddp'")
+    if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+        raise InputError(f"precision {trainer.precision} does not suit these layers: use 32-true or bf16-mixed")
+
+
+class GuardedModule(LightningModule):
+    _shown: tuple[str, ...] = ()  # in the progress bar
+
+    def __init__(self, learning_rate: float, weight_decay: float) -> None:
+        super().__init__()
+        if not (learning_rate > 0 and weight_decay >= 0):
+            raise InputError(
+                f"learning_rate ({learning_rate}) must be above 0, weight_decay ({weight_decay}) not below"
+            )
+        self._learning_rate, self._weight_decay, self._watchdog = learning_rate, weight_decay, Watchdog()
+        self._unlogged: tuple[list[str], Tensor, int] | None = None
+        self._samples, self._started = 0, time.perf_counter()
+
+    def setup(self, stage: str) -> None:
+        check_strategy(self.trainer)
+        loggers.guard(self.trainer)
+        self._watchdog = Watchdog()
+
+    def on_fit_start(self) -> None:
+        resumed = self.trainer.ckpt_path and Path(self.trainer.ckpt_path).name
+        if len(set(gathered(self.trainer, resumed))) > 1:
+            raise InputError(
+                "the ranks resume from different checkpoints: put the run's folder on a shared file system"
+            )
+
+    def on_train_start(self) -> None:
+        self._watchdog.arm(self.trainer)
+        self._unlogged = None
+        self._samples, self._started = 0, time.perf_counter()
+        # A checkpoint from within an epoch restores the logged sums but not their counts.
+        self.trainer._logger_connector.reset_results()
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._watchdog.note_gradients(self.trainer, [each.grad for each in self.parameters() if each.grad is not None])
+
+    def on_train_epoch_start(self) -> None:
+        trainer = self.trainer
+        # An epoch of one step has no batch to stop after.
+        if self._watchdog.check(trainer) and trainer.num_training_batches <= trainer.accumulate_grad_batches:
+            self._watchdog.stop(trainer, save=False)
+        self._unlogged = None
+        self._samples, self._started = 0, time.perf_counter()
+
+    def on_train_batch_end(self, outputs: Any, batch: Counted, batch_index: int) -> None:
+        self._samples += self._samples_in(batch)
+        trainer = self.trainer
+        step, within = divmod(batch_index + 1, trainer.accumulate_grad_batches)
+        ending = batch_index + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
+        if not (ending or trainer.should_stop or (not within and step % CHECK_EVERY == 1)):
+            return
+        if self._unlogged:
+            self._log_means("train", *self._unlogged)
+            self._unlogged = None
+        # Not in on_train_epoch_end: rank 0's progress bar has by then begun to reduce the metrics, alone.
+        if ending:
+            rate = torch.tensor([self._samples * trainer.world_size / (time.perf_counter() - self._started)])
+            self._log_means("train", ["samples_per_second"], rate, 1)
+        # A run resumed from its epoch's last batch would skip that epoch's validation.
+        if self._watchdog.check(trainer) and not ending:
+            self._watchdog.stop(trainer, save=True)
+
+    def on_validation_start(self) -> None:
+        self._watchdog.check(self.trainer)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return torch.optim.AdamW(parameters, self._learning_rate, weight_decay=self._weight_decay, foreach=True)
+
+    def on_train_batch_start(self, batch: Counted, batch_index: int) -> None:
+        # By epochs, not by a step count fixed at the start, which goes stale when the training set grows.
+        trainer, shares = self.trainer, []
+        if trainer.max_epochs is not None and trainer.max_epochs > 0:
+            shares.append(
+                (trainer.current_epoch + (batch_index + 0.5) / trainer.num_training_batches) / trainer.max_epochs
+            )
+        if trainer.max_steps > 0:
+            shares.append((trainer.global_step + 0.5) / trainer.max_steps)
+        if shares:
+            done = max(shares)
+            decay = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * done)) / 2
+            for group in trainer.optimizers[0].param_groups:
+                group["lr"] = self._learning_rate * min(done / _WARM_UP, decay)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._watchdog.check_alone()
+
+    def _samples_in(self, batch: Any) -> int:
+        return batch.counted
+
+    @torch.compiler.disable
+    def _record(self, losses: dict[str, Tensor], batch: Counted, stage: str) -> None:
+        sums = torch.stack(list(losses.values())).detach().mean(1) * batch.counted
+        if stage != "train":
+            self._log_means(stage, list(losses), sums, batch.counted)
+            return
+        self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
+        # Logging every batch would take a tenth of a small model's step.
+        _, earlier, graphs = self._unlogged or ([], 0, 0)
+        self._unlogged = list(losses), earlier + sums, graphs + batch.counted
+
+    def _log_means(self, stage: str, names: list[str], sums: Tensor, graphs: int) -> None:
+        # Lightning averages the ranks' batch sizes as integers, which is exact only for multiples of their number.
+        options: dict[str, Any] = {"on_step": False, "on_epoch": True, "batch_size": graphs * self.trainer.world_size}
+        for name, mean in zip(names, sums / max(graphs, 1), strict=True):
+            self.log(f"{stage}/{name}", mean, prog_bar=name in self._shown, sync_dist=True, **options)
