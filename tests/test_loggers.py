@@ -14,7 +14,7 @@ import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.report import dashboard
 from lightning_gtl.report.figures import CAPTIONS
-from lightning_gtl.report.metrics import EXPANSION_TABLE, GRAPH_TABLE, LOSSES, METRICS, figure_key
+from lightning_gtl.report.metrics import EXPANSION_TABLE, GAUGE_METRICS, GRAPH_TABLE, LOSSES, METRICS, figure_key
 from tests.support import TINY, fitted, gtl_fit, small_feeders
 
 ROOT = Path(__file__).parent.parent
@@ -101,7 +101,7 @@ def test_tensorboard_gets_the_figures_and_exactly_the_defined_metrics(tmp_path):
 
 def test_the_docs_list_exactly_the_defined_metrics():
     rows = re.findall(r"^\| `([a-z0-9_/]+)` \| (.*) \|$", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
-    assert dict(rows) == LOSSES | METRICS
+    assert rows == [*LOSSES.items(), *METRICS.items(), *GAUGE_METRICS.items()]
 
 
 def test_early_stopping_can_monitor_a_certificate():

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_gtl import __version__
+from lightning_gtl.cli.gauge import gauge
 from lightning_gtl.errors import InputError
 
 
@@ -28,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lightning-gtl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("fit", add_help=False, help="train and certify a model: gtl fit --config quick")
+    commands.add_parser("gauge", add_help=False, help="pre-train on graphs, and transfer: gtl gauge --help")
     estimate = commands.add_parser("estimate", allow_abbrev=False, help="estimate a grid's state from readings")
     estimate.add_argument("grid", type=Path, help="a pandapower network as JSON or Excel, or a MATPOWER case")
     estimate.add_argument(
@@ -79,6 +81,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             from lightning_gtl.cli.fit import fit
 
             fit(arguments[1:])
+        elif arguments[:1] == ["gauge"]:
+            gauge(arguments[1:])
         else:
             options = _options(arguments)
             command = options.pop("command")

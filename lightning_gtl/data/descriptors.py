@@ -30,24 +30,24 @@ def encode(operator: sp.csr_array, encodings: Sequence[str]) -> np.ndarray:
     scaling = sp.diags_array(np.where(degree > 0, degree, 1) ** -0.5)
     adjacency, found = sp.csr_array(scaling @ weights @ scaling), {}
     if "random_walk" in encodings:
-        found["random_walk"] = _return_probabilities(adjacency)
+        found["random_walk"] = return_probabilities(adjacency, 6)
     if {"eigenvectors", "diffusion"} & set(encodings):
         found["eigenvectors"], found["diffusion"] = np.split(_spectral(adjacency, degree), [2 * EIGENSPACES], axis=1)
     return np.concatenate([found[name] for name in encodings], axis=1)
 
 
-def _return_probabilities(adjacency: sp.csr_array) -> np.ndarray:
-    """The chance that a walk is back after 2 to 6 steps: exact, in blocks of rows that bound the memory."""
-    pattern, reach = adjacency.astype(bool).astype(float), np.ones(adjacency.shape[0])
-    for _ in range(3):
+def return_probabilities(adjacency: sp.csr_array, steps: int) -> np.ndarray:
+    """The chance that a walk is back after 2 to ``steps`` steps: exact, in blocks of rows that bound the memory."""
+    pattern, reach, half = adjacency.astype(bool).astype(float), np.ones(adjacency.shape[0]), (steps + 1) // 2
+    for _ in range(half):
         reach = pattern @ reach
     block = np.minimum(reach, len(reach)).cumsum() // _BLOCK_ENTRIES
     parts = []
     for rows in np.split(np.arange(len(reach)), np.flatnonzero(np.diff(block)) + 1):
-        one = adjacency[rows]
-        two = one @ adjacency
-        three = two @ adjacency
-        pairs = ((one, one), (one, two), (two, two), (two, three), (three, three))
+        powers = [adjacency[rows]]
+        while len(powers) < half:
+            powers.append(powers[-1] @ adjacency)
+        pairs = ((powers[step // 2 - 1], powers[(step - 1) // 2]) for step in range(2, steps + 1))
         parts.append(np.stack([(left * right).sum(axis=1) for left, right in pairs], axis=1))
     return np.concatenate(parts)
 

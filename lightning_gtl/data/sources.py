@@ -42,7 +42,7 @@ def read_fields(source: Any) -> tuple[dict[str, Any], str]:
     """The arrays of a ``Data`` object or an .npz file, with the operator under "operator", and the graph's name."""
     if isinstance(source, str | os.PathLike):
         fields, name = (
-            _read_npz(existing_file(source, "the graph")),
+            read_npz(existing_file(source, "the graph")),
             "/".join(Path(source).absolute().with_suffix("").parts[-2:]),
         )
     elif hasattr(source, "num_edges") and hasattr(source, "to_dict"):
@@ -61,7 +61,7 @@ def read_fields(source: Any) -> tuple[dict[str, Any], str]:
         raise InputError(f"graph {name}: {error}" if name else f"a graph: {error}") from error
 
 
-def _read_npz(path: Path) -> dict[str, Any]:
+def read_npz(path: Path) -> dict[str, Any]:
     try:
         with np.load(path, allow_pickle=False) as file:
             return dict(file)

@@ -15,6 +15,7 @@ from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.teacher import TeacherInput
 
 TRUSTED = "LIGHTNING_GTL_IMPORT"
+_OURS = "lightning_gtl.gauge"
 
 
 def import_part(part: Mapping[str, Any]) -> None:
@@ -29,7 +30,7 @@ def import_part(part: Mapping[str, Any]) -> None:
 def _create(part: Mapping[str, Any], **sizes: int) -> nn.Module:
     path = part["class_path"]
     module, _, name = path.rpartition(".")
-    if module in os.environ.get(TRUSTED, "").split(","):
+    if module in (_OURS, *os.environ.get(TRUSTED, "").split(",")):
         import_part(part)
     if module not in sys.modules:
         raise InputError(

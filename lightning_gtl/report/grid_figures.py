@@ -27,6 +27,19 @@ def _schematic(network: Network) -> np.ndarray:
     return places[:root] - [1, 0]
 
 
+def node_places(network: Network) -> np.ndarray:
+    """[nodes, 2]: the buses' coordinates if every node has some, or else the schematic."""
+    places, live = np.full((len(network.grid.slack), 2), np.nan), network.buses.node >= 0
+    if network.places is None:
+        return _schematic(network)
+    places[network.buses.node[live]] = network.places[live]
+    # The open end of a line is a node without a bus: draw it at the line's other end.
+    tails, heads = network.grid.admittance.nonzero()
+    loose = np.isnan(places[tails, 0]) & ~np.isnan(places[heads, 0])
+    places[tails[loose]] = places[heads[loose]]
+    return places if np.isfinite(places).all() else _schematic(network)
+
+
 def _links(network: Network) -> np.ndarray:
     """[links, 2] positions of the buses that a live branch or a closed switch joins."""
     buses, links = network.buses, network.grid.admittance.tocoo()

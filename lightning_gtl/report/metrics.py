@@ -50,6 +50,19 @@ METRICS = {
     "expansion/added": "At a round of expansion: graphs added.",
 }
 
+# GAUGE's, each under train/, val/ and test/ where it applies.
+GAUGE_METRICS = {
+    "loss": "The weighted total.",
+    "dirichlet": "The mean Dirichlet error of the seed nodes.",
+    "effective_rank": "Of the seeds' embeddings, so at most their number. It falls towards 1 in a collapse.",
+    "variance": "In pre-training: how far the local coordinates are from varying equally along every axis.",
+    "task": "In fine-tuning: the cross-entropy, or the error over the targets' standard deviation.",
+    "accuracy": "With classes: the share that is right.",
+    "mae": "In a regression: the mean absolute error, in the targets' units.",
+    "auc": "Of links: the area under the ROC curve.",
+    "average_precision": "Of links: the average precision.",
+}
+
 # Media, which only W&B and TensorBoard take.
 GRAPH_TABLE, EXPANSION_TABLE = "tables/graphs", "tables/expansion"
 

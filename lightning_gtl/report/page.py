@@ -10,7 +10,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_gtl.deploy.result import Result
+from lightning_gtl.errors import listing
+from lightning_gtl.gauge.graph import FeatureGraph
+from lightning_gtl.gauge.substructures import Substructures
 from lightning_gtl.report.figures import training_figures
+from lightning_gtl.report.gauge_figures import drawn_nodes
 from lightning_gtl.report.grid_figures import snapshot_figures
 
 _ROWS = 15
@@ -34,6 +38,24 @@ def render_report(report: dict[str, Any]) -> str:
     """The page of a training run, from the contents of its certificate.json."""
     graphs = pd.DataFrame(report["graphs"]).sort_values("risk", ascending=False).to_dict("records")
     return _render("training.html", training_figures(report), report=report, summary=report["summary"], graphs=graphs)
+
+
+def render_substructures(graph: FeatureGraph, found: Substructures, figure: Figure) -> str:
+    members = found.nodes.groupby("component")["node"]
+    best = found.components.head(_ROWS)
+    return _render(
+        "substructures.html",
+        {"Errors and substructures": figure},
+        name=graph.name,
+        nodes=graph.nodes,
+        drawn=len(drawn_nodes(graph, found)),
+        tau=found.tau,
+        count=len(found.components),
+        covered=int(found.components["nodes"].sum()),
+        components=best.assign(members=[listing(members.get_group(each)) for each in best["component"]]).to_dict(
+            "records"
+        ),
+    )
 
 
 def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:

@@ -1,0 +1,73 @@
+"""``gtl gauge``: its arguments. Like the front, this imports a command only to run it."""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+_GRAPH = "an .npz or PyTorch Geometric .pt file, an edge list, or a folder of either (see docs/gauge-inputs.md)"
+_LIGHTNING = ("--trainer", "--model.", "--data.", "--seed_everything", "--ckpt_path", "--print_config", "--config")
+_EPILOG = (
+    "Also takes LightningCLI's --trainer.*, --model.* and --data.* options, --ckpt_path FILE or last, and "
+    "--print_config, which lists every setting."
+)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gtl gauge", description="Pre-train on graphs, and transfer to new ones.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, allow_abbrev=False, help=summary, description=summary, epilog=epilog)
+
+    pretrain = add("pretrain", "pre-train a backbone on several graphs, without labels", _EPILOG)
+    pretrain.add_argument("graphs", type=Path, nargs="*", metavar="GRAPH", help=_GRAPH)
+    pretrain.add_argument("--features", type=Path, action="append", metavar="FILE", help="one for each edge list")
+    finetune = add("finetune", "learn classes of nodes, or classes or numbers of graphs, and predict them", _EPILOG)
+    finetune.add_argument("graph", type=Path, nargs="?", help=_GRAPH)
+    finetune.add_argument("--shots", type=int, metavar="K", help="train on K labels a class, and test on the rest")
+    for command, names in ((pretrain, "cpu, published or published-cpu"), (finetune, "cpu or published")):
+        command.add_argument("--config", "-c", help=f"a file, wandb, {names}; each is laid over cpu and the last")
+        command.add_argument("--out", type=Path, metavar="DIR", help="folder for the run; default: under runs/")
+
+    evaluate = add("evaluate", "score a model on a graph, beside simple baselines")
+    evaluate.add_argument("graph", type=Path, help=_GRAPH)
+    evaluate.add_argument("--task", choices=("labels", "links"), help="default: labels, if the graph has any")
+    evaluate.add_argument("--shots", type=int, metavar="K", help="labels a class; default: 5 for nodes")
+    evaluate.add_argument("--splits", type=int, default=10, metavar="N", help="default: %(default)s")
+    evaluate.add_argument("--out", type=Path, metavar="DIR", help="folder for scores.csv")
+    substructures = add("substructures", "write and draw the parts of a graph that transfer")
+    substructures.add_argument("graph", type=Path, help=f"{_GRAPH}; or a grid as pandapower JSON or a MATPOWER case")
+    substructures.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and page")
+    substructures.add_argument("--tau", type=float, help="the largest error within one; default: the median")
+    substructures.add_argument("--min-nodes", type=int, default=3, metavar="N", help="default: %(default)s")
+    for command in (finetune, evaluate, substructures):
+        command.add_argument("--model", type=Path, metavar="FILE", help="from gtl gauge; default: the bundled model")
+        command.add_argument("--features", type=Path, metavar="FILE", help="the nodes' table, for an edge list")
+    for command in (pretrain, finetune, evaluate, substructures):
+        command.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the tables' decimal mark: . or ,")
+    return parser
+
+
+def _apart(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Our arguments, and LightningCLI's, whose values argparse would take for graphs."""
+    ours: list[str] = []
+    theirs, rest = list(ours), iter(arguments)
+    for each in rest:
+        if not (each.startswith(_LIGHTNING) or each == "-c"):
+            ours.append(each)
+            continue
+        theirs.append(each)
+        if "=" not in each and each != "--print_config" and (value := next(rest, None)) is not None:
+            theirs.append(value)
+    return ours, theirs
+
+
+def gauge(arguments: list[str]) -> None:
+    trains = arguments[:1] in (["pretrain"], ["finetune"])
+    ours, theirs = _apart(arguments) if trains else (arguments, [])
+    options = vars(_parser().parse_args(ours))
+    command = options.pop("command")
+    if trains:
+        del options["config"]
+        options["settings"] = theirs
+    getattr(import_module(f"{__name__}.{command}"), command)(**options)

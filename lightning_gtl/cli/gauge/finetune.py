@@ -1,0 +1,89 @@
+"""``gtl gauge finetune``."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lightning_gtl.cli.gauge.running import configured
+from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, RunCLI, check_trained, config_text, quietly, train
+from lightning_gtl.files import replacing
+from lightning_gtl.gauge.evaluation import task_score
+from lightning_gtl.gauge.graph import FeatureGraph
+from lightning_gtl.gauge.splits import Split
+from lightning_gtl.report.tables import write_csv
+from lightning_gtl.tensor_file import GAUGE
+from lightning_gtl.training import checkpoints
+from lightning_gtl.training.gauge.adaptation import FinetuneModule
+from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
+
+_FILES = (MODEL, CONFIG, "predictions.csv", "scores.json")
+
+
+def finetune(
+    graph: Path | None,
+    features: Path | None,
+    decimal: str | None,
+    model: Path | None,
+    shots: int | None,
+    out: Path | None,
+    settings: list[str],
+) -> None:
+    flags = {"data.graph": graph, "data.features": features, "data.decimal": decimal, "data.shots": shots}
+    with quietly():
+        cli = configured(
+            "finetune",
+            FinetuneModule,
+            FinetuneDataModule,
+            settings,
+            flags | {"model.pretrained": model, "trainer.default_root_dir": out},
+        )
+        inputs = [cli.config["model.pretrained"], cli.config["data.graph"], cli.config["data.features"]]
+        keep_inputs(inputs, [Path(cli.trainer.default_root_dir) / name for name in _FILES])
+        _ = cli.datamodule.split  # refuses bad data before a log folder is made
+        folder = train(cli, GAUGE)
+        check_trained(cli.trainer)
+        cli.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
+    if cli.trainer.is_global_zero:
+        _write_outputs(cli, folder)
+
+
+def _write_outputs(cli: RunCLI, folder: Path) -> None:
+    keeper = cli.trainer.checkpoint_callback
+    if getattr(keeper, "monitor", None) and (best := getattr(keeper, "best_model_path", "")):
+        cli.model.load_state_dict(checkpoints.read(best, "the best checkpoint")["state_dict"])
+    model, graph, split = cli.model._frozen_copy(), cli.datamodule._graph, cli.datamodule.split
+    outputs = model._predict(graph).cpu().numpy()
+    scores = {
+        part: {"labels": len(items), **task_score(outputs, model.classes, graph, items)}
+        for part, items in split._asdict().items()
+        if len(items)
+    }
+    with ExitStack() as files:
+        weights, config, predictions, summary = (files.enter_context(replacing(folder / name)) for name in _FILES)
+        model._save(weights)
+        config.write_text(config_text(cli), encoding="utf-8")
+        write_csv(_predictions(graph, split, outputs), predictions)
+        summary.write_text(json.dumps(scores, indent=1) + "\n", encoding="utf-8")
+    for part, found in scores.items():
+        (_, count), (metric, value) = found.items()
+        print(f"{part.capitalize()}: {metric} {value:.4g} on {count} labels")
+    print(f"Wrote {MODEL}, predictions.csv and scores.json into {folder}")
+
+
+def _predictions(graph: FeatureGraph, split: Split, outputs: np.ndarray) -> pd.DataFrame:
+    table = pd.DataFrame({"node": graph.node_names()} if graph.node_graph is None else {"graph": graph.graph_names()})
+    table["split"] = None
+    for part, items in split._asdict().items():
+        table.loc[items, "split"] = part
+    y = np.asarray(graph.y)
+    if graph.classes is not None:
+        names = np.array([*graph.classes, None], object)
+        return table.assign(label=names[y], prediction=names[outputs.argmax(axis=1)], probability=outputs.max(axis=1))
+    for target in range(y.shape[1]):
+        suffix = f"_{target}" if y.shape[1] > 1 else ""
+        table[f"label{suffix}"], table[f"prediction{suffix}"] = y[:, target], outputs[:, target]
+    return table

@@ -1,0 +1,30 @@
+"""``gtl gauge pretrain``."""
+
+from pathlib import Path
+
+from lightning_gtl.cli.gauge.running import configured
+from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, check_trained, config_text, quietly, train
+from lightning_gtl.files import replacing
+from lightning_gtl.tensor_file import GAUGE
+from lightning_gtl.training.gauge.pretraining import PretrainDataModule, PretrainModule
+
+
+def pretrain(
+    graphs: list[Path], features: list[Path] | None, decimal: str | None, out: Path | None, settings: list[str]
+) -> None:
+    flags = {"data.graphs": graphs, "data.features": features, "data.decimal": decimal, "trainer.default_root_dir": out}
+    with quietly():
+        cli = configured("pretrain", PretrainModule, PretrainDataModule, settings, flags)
+        cli.datamodule._bind(cli.model.network.architecture)  # refuses bad data before a log folder is made
+        folder, trainer = train(cli, GAUGE), cli.trainer
+        check_trained(trainer)
+        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
+    if not trainer.is_global_zero:
+        return
+    with replacing(folder / CONFIG) as config:
+        config.write_text(config_text(cli), encoding="utf-8")
+        cli.model.save_model(folder / MODEL)
+    if "train/dirichlet" in logged:
+        print(f"Dirichlet loss {logged['train/dirichlet']:.3g}, effective rank {logged['train/effective_rank']:.3g}")
+    print(f"Wrote {folder / MODEL}")

@@ -1,0 +1,71 @@
+"""``gtl gauge substructures``."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lightning_gtl.cli.notices import plain_warnings
+from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.errors import InputError
+from lightning_gtl.files import check_folder, replacing
+from lightning_gtl.gauge.graph import FeatureGraph
+from lightning_gtl.gauge.grids import grid_graph
+from lightning_gtl.gauge.model import Gauge
+from lightning_gtl.gauge.sources import read_graph
+from lightning_gtl.gauge.substructures import Substructures
+from lightning_gtl.power.pandapower_net import Network, read_network
+from lightning_gtl.report.gauge_figures import substructure_figure
+from lightning_gtl.report.grid_figures import node_places
+from lightning_gtl.report.page import render_substructures
+from lightning_gtl.report.tables import write_csv
+
+_FILES = ("components.csv", "errors.csv", "substructures.png", "substructures.html")
+_GRID_SUFFIXES = (".json", ".m", ".mat", ".xlsx")
+
+
+def substructures(
+    graph: Path,
+    features: Path | None,
+    decimal: str | None,
+    model: Path | None,
+    tau: float | None,
+    min_nodes: int,
+    out: Path,
+) -> None:
+    check_folder(out)
+    keep_inputs([graph, features, model], [out / name for name in _FILES])
+    with plain_warnings():
+        gauge, network = Gauge.load(model), None
+        if graph.suffix.lower() in _GRID_SUFFIXES:
+            if features is not None:
+                raise InputError(f"a feature table goes with an edge list, and {graph} is taken for a grid")
+            network = read_network(graph)
+        data = read_graph(graph, features, decimal) if network is None else _of_grid(network, graph.stem)
+        found = gauge._substructures(data, tau, min_nodes)
+    figure = substructure_figure(data, found)
+    with ExitStack() as outputs:
+        components, errors, image, page = (outputs.enter_context(replacing(out / name)) for name in _FILES)
+        write_csv(found.components, components)
+        write_csv(found.nodes if network is None else _by_bus(network, found), errors)
+        figure.savefig(image, format="png", dpi=150)
+        page.write_text(render_substructures(data, found, figure), encoding="utf-8")
+    count, covered = len(found.components), found.components["nodes"].sum()
+    print(f"{count} substructure{'s' * (count != 1)} at tau {found.tau:.3g}, with {covered} of {data.nodes} nodes")
+    print(f"Open {out / _FILES[-1]} in a browser")
+
+
+def _of_grid(network: Network, name: str) -> FeatureGraph:
+    buses, graph = network.buses, grid_graph(network.grid)
+    ids = np.full(graph.nodes, "(open line end)", object)
+    ids[buses.node[buses.node >= 0]] = np.asarray(buses.labels)[buses.node >= 0]
+    return replace(graph, name=name, ids=ids, places=node_places(network))
+
+
+def _by_bus(network: Network, found: Substructures) -> pd.DataFrame:
+    """Dead buses have no node."""
+    rows = found.nodes.drop(columns="node").reindex(network.buses.node).reset_index(drop=True)
+    rows.insert(0, "bus", network.buses.labels)
+    return rows.fillna({"component": -1}).astype({"component": int})

@@ -1,0 +1,156 @@
+"""A graph with features on its nodes, or a collection of them as one, checked once on its way in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from lightning_gtl.data.graph import as_array
+from lightning_gtl.errors import InputError, listing
+
+Matrix = Any  # a NumPy array, or a SciPy CSR array
+_MOST_SPARSE_DENSITY = 0.1
+
+
+@dataclass
+class FeatureGraph:
+    x: Matrix  # [N, F]
+    adjacency: sp.csr_array  # symmetric, of ones, without loops
+    name: str = ""
+    ids: np.ndarray | None = None  # [N], the user's names for the nodes
+    columns: list[str] | None = None  # and for the features
+    node_graph: np.ndarray | None = None  # [N], in a collection
+    graph_ids: np.ndarray | None = None
+    # One label for each graph of a collection, or else for each node.
+    y: np.ndarray | None = None  # places in ``classes``, -1 if unknown; or numbers [count, targets], NaN if unknown
+    classes: list[Any] | None = None
+    numbers: np.ndarray | None = None  # the labels as [count, targets], if they can be regressed on
+    split: np.ndarray | None = None  # 0 trains, 1 validates, 2 tests, -1 does nothing
+    places: np.ndarray | None = None  # [N, 2], to draw the nodes at
+
+    @property
+    def nodes(self) -> int:
+        return int(self.x.shape[0])
+
+    @property
+    def items(self) -> int:
+        """How many things can have a label."""
+        return self.nodes if self.node_graph is None else len(self.members)
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """The nodes of each graph of a collection."""
+        graph = np.zeros(self.nodes, int) if self.node_graph is None else self.node_graph
+        return np.split(graph.argsort(kind="stable"), np.bincount(graph).cumsum()[:-1])
+
+    def node_names(self) -> np.ndarray:
+        return np.arange(self.nodes) if self.ids is None else self.ids
+
+    def graph_names(self) -> np.ndarray:
+        return np.arange(self.items) if self.graph_ids is None else self.graph_ids
+
+
+def dense(x: Matrix) -> np.ndarray:
+    return x.toarray() if sp.issparse(x) else x
+
+
+def feature_graph(x: Any, edge_index: Any, nodes: int | None = None) -> FeatureGraph:
+    """Edges count in both directions and once, without loops. With no ``x``, the features are a constant."""
+    edges = _array("edge_index", edge_index)
+    if edges.size == 0:
+        edges = np.zeros((2, 0), int)
+    if edges.ndim != 2 or len(edges) != 2:
+        hint = ": transpose it" if edges.shape[1:] == (2,) else ""
+        raise InputError(f"edge_index must have the shape [2, edges], not {list(edges.shape)}{hint}")
+    if edges.dtype.kind not in "iu":
+        raise InputError(f"edge_index must hold whole numbers, not {edges.dtype}")
+    if x is None:
+        count = nodes or (max(int(edges.max()), 0) + 1 if edges.size else 0)
+        if nodes is None and count > max(10**6, 100 * edges.size):
+            raise InputError(f"edge_index names node {count - 1} with only {edges.shape[1]} edges: number them from 0")
+        x = np.ones((count, 1), np.float32)
+    x = _checked_features(x)
+    count = x.shape[0]
+    if nodes not in (None, count):
+        raise InputError(f"x has {count} rows, and the graph has {nodes} nodes")
+    if len(outside := np.unique(edges[(edges < 0) | (edges >= count)])):
+        raise InputError(f"edge_index names node {listing(outside)}, outside the {count} rows of x (0 to {count - 1})")
+    return FeatureGraph(x, adjacency_of(edges.astype(np.int64), count))
+
+
+def adjacency_of(edges: np.ndarray, nodes: int) -> sp.csr_array:
+    tails, heads = edges[:, edges[0] != edges[1]]
+    adjacency = sp.csr_array((np.ones(2 * len(tails)), (np.r_[tails, heads], np.r_[heads, tails])), (nodes, nodes))
+    adjacency.sum_duplicates()
+    adjacency.data[:] = 1
+    return adjacency
+
+
+def _array(what: str, values: Any) -> np.ndarray:
+    try:
+        return as_array(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{what} is not an array of numbers: {error}") from error
+
+
+def _checked_features(x: Any) -> Matrix:
+    if isinstance(x, torch.Tensor) and x.layout != torch.strided and x.ndim == 2:
+        entries = x.detach().to_sparse_coo().coalesce()
+        x = sp.coo_array((as_array(entries.values()), tuple(as_array(entries.indices()))), shape=tuple(x.shape))
+    x = x if sp.issparse(x) else _array("x", x)
+    if x.ndim != 2 or x.shape[0] == 0:
+        raise InputError(f"x must have the shape [nodes, features], with a node or more, not {list(x.shape)}")
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"x must hold real numbers, not {x.dtype}")
+    if x.shape[1] == 0:
+        return np.ones((x.shape[0], 1), np.float32)
+    x = x.astype(np.result_type(x.dtype, np.float32), copy=False)
+    if sp.issparse(x) or np.count_nonzero(x) < _MOST_SPARSE_DENSITY * x.size:
+        x = sp.csr_array(x, copy=True)
+        x.sum_duplicates()
+    values = x.data if sp.issparse(x) else x
+    if (bad := ~(np.abs(values) <= np.finfo(np.float32).max)).any():
+        rows, columns = (each[bad] for each in x.tocoo().coords) if sp.issparse(x) else bad.nonzero()
+        raise InputError(f"x holds NaN or infinity at {len(rows)} places, first at node {rows[0]}, column {columns[0]}")
+    return x
+
+
+def with_labels(graph: FeatureGraph, labels: Any) -> FeatureGraph:
+    """Whole numbers and text are classes, of which negative and empty ones are unknown. Fractions are targets."""
+    y, count = _array("y", labels), graph.items
+    y = y.reshape(1, -1) if count == 1 else y
+    if y.ndim not in (1, 2) or len(y) != count or not y.size:
+        each = "node" if graph.node_graph is None else "graph"
+        raise InputError(f"y must have one row for each {each} ({count}), not the shape {list(y.shape)}")
+    y = y.reshape(count, -1)
+    if y.dtype.kind not in "biufUS" or (y.dtype.kind == "f" and np.isinf(y).any()):
+        raise InputError(f"y must hold classes or finite numbers, and holds {y.dtype}")
+    if y.dtype.kind == "f" and (y.shape[1] > 1 or (np.nan_to_num(y) % 1).any()):
+        graph.y = y.astype(np.float32)
+    elif y.shape[1] > 1:
+        raise InputError(f"y has {y.shape[1]} columns of classes: give one, or make them floats to regress on them")
+    else:
+        y = y[:, 0].astype(str) if y.dtype.kind in "US" else y[:, 0]
+        known = y != "" if y.dtype.kind == "U" else y >= 0
+        classes, places = np.unique(y[known].astype(int) if y.dtype.kind == "f" else y[known], return_inverse=True)
+        graph.y, graph.classes = np.full(count, -1), classes.tolist()
+        graph.y[known] = places
+    graph.numbers = y.reshape(count, -1).astype(np.float32) if y.dtype.kind in "biuf" else None
+    return graph
+
+
+def as_collection(graph: FeatureGraph, node_graph: Any) -> FeatureGraph:
+    owner = _array("node_graph", node_graph)
+    if owner.shape != (graph.nodes,) or owner.dtype.kind not in "iuU":
+        raise InputError(
+            f"node_graph must name a graph for each of the {graph.nodes} nodes, not {owner.dtype} {list(owner.shape)}"
+        )
+    graph.graph_ids, graph.node_graph = np.unique(owner, return_inverse=True)
+    tails, heads = graph.adjacency.nonzero()
+    if len(across := np.flatnonzero(owner[tails] != owner[heads])):
+        tail, head = graph.node_names()[[tails[across[0]], heads[across[0]]]]
+        raise InputError(f"the edge from node {tail} to node {head} joins two graphs of the collection")
+    return graph

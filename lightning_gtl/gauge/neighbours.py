@@ -1,0 +1,98 @@
+"""Sums, softmaxes and inner products along edges. None of them holds a vector for each edge."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Gathered at once: what stays in a CPU's cache, and what keeps a GPU busy.
+_CPU_BLOCK, _GPU_BLOCK = 2**17, 2**25
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Node i hears from ``sources[starts[i] : starts[i + 1]]``."""
+
+    starts: Tensor  # [N + 1]
+    sources: Tensor  # [E]
+
+    @classmethod
+    def from_scipy(cls, adjacency: sp.csr_array) -> Self:
+        return cls(torch.from_numpy(adjacency.indptr).long(), torch.from_numpy(adjacency.indices).long())
+
+    @classmethod
+    def from_edges(cls, sources: Tensor, targets: Tensor, nodes: int) -> Self:
+        starts = functional.pad(targets.bincount(minlength=nodes).cumsum(0), (1, 0))
+        return cls(starts, sources[targets.argsort(stable=True)])
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        return type(self)(*(each.to(device, non_blocking=non_blocking) for each in (self.starts, self.sources)))
+
+    @property
+    def nodes(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def degree(self) -> Tensor:
+        return self.starts.diff()
+
+    @cached_property
+    def targets(self) -> Tensor:
+        return torch.repeat_interleave(self.degree, output_size=len(self.sources))
+
+    @cached_property
+    def _reversed(self) -> tuple[Self, Tensor]:
+        """The edges turned round, and each one's place here."""
+        return self.from_edges(self.targets, self.sources, self.nodes), self.sources.argsort(stable=True)
+
+    def with_loops_where_alone(self) -> Self:
+        alone = (self.degree == 0).nonzero()[:, 0]
+        return self.from_edges(torch.cat([self.sources, alone]), torch.cat([self.targets, alone]), self.nodes)
+
+    def sum(self, values: Tensor, weights: Tensor) -> Tensor:
+        """``sum_j weights_ij values_j``, for values [N, C] and weights [E]."""
+        return functional.embedding_bag(
+            self.sources,
+            values,
+            self.starts,
+            mode="sum",
+            per_sample_weights=weights.to(values.dtype).contiguous(),
+            include_last_offset=True,
+        )
+
+    def mean(self, values: Tensor) -> Tensor:
+        """0 at a node without neighbours."""
+        return self.sum(values, self.degree[self.targets].to(values.dtype).reciprocal())
+
+    def total(self, weights: Tensor) -> Tensor:
+        """The sum of ``weights`` [E, ...] into each node."""
+        return weights.new_zeros(self.nodes, *weights.shape[1:]).index_add(0, self.targets, weights)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Over each node's edges."""
+        peak = scores.new_zeros(self.nodes).scatter_reduce(0, self.targets, scores.detach(), "amax", include_self=False)
+        weights = (scores - peak[self.targets]).exp()
+        return weights / self.total(weights).index_select(0, self.targets)
+
+    def dots(self, values: Tensor) -> Tensor:
+        """The inner product of the two ends' ``values`` [N, C], for each edge."""
+        return _Dots.apply(values, self)
+
+
+class _Dots(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, neighbours: Neighbours) -> Tensor:
+        ctx.save_for_backward(values)
+        ctx.neighbours = neighbours
+        edges = max(1, (_CPU_BLOCK if values.is_cpu else _GPU_BLOCK) // values.shape[1])
+        blocks = zip(neighbours.sources.split(edges), neighbours.targets.split(edges), strict=True)
+        return torch.cat([values.index_select(0, j).mul_(values.index_select(0, i)).sum(1) for j, i in blocks])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (values,), (turned, place) = ctx.saved_tensors, ctx.neighbours._reversed
+        return ctx.neighbours.sum(values, gradient).add_(turned.sum(values, gradient[place])), None

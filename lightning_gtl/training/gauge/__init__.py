@@ -1,0 +1,1 @@
+"""GAUGE under Lightning. Its public names are in ``lightning_gtl.gauge``."""

@@ -1,0 +1,96 @@
+"""Fine-tuning around a frozen backbone."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.gauge.losses import dirichlet_loss, effective_rank
+from lightning_gtl.gauge.model import Gauge
+from lightning_gtl.gauge.probes import logistic_probe
+from lightning_gtl.gauge.task_network import Sample, TaskNetwork, whole_graph
+from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
+from lightning_gtl.training.gauge.base import GaugeModule
+
+
+class FinetuneModule(GaugeModule):
+    """Trains an input map and a head, on the task's loss plus ``dirichlet_weight`` times the Dirichlet loss.
+
+    Args:
+        pretrained: A GAUGE model file. Default: the bundled model.
+        dirichlet_weight: The paper's lambda.
+        probe_first: For nodes, start the head from a logistic regression on the frozen embedding.
+        self_training: That regression also fits its own surest answers, on this share of the other nodes.
+        learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
+        weight_decay: AdamW's weight decay.
+
+    Example:
+        >>> module, data = FinetuneModule(), FinetuneDataModule("photo.npz", shots=5)
+        >>> trainer = Trainer(max_epochs=20)
+        >>> trainer.fit(module, datamodule=data)
+        >>> trainer.test(module, datamodule=data)
+    """
+
+    _shown, _has_task = ("accuracy", "mae"), True
+
+    def __init__(
+        self,
+        pretrained: str | Path | None = None,
+        dirichlet_weight: float = 0.1,
+        probe_first: bool = True,
+        self_training: float = 0.2,
+        learning_rate: float = 2e-3,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, weight_decay)
+        if not (dirichlet_weight >= 0 and 0 <= self_training <= 1):
+            raise InputError(
+                f"dirichlet_weight ({dirichlet_weight}) must be 0 or more, self_training ({self_training}) 0 to 1"
+            )
+        self._pretrained, self._dirichlet_weight, self._pretrained_on = pretrained, dirichlet_weight, []
+        self._probe_first, self._self_training = probe_first, self_training
+        own = {"dirichlet_weight": dirichlet_weight, "probe_first": probe_first, "self_training": self_training}
+        rates = {"learning_rate": learning_rate, "weight_decay": weight_decay}
+        self.save_hyperparameters({"pretrained": pretrained and str(pretrained), **own, **rates})
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        data = self._data(FinetuneDataModule)
+        if not hasattr(self, "network"):
+            model = Gauge.load(self._pretrained)
+            self.network = TaskNetwork(model._backbone, data._fit_inputs(model.architecture))
+            self._pretrained_on = model._pretrained_on
+            self._start_head(data)
+            # As published, dropout stays on in the frozen backbone.
+            self.network.train()
+        data._use_inputs(self.network.inputs)
+
+    @torch.no_grad()
+    def _start_head(self, data: FinetuneDataModule) -> None:
+        network, task, train = self.network, self.network.inputs.task, data.split.train
+        labels = data._labels[train]
+        if task.classes is None:
+            network.centre.copy_(torch.from_numpy(np.median(labels, axis=0)))
+            network.spread.copy_(torch.from_numpy(labels.std(axis=0).clip(min=1e-12)))
+        elif self._probe_first and not task.pooled:
+            z = network.eval().embedding(whole_graph(data._graph, data._x, np.arange(data._graph.nodes)))[0]
+            found = logistic_probe(z.numpy(), train, labels, task.outputs, self._self_training)
+            for parameter, values in zip(network.head.parameters(), found, strict=True):
+                parameter.copy_(torch.from_numpy(values))
+
+    def _terms_of(self, sample: Sample, stage: str) -> dict[str, Tensor]:
+        (outputs, encoded), y = self.network(sample), torch.as_tensor(sample.y)
+        if self.network.inputs.task.classes is not None:
+            terms = {"task": functional.cross_entropy(outputs, y), "accuracy": (outputs.argmax(1) == y).float().mean()}
+        else:
+            error, residual = (outputs - y).abs(), self.network.backbone.architecture.residual
+            terms = {
+                "task": (error / self.network.spread).pow(1 if residual else 2).mean(),
+                "mae": error.mean().detach(),
+            }
+        terms["dirichlet"] = dirichlet_loss(encoded, sample.neighbours, sample.seeds)
+        terms["effective_rank"] = effective_rank(encoded.final[: sample.seeds])
+        return terms | {"loss": terms["task"] + self._dirichlet_weight * terms["dirichlet"]}

@@ -1,0 +1,67 @@
+"""Zero-shot link prediction: held-out edges against unlinked pairs, by the cosine of frozen embeddings."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningDataModule, LightningModule
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.gauge.model import Gauge
+from lightning_gtl.gauge.probes import area_under_roc, average_precision, cosines
+from lightning_gtl.gauge.sources import read_graph
+from lightning_gtl.gauge.splits import Links, split_edges
+
+
+class LinkDataModule(LightningDataModule):
+    """Removes some edges from a graph, and draws as many pairs that are no edge.
+
+    Args:
+        graph: A path, or a PyTorch Geometric graph or data set.
+        features: The feature table, if ``graph`` is an edge list.
+        held_out: The share of edges.
+        seed: Of both draws.
+    """
+
+    def __init__(self, graph: Any, *, features: str | None = None, held_out: float = 0.1, seed: int = 0) -> None:
+        super().__init__()
+        self._source, self._held_out, self._seed = (graph, features), held_out, seed
+
+    def test_dataloader(self) -> Any:
+        return range(1)
+
+    @cached_property
+    def _links(self) -> Links:
+        return split_edges(read_graph(*self._source), self._held_out, self._seed)
+
+
+class LinkModule(LightningModule):
+    """For ``Trainer.test``, which logs ``test/auc`` and ``test/average_precision``. Nothing is trained.
+
+    Args:
+        pretrained: A GAUGE model file. Default: the bundled model.
+    """
+
+    def __init__(self, pretrained: str | Path | None = None) -> None:
+        super().__init__()
+        self._model = Gauge.load(pretrained)
+        self.backbone = self._model._backbone
+
+    def training_step(self, *_: Any) -> None:
+        """Never reached. It lets ``setup`` give the reason."""
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def setup(self, stage: str) -> None:
+        if stage != "test" or not isinstance(getattr(self.trainer, "datamodule", None), LinkDataModule):
+            raise InputError("link prediction is zero-shot: call trainer.test(module, datamodule=LinkDataModule(...))")
+
+    def test_step(self, batch: int, batch_index: int) -> None:
+        graph, pairs, linked = self.trainer.datamodule._links  # type: ignore[attr-defined]
+        scores = cosines(self._model._embed(graph, own_weight=0), pairs)
+        found = {
+            "test/auc": area_under_roc(scores, linked),
+            "test/average_precision": average_precision(scores, linked),
+        }
+        self.log_dict(found, batch_size=1, sync_dist=True)

@@ -1,0 +1,81 @@
+"""GAUGE's batches. Each depends on the seed, the epoch and its index alone, so any process can build it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.gauge.sampling import ALL
+from lightning_gtl.gauge.task_network import Sample
+from lightning_gtl.training.datamodules import require_at_least
+from lightning_gtl.training.loader import Loader
+
+
+@dataclass
+class Step:
+    samples: list[Sample]
+    names: list[str]  # of their graphs
+    counted: int  # seeds or graphs; 0 if the step only keeps its rank in step
+    weights: list[float]  # each sample's share of its global batch, times the number of ranks
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        return replace(self, samples=[sample.to(device, non_blocking) for sample in self.samples])
+
+
+@dataclass
+class _Steps:
+    count: int
+    build: Callable[[int], Step]
+    epoch: int | None
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Step:
+        return self.build(index)
+
+
+class SampledData(LightningDataModule):
+    """Global batches are planned first and then dealt out, so every rank has equally many."""
+
+    def __init__(self, batch_size: int, fanouts: list[int], seed: int, num_workers: int) -> None:
+        super().__init__()
+        require_at_least(1, batch_size=batch_size)
+        require_at_least(0, seed=seed, num_workers=num_workers)
+        if not fanouts or any(each < 1 and each != ALL for each in fanouts):
+            raise InputError(f"fanouts needs a number for each hop, from 1, or {ALL} for all neighbours: not {fanouts}")
+        self._batch_size, self._fanouts, self._seed, self._num_workers = batch_size, fanouts, seed, num_workers
+        self._rank, self._ranks = 0, 1
+
+    def setup(self, stage: str) -> None:
+        if self.trainer is not None:
+            self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+            self._rank, self._ranks = self.trainer.global_rank, self.trainer.world_size
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers that are spawned get a copy, and have no use for the trainer.
+        return vars(self) | {"trainer": None}
+
+    @property
+    def _epoch(self) -> int:
+        return self.trainer.current_epoch if self.trainer else 0
+
+    @property
+    def _global_batch(self) -> int:
+        return self._batch_size * self._ranks
+
+    def _rng(self, *keys: int) -> np.random.Generator:
+        # With the count, because NumPy ignores trailing zeros.
+        return np.random.default_rng([self._seed, len(keys), *keys])
+
+    def _share(self, chosen: np.ndarray) -> tuple[np.ndarray, float]:
+        """This rank's part of a global batch, and its weight. A rank without one repeats another's, at no weight."""
+        own = chosen[self._rank :: self._ranks]
+        return own if len(own) else chosen[:1], len(own) * self._ranks / len(chosen)
+
+    def _loader(self, count: int, build: Callable[[int], Step], epoch: int | None = None) -> Loader:
+        return Loader(_Steps(count, build, epoch), self._num_workers)

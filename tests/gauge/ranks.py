@@ -1,0 +1,49 @@
+"""What each process of the distributed test runs: ``python -m tests.gauge.ranks FOLDER``."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+from lightning_gtl.gauge import (
+    FinetuneDataModule,
+    FinetuneModule,
+    GaugeArchitecture,
+    PretrainDataModule,
+    PretrainModule,
+)
+from tests.gauge.graphs import TINY, planted, rings_and_paths
+from tests.support import fitted
+
+
+def flat(module):
+    return torch.cat([each.flatten() for each in module.parameters() if each.requires_grad]).tolist()
+
+
+def runs(ranks, **options):
+    options |= {"enable_progress_bar": True}
+    torch.manual_seed(0)
+    module = PretrainModule(GaugeArchitecture(**TINY))
+    found = {"untouched": flat(module)}
+    fitted(
+        module,
+        PretrainDataModule([planted(), planted(9, seed=1)], validation=planted(seed=2), batch_size=16),
+        **options,
+    )
+    found["pretrained"] = flat(module)
+
+    # Five graphs in global batches of 2, 2 and 1, so one rank has none in the last. SGD keeps rounding errors small.
+    torch.manual_seed(0)
+    graphs, module = rings_and_paths(12), FinetuneModule(dirichlet_weight=0, learning_rate=0.5)
+    module.configure_optimizers = lambda: torch.optim.SGD([each for each in module.parameters() if each.requires_grad])
+    data = FinetuneDataModule(graphs, batch_size=2 // ranks)
+    data.split = data.split._make([torch.arange(5).numpy(), data.split.validation, torch.arange(5, 12).numpy()])
+    tested = fitted(module, data, **options).test(module, datamodule=data)[0]
+    return found | {"weights": flat(module), "accuracy": tested["test/accuracy"]}
+
+
+if __name__ == "__main__":
+    found = runs(2, strategy="ddp", devices=1, num_nodes=2)
+    (Path(sys.argv[1]) / f"rank-{os.environ['NODE_RANK']}.json").write_text(json.dumps(found))

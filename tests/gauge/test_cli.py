@@ -1,0 +1,144 @@
+"""``gtl gauge``, from files to files."""
+
+import json
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+import pytest
+import yaml
+
+from lightning_gtl.cli.gauge.running import configured
+from lightning_gtl.cli.main import main
+from lightning_gtl.gauge import Gauge, GaugeArchitecture, PretrainDataModule, PretrainModule
+from tests.gauge.graphs import planted, ring
+from tests.support import awkward_net
+
+QUIET = ["--trainer.accelerator=cpu", "--trainer.enable_progress_bar", "false"]
+CLASSES = np.array(["=cat", "dog", "<b>"])
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = planted(features=6, signal=1)
+    np.savez("graph.npz", **graph)
+    np.savez("bare.npz", edge_index=graph["edge_index"])
+    ids = np.array([f"<i>{node}" for node in range(120)])
+    pd.DataFrame(ids[graph["edge_index"].T], columns=["source", "target"]).to_csv("edges.csv", index=False)
+    nodes = pd.DataFrame(graph["x"], pd.Index(ids, name="id")).add_prefix("f")
+    nodes.assign(label=np.where(np.arange(120) < 9, CLASSES[graph["y"]], "")).to_csv("nodes.csv")
+    nodes.iloc[:, ::-1].assign(label=CLASSES[graph["y"]]).to_csv("truth.csv")
+
+
+def gauge(*arguments):
+    return main(["gauge", *map(str, arguments)])
+
+
+def test_pretrain_finetune_and_evaluate_chain(tmp_path):
+    short = ["--trainer.max_epochs", 2, "--data.steps_per_epoch=2", "--model.architecture.width", 24]
+    assert gauge("pretrain", "graph.npz", *short, "bare.npz", "--out", "pre", *QUIET) == 0
+    model = Gauge.load("pre/model.safetensors")
+    assert (model.architecture.width, model._pretrained_on) == (24, ["bare", "graph"])
+    assert pd.read_csv("pre/logs/version_0/metrics.csv")["train/effective_rank"].between(2, 24).sum() == 2
+    assert gauge("pretrain", "--config", "pre/config.yaml", "--ckpt_path=last", "--trainer.max_epochs=3") == 0
+    assert pd.read_csv("pre/logs/version_1/metrics.csv")["epoch"].tolist() == [2]
+
+    tuning = ["edges.csv", "--features", "nodes.csv", "--model", "pre/model.safetensors", "--trainer.max_epochs=3"]
+    assert gauge("finetune", *tuning, "--out", "tuned", *QUIET) == 0
+    predictions = pd.read_csv("tuned/predictions.csv")
+    assert predictions["split"].notna().tolist() == [True] * 9 + [False] * 111
+    right = predictions["prediction"] == np.array(["'=cat", "dog", "<b>"])[np.arange(120) % 3]
+    assert right.mean() > 0.9
+    assert gauge("evaluate", "edges.csv", "--features=truth.csv", "--model=tuned/model.safetensors", "--out=e") == 0
+    assert pd.read_csv("e/scores.csv")["mean"].item() == pytest.approx(100 * right.mean())
+
+
+def test_the_published_finetuning_stops_early_and_keeps_the_best(tmp_path):
+    settings = ["--shots=2", "--config=published", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=1"]
+    assert gauge("finetune", "graph.npz", *settings, "--out=run", *QUIET) == 0
+    scores = json.loads((tmp_path / "run/scores.json").read_text())
+    assert {part: found["labels"] for part, found in scores.items()} == {"train": 6, "validation": 12, "test": 102}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "metric", "baseline"),
+    [
+        (["graph.npz"], "accuracy", "two-hop features"),
+        (["bare.npz"], "auc", "Adamic-Adar"),
+        (["rings.npz"], "mae", "constant guess"),
+    ],
+)
+def test_evaluate_picks_the_task_and_shows_baselines(arguments, metric, baseline):
+    sizes = np.arange(20) % 5 + 3
+    edges = np.concatenate(
+        [ring(size) + first for size, first in zip(sizes, sizes.cumsum() - sizes, strict=True)], axis=1
+    )
+    np.savez("rings.npz", edge_index=edges, node_graph=np.repeat(np.arange(20), sizes), y=sizes / 2)
+    assert gauge("evaluate", *arguments, "--splits", 1, "--out", "out") == 0
+    scores = pd.read_csv("out/scores.csv", index_col="method")
+    assert {"GAUGE", "untrained backbone", baseline} <= set(scores.index)
+    assert set(scores["metric"]) == {metric}
+
+
+def test_substructures_are_written_and_drawn_with_ids_as_text(tmp_path):
+    assert gauge("substructures", ".", "--out", "out") == 0
+    components, errors = pd.read_csv("out/components.csv"), pd.read_csv("out/errors.csv")
+    graph = np.load("graph.npz")
+    np.testing.assert_allclose(errors["error"], Gauge.load().errors(graph["x"], graph["edge_index"]), atol=1e-4)
+    np.testing.assert_allclose(
+        errors.query("component >= 0").groupby("component")["error"].mean(), components["mean_error"], atol=1e-6
+    )
+    page = (tmp_path / "out/substructures.html").read_text()
+    assert "&lt;i&gt;" in page
+    assert "<i>" not in page
+    assert gauge("substructures", "graph.npz", "--out", "none", "--tau", 0) == 0
+    assert pd.read_csv("none/components.csv").empty
+
+
+def test_a_grids_errors_are_by_bus():
+    pp.to_json(net := awkward_net(), "grid.json")
+    assert gauge("substructures", "grid.json", "--out", "out") == 0
+    errors = pd.read_csv("out/errors.csv", index_col="bus")["error"]
+    assert errors.index.tolist() == net.bus.index.tolist()
+    assert errors.index[errors.isna()].tolist() == [90, 91]
+    assert errors.dropna().between(0, 4).all()
+
+
+def test_the_bundled_configs_hold_the_published_and_the_bundled_settings():
+    def settings(name):
+        return configured("pretrain", PretrainModule, PretrainDataModule, ["--config", name], {"data.graphs": ["a"]})
+
+    assert settings("cpu").model.network.architecture == Gauge.load().architecture == GaugeArchitecture()
+    published = settings("published")
+    assert published.model.network.architecture == GaugeArchitecture("published", 512, 16, 2, 2, 0.01, 1.0, 0.1)
+    assert (published.datamodule._fanouts, published.datamodule._steps_per_epoch) == ([20, 10], None)
+
+
+def test_a_config_can_name_a_pyg_data_set(tmp_path):
+    config = {"data": {"graph": {"class_path": "torch_geometric.datasets.KarateClub"}}, "trainer": {"max_epochs": 1}}
+    (tmp_path / "karate.yaml").write_text(yaml.safe_dump(config))
+    assert gauge("finetune", "--config", "karate.yaml", "--out", "run", *QUIET) == 0
+    assert json.loads((tmp_path / "run/scores.json").read_text())["test"]["accuracy"] > 60
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["pretrain"], "at least one graph"),
+        (["pretrain", "graph.npz", "--config", "quick"], "neither a file nor a bundled config (cpu, published"),
+        (["pretrain", "graph.npz", "edges.csv", "--features", "nodes.csv"], "2 graphs and 1 feature tables"),
+        (["pretrain", "graph.npz", "--model.architecture.rank=200"], "must be below width"),
+        (["finetune", "bare.npz"], "has no labels"),
+        (["finetune", "graph.npz", "--shots", "0"], "shots must be 1 or more"),
+        (["finetune", "graph.npz", "--model", "out/model.safetensors"], "would overwrite the input"),
+        (["evaluate", "graph.npz", "--shots", "40"], "leave none to test on"),
+        (["evaluate", "graph.npz", "--features", "nodes.csv"], "goes with an edge list"),
+        (["substructures", "graph.npz", "--tau", "nan"], "tau must be 0 or more"),
+        (["substructures", "nowhere.csv"], "does not exist"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_written(tmp_path, capsys, arguments, cause):
+    assert gauge(*arguments, "--out", "out") == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
