@@ -1,4 +1,4 @@
-"""What the two studies share: a folder whose finished steps are not repeated, and training that resumes."""
+"""What the studies share: a folder whose finished steps are not repeated, and training that resumes."""
 
 import argparse
 import json
@@ -34,19 +34,9 @@ def quieten() -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
-class Study:
-    def __init__(self, description: str | None, name: str) -> None:
-        parser = argparse.ArgumentParser(description=description, epilog="Run it again to resume it.")
-        parser.add_argument("--size", choices=("smoke", "cpu", "paper"), default="cpu")
-        parser.add_argument("--out", type=Path, metavar="DIR", default=Path("runs") / name)
-        options = parser.parse_args()
-        self.size, self.out, marker = options.size, options.out, options.out / "steps" / "study.txt"
-        if marker.exists() and marker.read_text() != f"{name} {self.size}":
-            parser.error(f"{self.out} holds the run '{marker.read_text()}': choose another --out")
-        with replacing(marker) as scratch:
-            scratch.write_text(f"{name} {self.size}")
-        quieten()
-        show_machine()
+class Steps:
+    def __init__(self, out: Path) -> None:
+        self.out = out
 
     def step(self, name: str, work: Callable[..., Rows], *arguments: Any) -> Rows:
         path = self.out / "steps" / f"{name}.json"
@@ -56,6 +46,32 @@ class Study:
                 scratch.write_text(json.dumps(rows, default=lambda value: value.item()))
             print(f"{name}: {time.perf_counter() - started:.0f} s", flush=True)
         return json.loads(path.read_text())
+
+    def table(self, name: str, rows: Any, title: str | None = None) -> None:
+        with replacing(self.out / f"{name}.csv") as scratch:
+            pd.DataFrame(rows).to_csv(scratch, index=False, float_format="%.5g")
+        if title:
+            show(title, rows)
+
+    def figure(self, name: str, figure: Figure) -> None:
+        with replacing(self.out / f"{name}.png") as scratch:
+            figure.savefig(scratch, format="png", dpi=120)
+
+
+class Study(Steps):
+    def __init__(self, description: str | None, name: str) -> None:
+        parser = argparse.ArgumentParser(description=description, epilog="Run it again to resume it.")
+        parser.add_argument("--size", choices=("smoke", "cpu", "paper"), default="cpu")
+        parser.add_argument("--out", type=Path, metavar="DIR", default=Path("runs") / name)
+        options = parser.parse_args()
+        super().__init__(options.out)
+        self.size, marker = options.size, options.out / "steps" / "study.txt"
+        if marker.exists() and marker.read_text() != f"{name} {self.size}":
+            parser.error(f"{self.out} holds the run '{marker.read_text()}': choose another --out")
+        with replacing(marker) as scratch:
+            scratch.write_text(f"{name} {self.size}")
+        quieten()
+        show_machine()
 
     def train(
         self,
@@ -85,16 +101,6 @@ class Study:
         )
         trainer.fit(module, datamodule=data, ckpt_path=checkpoints.newest([folder]))
         return module.cpu().eval()
-
-    def table(self, name: str, rows: Any, title: str | None = None) -> None:
-        with replacing(self.out / f"{name}.csv") as scratch:
-            pd.DataFrame(rows).to_csv(scratch, index=False, float_format="%.5g")
-        if title:
-            show(title, rows)
-
-    def figure(self, name: str, figure: Figure) -> None:
-        with replacing(self.out / f"{name}.png") as scratch:
-            figure.savefig(scratch, format="png", dpi=120)
 
 
 @torch.no_grad()
