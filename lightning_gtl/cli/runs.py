@@ -21,7 +21,7 @@ from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import check_strategy
 
 CONFIG, CHECKPOINT, MODEL = "config.yaml", "final.ckpt", "model.safetensors"
-LAST, _LOGS = "last", "logs"
+LAST, LOGS = "last", "logs"
 # Advice that does not apply: batches are cheap to build, and metrics are logged by the epoch.
 _NOISE = (
     ".*does not have many workers",
@@ -29,6 +29,7 @@ _NOISE = (
     ".*LeafSpec",
     ".*in eval mode at the start of training",
     ".*args parameter is intended",
+    ".*Total length of `list` across ranks is zero",
 )
 
 
@@ -48,7 +49,7 @@ class RunCLI(LightningCLI):
         settings = self.config_init["trainer"]
         logs = Path(settings["default_root_dir"] or Path.cwd())
         if settings["logger"] in (None, True):
-            kwargs["logger"] = CSVLogger(logs, name=_LOGS)
+            kwargs["logger"] = CSVLogger(logs, name=LOGS)
         callbacks = settings["callbacks"] or []
         callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
         callbacks += self.missing_callbacks(callbacks)
@@ -61,7 +62,7 @@ class RunCLI(LightningCLI):
             isinstance(each, Checkpoint) for each in callbacks
         ):
             # Other loggers would move the checkpoints to folders of their own, where a restarted job cannot find them.
-            folder = None if "logger" in kwargs else logs / _LOGS / "checkpoints"
+            folder = None if "logger" in kwargs else logs / LOGS / "checkpoints"
             callbacks.append(ModelCheckpoint(folder, save_on_train_epoch_end=True))
         return super().instantiate_trainer(**kwargs, callbacks=callbacks)
 
@@ -154,7 +155,7 @@ def train(cli: RunCLI, method: str | None) -> Path:
     check_strategy(cli.trainer)
     if resume == LAST:
         given = (getattr(each, "dirpath", None) for each in cli.trainer.checkpoint_callbacks)
-        resume = checkpoints.newest([folder / _LOGS, *map(Path, filter(None, given))])
+        resume = checkpoints.newest([folder / LOGS, *map(Path, filter(None, given))])
     if resume is not None:
         checkpoints.own_entry(checkpoints.read(resume, "the checkpoint"), method)
     _start_loggers(cli.trainer)

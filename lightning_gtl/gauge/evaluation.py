@@ -16,6 +16,7 @@ from lightning_gtl.gauge.backbone import Backbone
 from lightning_gtl.gauge.graph import FeatureGraph, dense
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.probes import area_under_roc, cosines, nearest_prototype
+from lightning_gtl.gauge.sampling import seeded
 from lightning_gtl.gauge.splits import Split, split_edges, split_labels
 from lightning_gtl.gauge.unification import normalised_adjacency
 
@@ -34,8 +35,7 @@ Scores = dict[str, list[float]]
 
 
 def untrained(model: Gauge) -> Gauge:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with seeded(0, torch.device("cpu")):
         return Gauge(Backbone(model.architecture).to(model._device), [])
 
 

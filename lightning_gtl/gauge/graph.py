@@ -1,6 +1,6 @@
 """A graph with features on its nodes, or a collection of them as one, checked once on its way in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -140,6 +140,13 @@ def with_labels(graph: FeatureGraph, labels: Any) -> FeatureGraph:
         graph.y[known] = places
     graph.numbers = y.reshape(count, -1).astype(np.float32) if y.dtype.kind in "biuf" else None
     return graph
+
+
+def with_numbers(graph: FeatureGraph) -> FeatureGraph:
+    """With its labels as a regression's targets, whole and negative ones too."""
+    if graph.y is not None and graph.numbers is None:
+        raise InputError(f"the labels of {graph.name} are text, which a regression cannot take")
+    return replace(graph, y=graph.numbers, classes=None)
 
 
 def as_collection(graph: FeatureGraph, node_graph: Any) -> FeatureGraph:

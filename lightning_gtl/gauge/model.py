@@ -20,7 +20,7 @@ from lightning_gtl.gauge.structure import fixed_signs
 from lightning_gtl.gauge.substructures import Substructures, find_substructures
 from lightning_gtl.gauge.task_inputs import Task, TaskInputs
 from lightning_gtl.gauge.task_network import TaskNetwork, some_graphs, whole_graph, with_own
-from lightning_gtl.gauge.unification import FeatureMap, randomly_projected, standardising
+from lightning_gtl.gauge.unification import FeatureMap, randomly_projected, standardising, with_features
 from lightning_gtl.tensor_file import GAUGE, reading_model, write_model
 
 BUNDLED = Path(__file__).with_name("gauge.safetensors")
@@ -136,8 +136,8 @@ class Gauge:
         return outputs if task.classes is None else outputs.softmax(dim=1)
 
     def _projected(self, graph: FeatureGraph) -> np.ndarray:
-        matrix = fixed_signs(np.arange(graph.x.shape[1]), self.architecture.inputs)
-        return randomly_projected(graph.x, standardising(graph.x), matrix)
+        x = with_features(graph, self.architecture.inputs).x
+        return randomly_projected(x, standardising(x), fixed_signs(np.arange(x.shape[1]), self.architecture.inputs))
 
     def _encode(self, x: np.ndarray, graph: FeatureGraph) -> tuple[Encoded, Neighbours]:
         neighbours = Neighbours.from_scipy(graph.adjacency).to(self._device)

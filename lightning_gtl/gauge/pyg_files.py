@@ -9,6 +9,7 @@ import torch
 from lightning_gtl.errors import InputError
 
 _CLASSES = ("data.Data", "data.DataEdgeAttr", "data.DataTensorAttr", "storage.GlobalStorage")
+_READ = {"x", "edge_index", "y", "split", "train_mask", "val_mask", "test_mask"}
 
 
 def _stand_ins() -> list[Any]:
@@ -39,7 +40,7 @@ def _sliced(arrays: dict[str, Any], slices: dict[str, torch.Tensor] | None) -> A
     if slices is None:
         return arrays
     graphs: list[dict[str, Any]] = [{} for _ in range(len(slices["edge_index"]) - 1)]
-    for key in {"x", "edge_index", "y"} & slices.keys():
+    for key in _READ & slices.keys():
         for graph, part in zip(
             graphs, arrays[key].split(slices[key].diff().tolist(), int(key == "edge_index")), strict=True
         ):

@@ -1,6 +1,7 @@
 """Parts of a graph that fit in one step: seeds with their sampled neighbours, or whole graphs of a collection."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,6 +10,16 @@ import torch
 from lightning_gtl.gauge.neighbours import Neighbours
 
 ALL = -1
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """torch draws from this seed within the block, and afterwards goes on as if it had drawn nothing."""
+    cuda = [device.index or 0] if device.type == "cuda" else []
+    with torch.random.fork_rng(cuda, device_type="cuda"):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[each] for each in cuda)):
+            generator.manual_seed(seed)
+        yield
 
 
 def sample_neighbours(

@@ -1,6 +1,7 @@
 """Graphs as users have them. docs/gauge-inputs.md lists the forms."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -101,7 +102,8 @@ def _joined(parts: list[Mapping[str, Any]]) -> Mapping[str, Any]:
     labels = [as_array(part["y"]) for part in parts if "y" in part]
     if len(labels) == len(parts) and all(y.ndim and len(y) == size > 1 for y, size in zip(labels, sizes, strict=True)):
         # Labels on the nodes: the graphs are the components of one.
-        return joined | {"y": _stacked(labels)}
+        by_node = [key for key in ("y", "split", *_MASKS) if all(key in part for part in parts)]
+        return joined | {key: _stacked(as_array(part[key]) for part in parts) for key in by_node}
     if labels and len(labels) < len(parts):
         raise InputError(f"only {len(labels)} of the {len(parts)} graphs have a y")
     joined["node_graph"] = np.repeat(np.arange(len(sizes)), sizes)
@@ -112,7 +114,7 @@ def _stacked(labels: Iterable[np.ndarray]) -> np.ndarray:
     try:
         return np.concatenate(list(labels))
     except ValueError:
-        raise InputError("the graphs' y differ in shape") from None
+        raise InputError("the graphs' y or masks differ in shape") from None
 
 
 def _unlabelled(fields: Mapping[str, Any]) -> FeatureGraph:
@@ -138,6 +140,10 @@ def _unlabelled(fields: Mapping[str, Any]) -> FeatureGraph:
 
 def _from_fields(fields: Mapping[str, Any]) -> FeatureGraph:
     graph = _unlabelled(fields)
+    if not {"x", *_CSR} & fields.keys():
+        tables = [key for key, each in fields.items() if tuple(getattr(each, "shape", ()))[:-1] == (graph.nodes,)]
+        if unused := [key for key in tables if key not in ("y", "pos", "edge_index", *_MASKS)]:
+            warnings.warn(f"the graph has no x, so no features: {listing(unused)} is ignored", stacklevel=2)
     if "node_graph" in fields:
         as_collection(graph, fields["node_graph"])
     elif "y" in fields and np.shape(fields["y"])[:1] in ((), (1,)) and graph.nodes > 1:

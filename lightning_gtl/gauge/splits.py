@@ -43,12 +43,17 @@ def split_labels(graph: FeatureGraph, shots: int | None, validation: float | Non
     if seed < 0:
         raise InputError(f"the split's seed must be 0 or more, not {seed}")
     known = np.random.default_rng([seed, 1]).permutation(labelled(graph))
+    stored = np.zeros(len(known), int) if graph.split is None else graph.split[known]
+    validating = round((validation or 0) * len(known))
     if shots is not None:
-        train = _first_of_each_class(graph, known, shots)
-        rest = known[~np.isin(known, train)]
-        found = Split(train, *np.split(rest, [round((validation or 0) * len(known))]))
+        train = _first_of_each_class(graph, known[stored != 2], shots)
+        chosen = known[(stored != 2) & ~np.isin(known, train)][:validating]
+        found = Split(train, chosen, np.setdiff1d(known, np.r_[train, chosen]))
     elif graph.split is not None:
-        found = Split(*(known[graph.split[known] == part] for part in range(3)))
+        train, chosen, test = (known[stored == part] for part in range(3))
+        if not len(chosen):
+            chosen, train = np.split(train, [round((validation or 0) * len(train))])
+        found = Split(train, chosen, test)
     else:
         share = 0 if graph.node_graph is None else _HELD_OUT
         counts = np.round(np.array([share, share if validation is None else validation]) * len(known)).astype(int)
@@ -72,12 +77,16 @@ def split_edges(graph: FeatureGraph, share: float, seed: int) -> Links:
         raise InputError(f"the held-out share of edges must be between 0 and 1, not {share}")
     rng, nodes = np.random.default_rng([abs(seed), 2]), graph.nodes
     edges = rng.permutation(np.array(sp.triu(graph.adjacency).nonzero(), np.int64), axis=1)
-    count, free = round(share * edges.shape[1]), nodes * (nodes - 1) // 2 - edges.shape[1]
+    # In a collection, both ends are of one graph: telling the graphs apart would be too easy.
+    sizes, members = np.array([*map(len, graph.members)]), np.concatenate(graph.members)
+    pairs = sizes * (sizes - 1) // 2
+    count, free = round(share * edges.shape[1]), pairs.sum() - edges.shape[1]
     if count < 1 or free < 1:
         raise InputError(f"{graph.name} has {edges.shape[1]} edges and {free} unlinked pairs: too few to predict links")
     unlinked = np.zeros((2, 0), np.int64)
     while unlinked.shape[1] < count:
-        drawn = rng.integers(nodes, size=(2, max(2 * count, 1000)))
+        owner = rng.choice(len(sizes), max(2 * count, 1000), p=pairs / pairs.sum())
+        drawn = members[(sizes.cumsum() - sizes)[owner] + rng.integers(sizes[owner], size=(2, len(owner)))]
         unlinked = np.c_[unlinked, drawn[:, (drawn[0] != drawn[1]) & (graph.adjacency[drawn[0], drawn[1]] == 0)]]
     seen = replace(graph, adjacency=adjacency_of(edges[:, count:], nodes))
     return Links(seen, np.c_[edges[:, :count], unlinked[:, :count]], np.arange(2 * count) < count)

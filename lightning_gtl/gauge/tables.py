@@ -3,6 +3,7 @@
 import csv
 import re
 import warnings
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +26,18 @@ _ENDS = (
 _IDS = ("id", "node", "nodeid", "name")
 _LABELS, _GRAPHS, _SPLITS = ("label", "class", "target", "y"), ("graph", "graphid"), ("split",)
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "0": 0, "1": 1, "2": 2, "": -1}
-_WHOLE = r"-?\d+"
+_WHOLE = r"-?[0-9]+"
+# Not every "#": an id may begin with one.
+_COMMENT = re.compile(r"\s*[#%]+(\s|$)")
 
 
 def read_tables(edge_list: Path, node_table: Path | None, decimal: str | None) -> FeatureGraph:
     nodes = None if node_table is None else _Nodes(node_table, decimal)
     ends = _read_edges(edge_list, None if nodes is None else nodes.ids)
     ids = _in_natural_order(ends.to_numpy().ravel()) if nodes is None else nodes.ids
+    words = [each for each in ids if not re.fullmatch(_WHOLE, each)] if nodes is None else []
+    if 0 < 2 * len(words) < len(ids):
+        warnings.warn(f"{edge_list} numbers most of its nodes, and also has the nodes {listing(words)}", stacklevel=2)
     edges = np.stack([pd.Index(ids).get_indexer(column) for _, column in ends.items()])
     if (edges < 0).any():
         unknown, first = pd.unique(ends.to_numpy()[edges.T < 0]), ends.index[(edges < 0).any(axis=0)][0]
@@ -55,10 +61,17 @@ def _position(names: list[str], wanted: tuple[str, ...], path: Path) -> int | No
     return None if found is None else keys.index(found)
 
 
+def _label(cell: str) -> str:
+    """pandas and NumPy write whole numbers as 7.0 and 7.000e+00."""
+    if re.fullmatch(rf"{_WHOLE}[.,](0|[0-9]+[eE]\+[0-9]{{2}})", cell):
+        number = Decimal(cell.replace(",", "."))
+        return str(int(number)) if number == int(number) else cell
+    return cell
+
+
 def _texts(column: pd.Series) -> np.ndarray:
-    """pandas writes the whole numbers of a column with gaps as 7.0."""
     found = labels(column)
-    return np.array([re.sub(rf"^({_WHOLE})[.,]0$", r"\1", each) for each in found.categories], object)[found.codes]
+    return np.array([*map(_label, found.categories)], object)[found.codes]
 
 
 def _in_natural_order(ids: np.ndarray) -> np.ndarray:
@@ -76,7 +89,7 @@ def _table(path: Path, known: tuple[str, ...]) -> Table:
         raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
     if len(table.cells):
         first = _texts(table.cells[0])
-        unused = np.array([cell.startswith("#") for cell in first])
+        unused = np.array([bool(_COMMENT.match(cell)) for cell in first])
         for expected in ([""] * len(table.names), table.names):
             for row in np.flatnonzero(first == expected[0]):
                 unused[row] |= [text(cell) for cell in table.cells.iloc[row]] == expected
@@ -108,7 +121,7 @@ def _read_edges(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
 
 def _without_known_header(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
     numbered = enumerate(read_as_utf8(path).decode(errors="replace").splitlines(), start=1)
-    lines = {number: line for number, line in numbered if line.strip(" \t,;|") and line.lstrip()[0] not in "#%"}
+    lines = {number: line for number, line in numbered if line.strip(" \t,;|") and not _COMMENT.match(line)}
     sample = list(lines.values())[:100]
     separator = next((each for each in "\t;|," if 2 * sum(each in line for line in sample) > len(sample)), " ")
     try:
@@ -129,7 +142,7 @@ def _is_header(ends: pd.DataFrame, ids: np.ndarray | None, path: Path) -> bool:
     first, rest = ends.iloc[0].tolist(), ends.iloc[1:]
     if all(_key(cell) in _ENDS[0] + _ENDS[1] and len(cell) > 1 for cell in first):
         return True
-    if any(re.fullmatch(rf"{_WHOLE}(\.0)?", cell) for cell in first):
+    if any(re.fullmatch(_WHOLE, _label(cell)) for cell in first):
         return False
     if ids is not None:
         return not any(cell in ids for cell in first)
@@ -157,6 +170,8 @@ class _Nodes:
         # Beside x, y is a coordinate.
         label_names = _LABELS[:-1] if "x" in map(_key, names) else _LABELS
         self.label, self.graph, self.split = (_position(names, each, path) for each in (label_names, _GRAPHS, _SPLITS))
+        if len(named := [name for name in names if _key(name) in label_names]) > 1:
+            raise InputError(f"{path} may have its labels in {listing(named)}: remove or rename all but one")
         reserved = (place, self.label, self.graph, self.split)
         columns = [at for at, name in enumerate(names) if at not in reserved and name and _key(name) not in _IDS]
         self.columns = [names[at] for at in columns]
@@ -190,8 +205,9 @@ class _Nodes:
     def _finite(self, place: int, values: np.ndarray) -> np.ndarray:
         if (bad := ~np.isfinite(values)).any():
             cells = pd.Series(_texts(self.table.cells[place])).str.lower()
-            if cells.isin(("true", "false")).all():
+            if (flags := cells.isin(("true", "false")).to_numpy()).all():
                 return (cells == "true").to_numpy(float)
+            bad = ~flags if 2 * flags.sum() > len(flags) else bad
             cell, where = text(self.table.cells[place].iloc[bad.argmax()]), self.table.where(bad.argmax())
             found = repr(cell) if cell else "empty"
             raise InputError(f"{self.path}: {self.table.names[place]} in {where} is {found}, not a finite number")

@@ -52,9 +52,9 @@ class TaskInputs:
         cls, task: Task, architecture: GaugeArchitecture, graph: FeatureGraph, train: np.ndarray
     ) -> tuple[Self, Matrix]:
         """Also returns ``apply(graph)``."""
-        if not task.pooled:
-            fitted = cls(task, FeatureMap.fit(graph, architecture.width) if architecture.residual else None)
-            return fitted, fitted.apply(graph)
+        if architecture.residual and not task.pooled:
+            unification, unified = FeatureMap.fit(graph, architecture.width).anchored(graph)
+            return cls(task, unification), np.concatenate([unified.diffused, unified.own], axis=1)
         x = cls(task).apply(graph)
         if not architecture.residual:
             return cls(task), x

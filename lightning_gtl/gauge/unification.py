@@ -5,12 +5,13 @@ renumbering the nodes only renumbers the result.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
+from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.graph import FeatureGraph, Matrix
 from lightning_gtl.gauge.structure import fixed_signs, positions, roles
 
@@ -20,8 +21,9 @@ _SUBSPACE_ITERATIONS = 4
 _FEWEST_WORDS, _MOST_WORD_DENSITY = 32, 0.5
 # Directions with less of the variance than this are not fully whitened.
 _WHITENING_FLOOR = 0.002
-# Shorter vectors are not stretched to unit length: that would blow up rounding errors, hop after hop.
-_SHORTEST = 0.05
+# Where a symmetry cancels a vector, stretching it would blow up rounding errors. So one step stretches it at most from
+# this length, and all hops together by this much.
+_SHORTEST, _MOST_GAIN = 0.05, 1e6
 # A node's own features weigh from nothing to the most, as neighbours' mean cosine falls from one level to the other.
 _AGREEING, _DISAGREEING, _MOST_OWN_WEIGHT = 0.15, 0.05, 4.0
 _ROLE_WEIGHT = 0.5
@@ -32,9 +34,6 @@ class Unified(NamedTuple):
 
     own: np.ndarray
     diffused: np.ndarray
-
-    def blended(self, own_weight: float) -> np.ndarray:
-        return (self.diffused + own_weight * self.own) / np.float32(np.hypot(1, own_weight))
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,8 @@ class FeatureMap:
     mixing: np.ndarray  # [width, width]: whitens, then favours the directions in which neighbours correlate
     unit_rows: bool
     own_weight: float
+    # What each centring took off that graph. With them, a part of it or a changed one keeps the same axes and origin.
+    means: np.ndarray | None = None
 
     @classmethod
     def fit(cls, graph: FeatureGraph, width: int) -> Self:
@@ -82,15 +83,30 @@ class FeatureMap:
         return _unit(x @ self.basis - self.centre @ self.basis)
 
     def apply(self, graph: FeatureGraph) -> Unified:
-        own = self.own(graph)
+        return self.anchored(graph)[1]
+
+    def anchored(self, graph: FeatureGraph) -> tuple[Self, Unified]:
+        """This map with its ``means``, which are the graph's if it has none yet, and the graph's features."""
+        own, means = self.own(graph), list[np.ndarray]()
         start = own if self.scale.any() else positions(graph.adjacency, own.shape[1])
-        step, total = normalised_adjacency(graph.adjacency), np.zeros_like(own)
-        reached = _centred(_centred(start) @ self.mixing)
+        if self.means is not None and not self.scale.any() and not np.allclose(start.mean(axis=0), self.means[0]):
+            raise InputError("the model was fine-tuned on a graph without features, so it knows only that very graph")
+
+        def centred(rows: np.ndarray) -> np.ndarray:
+            means.append(rows.mean(axis=0) if self.means is None else self.means[len(means)])
+            return rows - means[-1]
+
+        step, total, gain = normalised_adjacency(graph.adjacency), np.zeros_like(own), np.ones(len(own))
+        reached = _unit(centred(_unit(centred(start)) @ self.mixing))
         for hop in range(1, HOPS[-1] + 1):
-            reached = _centred(step @ reached)
+            reached, gain = centred(step @ reached), step @ gain
+            length = np.maximum(_lengths(reached).clip(min=_SHORTEST), gain / _MOST_GAIN)
+            reached, gain = reached / length[:, None], gain / length
             if hop in HOPS:
                 total += reached
-        return Unified(own.astype(np.float32), _centred(total).astype(np.float32))
+        diffused = _unit(centred(total))
+        diffused += (1 - _lengths(diffused))[:, None] * own  # for the nodes at which it has vanished
+        return replace(self, means=np.array(means)), Unified(own.astype(np.float32), diffused.astype(np.float32))
 
 
 def column_moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
@@ -112,6 +128,11 @@ def normalised_adjacency(adjacency: sp.csr_array, loops: float = 1) -> sp.csr_ar
     return sp.csr_array(scaling @ looped @ scaling)
 
 
+def with_features(graph: FeatureGraph, width: int) -> FeatureGraph:
+    """For the published form, which would give all nodes of a graph without features one vector."""
+    return graph if column_moments(graph.x)[1].any() else replace(graph, x=positions(graph.adjacency, width))
+
+
 def standardising(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """The published form's shift and factor for each column."""
     mean, deviation = column_moments(x)
@@ -125,8 +146,12 @@ def randomly_projected(x: Matrix, standard: tuple[np.ndarray, np.ndarray], matri
     return (x @ matrix - mean @ matrix).astype(np.float32)
 
 
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
 def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(min=_SHORTEST)[:, None]
+    return rows / _lengths(rows).clip(min=_SHORTEST)[:, None]
 
 
 def _centred(rows: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def check_strategy(trainer: Trainer) -> None:
     if launcher is not None and hasattr(launcher, "_start_method"):
         raise InputError("a spawn, fork or notebook strategy would leave the model in its child processes: use 'ddp'")
     if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
-        raise InputError(f"precision {trainer.precision} does not suit these layers: use 32-true or bf16-mixed")
+        raise InputError(f"precision {trainer.precision} does not suit the layers: use 32-true or bf16-mixed")
 
 
 class GuardedModule(LightningModule):

@@ -6,6 +6,7 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 from lightning_gtl.cli.gauge.running import configured
@@ -54,11 +55,28 @@ def test_pretrain_finetune_and_evaluate_chain(tmp_path):
     assert pd.read_csv("e/scores.csv")["mean"].item() == pytest.approx(100 * right.mean())
 
 
-def test_the_published_finetuning_stops_early_and_keeps_the_best(tmp_path):
-    settings = ["--shots=2", "--config=published", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=1"]
-    assert gauge("finetune", "graph.npz", *settings, "--out=run", *QUIET) == 0
-    scores = json.loads((tmp_path / "run/scores.json").read_text())
-    assert {part: found["labels"] for part, found in scores.items()} == {"train": 6, "validation": 12, "test": 102}
+def test_the_published_finetuning_keeps_the_best_epoch_across_a_resume(tmp_path):
+    # On labels that mean nothing, validation only gets worse.
+    np.savez("noise.npz", **planted() | {"y": np.random.default_rng(0).integers(3, size=120)})
+    settings = ["noise.npz", "--config=published", "--shots=5", "--model.learning_rate=0.3", "--ckpt_path=last"]
+    for epochs in (3, 6):
+        assert (
+            gauge(
+                "finetune",
+                *settings,
+                f"--trainer.max_epochs={epochs}",
+                "--trainer.check_val_every_n_epoch=1",
+                "--out=2024",
+                *QUIET,
+            )
+            == 0
+        )
+    logs = pd.concat(map(pd.read_csv, sorted(tmp_path.glob("2024/logs/*/metrics.csv")))).dropna(subset="val/task")
+    assert logs["epoch"].tolist() == list(range(6))
+    assert logs["val/task"].argmin() < 3
+    (best,) = tmp_path.glob(f"2024/logs/best/epoch={logs['val/task'].argmin()}-*")
+    kept = Gauge.load("2024/model.safetensors")._network.head.weight
+    assert kept.equal(torch.load(best)["state_dict"]["network.head.weight"])
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from lightning_gtl.gauge.backbone import Backbone
 from lightning_gtl.gauge.model import BUNDLED
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import split_edges, split_labels
-from tests.gauge.graphs import lattice, planted, ring
+from tests.gauge.graphs import lattice, planted, ring, rings_and_paths
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1"
 RNG = np.random.default_rng(0)
@@ -32,6 +32,9 @@ GRAPHS = {
     "lattice": (np.ones((81, 1)), lattice(9)),
     "ring": (np.ones((20, 1)), ring(20)),
     "mirrored path": (np.arange(21.0)[:, None], ring(21)[:, :-1]),
+    "features that cancel": (np.eye(3)[np.arange(60) % 3], ring(60)),
+    "cliques": (np.eye(4)[np.arange(24) % 4], np.array(nx.ring_of_cliques(6, 4).edges).T),
+    "barbell": (np.ones((23, 1)), np.array(nx.barbell_graph(8, 7).edges).T),
     "no edges": (RNG.standard_normal((9, 4)), np.zeros((2, 0), int)),
     "one node": (np.ones((1, 4)), np.zeros((2, 0), int)),
 }
@@ -69,6 +72,17 @@ def test_every_form_of_the_same_graph_embeds_alike_and_draws_no_random_number(mo
         torch.testing.assert_close(model.embed(given, messy), z, atol=1e-5, rtol=0)
 
 
+def test_features_that_diffusion_cancels_are_kept(model):
+    x, edges = GRAPHS["features that cancel"]
+    assert probes.nearest_prototype(model.embed(x, edges), np.arange(3), np.arange(3)).tolist() == [0, 1, 2] * 20
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_embeds_as_the_cpu_does(model):
+    on_gpu = Gauge.load(device="cuda").embed(*GRAPHS["wide"])
+    torch.testing.assert_close(on_gpu.cpu(), model.embed(*GRAPHS["wide"]), atol=1e-3, rtol=0)
+
+
 def test_embedding_imports_no_lightning_and_the_weights_are_small(model):
     code = (
         "import sys; from lightning_gtl.gauge import Gauge; Gauge.load().embed(None, [[0], [1]]); print(*sys.modules)"
@@ -93,6 +107,12 @@ def test_held_out_links_are_found_from_the_edges_alone(model, x):
     assert not seen.adjacency[pairs[0], pairs[1]].any()
     assert [tuple(sorted(pair)) in {*map(tuple, edges.T)} for pair in pairs.T] == linked.tolist()
     assert probes.area_under_roc(probes.cosines(model._embed(seen), pairs), linked) > 0.95
+
+
+def test_a_collections_unlinked_pairs_are_within_its_graphs():
+    graph = read_graph(rings_and_paths())
+    ends = graph.node_graph[split_edges(graph, 0.3, 0).pairs]
+    assert (ends[0] == ends[1]).all()
 
 
 def test_pretraining_lowers_the_error_on_an_unseen_graph(model):
@@ -137,6 +157,14 @@ def test_few_shot_splits_hold_k_labels_a_class_and_do_not_overlap():
     assert np.bincount(graph.y[train]).tolist() == [4, 4, 4]
     assert len(validation) == 10
     assert sorted([*train, *validation, *test]) == list(range(100))
+
+
+@pytest.mark.parametrize("shots", [None, 10])
+def test_stored_test_labels_neither_train_nor_validate(shots):
+    train, validation, test = split_labels(read_graph(planted() | {"split": [0] * 60 + [2] * 60}), shots, 0.1, 0)
+    assert len(validation)
+    assert max(*train, *validation) < 60
+    assert set(range(60, 120)) <= set(test)
 
 
 @pytest.mark.parametrize(

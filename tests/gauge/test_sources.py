@@ -63,6 +63,12 @@ def test_collections_read_alike(tmp_path):
 def test_masks_become_the_split():
     masks = {"train_mask": [True, False, False, False], "val_mask": [False, True, False, False]}
     assert read_graph(data(**masks, test_mask=[False, False, False, True])).split.tolist() == [0, 1, -1, 2]
+    assert read_graph([data(**masks), data(**masks)]).split.tolist() == [0, 1, 2, 2] * 2
+
+
+def test_features_under_another_name_are_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="features is ignored"):
+        read_graph({"edge_index": EDGES, "features": X, "y": Y})
 
 
 @pytest.mark.parametrize(
@@ -71,6 +77,7 @@ def test_masks_become_the_split():
         "10,20\n20,30",
         "# a comment\n10  20\n30 20\n",
         "# FromNodeId\tToNodeId\n10\t20\n20\t30\n",
+        "1.000e+01 2.000e+01\n2.000e+01 3.000e+01\n",
         "first;second\r\n10;20\r\n20;30\r\n",
         "Edges of 2026\n\n,Target,Source\n0,10.0,20.0\n\n1,20.0,30.0\n",
         'from,to\n"10", "20"\nfrom,to\n20,30\n30,20\n40,40\n',
@@ -93,9 +100,9 @@ def test_node_tables_read_alike(tmp_path, nodes, encoding):
 
 
 def test_an_edge_list_alone_keeps_its_ids_and_warns_of_weights(tmp_path):
-    with pytest.warns(UserWarning, match="weight"):
-        graph = tables(tmp_path, "source,target,weight\nb,10,1\n9,10,2\n", None)
-    assert (graph.ids.tolist(), graph.adjacency.sum(axis=1).tolist()) == (["9", "10", "b"], [1, 2, 1])
+    with pytest.warns(UserWarning, match="weight"), pytest.warns(UserWarning, match="also has the nodes #b"):
+        graph = tables(tmp_path, "source,target,weight\n#b,10,1\n9,10,2\n", None)
+    assert (graph.ids.tolist(), graph.adjacency.sum(axis=1).tolist()) == (["9", "10", "#b"], [1, 2, 1])
 
 
 @pytest.mark.parametrize(
@@ -104,11 +111,13 @@ def test_an_edge_list_alone_keeps_its_ids_and_warns_of_weights(tmp_path):
         ({"edges": "source,target\n10,20\n20,31\n"}, "lacks, first in line 3: 31"),
         ({"edges": "11,21\n20,30\n"}, "first in line 1: 11, 21"),
         ({"edges": "source,target\n10,20\n20,\n"}, "line 3 lacks one end"),
+        ({"edges": "source,target\n10,20\n#REF!,30\n"}, "line 3 lacks one end"),
         ({"edges": "10,20,1\n"}, "name the ends' columns"),
         ({"edges": "source,target\n"}, "holds no edge"),
         ({"edges": "p,q\na,b\n", "nodes": None}, "header or with an edge"),
         ({"nodes": NODES.replace("20,0,2", "20,NaN,2")}, "a in line 3 is 'NaN'"),
         ({"nodes": NODES.replace("20,0,2", "20,0,")}, "b in line 3 is empty"),
+        ({"nodes": NODES.replace(",b,", ",class,")}, "labels in class, label"),
         ({"nodes": NODES.replace("40", "10")}, "line 5 repeats an id 10"),
         ({"nodes": NODES.replace("id", "c")}, "a column id"),
         ({"nodes": NODES.replace(",b,", ",a,")}, "two columns named a"),

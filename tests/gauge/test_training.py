@@ -59,7 +59,7 @@ def test_pretraining_lowers_the_loss(form):
 
 
 def test_a_resumed_run_ends_on_the_same_weights(tmp_path):
-    modules = [PretrainModule(GaugeArchitecture(**TINY)) for _ in range(2)]
+    modules = [PretrainModule(GaugeArchitecture(**TINY, dropout=0.2)) for _ in range(2)]
     fitted(
         modules[0],
         two_graphs(),
@@ -95,12 +95,41 @@ def test_few_shots_classify_nodes_and_leave_the_backbone_alone(backbone, tmp_pat
 
 def test_no_label_but_the_shots_is_read(backbone):
     graph, weights = planted(), []
-    split = np.where(np.arange(120) < 6, 0, 2)
-    for y in (graph["y"], np.where(split == 0, graph["y"], 0)):
+    shots = FinetuneDataModule(graph, shots=2).split
+    for y in (graph["y"], np.where(np.isin(np.arange(120), shots.train), graph["y"], 0)):
         torch.manual_seed(0)
-        fitted(module := FinetuneModule(backbone), FinetuneDataModule(graph | {"y": y, "split": split}))
+        module, data = FinetuneModule(backbone), FinetuneDataModule(graph | {"y": y}, shots=2)
+        data.split = shots
+        fitted(module, data)
         weights.append(module.state_dict())
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_a_node_model_serves_a_part_of_its_graph_but_no_other_graph_without_features(tmp_path):
+    graph = planted(300, within=1)
+    for name, source in (("with", graph), ("without", {key: graph[key] for key in ("edge_index", "y")})):
+        fitted(module := FinetuneModule(), FinetuneDataModule(source, shots=3))
+        module.save_model(tmp_path / name)
+    edges = graph["edge_index"]
+    part = Gauge.load(tmp_path / "with").predict(graph["x"][1::3], edges[:, edges[0] % 3 == 1] // 3)
+    assert (part.argmax(1) == 1).all()
+    assert (Gauge.load(tmp_path / "without").predict(None, edges).argmax(1).numpy() == graph["y"]).mean() > 0.9
+    with pytest.raises(gtl.InputError, match="only that very graph"):
+        Gauge.load(tmp_path / "without").predict(None, edges[:, 5:])
+
+
+def test_finetuning_resumes_only_on_its_own_labels_graph_and_backbone(tmp_path):
+    graph, path = planted(), tmp_path / "last.ckpt"
+    fitted(FinetuneModule(), FinetuneDataModule(graph, shots=2), max_epochs=1).save_checkpoint(path)
+    assert fitted(FinetuneModule(), FinetuneDataModule(graph, shots=2), path).global_step == 2
+    PretrainModule().save_model(tmp_path / "other")
+    for model, source, seed, cause in (
+        (None, graph, 1, "other labels"),
+        (None, planted(seed=1), 0, "another graph"),
+        (tmp_path / "other", graph, 0, "another backbone"),
+    ):
+        with pytest.raises(gtl.InputError, match=cause):
+            fitted(FinetuneModule(model), FinetuneDataModule(source, shots=2, seed=seed), path)
 
 
 def test_graphs_are_classified(backbone):

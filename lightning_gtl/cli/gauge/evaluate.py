@@ -12,7 +12,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.files import check_folder, replacing
 from lightning_gtl.gauge import evaluation
 from lightning_gtl.gauge.evaluation import GAUGE, UNTRAINED, Scores, summary
-from lightning_gtl.gauge.graph import FeatureGraph
+from lightning_gtl.gauge.graph import FeatureGraph, with_numbers
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import labelled
@@ -54,6 +54,8 @@ def _scored(
     if task == "links" or (task is None and graph.y is None and shots is None):
         title = f"Zero-shot links of {graph.name}, with {evaluation.HELD_OUT_EDGES:.0%} of the edges held out"
         return title, summary(evaluation.link_prediction(models, graph, splits), "auc")
+    if model._tuned is not None and model.classes is None:
+        graph = with_numbers(graph)
     known = labelled(graph)
     if model._tuned is not None and shots is None:
         stored = known[:0] if graph.split is None else known[graph.split[known] == 2]

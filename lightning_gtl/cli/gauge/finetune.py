@@ -52,8 +52,8 @@ def finetune(
 
 
 def _write_outputs(cli: RunCLI, folder: Path) -> None:
-    keeper = cli.trainer.checkpoint_callback
-    if getattr(keeper, "monitor", None) and (best := getattr(keeper, "best_model_path", "")):
+    keepers = [each for each in cli.trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
+    if keepers and (best := getattr(keepers[0], "best_model_path", "")):
         cli.model.load_state_dict(checkpoints.read(best, "the best checkpoint")["state_dict"])
     model, graph, split = cli.model._frozen_copy(), cli.datamodule._graph, cli.datamodule.split
     outputs = model._predict(graph).cpu().numpy()

@@ -1,9 +1,23 @@
 """What ``gtl gauge pretrain`` and ``finetune`` share."""
 
 import json
+from pathlib import Path
 from typing import Any
 
-from lightning_gtl.cli.runs import RunCLI, parsed, with_config_paths
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from lightning_gtl.cli.runs import LOGS, RunCLI, parsed, with_config_paths
+
+
+class _GaugeCLI(RunCLI):
+    def missing_callbacks(self, given: list[Any]) -> list[Any]:
+        keepers = [each for each in given if isinstance(each, ModelCheckpoint)]
+        logs = Path(self.config_init["trainer"]["default_root_dir"] or ".").resolve() / LOGS
+        # A resumed run remembers its best score only if that checkpoint's folder is the same.
+        for keeper in keepers:
+            keeper.dirpath = keeper.dirpath or (str(logs / "best") if keeper.monitor else None)
+        only_best = keepers and all(each.monitor for each in keepers)
+        return [ModelCheckpoint(logs / "checkpoints", save_on_train_epoch_end=True)] if only_best else []
 
 
 def configured(command: str, module: type, data: type, settings: list[str], flags: dict[str, Any]) -> RunCLI:
@@ -12,8 +26,13 @@ def configured(command: str, module: type, data: type, settings: list[str], flag
     # --print_config shows only what comes before it.
     last = [each for each in settings if each.startswith("--print_config")]
     arguments = ["--config", "cpu", *(each for each in settings if each not in last), *given, *last]
-    return parsed(RunCLI, f"gtl gauge {command}", module, data, with_config_paths(arguments, f"gauge/{command}"), False)
+    return parsed(
+        _GaugeCLI, f"gtl gauge {command}", module, data, with_config_paths(arguments, f"gauge/{command}"), False
+    )
 
 
 def _as_setting(value: Any) -> str:
-    return json.dumps(value, default=str) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return json.dumps([*map(_as_setting, value)])
+    # Settings are YAML, which would take a folder named 2024 for a number.
+    return f"./{value}" if isinstance(value, Path) and len(value.parts) == 1 and not value.is_absolute() else str(value)

@@ -1,6 +1,8 @@
 """Fine-tuning around a frozen backbone."""
 
+import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +11,10 @@ from torch.nn import functional
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.losses import dirichlet_loss, effective_rank
-from lightning_gtl.gauge.model import Gauge
+from lightning_gtl.gauge.model import Gauge, described
 from lightning_gtl.gauge.probes import logistic_probe
 from lightning_gtl.gauge.task_network import Sample, TaskNetwork, whole_graph
+from lightning_gtl.tensor_file import KEY
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
 from lightning_gtl.training.gauge.base import GaugeModule
 
@@ -68,6 +71,28 @@ class FinetuneModule(GaugeModule):
             self.network.train()
         data._use_inputs(self.network.inputs)
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[KEY]["trained_labels"] = self._trained_labels()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        was_set_up = hasattr(self, "network")
+        super().on_load_checkpoint(checkpoint)
+        if not was_set_up:
+            return
+        # Another split would test on labels that the weights have seen.
+        if self._trainer is not None and checkpoint[KEY]["trained_labels"] != self._trained_labels():
+            raise InputError("the checkpoint was trained on other labels: resume with its run's data, shots and seed")
+        stored, own = checkpoint[KEY]["tensors"], described(self.network, [])[1]
+        for name in (name for name in own if name.startswith(("backbone.", "inputs."))):
+            if not torch.allclose(stored[name].cpu().double(), own[name].cpu().double(), rtol=1e-3, atol=1e-4):
+                other = "backbone" if name.startswith("backbone.") else "graph"
+                raise InputError(f"the checkpoint was trained with another {other}: resume with its run's")
+
+    def _trained_labels(self) -> int:
+        data = self._data(FinetuneDataModule)
+        return zlib.crc32(data.split.train.astype(np.int64).tobytes() + data._labels[data.split.train].tobytes())
+
     @torch.no_grad()
     def _start_head(self, data: FinetuneDataModule) -> None:
         network, task, train = self.network, self.network.inputs.task, data.split.train
@@ -81,7 +106,7 @@ class FinetuneModule(GaugeModule):
             for parameter, values in zip(network.head.parameters(), found, strict=True):
                 parameter.copy_(torch.from_numpy(values))
 
-    def _terms_of(self, sample: Sample, stage: str) -> dict[str, Tensor]:
+    def _terms_of(self, sample: Sample) -> dict[str, Tensor]:
         (outputs, encoded), y = self.network(sample), torch.as_tensor(sample.y)
         if self.network.inputs.task.classes is not None:
             terms = {"task": functional.cross_entropy(outputs, y), "accuracy": (outputs.argmax(1) == y).float().mean()}

@@ -1,6 +1,5 @@
 """Labelled nodes of a graph, or labelled graphs of a collection."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.architecture import GaugeArchitecture
-from lightning_gtl.gauge.graph import FeatureGraph, Matrix
+from lightning_gtl.gauge.graph import FeatureGraph, Matrix, with_numbers
 from lightning_gtl.gauge.sampling import sample_neighbours
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import Split, labelled, split_labels
@@ -29,8 +28,8 @@ class FinetuneDataModule(SampledData):
         graph: A path, or a PyTorch Geometric graph or data set.
         features: The feature table, if ``graph`` is an edge list.
         decimal: Its decimal mark, where its numbers leave that open.
-        shots: Train on this many labels of each class, and test on the rest. Default: the stored split. Without one,
-            80% of a collection trains, or every labelled node.
+        shots: Train on this many labels of each class, none from a stored test part, and test on the rest.
+            Default: the stored split. Without one, 80% of a collection trains, or every labelled node.
         validation: The share of labels that validate. Default: 0.1 of a collection without shots, or else none.
         regression: Take whole-number labels of graphs as numbers, not as classes.
         descriptors: In a collection, add each node's log degree and return probabilities to its features.
@@ -87,10 +86,7 @@ class FinetuneDataModule(SampledData):
     @cached_property
     def _graph(self) -> FeatureGraph:
         graph = read_graph(*self._source)
-        if self._regression and graph.y is not None:
-            if graph.numbers is None:
-                raise InputError(f"the labels of {graph.name} are text, which regression cannot take")
-            graph = replace(graph, y=graph.numbers, classes=None)
+        graph = with_numbers(graph) if self._regression else graph
         labelled(graph)
         if graph.node_graph is None and graph.classes is None:
             raise InputError(f"the labels of {graph.name}'s nodes are numbers, and only graphs' can be regressed on")
@@ -140,4 +136,4 @@ class FinetuneDataModule(SampledData):
             nodes, neighbours = sample_neighbours(graph.adjacency, items, self._fanouts, rng)
             sample = Sample(rows_of(self._x, nodes), neighbours, len(items))
         sample.y = torch.from_numpy(self._labels[items])
-        return Step([sample], [graph.name], len(items) if weight else 0, [weight])
+        return Step([sample], [graph.name], len(items) if weight else 0, [weight], int(rng.integers(2**31)))

@@ -9,6 +9,7 @@ from torch import Tensor
 from lightning_gtl.errors import InputError
 from lightning_gtl.files import PathLike
 from lightning_gtl.gauge.model import Gauge, described, rebuilt
+from lightning_gtl.gauge.sampling import seeded
 from lightning_gtl.tensor_file import GAUGE, KEY
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import GuardedModule
@@ -29,15 +30,16 @@ class GaugeModule(GuardedModule):
         raise InputError("to embed or predict, call save_model, and open the file with Gauge.load")
 
     def training_step(self, batch: Step, batch_index: int) -> Tensor:
-        terms = self._terms(batch, "train")
+        with seeded(batch.seed, self.device):
+            terms = self._terms(batch)
         self._record(terms, batch, "train")
         return (terms["loss"] * terms["loss"].new_tensor(batch.weights)).sum()
 
     def validation_step(self, batch: Step, batch_index: int) -> None:
-        self._record(self._terms(batch, "val"), batch, "val")
+        self._record(self._terms(batch), batch, "val")
 
     def test_step(self, batch: Step, batch_index: int) -> None:
-        self._record(self._terms(batch, "test"), batch, "test")
+        self._record(self._terms(batch), batch, "test")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -60,12 +62,12 @@ class GaugeModule(GuardedModule):
             raise InputError("there is no model to save before the first fit")
         return Gauge(copy.deepcopy(self.network), self._pretrained_on)
 
-    def _terms(self, batch: Step, stage: str) -> dict[str, Tensor]:
+    def _terms(self, batch: Step) -> dict[str, Tensor]:
         """By name, a value for each sample."""
-        found = [self._terms_of(sample, stage) for sample in batch.samples]
+        found = [self._terms_of(sample) for sample in batch.samples]
         return {name: torch.stack([each[name].float() for each in found]) for name in found[0]}
 
-    def _terms_of(self, sample: Any, stage: str) -> dict[str, Tensor]:
+    def _terms_of(self, sample: Any) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def _data(self, kind: type) -> Any:

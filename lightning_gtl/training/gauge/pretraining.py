@@ -18,7 +18,7 @@ from lightning_gtl.gauge.losses import dirichlet_loss, effective_rank, local_coo
 from lightning_gtl.gauge.sampling import sample_neighbours
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.task_network import Sample
-from lightning_gtl.gauge.unification import FeatureMap, Unified, randomly_projected, standardising
+from lightning_gtl.gauge.unification import FeatureMap, Unified, randomly_projected, standardising, with_features
 from lightning_gtl.training.datamodules import require_at_least
 from lightning_gtl.training.gauge.base import GaugeModule
 from lightning_gtl.training.gauge.steps import SampledData, Step
@@ -89,6 +89,8 @@ class PretrainDataModule(SampledData):
             self._graphs = [read_graph(source, table, self._decimal) for source, table in sources]
             if empty := [graph.name for graph in self._graphs if not graph.adjacency.nnz]:
                 raise InputError(f"{empty[0]} has no edges, so there is nothing to pre-train on")
+            if not architecture.residual:
+                self._graphs = [with_features(graph, architecture.inputs) for graph in self._graphs]
             self._linked = [np.flatnonzero(np.diff(graph.adjacency.indptr)) for graph in self._graphs]
             self._prepared: list[Any] = [
                 FeatureMap.fit(graph, architecture.width).apply(graph)
@@ -128,7 +130,7 @@ class PretrainDataModule(SampledData):
             samples.append(Sample(torch.from_numpy(x), neighbours, len(seeds)))
             weights.append(weight)
         counted = sum(sample.seeds for sample, weight in zip(samples, weights, strict=True) if weight)
-        return Step(samples, [self._graphs[place].name for place in orders], counted, weights)
+        return Step(samples, [self._graphs[place].name for place in orders], counted, weights, int(rng.integers(2**31)))
 
 
 def _listed(sources: Any) -> list[Any]:
@@ -176,7 +178,7 @@ class PretrainModule(GaugeModule):
         if stage == "fit":
             self._pretrained_on = sorted({*self._pretrained_on, *names})
 
-    def _terms_of(self, sample: Sample, stage: str) -> dict[str, Tensor]:
+    def _terms_of(self, sample: Sample) -> dict[str, Tensor]:
         encoded, seeds = self.network(sample.x, sample.neighbours), sample.seeds
         dirichlet = dirichlet_loss(encoded, sample.neighbours, seeds)
         initial, final = local_coordinates(encoded._make(each[:seeds] for each in encoded))

@@ -21,6 +21,7 @@ class Step:
     names: list[str]  # of their graphs
     counted: int  # seeds or graphs; 0 if the step only keeps its rank in step
     weights: list[float]  # each sample's share of its global batch, times the number of ranks
+    seed: int  # of the dropout, so that a resumed run draws the same
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
         return replace(self, samples=[sample.to(device, non_blocking) for sample in self.samples])
