@@ -64,10 +64,11 @@ def worst_buses() -> Rows:
     return rows
 
 
-def taught_by(teacher: str, out: Path) -> Rows:
+def taught_by(teacher: str, conditioning: bool, out: Path) -> Rows:
     config = out / f"{teacher}.yaml"
     config.parent.mkdir(parents=True, exist_ok=True)
-    config.write_text(yaml.safe_dump({"model": {"init_args": {"architecture": {"teacher": TEACHERS[teacher]}}}}))
+    architecture = {"teacher": TEACHERS[teacher], "conditioning": conditioning}
+    config.write_text(yaml.safe_dump({"model": {"init_args": {"architecture": architecture}}}))
     quiet = ["--trainer.logger=false", "--trainer.enable_progress_bar=false", "--trainer.enable_checkpointing=false"]
     small = ["--data.train=500", "--data.pool=0", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=4"]
     cli = configure(
@@ -76,7 +77,12 @@ def taught_by(teacher: str, out: Path) -> Rows:
     cli.trainer.fit(cli.model, datamodule=cli.datamodule)
     summary = (certificate_callback(cli.trainer).report or {})["summary"]
     return [
-        {"teacher": teacher, "student's RMSE": summary["risk"] ** 0.5, "teacher's RMSE": summary["teacher_risk"] ** 0.5}
+        {
+            "teacher": teacher,
+            "conditioning": conditioning,
+            "student's RMSE": summary["risk"] ** 0.5,
+            "teacher's RMSE": summary["teacher_risk"] ** 0.5,
+        }
     ]
 
 
@@ -88,7 +94,8 @@ def main() -> None:
     show_machine()
     rows = pd.DataFrame(steps.step("worst buses", worst_buses)).groupby(["grids", "predictor"], sort=False)
     show("Where the estimate is worst", rows.mean().assign(spread=rows["rank correlation"].std()).reset_index())
-    show("Teachers", [row for name in TEACHERS for row in steps.step(name, taught_by, name, steps.out)])
+    runs = [(name, conditioning) for conditioning in (True, False) for name in TEACHERS]
+    show("Teachers", [row for run in runs for row in steps.step(f"{run[0]} {run[1]}", taught_by, *run, steps.out)])
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import breadth_first_order, connected_components, shortest_path
 from scipy.spatial.distance import cdist
@@ -75,19 +76,27 @@ def draw(errors: Axes, components: Axes, graph: FeatureGraph, found: Substructur
     adjacency, table = graph.adjacency[nodes][:, nodes], found.nodes.iloc[nodes]
     places = layout(adjacency) if graph.places is None else graph.places[nodes]
     edges, component = np.transpose(sp.triu(adjacency).nonzero()), table["component"].to_numpy()
-    size, member = float(np.clip(2500 / len(nodes), 3, 45)), component >= 0
+    size, member = float(np.clip(2500 / len(nodes), 8, 45)), component >= 0
     colours, inner = _COLOURS[component % len(_COLOURS)], edges[member[edges].all(axis=1)]
+    thin = min(1, 800 / max(len(edges), 1))
     for axes in (errors, components):
-        axes.add_collection(LineCollection(list(places[edges]), colors=_GREY, linewidths=0.7))
+        axes.add_collection(LineCollection(list(places[edges]), colors=_GREY, linewidths=0.7 * thin))
         axes.scatter(places[:, 0], places[:, 1], size, color=_GREY, linewidths=0, zorder=2)
         axes.set_aspect("equal", adjustable="datalim")
         axes.set_axis_off()
     components.add_collection(
-        LineCollection(list(places[inner]), colors=colours[inner[:, 0]], linewidths=1.6, zorder=3)
+        LineCollection(list(places[inner]), colors=colours[inner[:, 0]], linewidths=1.6 * thin, zorder=3)
     )
     components.scatter(places[member, 0], places[member, 1], size, colours[member], linewidths=0, zorder=4)
     return errors.scatter(
-        places[:, 0], places[:, 1], size, table["error"], cmap="viridis", vmin=0, linewidths=0, zorder=3
+        places[:, 0],
+        places[:, 1],
+        size,
+        table["error"],
+        cmap="viridis",
+        norm=PowerNorm(0.5, vmin=0),
+        linewidths=0,
+        zorder=3,
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.cli.gauge.running import configured
+from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, RunCLI, check_trained, config_text, quietly, train
 from lightning_gtl.files import replacing
@@ -43,7 +44,8 @@ def finetune(
         )
         inputs = [cli.config["model.pretrained"], cli.config["data.graph"], cli.config["data.features"]]
         keep_inputs(inputs, [Path(cli.trainer.default_root_dir) / name for name in _FILES])
-        _ = cli.datamodule.split  # refuses bad data before a log folder is made
+        with plain_warnings():
+            _ = cli.datamodule.split  # refuses bad data before a log folder is made
         folder = train(cli, GAUGE)
         check_trained(cli.trainer)
         cli.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lightning_gtl.cli.gauge.running import configured
+from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, check_trained, config_text, quietly, train
 from lightning_gtl.files import replacing
 from lightning_gtl.tensor_file import GAUGE
@@ -15,7 +16,8 @@ def pretrain(
     flags = {"data.graphs": graphs, "data.features": features, "data.decimal": decimal, "trainer.default_root_dir": out}
     with quietly():
         cli = configured("pretrain", PretrainModule, PretrainDataModule, settings, flags)
-        cli.datamodule._bind(cli.model.network.architecture)  # refuses bad data before a log folder is made
+        with plain_warnings():
+            cli.datamodule._bind(cli.model.network.architecture)  # refuses bad data before a log folder is made
         folder, trainer = train(cli, GAUGE), cli.trainer
         check_trained(trainer)
         logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
