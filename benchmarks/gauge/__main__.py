@@ -10,6 +10,14 @@ from benchmarks.scenes import show, show_machine
 from benchmarks.study import quieten
 
 
+def spreads(rows: pd.DataFrame, decimals: int) -> pd.DataFrame:
+    """Methods down and cases across."""
+    cells = rows.pivot_table(
+        "score", "method", "case", lambda own: f"{own.mean():.{decimals}f} ± {own.std(ddof=0):.{decimals}f}"
+    )
+    return cells.loc[rows["method"].unique(), rows["case"].unique()].reset_index()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Run it again to resume it.")
     parser.add_argument("graphs", type=Path, help="the folder of .npz files that docs/gauge-results.md lists")
@@ -22,10 +30,7 @@ def main() -> None:
     for part in options.only:
         rows = pd.DataFrame(PARTS[part](bench))
         bench.table(part, rows)
-        scores = rows.groupby(["method", "case"], sort=False)["score"]
-        form = "{:.3f}" if part in ("zinc", "transfer") else "{:.1f}"
-        cells = scores.mean().map(form.format) + " ± " + scores.std(ddof=0).map(form.format)
-        show(part, cells.unstack(sort=False).reset_index())
+        show(part, spreads(rows, 3 if part in ("zinc", "transfer") else 1))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,6 @@ GAUGE, UNTRAINED, PUBLISHED = "GAUGE", "GAUGE, untrained", "published form"
 ZINC_SEEDS, ZINC_EPOCHS = 3, 10
 # An epoch of the GIN costs a fraction of ours, so it gets more of them.
 GIN_EPOCHS_PER_EPOCH = 4
-SELF_TRAINING = 0.2
 
 
 class NoBackbone(Gauge):
@@ -101,14 +100,13 @@ def _probes(bench: Bench, graph: FeatureGraph, shots: int) -> dict[str, list[flo
     )
     smoothed = _unit(evaluation.two_hop(graph.adjacency, _unit(x)).numpy())
     embeddings = {name: bench.frozen[name]._embed(graph).numpy() for name in (GAUGE, "unified features")}
-    found = evaluation.prototype_accuracy({"two-hop, prototype": evaluation.two_hop(graph.adjacency, x)}, graph, splits)
+    found = evaluation.prototype_accuracy(
+        {"two-hop, prototype": evaluation.two_hop(graph.adjacency, x - x.mean(axis=0))}, graph, splits
+    )
     for name, z in (embeddings | {"two-hop": _unit(smoothed - smoothed.mean(axis=0))}).items():
-        for probe, share in (("logistic", 0), ("logistic and self-training", SELF_TRAINING)):
-            fits = (logistic_probe(z, train, y[train], y.max() + 1, share) for train, *_ in splits)
-            guesses = ((z @ weights.T + biases).argmax(axis=1) for weights, biases in fits)
-            found[f"{name}, {probe}"] = [
-                100 * (guess == y)[test].mean() for guess, (*_, test) in zip(guesses, splits, strict=True)
-            ]
+        fits = (logistic_probe(z, train, y[train], y.max() + 1) for train, *_ in splits)
+        right = ((z @ weights.T + biases).argmax(axis=1) == y for weights, biases in fits)
+        found[f"{name}, logistic"] = [100 * each[test].mean() for each, (*_, test) in zip(right, splits, strict=True)]
     return found
 
 

@@ -73,7 +73,9 @@ def few_shot(models: Mapping[str, Gauge], graph: FeatureGraph, shots: int, split
     """Accuracy of the nearest prototype, in percent."""
     chosen, x = few_shot_splits(graph, shots, splits), plain_features(graph)
     embeddings = {name: model._embed(graph) for name, model in models.items()}
-    return prototype_accuracy(embeddings | {TWO_HOP: two_hop(graph.adjacency, x), RAW: torch.tensor(x)}, graph, chosen)
+    return prototype_accuracy(
+        embeddings | {TWO_HOP: two_hop(graph.adjacency, x - x.mean(axis=0)), RAW: torch.tensor(x)}, graph, chosen
+    )
 
 
 def link_prediction(models: Mapping[str, Gauge], graph: FeatureGraph, splits: int) -> Scores:

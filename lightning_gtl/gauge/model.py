@@ -75,7 +75,7 @@ class Gauge:
     def substructures(self, x: Any, edge_index: Any, tau: float | None = None, min_nodes: int = 3) -> Substructures:
         """The connected components, of ``min_nodes`` or more, among the nodes whose error is at most ``tau``.
 
-        By default ``tau`` is the graph's median error.
+        By default ``tau`` is the graph's median error, but at least 0.05, and high enough to give a component.
         """
         return self._substructures(feature_graph(x, edge_index), tau, min_nodes)
 

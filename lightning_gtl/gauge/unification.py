@@ -26,7 +26,8 @@ _WHITENING_FLOOR = 0.002
 _SHORTEST, _MOST_GAIN = 0.05, 1e6
 # A node's own features weigh from nothing to the most, as neighbours' mean cosine falls from one level to the other.
 _AGREEING, _DISAGREEING, _MOST_OWN_WEIGHT = 0.15, 0.05, 4.0
-_ROLE_WEIGHT = 0.5
+# Of the degree's code. It helps to tell roles, and hinders in telling communities and links.
+_WEIGHT_WITHOUT_FEATURES, _WEIGHT_WITH_IDS = 0.25, 0.5
 
 
 class Unified(NamedTuple):
@@ -45,6 +46,7 @@ class FeatureMap:
     basis: np.ndarray  # [F, width]: the leading principal subspace. All 0 if no feature varies.
     mixing: np.ndarray  # [width, width]: whitens, then favours the directions in which neighbours correlate
     unit_rows: bool
+    by_degree: bool  # the features are constant or one-hot ids, so a node's own is a code of its degree
     own_weight: float
     # What each centring took off that graph. With them, a part of it or a changed one keeps the same axes and origin.
     means: np.ndarray | None = None
@@ -58,27 +60,31 @@ class FeatureMap:
         scale = np.log((1 + graph.nodes) / (1 + used)) ** 0.5 + 1e-3 if words else 1 / np.where(deviation, deviation, 1)
         scale = scale * (deviation > 0)
         if not scale.any():
-            basis = np.zeros((len(scale), width))
-            return cls(
-                scale, mean, basis, _mixing(_centred(positions(adjacency, width)), adjacency), False, _ROLE_WEIGHT
-            )
+            mixing = _mixing(_centred(positions(adjacency, width)), adjacency)
+            return cls(scale, mean, np.zeros((len(scale), width)), mixing, False, True, _WEIGHT_WITHOUT_FEATURES)
         x = _scaled(x, scale, words)
         centre, deviation = column_moments(x)
         basis = _principal_subspace(x, centre, width)
         projected = x @ basis - centre @ basis
         basis = basis / np.sqrt(np.square(projected).sum(axis=1).mean()).clip(min=1e-9)
         own, own_weight = _unit(x @ basis - centre @ basis), 0.0
-        if adjacency.nnz == 0:
+        ids = bool(used.max() == 1 and used.sum() == graph.nodes and adjacency.nnz)
+        if ids:
+            own_weight = _WEIGHT_WITH_IDS
+        elif adjacency.nnz == 0:
             own_weight = _MOST_OWN_WEIGHT
         elif _correlated(projected, deviation):
             degree = np.diff(adjacency.indptr)
             agreement = np.mean((own * (adjacency @ own)).sum(axis=1)[degree > 0] / degree[degree > 0])
             own_weight = float(np.interp(agreement, [_DISAGREEING, _AGREEING], [_MOST_OWN_WEIGHT, 0]))
-        return cls(scale, centre, basis, _mixing(_centred(own), adjacency), bool(words), own_weight)
+        return cls(scale, centre, basis, _mixing(_centred(own), adjacency), bool(words), ids, own_weight)
 
     def own(self, graph: FeatureGraph) -> np.ndarray:
+        return roles(graph.adjacency, self.basis.shape[1]) if self.by_degree else self._projected(graph)
+
+    def _projected(self, graph: FeatureGraph) -> np.ndarray:
         if not self.scale.any():
-            return roles(graph.adjacency, self.basis.shape[1])
+            return positions(graph.adjacency, self.basis.shape[1])
         x = _scaled(graph.x.astype(np.float64), self.scale, self.unit_rows)
         return _unit(x @ self.basis - self.centre @ self.basis)
 
@@ -88,7 +94,7 @@ class FeatureMap:
     def anchored(self, graph: FeatureGraph) -> tuple[Self, Unified]:
         """This map with its ``means``, which are the graph's if it has none yet, and the graph's features."""
         own, means = self.own(graph), list[np.ndarray]()
-        start = own if self.scale.any() else positions(graph.adjacency, own.shape[1])
+        start = self._projected(graph) if self.by_degree else own
         if self.means is not None and not self.scale.any() and not np.allclose(start.mean(axis=0), self.means[0]):
             raise InputError("the model was fine-tuned on a graph without features, so it knows only that very graph")
 
@@ -180,7 +186,7 @@ def _principal_subspace(x: Matrix, centre: np.ndarray, width: int) -> np.ndarray
 
 
 def _correlated(projected: np.ndarray, deviation: np.ndarray) -> bool:
-    """Whether the leading direction stands out of the Marchenko-Pastur bulk, as noise and one-hot ids do not."""
+    """Whether the leading direction stands out of the Marchenko-Pastur bulk, as that of noise does not."""
     nodes, variances = len(projected), np.square(deviation[deviation > 0])
     if not len(variances):
         return False

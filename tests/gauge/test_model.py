@@ -136,11 +136,12 @@ def test_substructures_are_the_components_below_tau(model):
     assert model.substructures(graph["x"], graph["edge_index"], tau=0).components.empty
 
 
-def test_a_lattices_substructure_is_its_inside(model):
+def test_the_default_tau_finds_a_lattice_without_its_corners_and_a_whole_star(model):
     inside = (model.substructures(None, lattice(15)).nodes["component"].to_numpy() == 0).reshape(15, 15)
-    assert inside[4:-4, 4:-4].all()
-    assert not inside[[0, -1]].any()
+    assert inside[2:-2, 2:-2].all()
+    assert not inside[::14, ::14].any()
     assert (inside == inside.T[::-1]).all()
+    assert model.substructures(None, [[0] * 16, range(1, 17)]).components["nodes"].tolist() == [17]
 
 
 def test_the_link_metrics_equal_torchmetrics_with_ties():

@@ -11,7 +11,6 @@ trainer:
       init_args: {monitor: val/task}
 model:
   dirichlet_weight: 0.1
-  probe_first: false
   learning_rate: 0.00003
 data:
   validation: 0.1

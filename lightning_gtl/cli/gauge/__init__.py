@@ -38,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     substructures = add("substructures", "write and draw the parts of a graph that transfer")
     substructures.add_argument("graph", type=Path, help=f"{_GRAPH}; or a grid as pandapower JSON or a MATPOWER case")
     substructures.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and page")
-    substructures.add_argument("--tau", type=float, help="the largest error within one; default: the median")
+    substructures.add_argument("--tau", type=float, help="the largest error within one; default: the median, or more")
     substructures.add_argument("--min-nodes", type=int, default=3, metavar="N", help="default: %(default)s")
     for command in (finetune, evaluate, substructures):
         command.add_argument("--model", type=Path, metavar="FILE", help="from gtl gauge; default: the bundled model")

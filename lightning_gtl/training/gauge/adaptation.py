@@ -25,8 +25,6 @@ class FinetuneModule(GaugeModule):
     Args:
         pretrained: A GAUGE model file. Default: the bundled model.
         dirichlet_weight: The paper's lambda.
-        probe_first: For nodes, start the head from a logistic regression on the frozen embedding.
-        self_training: That regression also fits its own surest answers, on this share of the other nodes.
         learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
         weight_decay: AdamW's weight decay.
 
@@ -43,21 +41,15 @@ class FinetuneModule(GaugeModule):
         self,
         pretrained: str | Path | None = None,
         dirichlet_weight: float = 0.1,
-        probe_first: bool = True,
-        self_training: float = 0.2,
         learning_rate: float = 2e-3,
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
-        if not (dirichlet_weight >= 0 and 0 <= self_training <= 1):
-            raise InputError(
-                f"dirichlet_weight ({dirichlet_weight}) must be 0 or more, self_training ({self_training}) 0 to 1"
-            )
+        if not dirichlet_weight >= 0:
+            raise InputError(f"dirichlet_weight must be 0 or more, not {dirichlet_weight}")
         self._pretrained, self._dirichlet_weight, self._pretrained_on = pretrained, dirichlet_weight, []
-        self._probe_first, self._self_training = probe_first, self_training
-        own = {"dirichlet_weight": dirichlet_weight, "probe_first": probe_first, "self_training": self_training}
-        rates = {"learning_rate": learning_rate, "weight_decay": weight_decay}
-        self.save_hyperparameters({"pretrained": pretrained and str(pretrained), **own, **rates})
+        own = {"pretrained": pretrained and str(pretrained), "dirichlet_weight": dirichlet_weight}
+        self.save_hyperparameters(own | {"learning_rate": learning_rate, "weight_decay": weight_decay})
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -100,9 +92,10 @@ class FinetuneModule(GaugeModule):
         if task.classes is None:
             network.centre.copy_(torch.from_numpy(np.median(labels, axis=0)))
             network.spread.copy_(torch.from_numpy(labels.std(axis=0).clip(min=1e-12)))
-        elif self._probe_first and not task.pooled:
+        elif network.inputs.unification is not None:
+            # The input map starts as the identity, so the frozen embedding is already worth a head.
             z = network.eval().embedding(whole_graph(data._graph, data._x, np.arange(data._graph.nodes)))[0]
-            found = logistic_probe(z.numpy(), train, labels, task.outputs, self._self_training)
+            found = logistic_probe(z.numpy(), train, labels, task.outputs)
             for parameter, values in zip(network.head.parameters(), found, strict=True):
                 parameter.copy_(torch.from_numpy(values))
 
