@@ -24,8 +24,9 @@ SPLITS = 10
 PRETRAINING = ("cora", "actor", "tolokers", "airports_usa", "cornell")
 UNSEEN = ("photo", "facebook", "chameleon_filtered", "texas", "minesweeper", "airports_brazil")
 GAUGE, UNTRAINED, PUBLISHED = "GAUGE", "GAUGE, untrained", "published form"
+GIN, DESCRIBED_GIN = "GIN", "GIN, with descriptors"
 # The stand-in has one split, and a run on it is long.
-ZINC_SEEDS, ZINC_EPOCHS = 3, 10
+ZINC_SEEDS, ZINC_EPOCHS = {GIN: 3, DESCRIBED_GIN: 3, GAUGE: 3, UNTRAINED: 3, PUBLISHED: 1}, 10
 # An epoch of the GIN costs a fraction of ours, so it gets more of them.
 GIN_EPOCHS_PER_EPOCH = 4
 
@@ -80,7 +81,7 @@ class Bench(Steps):
         found = []
         for seed in seeds:
             seed_everything(seed, verbose=False)
-            if method.startswith("GIN"):
+            if method in (GIN, DESCRIBED_GIN):
                 found.append(gin_score(FinetuneDataModule(graph, seed=seed, **data), GIN_EPOCHS_PER_EPOCH * epochs))
                 continue
             self.backbones[method]._save(path := self.out / "steps" / f"{method}.safetensors")
@@ -99,7 +100,7 @@ def _probes(bench: Bench, graph: FeatureGraph, shots: int) -> dict[str, list[flo
         evaluation.plain_features(graph),
     )
     smoothed = _unit(evaluation.two_hop(graph.adjacency, _unit(x)).numpy())
-    embeddings = {name: bench.frozen[name]._embed(graph).numpy() for name in (GAUGE, "unified features")}
+    embeddings = {name: model._embed(graph).numpy() for name, model in bench.frozen.items()}
     found = evaluation.prototype_accuracy(
         {"two-hop, prototype": evaluation.two_hop(graph.adjacency, x - x.mean(axis=0))}, graph, splits
     )
@@ -158,27 +159,25 @@ def transfer(bench: Bench) -> Rows:
     return [row for name in UNSEEN[:3] for row in bench.scores("transfer", name, _transfer, bench, bench.graph(name))]
 
 
-def _graph_task(bench: Bench, name: str, seeds: range, epochs: int, data: dict[str, Any]) -> Rows:
-    graph, plain, rows = bench.graph(name), data | {"descriptors": False}, []
-    settings = {"GIN": plain, "GIN, with descriptors": data, GAUGE: data, UNTRAINED: data, PUBLISHED: plain}
-    for method, own in settings.items():
+def _graph_task(bench: Bench, name: str, splits: dict[str, int], epochs: int, data: dict[str, Any]) -> Rows:
+    graph, rows = bench.graph(name), []
+    for method, count in splits.items():
+        own = data | {"descriptors": False} if method in (GIN, PUBLISHED) else data
         # By seed, so that little is lost if the run stops.
-        for seed in seeds if method != "GIN, with descriptors" or data != plain else ():
-            rows += bench.scores(
-                f"{method} {seed}", name, bench.finetuned, method, graph, range(seed, seed + 1), epochs, own
-            )
+        for seed in range(count):
+            arguments = method, graph, range(seed, seed + 1), epochs, own
+            rows += bench.scores(f"{method} {seed}", name, bench.finetuned, *arguments)
     return rows
 
 
 def graphs(bench: Bench) -> Rows:
-    csl = {"eigenvectors": 16, "descriptors": False, "batch_size": 16}
-    return _graph_task(bench, "csl", range(SPLITS), EPOCHS, csl) + _graph_task(
-        bench, "mutag", range(SPLITS), EPOCHS, {}
-    )
+    splits = dict.fromkeys((GIN, GAUGE, UNTRAINED, PUBLISHED), SPLITS)
+    csl = _graph_task(bench, "csl", splits, EPOCHS, {"eigenvectors": 16, "descriptors": False, "batch_size": 16})
+    return csl + _graph_task(bench, "mutag", splits | {DESCRIBED_GIN: SPLITS}, EPOCHS, {})
 
 
 def zinc(bench: Bench) -> Rows:
-    return _graph_task(bench, "zinc12k_rebuilt", range(ZINC_SEEDS), ZINC_EPOCHS, {"batch_size": 64})
+    return _graph_task(bench, "zinc12k_rebuilt", ZINC_SEEDS, ZINC_EPOCHS, {"batch_size": 64})
 
 
 PARTS = {part.__name__: part for part in (frozen, links, few_shot, transfer, graphs, zinc)}
