@@ -89,8 +89,13 @@ class _Dots(torch.autograd.Function):
         ctx.save_for_backward(values)
         ctx.neighbours = neighbours
         edges = max(1, (_CPU_BLOCK if values.is_cpu else _GPU_BLOCK) // values.shape[1])
-        blocks = zip(neighbours.sources.split(edges), neighbours.targets.split(edges), strict=True)
-        return torch.cat([values.index_select(0, j).mul_(values.index_select(0, i)).sum(1) for j, i in blocks])
+        # Into one tensor: small results kept between the blocks would fragment the heap, by gigabytes.
+        dots = values.new_empty(len(neighbours.sources))
+        for j, i, part in zip(
+            *(each.split(edges) for each in (neighbours.sources, neighbours.targets, dots)), strict=True
+        ):
+            torch.sum(values.index_select(0, j).mul_(values.index_select(0, i)), dim=1, out=part)
+        return dots
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
