@@ -16,7 +16,7 @@ from benchmarks.peers import pandapower_wls, with_pseudo_measurements
 from benchmarks.scenes import Scene, masked, published_networks, show
 from lightning_gtl.cli.estimate import estimate
 from lightning_gtl.cli.fit import fit
-from lightning_gtl.files import replacing
+from lightning_gtl.io.files import replacing
 from lightning_gtl.power.feeders import generate_feeders
 from lightning_gtl.power.pandapower_net import read_network
 

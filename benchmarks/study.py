@@ -21,7 +21,7 @@ from lightning_gtl.certificate.calibration import calibrate
 from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
 from lightning_gtl.certificate.evidence import collect_evidence
 from lightning_gtl.certificate.verification import verify
-from lightning_gtl.files import replacing
+from lightning_gtl.io.files import replacing
 from lightning_gtl.training import checkpoints
 
 Rows = list[dict[str, Any]]

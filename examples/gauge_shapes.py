@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from lightning_gtl.files import replacing
 from lightning_gtl.gauge import Gauge
 from lightning_gtl.gauge.graph import feature_graph
+from lightning_gtl.io.files import replacing
 from lightning_gtl.report.gauge_figures import draw
 
 

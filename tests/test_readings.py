@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import lightning_gtl as gtl
-from lightning_gtl.power.limits import LIMITS
+from lightning_gtl.io.limits import LIMITS
 from lightning_gtl.power.pandapower_net import read_network
 from lightning_gtl.power.readings import Options, read_readings
 

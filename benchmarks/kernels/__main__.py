@@ -15,7 +15,7 @@ from benchmarks.kernels.measuring import Run
 from benchmarks.kernels.report import Row
 from benchmarks.kernels.training import training_batch, training_step
 from benchmarks.kernels.workloads import WORKLOADS, Workload
-from lightning_gtl.files import replacing
+from lightning_gtl.io.files import replacing
 
 YARDSTICK = "matrix product"
 

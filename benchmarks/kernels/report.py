@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from lightning_gtl.files import replacing
+from lightning_gtl.io.files import replacing
 
 Row = dict[str, Any]
 AXIS_TITLES = {

@@ -10,7 +10,7 @@ from lightning_gtl.deploy.cases import Case, calibration_samples, run_case
 from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.deploy.model_file import save_model
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_folder
+from lightning_gtl.io.files import check_folder
 
 PASSED, FAILED, UNDECIDED = 0, 1, 3
 

@@ -10,7 +10,7 @@ from lightning_gtl.certificate.evidence import collect_teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_folder, existing_file
+from lightning_gtl.io.files import check_folder, existing_file
 from lightning_gtl.power.grid import DOMAIN
 from lightning_gtl.power.pandapower_net import read_network
 from lightning_gtl.power.synthetic.family import simulate_on

@@ -5,7 +5,7 @@ from pathlib import Path
 from lightning_gtl.deploy.export import export_onnx
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_folder
+from lightning_gtl.io.files import check_folder
 
 
 def export(model: Path | None, out: Path) -> None:

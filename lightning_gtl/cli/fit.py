@@ -18,9 +18,9 @@ from lightning_gtl.cli.runs import (
     with_config_paths,
 )
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import replacing
+from lightning_gtl.io.files import replacing
+from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.report.page import render_report
-from lightning_gtl.tensor_file import DUAL_PATH
 from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.modules import PathModule

@@ -16,7 +16,7 @@ from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_folder
+from lightning_gtl.io.files import check_folder
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import check_strategy
 

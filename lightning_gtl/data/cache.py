@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.shards import FORMAT, StoredGraph, read_shard, write_shard
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike, check_folder
+from lightning_gtl.io.files import PathLike, check_folder
 
 SHARD = 32
 IN_MEMORY = 2**29

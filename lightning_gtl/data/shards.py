@@ -15,7 +15,7 @@ from safetensors.numpy import save
 
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_format, replacing
+from lightning_gtl.io.files import check_format, replacing
 
 FORMAT = 1
 _KEY = "lightning_gtl"

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from lightning_gtl.data.graph import Graph, as_array
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.files import existing_file
+from lightning_gtl.io.files import existing_file
 
 _ARGUMENTS = ("state", "descriptors", "signal", "target", "labels", "unit")
 

@@ -15,13 +15,13 @@ from lightning_gtl.deploy.engines import ConditionedEngine, DirectEngine, Soluti
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.deploy.result import Result
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.files import PathLike
+from lightning_gtl.io.files import PathLike
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power.conditioning import DEFAULT_STD
 from lightning_gtl.power.flows import long_table
 from lightning_gtl.power.grid import DOMAIN, QUANTITIES
 from lightning_gtl.power.metering import Metering
-from lightning_gtl.power.pandapower_net import Network, read_network
+from lightning_gtl.power.pandapower_net import PandapowerGrid, read_network
 from lightning_gtl.power.placement import meter_gains
 from lightning_gtl.power.readings import Options, Readings, read_readings
 
@@ -67,7 +67,7 @@ class Estimator:
 class PreparedGrid:
     """An estimator bound to one grid, as it was when prepared. A snapshot's voltages depend on its readings alone."""
 
-    def __init__(self, network: DualPathNetwork, calibration: Calibration | None, model: Network) -> None:
+    def __init__(self, network: DualPathNetwork, calibration: Calibration | None, model: PandapowerGrid) -> None:
         self._calibration, self._model, self._conditioned = calibration, model, network.readout is not None
         self._engine = (ConditionedEngine if self._conditioned else DirectEngine)(network, model.grid.structure())
         self._buses_only = Metering(model, np.zeros((0, 3), dtype=int))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Observation
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import replacing
+from lightning_gtl.io.files import replacing
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power.prior import shaped
 

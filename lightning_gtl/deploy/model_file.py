@@ -4,12 +4,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.files import PathLike
+from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.tensor_file import DUAL_PATH, reading_model, write_model
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power import grid
 from lightning_gtl.power.conditioning import GridConditioning
-from lightning_gtl.tensor_file import DUAL_PATH, reading_model, write_model
 
 BUNDLED = Path(__file__).with_name("estimator.safetensors")
 _REFERENCE_KEY = "reference_latents"

@@ -14,7 +14,7 @@ from lightning_gtl.data.graph import Structure, as_array, real_channels
 from lightning_gtl.data.sources import read_fields
 from lightning_gtl.deploy.model_file import load_model
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.files import PathLike
+from lightning_gtl.io.files import PathLike
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power.grid import DOMAIN
 

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from lightning_gtl.certificate.calibration import INTERVAL_LEVEL
 from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.pandapower_net import Network
+from lightning_gtl.power.pandapower_net import PandapowerGrid
 
 _WORTH_LISTING = 0.05
 
@@ -36,7 +36,7 @@ class Result:
     rejected: pd.DataFrame
     certificate: Certificate
     notes: tuple[str, ...]
-    _network: Network = field(repr=False)
+    _network: PandapowerGrid = field(repr=False)
 
     @cached_property
     def violations(self) -> pd.DataFrame:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone, Encoded
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph
@@ -21,7 +20,8 @@ from lightning_gtl.gauge.substructures import Substructures, find_substructures
 from lightning_gtl.gauge.task_inputs import Task, TaskInputs
 from lightning_gtl.gauge.task_network import TaskNetwork, some_graphs, whole_graph, with_own
 from lightning_gtl.gauge.unification import FeatureMap, randomly_projected, standardising, with_features
-from lightning_gtl.tensor_file import GAUGE, reading_model, write_model
+from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.tensor_file import GAUGE, reading_model, write_model
 
 BUNDLED = Path(__file__).with_name("gauge.safetensors")
 _BACKBONE, _INPUTS = "backbone.", "inputs."

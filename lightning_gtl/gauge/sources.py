@@ -13,9 +13,9 @@ import torch
 from lightning_gtl.data.graph import as_array
 from lightning_gtl.data.sources import read_npz
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.files import PathLike, existing_file
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, dense, feature_graph, with_labels
-from lightning_gtl.gauge.pyg_files import read_pyg_file
+from lightning_gtl.io.files import PathLike, existing_file
+from lightning_gtl.io.pyg_files import read_pyg_file
 
 _CSR = ("x_data", "x_indices", "x_indptr", "x_shape")
 _MASKS = ("train_mask", "val_mask", "test_mask")

@@ -11,12 +11,12 @@ import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph, with_labels
-from lightning_gtl.power.limits import file_kind
-from lightning_gtl.power.readings.cells import folded, is_missing, labels, text
+from lightning_gtl.io.cells import folded, is_missing, labels, text
+from lightning_gtl.io.limits import file_kind
+from lightning_gtl.io.text import read_as_utf8
 from lightning_gtl.power.readings.delimited import read_delimited
 from lightning_gtl.power.readings.numerals import read_numbers
 from lightning_gtl.power.readings.tables import Table
-from lightning_gtl.power.text_files import read_as_utf8
 
 _ENDS = (
     ("source", "src", "from", "tail", "u", "node1", "id1", "sourceid", "fromnode", "fromnodeid", "frombus"),

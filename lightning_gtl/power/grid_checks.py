@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.limits import check_limit
+from lightning_gtl.io.limits import check_limit
 from lightning_gtl.power.ratings import INJECTING, UNBALANCED, in_service
 
 BUS_COLUMNS = "^(|from_|to_|hv_|mv_|lv_)bus$"

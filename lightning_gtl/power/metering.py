@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.power.grid import QUANTITIES
-from lightning_gtl.power.pandapower_net import Network
+from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings import Readings
 from lightning_gtl.power.solver import gross_errors
 from lightning_gtl.power.solver.jit import compiled
@@ -37,7 +37,7 @@ def _to_rows(values: np.ndarray, row: np.ndarray, scale: np.ndarray, offset: np.
 class Metering:
     """The places where a grid can be read: its buses, then the given ``Places.terminals``."""
 
-    def __init__(self, network: Network, terminals: np.ndarray, with_branches: bool = True) -> None:
+    def __init__(self, network: PandapowerGrid, terminals: np.ndarray, with_branches: bool = True) -> None:
         grid, buses, branches = network.grid, network.buses, (network.line, network.trafo)
         idle, count = grid.idle_voltage, len(buses.labels)
         self.row = np.r_[buses.node, np.full(len(terminals), -1)]

@@ -30,7 +30,7 @@ _IDLE_FACTORS = (2.0, 1.3)
 
 
 @dataclass
-class Network:
+class PandapowerGrid:
     """The electrical model, and the ways back to the user's own elements."""
 
     grid: Grid
@@ -42,7 +42,7 @@ class Network:
     notes: list[str]
 
 
-def read_network(source: Any, check_size: Callable[[int, str], None] | None = None) -> Network:
+def read_network(source: Any, check_size: Callable[[int, str], None] | None = None) -> PandapowerGrid:
     """From a pandapower network, which is left unchanged, or the path of a grid file.
 
     ``check_size`` may refuse the number of nodes, before the grid's physics is judged.
@@ -94,7 +94,7 @@ def read_network(source: Any, check_size: Callable[[int, str], None] | None = No
     line_ka = (line.max_i_ka * line.df * line.parallel).to_numpy(float)
     trafo_mva = (trafo.sn_mva * trafo.df * trafo.parallel).to_numpy(float)
     trafo_ka = trafo_mva / (np.sqrt(3) * trafo[["vn_hv_kv", "vn_lv_kv"]].to_numpy(float).T)
-    return Network(
+    return PandapowerGrid(
         grid,
         buses,
         line=_branches(net, labels, "line", ("from", "to"), np.stack([line_ka, line_ka])),

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, depth_first_order
 
-from lightning_gtl.power.pandapower_net import Network
+from lightning_gtl.power.pandapower_net import PandapowerGrid
 
 
-def _schematic(network: Network) -> np.ndarray:
+def _schematic(network: PandapowerGrid) -> np.ndarray:
     """[nodes, 2]: branches from the slack across, and each end of a feeder on a row of its own."""
     links, slack = network.grid.admittance.tocoo(), np.flatnonzero(network.grid.slack)
     root = links.shape[0]
@@ -27,7 +27,7 @@ def _schematic(network: Network) -> np.ndarray:
     return places[:root] - [1, 0]
 
 
-def node_places(network: Network) -> np.ndarray:
+def node_places(network: PandapowerGrid) -> np.ndarray:
     """[nodes, 2]: the buses' coordinates if every node has some, or else the schematic."""
     places, live = np.full((len(network.grid.slack), 2), np.nan), network.buses.node >= 0
     if network.places is None:
@@ -40,7 +40,7 @@ def node_places(network: Network) -> np.ndarray:
     return places if np.isfinite(places).all() else _schematic(network)
 
 
-def _links(network: Network) -> np.ndarray:
+def _links(network: PandapowerGrid) -> np.ndarray:
     """[links, 2] positions of the buses that a live branch or a closed switch joins."""
     buses, links = network.buses, network.grid.admittance.tocoo()
     bus_at = np.full(links.shape[0], -1)
@@ -49,7 +49,7 @@ def _links(network: Network) -> np.ndarray:
     return pairs[(pairs >= 0).all(axis=1)]
 
 
-def snapshot_figures(network: Network, bus: pd.DataFrame) -> dict[str, Figure]:
+def snapshot_figures(network: PandapowerGrid, bus: pd.DataFrame) -> dict[str, Figure]:
     """By caption. ``bus`` is one snapshot of ``result.bus``."""
     buses, links = network.buses, _links(network)
     schematic = np.where(buses.node[:, None] >= 0, _schematic(network)[buses.node], np.nan)

@@ -11,10 +11,10 @@ import torch
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike, check_format, existing_file
+from lightning_gtl.io.files import PathLike, check_format, existing_file
+from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, check_method
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.tensor_file import DUAL_PATH, KEY, check_method
 
 FORMAT = 1
 STUDENT = "network.student."

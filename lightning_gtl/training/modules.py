@@ -15,7 +15,7 @@ from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.deploy.model_file import build_network, save_model
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike
+from lightning_gtl.io.files import PathLike
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork

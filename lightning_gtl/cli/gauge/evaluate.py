@@ -9,13 +9,13 @@ import pandas as pd
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_folder, replacing
 from lightning_gtl.gauge import evaluation
 from lightning_gtl.gauge.evaluation import GAUGE, UNTRAINED, Scores, summary
 from lightning_gtl.gauge.graph import FeatureGraph, with_numbers
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import labelled
+from lightning_gtl.io.files import check_folder, replacing
 from lightning_gtl.report.tables import write_csv
 
 _SHOTS, _SCORES = 5, "scores.csv"

@@ -11,12 +11,12 @@ from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, RunCLI, check_trained, config_text, quietly, train
-from lightning_gtl.files import replacing
 from lightning_gtl.gauge.evaluation import task_score
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.splits import Split
+from lightning_gtl.io.files import replacing
+from lightning_gtl.io.tensor_file import GAUGE
 from lightning_gtl.report.tables import write_csv
-from lightning_gtl.tensor_file import GAUGE
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.gauge.adaptation import FinetuneModule
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule

@@ -5,8 +5,8 @@ from pathlib import Path
 from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, check_trained, config_text, quietly, train
-from lightning_gtl.files import replacing
-from lightning_gtl.tensor_file import GAUGE
+from lightning_gtl.io.files import replacing
+from lightning_gtl.io.tensor_file import GAUGE
 from lightning_gtl.training.gauge.pretraining import PretrainDataModule, PretrainModule
 
 

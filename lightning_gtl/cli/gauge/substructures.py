@@ -10,13 +10,13 @@ import pandas as pd
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import check_folder, replacing
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.grids import grid_graph
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.substructures import Substructures
-from lightning_gtl.power.pandapower_net import Network, read_network
+from lightning_gtl.io.files import check_folder, replacing
+from lightning_gtl.power.pandapower_net import PandapowerGrid, read_network
 from lightning_gtl.report.gauge_figures import substructure_figure
 from lightning_gtl.report.grid_figures import node_places
 from lightning_gtl.report.page import render_substructures
@@ -57,14 +57,14 @@ def substructures(
     print(f"Open {out / _FILES[-1]} in a browser")
 
 
-def _of_grid(network: Network, name: str) -> FeatureGraph:
+def _of_grid(network: PandapowerGrid, name: str) -> FeatureGraph:
     buses, graph = network.buses, grid_graph(network.grid)
     ids = np.full(graph.nodes, "(open line end)", object)
     ids[buses.node[buses.node >= 0]] = np.asarray(buses.labels)[buses.node >= 0]
     return replace(graph, name=name, ids=ids, places=node_places(network))
 
 
-def _by_bus(network: Network, found: Substructures) -> pd.DataFrame:
+def _by_bus(network: PandapowerGrid, found: Substructures) -> pd.DataFrame:
     """Dead buses have no node."""
     rows = found.nodes.drop(columns="node").reindex(network.buses.node).reset_index(drop=True)
     rows.insert(0, "bus", network.buses.labels)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.limits import check_limit
+from lightning_gtl.io.limits import check_limit
 from lightning_gtl.power.matpower.columns import BRANCH, BUS, BUS_TYPES, GEN
 
 

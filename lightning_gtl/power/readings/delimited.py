@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.power.limits import check_limit
-from lightning_gtl.power.readings.cells import text
+from lightning_gtl.io.cells import text
+from lightning_gtl.io.limits import check_limit
+from lightning_gtl.io.text import read_as_utf8
 from lightning_gtl.power.readings.tables import HEAD, Header, Known, Table, find_header
-from lightning_gtl.power.text_files import read_as_utf8
 
 _SEPARATORS = ",;\t|"
 _BLOCK = 2**23

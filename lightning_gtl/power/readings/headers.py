@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import pi
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.power.readings.cells import folded
+from lightning_gtl.io.cells import folded
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "m": 1.0}
 # By quantity, each unit's size in pandapower's. Volts go to kV here, and to per unit at their bus.

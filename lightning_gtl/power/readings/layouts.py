@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.readings.cells import folded, is_missing, labels, recoded, text
+from lightning_gtl.io.cells import folded, is_missing, labels, recoded, text
 from lightning_gtl.power.readings.headers import UNITS, Field, bracketed, field_of, is_known, role_of
 from lightning_gtl.power.readings.numerals import Numbers, read_numbers
 from lightning_gtl.power.readings.places import PLACE_ROLES

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.power.readings.cells import MISSING, PADDING, text
+from lightning_gtl.io.cells import MISSING, PADDING, text
 from lightning_gtl.power.readings.tables import Table
 
 _OTHER = {".": ",", ",": "."}

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.pandapower_net import Network
-from lightning_gtl.power.readings.cells import combinations, folded, is_missing, text
+from lightning_gtl.io.cells import combinations, folded, is_missing, text
+from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings.settings import Notes
 
 PLACE_ROLES = (
@@ -97,7 +97,7 @@ def _mentions(row: dict[str, str]) -> list[tuple[str, str]]:
     return [("trafo" if role == "transformer" else role, label) for role, label in given]
 
 
-def locate(keys: pd.DataFrame, filled: np.ndarray, network: Network, notes: Notes) -> tuple[np.ndarray, Places]:
+def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, notes: Notes) -> tuple[np.ndarray, Places]:
     """Each row's place. ``filled`` tells the rows that have a value."""
     roles = [role for role in keys if role in (*PLACE_ROLES, "element_type", "side", "unmapped")]
     codes, rows = combinations(keys[roles])

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.readings.cells import folded, is_missing
+from lightning_gtl.io.cells import folded, is_missing
 from lightning_gtl.power.readings.settings import Notes
 
 # 192 is OPC's code for a good value.

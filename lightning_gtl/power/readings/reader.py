@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.limits import check_limit
-from lightning_gtl.power.pandapower_net import Network
-from lightning_gtl.power.readings.cells import combinations, is_missing
+from lightning_gtl.io.cells import combinations, is_missing
+from lightning_gtl.io.limits import check_limit
+from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings.energy import with_intervals
 from lightning_gtl.power.readings.headers import STANDARD_UNITS, Field, field_of
 from lightning_gtl.power.readings.layouts import Column, Rows, read_rows
@@ -42,7 +42,7 @@ class Readings:
     loads_feed_in: bool  # whether most powers are negative at the buses that have nothing but loads
 
 
-def read_readings(source: Any, network: Network, options: Options) -> Readings:
+def read_readings(source: Any, network: PandapowerGrid, options: Options) -> Readings:
     """From a DataFrame or a file; from the net's measurement table if ``source`` is None."""
     if source is None or isinstance(getattr(source, "measurement", None), pd.DataFrame):
         source = network.measurement if source is None else source.measurement
@@ -65,7 +65,7 @@ def read_readings(source: Any, network: Network, options: Options) -> Readings:
     return Readings(times, places, values, std, rejected, notes.remarks, bool(loads_feed_in))
 
 
-def _series(rows: Rows, network: Network, options: Options, notes: Notes) -> tuple[list[Series], Rejected]:
+def _series(rows: Rows, network: PandapowerGrid, options: Options, notes: Notes) -> tuple[list[Series], Rejected]:
     """The usable readings as they are written, by kind, and the rest."""
     keys = rows.keys
     filled = np.any([column.numbers.given for column in rows.columns], axis=0)

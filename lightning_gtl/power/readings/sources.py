@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import existing_file
-from lightning_gtl.power.limits import check_limit, file_kind
-from lightning_gtl.power.readings.cells import text
+from lightning_gtl.io.cells import text
+from lightning_gtl.io.files import existing_file
+from lightning_gtl.io.limits import check_limit, file_kind
 from lightning_gtl.power.readings.delimited import read_delimited
 from lightning_gtl.power.readings.settings import Notes
 from lightning_gtl.power.readings.tables import Known, Table

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from lightning_gtl.power.readings.cells import is_missing, text
+from lightning_gtl.io.cells import is_missing, text
 from lightning_gtl.power.readings.headers import is_unit, role_of
 
 # Rows searched for the header.

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.readings.cells import combinations, is_missing, labels, recoded
+from lightning_gtl.io.cells import combinations, is_missing, labels, recoded
 from lightning_gtl.power.readings.settings import Notes, Options
 
 NO_TIME, REPEATED_HOUR = -1, -2

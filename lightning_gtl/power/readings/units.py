@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.pandapower_net import Network
+from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings.headers import STANDARD_UNITS, UNITS, Field
 from lightning_gtl.power.readings.places import Places
 from lightning_gtl.power.readings.series import Series
@@ -44,7 +44,7 @@ class Scales:
     buses: pd.Index
 
     @classmethod
-    def of(cls, network: Network, places: Places) -> "Scales":
+    def of(cls, network: PandapowerGrid, places: Places) -> "Scales":
         grid, node = network.grid, network.buses.node
         rated = (node >= 0) & grid.rated & (grid.slack | (grid.rating > 0))[node]
         both = grid.slack | (grid.flexible > 0) | (not grid.rated)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.power.limits import check_limit
+from lightning_gtl.io.limits import check_limit
 from lightning_gtl.power.readings.settings import Notes
 from lightning_gtl.power.readings.tables import HEAD, Known, Table, find_header
 

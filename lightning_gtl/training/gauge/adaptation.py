@@ -14,7 +14,7 @@ from lightning_gtl.gauge.losses import dirichlet_loss, effective_rank
 from lightning_gtl.gauge.model import Gauge, described
 from lightning_gtl.gauge.probes import logistic_probe
 from lightning_gtl.gauge.task_network import Sample, TaskNetwork, whole_graph
-from lightning_gtl.tensor_file import KEY
+from lightning_gtl.io.tensor_file import KEY
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
 from lightning_gtl.training.gauge.base import GaugeModule
 

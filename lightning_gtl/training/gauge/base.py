@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike
 from lightning_gtl.gauge.model import Gauge, described, rebuilt
 from lightning_gtl.gauge.sampling import seeded
-from lightning_gtl.tensor_file import GAUGE, KEY
+from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.tensor_file import GAUGE, KEY
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import GuardedModule
 from lightning_gtl.training.gauge.steps import Step

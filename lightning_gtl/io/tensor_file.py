@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lightning_gtl import __version__
 from lightning_gtl.errors import InputError
-from lightning_gtl.files import PathLike, check_format, existing_file, replacing
+from lightning_gtl.io.files import PathLike, check_format, existing_file, replacing
 
 FORMAT = 1
 KEY = "lightning_gtl"
