@@ -84,7 +84,7 @@ class Bench(Steps):
             if method in (GIN, DESCRIBED_GIN):
                 found.append(gin_score(FinetuneDataModule(graph, seed=seed, **data), GIN_EPOCHS_PER_EPOCH * epochs))
                 continue
-            self.backbones[method]._save(path := self.out / "steps" / f"{method}.safetensors")
+            self.backbones[method].save(path := self.out / "steps" / f"{method}.safetensors")
             found.append(finetuned_score(FinetuneModule(path), FinetuneDataModule(graph, seed=seed, **data), epochs))
         return {method: found}
 
@@ -100,7 +100,7 @@ def _probes(bench: Bench, graph: FeatureGraph, shots: int) -> dict[str, list[flo
         evaluation.plain_features(graph),
     )
     smoothed = _unit(evaluation.two_hop(graph.adjacency, _unit(x)).numpy())
-    embeddings = {name: model._embed(graph).numpy() for name, model in bench.frozen.items()}
+    embeddings = {name: model.embed_graph(graph).numpy() for name, model in bench.frozen.items()}
     found = evaluation.prototype_accuracy(
         {"two-hop, prototype": evaluation.two_hop(graph.adjacency, x - x.mean(axis=0))}, graph, splits
     )
@@ -143,7 +143,7 @@ def links(bench: Bench) -> Rows:
 def _transfer(bench: Bench, graph: FeatureGraph) -> dict[str, list[float]]:
     y, found, splits = np.asarray(graph.y), {}, evaluation.few_shot_splits(graph, 5, SPLITS)
     for name, model in bench.backbones.items():
-        z, errors = model._embed(graph), model._errors(graph).numpy()
+        z, errors = model.embed_graph(graph), model.graph_errors(graph).numpy()
         found[f"effective rank: {name}"], found[f"Dirichlet error: {name}"] = (
             [float(effective_rank(z))],
             [np.nanmean(errors)],

@@ -39,9 +39,9 @@ class Gauge:
     """
 
     def __init__(self, network: Backbone | TaskNetwork, pretrained_on: list[str]) -> None:
-        self._network, self._pretrained_on = network.eval().requires_grad_(False), pretrained_on
-        self._tuned = network if isinstance(network, TaskNetwork) else None
-        self._backbone = network.backbone if isinstance(network, TaskNetwork) else network
+        self.network, self.pretrained_on = network.eval().requires_grad_(False), pretrained_on
+        self.tuned = network if isinstance(network, TaskNetwork) else None
+        self.backbone = network.backbone if isinstance(network, TaskNetwork) else network
 
     @classmethod
     def load(cls, path: PathLike | None = None, device: torch.device | str = "cpu") -> Self:
@@ -52,12 +52,12 @@ class Gauge:
 
     @property
     def architecture(self) -> GaugeArchitecture:
-        return self._backbone.architecture
+        return self.backbone.architecture
 
     @property
     def classes(self) -> list[Any] | None:
         """What the columns of ``predict`` stand for, if the model was fine-tuned on classes."""
-        return None if self._tuned is None else self._tuned.inputs.task.classes
+        return None if self.tuned is None else self.tuned.inputs.task.classes
 
     def embed(self, x: Any, edge_index: Any, own_weight: float | None = None) -> Tensor:
         """[nodes, width]. Compare the rows of one call, by their cosine: each graph gets axes of its own.
@@ -66,18 +66,18 @@ class Gauge:
             own_weight: Of a node's own features against its surroundings. By default it is high where neighbours'
                 features disagree. Give 0 to score links. The published form takes none.
         """
-        return self._embed(feature_graph(x, edge_index), own_weight)
+        return self.embed_graph(feature_graph(x, edge_index), own_weight)
 
     def errors(self, x: Any, edge_index: Any) -> Tensor:
         """Each node's Dirichlet error, from 0 where its neighbours predict it to 4. NaN if it has none."""
-        return self._errors(feature_graph(x, edge_index))
+        return self.graph_errors(feature_graph(x, edge_index))
 
     def substructures(self, x: Any, edge_index: Any, tau: float | None = None, min_nodes: int = 3) -> Substructures:
         """The connected components, of ``min_nodes`` or more, among the nodes whose error is at most ``tau``.
 
         By default ``tau`` is the graph's median error, but at least 0.05, and high enough to give a component.
         """
-        return self._substructures(feature_graph(x, edge_index), tau, min_nodes)
+        return self.graph_substructures(feature_graph(x, edge_index), tau, min_nodes)
 
     def predict(self, x: Any, edge_index: Any, batch: Any = None) -> Tensor:
         """After fine-tuning: the chance of each class, or a regression's values, for each node or graph.
@@ -86,18 +86,18 @@ class Gauge:
             batch: [nodes], each node's graph, as in PyTorch Geometric. Default: they are all of one.
         """
         graph = feature_graph(x, edge_index)
-        return self._predict(graph if batch is None else as_collection(graph, batch))
+        return self.predict_graph(graph if batch is None else as_collection(graph, batch))
 
     # The rest serves this package, and is not public.
 
-    def _save(self, path: PathLike) -> None:
-        write_model(path, *described(self._network, self._pretrained_on))
+    def save(self, path: PathLike) -> None:
+        write_model(path, *described(self.network, self.pretrained_on))
 
     @property
-    def _device(self) -> torch.device:
-        return next(self._backbone.parameters()).device
+    def device(self) -> torch.device:
+        return next(self.backbone.parameters()).device
 
-    def _embed(self, graph: FeatureGraph, own_weight: float | None = None) -> Tensor:
+    def embed_graph(self, graph: FeatureGraph, own_weight: float | None = None) -> Tensor:
         if own_weight is not None and not 0 <= own_weight < 1e6:
             raise InputError(f"own_weight must be from 0 to below 1e6, not {own_weight}")
         if not self.architecture.residual:
@@ -111,20 +111,20 @@ class Gauge:
             final, torch.from_numpy(own).to(final), unification.own_weight if own_weight is None else own_weight
         )
 
-    def _errors(self, graph: FeatureGraph) -> Tensor:
+    def graph_errors(self, graph: FeatureGraph) -> Tensor:
         # Not the diffused features, which follow from the neighbours' by construction.
         shape = self.architecture
         x = FeatureMap.fit(graph, shape.width).own(graph) if shape.residual else self._projected(graph)
         encoded, neighbours = self._encode(x, graph)
         return dirichlet_errors(encoded, neighbours).where(neighbours.degree > 0, torch.nan)
 
-    def _substructures(self, graph: FeatureGraph, tau: float | None, min_nodes: int) -> Substructures:
-        return find_substructures(graph, self._errors(graph).cpu().numpy(), tau, min_nodes)
+    def graph_substructures(self, graph: FeatureGraph, tau: float | None, min_nodes: int) -> Substructures:
+        return find_substructures(graph, self.graph_errors(graph).cpu().numpy(), tau, min_nodes)
 
-    def _predict(self, graph: FeatureGraph) -> Tensor:
-        if self._tuned is None:
+    def predict_graph(self, graph: FeatureGraph) -> Tensor:
+        if self.tuned is None:
             raise InputError("this model is only pre-trained, so it has nothing to predict: run gtl gauge finetune")
-        x, task = self._tuned.inputs.apply(graph), self._tuned.inputs.task
+        x, task = self.tuned.inputs.apply(graph), self.tuned.inputs.task
         if task.pooled:
             graphs = np.arange(len(graph.members))
             samples = (
@@ -132,7 +132,7 @@ class Gauge:
             )
         else:
             samples = (whole_graph(graph, x, nodes) for nodes in [np.arange(graph.nodes)])
-        outputs = torch.cat([self._tuned(sample.to(self._device))[0] for sample in samples])
+        outputs = torch.cat([self.tuned(sample.to(self.device))[0] for sample in samples])
         return outputs if task.classes is None else outputs.softmax(dim=1)
 
     def _projected(self, graph: FeatureGraph) -> np.ndarray:
@@ -140,8 +140,8 @@ class Gauge:
         return randomly_projected(x, standardising(x), fixed_signs(np.arange(x.shape[1]), self.architecture.inputs))
 
     def _encode(self, x: np.ndarray, graph: FeatureGraph) -> tuple[Encoded, Neighbours]:
-        neighbours = Neighbours.from_scipy(graph.adjacency).to(self._device)
-        return self._backbone(torch.from_numpy(x).to(self._device), neighbours), neighbours
+        neighbours = Neighbours.from_scipy(graph.adjacency).to(self.device)
+        return self.backbone(torch.from_numpy(x).to(self.device), neighbours), neighbours
 
 
 def described(network: Backbone | TaskNetwork, pretrained_on: list[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -29,7 +29,7 @@ class GaugeTeacher(nn.Module):
         if pretrained is None:
             self.backbone = Backbone(GaugeArchitecture(width=32, rank=2))
         else:
-            self.backbone = Gauge.load(None if pretrained == BUNDLED else pretrained)._backbone
+            self.backbone = Gauge.load(None if pretrained == BUNDLED else pretrained).backbone
         width = self.backbone.architecture.width
         self.entry = nn.Linear(2 * inputs, self.backbone.architecture.inputs)
         self.nodes = nn.Sequential(nn.Linear(2 * width, width), nn.GELU())

@@ -40,7 +40,7 @@ def test_pretrain_finetune_and_evaluate_chain(tmp_path):
     short = ["--trainer.max_epochs", 2, "--data.steps_per_epoch=2", "--model.architecture.width", 24]
     assert gauge("pretrain", "graph.npz", *short, "bare.npz", "--out", "pre", *QUIET) == 0
     model = Gauge.load("pre/model.safetensors")
-    assert (model.architecture.width, model._pretrained_on) == (24, ["bare", "graph"])
+    assert (model.architecture.width, model.pretrained_on) == (24, ["bare", "graph"])
     assert pd.read_csv("pre/logs/version_0/metrics.csv")["train/effective_rank"].between(2, 24).sum() == 2
     assert gauge("pretrain", "--config", "pre/config.yaml", "--ckpt_path=last", "--trainer.max_epochs=3") == 0
     assert pd.read_csv("pre/logs/version_1/metrics.csv")["epoch"].tolist() == [2]
@@ -75,7 +75,7 @@ def test_the_published_finetuning_keeps_the_best_epoch_across_a_resume(tmp_path)
     assert logs["epoch"].tolist() == list(range(6))
     assert logs["val/task"].argmin() < 3
     (best,) = tmp_path.glob(f"2024/logs/best/epoch={logs['val/task'].argmin()}-*")
-    kept = Gauge.load("2024/model.safetensors")._network.head.weight
+    kept = Gauge.load("2024/model.safetensors").network.head.weight
     assert kept.equal(torch.load(best)["state_dict"]["network.head.weight"])
 
 

@@ -90,7 +90,7 @@ def test_embedding_imports_no_lightning_and_the_weights_are_small(model):
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"lightning", "torch_geometric", "pandapower"} & set(loaded)
     assert BUNDLED.stat().st_size < 5e6
-    assert model._pretrained_on == ["actor", "airports_usa", "cora", "cornell", "tolokers"]
+    assert model.pretrained_on == ["actor", "airports_usa", "cora", "cornell", "tolokers"]
 
 
 @pytest.mark.parametrize(("within", "signal", "margin"), [(0.8, 0.09, 2), (0.33, 0.3, 15)], ids=["homophilous", "not"])
@@ -106,7 +106,7 @@ def test_held_out_links_are_found_from_the_edges_alone(model, x):
     seen, pairs, linked = split_edges(read_graph({"x": x, "edge_index": edges, "num_nodes": 400}), 0.1, 0)
     assert not seen.adjacency[pairs[0], pairs[1]].any()
     assert [tuple(sorted(pair)) in {*map(tuple, edges.T)} for pair in pairs.T] == linked.tolist()
-    assert probes.area_under_roc(probes.cosines(model._embed(seen), pairs), linked) > 0.95
+    assert probes.area_under_roc(probes.cosines(model.embed_graph(seen), pairs), linked) > 0.95
 
 
 def test_a_collections_unlinked_pairs_are_within_its_graphs():
@@ -117,7 +117,7 @@ def test_a_collections_unlinked_pairs_are_within_its_graphs():
 
 def test_pretraining_lowers_the_error_on_an_unseen_graph(model):
     graph = read_graph(planted(600))
-    assert model._errors(graph).nanmean() < 0.9 * evaluation.untrained(model)._errors(graph).nanmean()
+    assert model.graph_errors(graph).nanmean() < 0.9 * evaluation.untrained(model).graph_errors(graph).nanmean()
 
 
 def test_substructures_are_the_components_below_tau(model):

@@ -86,9 +86,7 @@ def test_few_shots_classify_nodes_and_leave_the_backbone_alone(backbone, tmp_pat
     assert tested["test/accuracy"] > 0.8
     assert names(tested) <= GAUGE_METRICS.keys()
     assert tested["test/loss"] == pytest.approx(tested["test/task"] + 0.1 * tested["test/dirichlet"])
-    torch.testing.assert_close(
-        model._backbone.state_dict(), Gauge.load(backbone)._backbone.state_dict(), atol=0, rtol=0
-    )
+    torch.testing.assert_close(model.backbone.state_dict(), Gauge.load(backbone).backbone.state_dict(), atol=0, rtol=0)
     with pytest.raises(gtl.InputError, match="fine-tuned on 40 features, and x has 5"):
         model.predict(graph["x"][:, :5], graph["edge_index"])
 

@@ -38,7 +38,7 @@ def evaluate(
         keep_inputs([graph, features, model], [out / _SCORES])
     with plain_warnings():
         gauge, data = Gauge.load(model), read_graph(graph, features, decimal)
-        if data.name in gauge._pretrained_on:
+        if data.name in gauge.pretrained_on:
             print(f"Note: the model was pre-trained on a graph named {data.name}, so this one may not be unseen")
         title, table = _scored(gauge, data, task, shots, splits)
     print(f"{title}\n{table.to_string(index=False, float_format='{:.4g}'.format)}")
@@ -54,14 +54,16 @@ def _scored(
     if task == "links" or (task is None and graph.y is None and shots is None):
         title = f"Zero-shot links of {graph.name}, with {evaluation.HELD_OUT_EDGES:.0%} of the edges held out"
         return title, summary(evaluation.link_prediction(models, graph, splits), "auc")
-    if model._tuned is not None and model.classes is None:
+    if model.tuned is not None and model.classes is None:
         graph = with_numbers(graph)
     known = labelled(graph)
-    if model._tuned is not None and shots is None:
+    if model.tuned is not None and shots is None:
         stored = known[:0] if graph.split is None else known[graph.split[known] == 2]
         which = "stored test labels" if len(stored) else "labels, including any that it was fine-tuned on"
         items = stored if len(stored) else known
-        ((metric, value),) = evaluation.task_score(model._predict(graph).numpy(), model.classes, graph, items).items()
+        ((metric, value),) = evaluation.task_score(
+            model.predict_graph(graph).numpy(), model.classes, graph, items
+        ).items()
         return f"The fine-tuned model on {len(items)} {which}", summary({GAUGE: [value]}, metric)
     if graph.node_graph is None:
         shots = _SHOTS if shots is None else shots
@@ -87,7 +89,7 @@ def _finetuned(models: dict[str, Gauge], graph: FeatureGraph, shots: int | None,
             data.test_dataloader()  # refuses a split without test labels, before the training
             for name, model in models.items():
                 seed_everything(seed, verbose=False)
-                model._save(path := Path(folder) / "model")
+                model.save(path := Path(folder) / "model")
                 found[name].append(finetuned_score(FinetuneModule(path), data))
             seen = data._labels[data.split.train]
             guess = np.median(seen, axis=0) if graph.classes is None else np.bincount(seen)

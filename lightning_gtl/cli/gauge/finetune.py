@@ -58,7 +58,7 @@ def _write_outputs(cli: RunCLI, folder: Path) -> None:
     if keepers and (best := getattr(keepers[0], "best_model_path", "")):
         cli.model.load_state_dict(checkpoints.read(best, "the best checkpoint")["state_dict"])
     model, graph, split = cli.model._frozen_copy(), cli.datamodule._graph, cli.datamodule.split
-    outputs = model._predict(graph).cpu().numpy()
+    outputs = model.predict_graph(graph).cpu().numpy()
     scores = {
         part: {"labels": len(items), **task_score(outputs, model.classes, graph, items)}
         for part, items in split._asdict().items()
@@ -66,7 +66,7 @@ def _write_outputs(cli: RunCLI, folder: Path) -> None:
     }
     with ExitStack() as files:
         weights, config, predictions, summary = (files.enter_context(replacing(folder / name)) for name in _FILES)
-        model._save(weights)
+        model.save(weights)
         config.write_text(config_text(cli), encoding="utf-8")
         write_csv(_predictions(graph, split, outputs), predictions)
         summary.write_text(json.dumps(scores, indent=1) + "\n", encoding="utf-8")

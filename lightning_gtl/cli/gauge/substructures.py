@@ -44,7 +44,7 @@ def substructures(
                 raise InputError(f"a feature table goes with an edge list, and {graph} is taken for a grid")
             network = read_network(graph)
         data = read_graph(graph, features, decimal) if network is None else _of_grid(network, graph.stem)
-        found = gauge._substructures(data, tau, min_nodes)
+        found = gauge.graph_substructures(data, tau, min_nodes)
     figure = substructure_figure(data, found)
     with ExitStack() as outputs:
         components, errors, image, page = (outputs.enter_context(replacing(out / name)) for name in _FILES)

@@ -56,8 +56,8 @@ class FinetuneModule(GaugeModule):
         data = self._data(FinetuneDataModule)
         if not hasattr(self, "network"):
             model = Gauge.load(self._pretrained)
-            self.network = TaskNetwork(model._backbone, data._fit_inputs(model.architecture))
-            self._pretrained_on = model._pretrained_on
+            self.network = TaskNetwork(model.backbone, data._fit_inputs(model.architecture))
+            self._pretrained_on = model.pretrained_on
             self._start_head(data)
             # As published, dropout stays on in the frozen backbone.
             self.network.train()

@@ -24,7 +24,7 @@ class GaugeModule(GuardedModule):
     def save_model(self, path: PathLike) -> None:
         """Write the model file for ``Gauge.load``."""
         if self._trainer is None or self.trainer.is_global_zero:
-            self._frozen_copy()._save(path)
+            self._frozen_copy().save(path)
 
     def forward(self, *_: Any) -> None:
         raise InputError("to embed or predict, call save_model, and open the file with Gauge.load")

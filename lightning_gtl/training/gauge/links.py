@@ -45,7 +45,7 @@ class LinkModule(LightningModule):
     def __init__(self, pretrained: str | Path | None = None) -> None:
         super().__init__()
         self._model = Gauge.load(pretrained)
-        self.backbone = self._model._backbone
+        self.backbone = self._model.backbone
 
     def training_step(self, *_: Any) -> None:
         """Never reached. It lets ``setup`` give the reason."""
@@ -59,7 +59,7 @@ class LinkModule(LightningModule):
 
     def test_step(self, batch: int, batch_index: int) -> None:
         graph, pairs, linked = self.trainer.datamodule._links  # type: ignore[attr-defined]
-        scores = cosines(self._model._embed(graph, own_weight=0), pairs)
+        scores = cosines(self._model.embed_graph(graph, own_weight=0), pairs)
         found = {
             "test/auc": area_under_roc(scores, linked),
             "test/average_precision": average_precision(scores, linked),
