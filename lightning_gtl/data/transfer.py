@@ -1,0 +1,48 @@
+"""Moves a batch between the host and a device in one copy."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+Tree = TypeVar("Tree")
+# What a device's own allocator gives, and its kernels may assume.
+_ALIGNMENT = 256
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
+    """A copy of any nest of dataclasses, tuples, lists, dicts and operators, with ``function`` of each tensor."""
+
+    def leaf(value: object) -> object:
+        if is_dataclass(value) and not isinstance(value, type):
+            value = copy.copy(value)
+            vars(value).update(map_tensors(function, vars(value)))
+        return function(value) if isinstance(value, Tensor) else value
+
+    return tree_map(leaf, tree)
+
+
+def to_device(tree: Tree, device: torch.device | str) -> Tree:
+    """Packs the tensors into one buffer. Towards a device it is pinned, and the host does not wait. NumPy stays."""
+    device, leaving = torch.device(device), dict[int, Tensor]()
+    map_tensors(lambda each: each if each.device.type == device.type else leaving.setdefault(id(each), each), tree)
+    if not leaving:
+        return tree
+    places, size = {}, 0
+    for key, tensor in leaving.items():
+        places[key] = slice(size, size + tensor.nbytes)
+        size += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
+
+    def part(buffer: Tensor, like: Tensor) -> Tensor:
+        return buffer[places[id(like)]].view(like.dtype).view(like.shape).detach()
+
+    upload, source = device.type not in ("cpu", "meta"), next(iter(leaving.values())).device
+    packed = torch.empty(size, dtype=torch.uint8, device=source, pin_memory=upload and source.type == "cpu")
+    for tensor in leaving.values():
+        part(packed, tensor).copy_(tensor.detach())
+    packed = packed.to(device, non_blocking=upload)
+    return map_tensors(lambda each: part(packed, each) if id(each) in leaving else each, tree)
