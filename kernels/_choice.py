@@ -20,7 +20,12 @@ TRIAL_TOLERANCE = {"ieee": 1e-4, "tf32": 2e-2}
 
 
 class Backend(Protocol):
-    """Takes contiguous tensors of one dtype; only the operator may be real where they are complex."""
+    """Takes contiguous tensors of one dtype; only the operator may be real where they are complex.
+
+    x, y and their gradients are [B, N, C]: B signals on the one operator, with B and N of 1 or more. Grad mode is off.
+    Two members are optional. With ``takes_half = True``, real signals may come in half precision, and leave in it,
+    while the rest stays single. ``values_gradient`` replaces the reference's.
+    """
 
     def forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor: ...
 
@@ -112,5 +117,5 @@ def _trial_input(small_graphs: bool, device: torch.device) -> tuple[Layout, list
         present[0] = present[:, 0] = not small_graphs
         graphs.append(scipy.sparse.csr_array(normal(size, size) * present / 8))
     op = SparseOperator.from_scipy(scipy.sparse.block_diag(graphs)).to(device)
-    shapes = [(70, 19), (4, 19, 21), (21,), (70, 21)]
-    return op._layout, [torch.from_numpy(normal(*shape)).to(device) for shape in shapes]
+    shapes = [(2, 70, 19), (4, 19, 21), (21,), (2, 70, 21)]
+    return op.layout, [torch.from_numpy(normal(*shape)).to(device) for shape in shapes]

@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.kernels import _reference
+from lightning_gtl.kernels._autograd import convolve
 from lightning_gtl.kernels._choice import SINGLE
 from lightning_gtl.kernels._layout import Layout
-from lightning_gtl.kernels._op import cheb_conv_op
 from lightning_gtl.kernels._operator import SparseOperator
+from lightning_gtl.kernels._passes import autocasting
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 HALF = (torch.float16, torch.bfloat16)
 DOUBLE = (torch.float64, torch.complex128)
+AT_MOST_SINGLE = (*SINGLE, *HALF, torch.complex32)
 
 
 def cheb_conv(
@@ -28,15 +29,15 @@ def cheb_conv(
     T_0 = I, T_1 = L and T_k = 2 L T_{k-1} - T_{k-2}. The ReLU acts on real and imaginary parts separately.
 
     Args:
-        x: node features [N, Cin].
-        op: the operator L [N, N]. It is used in the precision of ``x``, and gets no gradient.
-        weight: [K, Cin, Cout], in the precision of ``x``, single or double.
+        x: node features [..., N, Cin]. Leading dimensions are signals that share the operator.
+        op: the operator L [N, N]. It is used in the precision of ``weight``.
+        weight: [K, Cin, Cout], in double precision if and only if ``x`` is. Half precision is computed in single.
         bias: [Cout], likewise.
         activation: whether to apply the ReLU.
         backend: "reference" (plain PyTorch), "cpu" (numba and BLAS), "triton", or "auto" to choose by device.
 
     Returns:
-        [N, Cout], complex if any argument is and otherwise real.
+        [..., N, Cout], complex if any argument is. A real result has the dtype of ``x``, except under autocast.
 
     Example:
         >>> import scipy.sparse
@@ -49,15 +50,15 @@ def cheb_conv(
     _check_shapes(x, op, weight, bias)
     real, complex_ = _precision(tensors)
     dtype = complex_ if op.dtype.is_complex or any(tensor.is_complex() for tensor in tensors.values()) else real
-    layout = _cast(op._layout, complex_ if op.dtype.is_complex else real)
-    x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
-    if backend != "reference":
-        return cheb_conv_op(x, weight, bias, activation, backend, layout.small_graphs, *layout.tensors())
-    # Outside the op, so that autograd, torch.func and exporters see plain PyTorch.
-    if not _autocasting(x):
-        return _reference.forward(x, layout, weight, bias, activation)
-    with torch.autocast(x.device.type, enabled=False):
-        return _reference.forward(x, layout, weight, bias, activation)
+    layout = _cast(op.layout, complex_ if op.dtype.is_complex else real)
+    # Half-precision signals go on as they are, for a back end that can read them.
+    if x.dtype != dtype and (dtype.is_complex or autocasting(x)):
+        x = x.to(dtype)
+    if weight.dtype != dtype:
+        weight = weight.to(dtype)
+    if bias is not None and bias.dtype != dtype:
+        bias = bias.to(dtype)
+    return convolve(x, layout, weight, bias, activation, backend)
 
 
 def _check_kinds(tensors: dict[str, Tensor], op: SparseOperator, activation: bool, backend: str) -> None:
@@ -66,24 +67,25 @@ def _check_kinds(tensors: dict[str, Tensor], op: SparseOperator, activation: boo
     if not isinstance(activation, bool):
         raise InputError(f"activation must be True or False, not {activation!r}")
     if not isinstance(op, SparseOperator):
-        raise InputError(f"op must come from SparseOperator.from_scipy, not be a {type(op).__name__}")
-    if op._layout.matrix.values.requires_grad:
-        raise InputError("the operator is a constant and gets no gradient, but its values require one")
+        raise InputError(f"op must be a SparseOperator, not a {type(op).__name__}: see SparseOperator.from_scipy")
+    device = op.device
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
             raise InputError(f"{name} must be a dense tensor, not {found}")
-        if tensor.device != op.device:
+        if tensor.device != device:
             raise InputError(f"{name} is on {tensor.device} but the operator is on {op.device}: move one with .to()")
-    if backend == "cpu" and op.device.type != "cpu":
+    if backend == "cpu" and device.type != "cpu":
         raise InputError(f'backend "cpu" cannot run on tensors on {op.device}')
 
 
 def _check_shapes(x: Tensor, op: SparseOperator, weight: Tensor, bias: Tensor | None) -> None:
-    if x.dim() != 2 or x.shape[0] != op.shape[0]:
-        raise InputError(f"x must be [N, Cin] with the operator's N = {op.shape[0]}, not {list(x.shape)}")
-    if weight.dim() != 3 or weight.shape[1] != x.shape[1]:
-        raise InputError(f"weight must be [K, Cin, Cout] with x's Cin = {x.shape[1]}, not {list(weight.shape)}")
+    if x.dim() < 2 or x.shape[-2] != op.shape[0]:
+        raise InputError(
+            f"x must be [N, Cin] or [..., N, Cin] with the operator's N = {op.shape[0]}, not {list(x.shape)}"
+        )
+    if weight.dim() != 3 or weight.shape[1] != x.shape[-1]:
+        raise InputError(f"weight must be [K, Cin, Cout] with x's Cin = {x.shape[-1]}, not {list(weight.shape)}")
     if weight.numel() == 0:
         raise InputError(f"weight must have K, Cin and Cout of 1 or more, not {list(weight.shape)}")
     if bias is not None and bias.shape != weight.shape[2:]:
@@ -91,22 +93,17 @@ def _check_shapes(x: Tensor, op: SparseOperator, weight: Tensor, bias: Tensor | 
 
 
 def _precision(tensors: dict[str, Tensor]) -> tuple[torch.dtype, torch.dtype]:
-    """The real and complex dtypes to compute in. Under autocast that is single: a recurrence compounds rounding."""
-    single = SINGLE + HALF if _autocasting(tensors["x"]) else SINGLE
-    if all(tensor.dtype in single for tensor in tensors.values()):
+    """The real and complex dtypes to compute in. Never half: a recurrence compounds rounding."""
+    if all(tensor.dtype in AT_MOST_SINGLE for tensor in tensors.values()):
         return SINGLE
     if all(tensor.dtype in DOUBLE for tensor in tensors.values()):
         return DOUBLE
     found = listing(f"{name} is {tensor.dtype}" for name, tensor in tensors.items())
-    raise InputError(f"the tensors must all be float32 or complex64, or all float64 or complex128, but {found}")
-
-
-def _autocasting(x: Tensor) -> bool:
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    raise InputError(f"the tensors must all be in half or single precision, or all in double, but {found}")
 
 
 def _cast(layout: Layout, dtype: torch.dtype) -> Layout:
     if layout.matrix.values.dtype == dtype:
         return layout
     matrix, adjoint = (csr._replace(values=csr.values.to(dtype)) for csr in (layout.matrix, layout.adjoint))
-    return Layout(matrix, adjoint, layout.tiles, layout.small_graphs)
+    return layout._replace(matrix=matrix, adjoint=adjoint)

@@ -36,6 +36,11 @@ def unflatten(small_graphs: bool, *tensors: Tensor) -> Layout:
     return Layout(Csr(*tensors[:5]), Csr(*tensors[5:10]), tensors[10], small_graphs)
 
 
+def entry_rows(matrix: Csr) -> Tensor:
+    """Each entry's row. With the size given, the host need not wait for the device."""
+    return torch.repeat_interleave(matrix.starts.diff(), output_size=matrix.columns.shape[0])
+
+
 def build_layout(matrix: Any, cuts: np.ndarray) -> Layout:
     """Lay out a checked scipy CSR matrix, given its ``uncrossed_cuts``."""
     tiles = pack_graphs(cuts, TILE_ROWS)

@@ -1,14 +1,15 @@
 """The sparse operator that ``cheb_conv`` takes, and the checks that make it safe to index with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import torch
+from torch.utils._pytree import SequenceKey, register_pytree_node
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels._layout import Layout, build_layout, uncrossed_cuts, unflatten
+from lightning_gtl.kernels._layout import Layout, build_layout, entry_rows, uncrossed_cuts, unflatten
 
 # Node numbers are int32, and kernels round the count up to a whole block.
 MOST_NODES = 2**31 - 2**16
@@ -36,6 +37,16 @@ class SparseOperator:
         return cls(build_layout(matrix, cuts))
 
     @property
+    def layout(self) -> Layout:
+        """How the kernels store it. This may change in any release."""
+        return self._layout
+
+    @property
+    def edge_index(self) -> torch.Tensor:
+        """[2, entries] as in PyG: the entry L[i, j] is an edge from j, in the first row, to i."""
+        return torch.stack([self._layout.matrix.columns.long(), entry_rows(self._layout.matrix)])
+
+    @property
     def shape(self) -> tuple[int, int]:
         nodes = self._layout.matrix.starts.shape[0] - 1
         return nodes, nodes
@@ -55,11 +66,31 @@ class SparseOperator:
         except (RuntimeError, TypeError) as error:
             raise InputError(f"SparseOperator.to takes a device, not {device!r}") from error
         moved = [tensor.to(device, non_blocking=non_blocking) for tensor in self._layout.tensors()]
-        return SparseOperator(unflatten(self._layout.small_graphs, *moved))
+        return _from_leaves(moved, self._layout.small_graphs)
+
+    def pin_memory(self) -> "SparseOperator":
+        """A copy in page-locked memory. ``DataLoader(pin_memory=True)`` calls this."""
+        return _from_leaves([tensor.pin_memory() for tensor in self._layout.tensors()], self._layout.small_graphs)
 
     def __repr__(self) -> str:
         entries = len(self._layout.matrix.values)
         return f"SparseOperator(shape={self.shape}, entries={entries}, dtype={self.dtype}, device={self.device})"
+
+
+def _from_leaves(tensors: Iterable[torch.Tensor], small_graphs: bool) -> SparseOperator:
+    return SparseOperator(unflatten(small_graphs, *tensors))
+
+
+register_pytree_node(
+    SparseOperator,
+    lambda op: (op.layout.tensors(), op.layout.small_graphs),
+    _from_leaves,
+    serialized_type_name="lightning_gtl.kernels.SparseOperator",
+    flatten_with_keys_fn=lambda op: (
+        [(SequenceKey(index), tensor) for index, tensor in enumerate(op.layout.tensors())],
+        op.layout.small_graphs,
+    ),
+)
 
 
 def _checked_csr(matrix: Any) -> Any:

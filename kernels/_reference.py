@@ -1,13 +1,15 @@
 """The layer in plain PyTorch: the definition that the other back ends must match. It runs on any device."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from lightning_gtl.kernels._layout import Csr, Layout
+from lightning_gtl.kernels._layout import Csr, Layout, entry_rows
 
 
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
-    y = torch.cat(polynomials(layout.matrix, x, len(weight)), dim=1) @ weight.flatten(0, 1)
+    y = torch.cat(polynomials(layout.matrix, x, len(weight)), dim=-1) @ weight.flatten(0, 1)
     if bias is not None:
         y = y + bias
     return split_relu(y) if activation else y
@@ -22,22 +24,43 @@ def backward(
     pass need keep none of its terms.
     """
     grad = gate(grad, y)
-    terms = torch.stack(polynomials(layout.adjoint, grad, len(weight)))
-    return (terms @ weight.mH).sum(0) if needs_x else None, x.mH @ terms, grad.sum(0)
+    terms = torch.stack(polynomials(layout.adjoint, grad, len(weight))).flatten(1, -2)
+    grad_x = (terms @ weight.mH).sum(0).view(x.shape) if needs_x else None
+    return grad_x, x.flatten(0, -2).mH @ terms, terms[0].sum(0)
+
+
+def values_gradient(grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor) -> Tensor:
+    """Gradient of the matrix's values. That of T_k(L) x is b_k = g W_k^H + 2 L^H b_{k+1} - b_{k+2}, for k >= 1."""
+    grad, matrix = gate(grad, y), layout.matrix
+    rows, adjoint = entry_rows(matrix), _multiplier(layout.adjoint)
+    terms = polynomials(matrix, x, len(weight) - 1)
+    total, later = x.new_zeros(len(rows)), list[Tensor]()
+    for order in range(len(weight) - 1, 0, -1):
+        b = grad @ weight[order].mH
+        if later:
+            b = b + 2 * adjoint(later[0]) - sum(later[1:])
+        later = [b, *later[:1]]
+        pairs = b.index_select(-2, rows) * terms[order - 1].index_select(-2, matrix.columns.long()).conj()
+        total = total + min(order, 2) * pairs.movedim(-2, 0).flatten(1).sum(1)
+    return total if matrix.values.is_complex() else total.real
 
 
 def polynomials(matrix: Csr, x: Tensor, orders: int) -> list[Tensor]:
     """T_0(L) x to T_{orders-1}(L) x."""
-    rows = torch.repeat_interleave(matrix.starts.diff(), output_size=matrix.columns.shape[0])
-
-    def multiply(term: Tensor) -> Tensor:
-        messages = matrix.values[:, None] * term.index_select(0, matrix.columns.long())
-        return torch.zeros_like(term).index_add(0, rows, messages)
-
-    terms = [x]
+    multiply, terms = _multiplier(matrix), [x]
     for order in range(1, orders):
         terms.append(multiply(x) if order == 1 else 2 * multiply(terms[-1]) - terms[-2])
     return terms
+
+
+def _multiplier(matrix: Csr) -> Callable[[Tensor], Tensor]:
+    rows, columns = entry_rows(matrix), matrix.columns.long()
+
+    def multiply(term: Tensor) -> Tensor:
+        nodes = term.dim() - 2
+        return torch.zeros_like(term).index_add(nodes, rows, matrix.values[:, None] * term.index_select(nodes, columns))
+
+    return multiply
 
 
 def split_relu(z: Tensor) -> Tensor:

@@ -15,6 +15,20 @@ from lightning_gtl.kernels._layout import Csr, Layout
 
 
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
+    bias = None if bias is None else bias.detach()
+    each = [_forward(signal, layout, weight.detach(), bias, activation) for signal in x.detach()]
+    return torch.stack(each) if len(x) > 1 else each[0][None]
+
+
+def backward(
+    grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    signals = zip(grad.detach(), [None] * len(x) if y is None else y.detach(), x.detach(), strict=True)
+    xs, weights, biases = zip(*(_backward(*each, layout, weight.detach(), needs_x) for each in signals), strict=True)
+    return torch.stack(xs) if needs_x else None, torch.stack(weights).sum(0), torch.stack(biases).sum(0)
+
+
+def _forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
     orders, inputs, outputs = weight.shape
     source, y = arrays.real_rows(x), arrays.empty_rows(len(x), outputs, like=x)
     offsets = None if bias is None else arrays.real_rows(bias)
@@ -33,7 +47,7 @@ def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, acti
     return arrays.as_tensor(y, x.is_complex())
 
 
-def backward(
+def _backward(
     grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     orders, inputs, outputs = weight.shape

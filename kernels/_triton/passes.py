@@ -24,12 +24,22 @@ class Strategy:
         return [Strategy(self.name, self._kernels, fixed) for fixed in self._kernels.TUNINGS[precision]]
 
     def forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
+        return torch.stack([self._forward(signal, layout, weight, bias, activation) for signal in x])
+
+    def backward(
+        self, grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool
+    ) -> tuple[Tensor | None, Tensor, Tensor]:
+        signals = zip(grad, [None] * len(x) if y is None else y, x, strict=True)
+        xs, weights, biases = zip(*(self._backward(*each, layout, weight, needs_x) for each in signals), strict=True)
+        return torch.stack(xs) if needs_x else None, torch.stack(weights).sum(0), torch.stack(biases).sum(0)
+
+    def _forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
         offsets = None if bias is None else _real_rows(bias)
         run = partial(self._kernels.forward, _real_rows(x), layout, _real_weight(weight), offsets, activation)
         y = self._tuned(run, "forward", layout, x, weight)
         return _like(x, y, weight.shape[2])
 
-    def backward(
+    def _backward(
         self, grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool
     ) -> tuple[Tensor | None, Tensor, Tensor]:
         _, inputs, outputs = weight.shape

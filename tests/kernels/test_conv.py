@@ -152,7 +152,7 @@ def test_inference_mode(backend, device):
 def test_opcheck(backend, device, nodes):
     if backend == "reference":
         pytest.skip("the reference runs outside the op")
-    layout = SparseOperator.from_scipy(random_matrix([nodes]).astype(np.complex64)).to(device)._layout
+    layout = SparseOperator.from_scipy(random_matrix([nodes]).astype(np.complex64)).to(device).layout
     x, weight, bias = random_inputs(nodes, 2, 2, 3, device=device)
     operator = (backend, layout.small_graphs, *layout.tensors())
     forward = torch.library.opcheck(cheb_conv_op, (x, weight, bias, True, *operator))

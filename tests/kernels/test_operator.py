@@ -36,7 +36,7 @@ def test_is_a_copy_that_survives_pickling():
 
 def test_to_moves_everything():
     op = SparseOperator.from_scipy(random_matrix([4])).to("meta")
-    assert {tensor.device.type for tensor in op._layout.tensors()} == {"meta"}
+    assert {tensor.device.type for tensor in op.layout.tensors()} == {"meta"}
     x, weight, bias = random_inputs(4, 2, 3, 5, device="meta")
     assert cheb_conv(x, op, weight, bias).shape == (4, 5)
     with pytest.raises(InputError, match="takes a device"):
@@ -48,7 +48,7 @@ def test_to_moves_everything():
     [((30, 34, 1, 64, 5), [0, 64, 65, 129, 134], True), ((3, 65, 4, 4), [0, 3, 68, 76], False)],
 )
 def test_tiles_hold_whole_graphs(sizes, tiles, small):
-    layout = SparseOperator.from_scipy(random_matrix(sizes))._layout
+    layout = SparseOperator.from_scipy(random_matrix(sizes)).layout
     assert (layout.tiles.tolist(), layout.small_graphs) == (tiles, small)
 
 
@@ -106,7 +106,6 @@ def arguments(**changes):
         ({"x": np.ones((3, 2))}, "x must be a dense tensor, not ndarray"),
         ({"x": torch.ones(3, 2).to_sparse()}, "x must be a dense tensor"),
         ({"x": torch.ones(3, 2, dtype=torch.int64)}, "x is torch.int64"),
-        ({"x": torch.ones(3, 2, dtype=torch.bfloat16)}, "x is torch.bfloat16"),
         ({"x": torch.ones(3, 2, device="meta")}, "x is on meta but the operator is on cpu"),
         ({"weight": torch.ones(4, 3, 5)}, "Cin = 2"),
         ({"weight": torch.ones(0, 2, 5)}, "1 or more"),
@@ -129,13 +128,6 @@ def test_refuses_bad_arguments(changes, message):
 def test_refuses_a_matrix_in_the_constructor():
     with pytest.raises(InputError, match="from_scipy"):
         SparseOperator(scipy.sparse.eye_array(3))
-
-
-def test_refuses_an_operator_that_wants_a_gradient():
-    given = arguments()
-    given["op"]._layout.matrix.values.requires_grad_()
-    with pytest.raises(InputError, match="gets no gradient"):
-        cheb_conv(**given)
 
 
 @pytest.mark.skipif(INTERPRETING, reason="the interpreter takes CPU tensors")
