@@ -42,11 +42,11 @@ class Baseline(LightningModule):
 
     def forward(self, batch: Batch) -> Tensor:
         """Errors by row, in standard deviations of the training signals."""
-        values, matrix = batch.readings / self.spread, batch.operator._layout.matrix
+        values = batch.readings / self.spread
         read = torch.cat([values.nan_to_num(), ~values.isnan()], dim=-1) * (self.method != "mlp")
         described = (batch.descriptors - batch.descriptors.new_tensor([0.5, 0.5, 2.5]))[:, None]
         hidden = self.embed(torch.cat([read, described.expand(*read.shape[:3], -1)], dim=-1).flatten(0, 2)[batch.slot])
-        edges = torch.stack([matrix.columns.long(), torch.repeat_interleave(matrix.starts.diff())])
+        edges = batch.operator.edge_index
         for layer in self.layers:
             hidden = hidden + nn.functional.gelu(layer(hidden) if self.method == "mlp" else layer(hidden, edges))
         return self.output(hidden)[:, 0] - batch.target.flatten()[batch.slot] / self.spread

@@ -58,9 +58,7 @@ class OwnTeacher(TeacherInput):
         self.latent, self.own = architecture.latent, _create(part, inputs=self.inputs, latent=architecture.latent)
 
     def forward(self, batch: Batch, descriptors: Tensor) -> Tensor:
-        matrix, x = batch.operator._layout.matrix, self.features(batch, descriptors)
-        rows = torch.repeat_interleave(matrix.starts.diff(), output_size=len(matrix.columns))
-        latents = self.own(x, batch.operator, torch.stack([matrix.columns.long(), rows]), batch.pointers)
+        latents = self.own(self.features(batch, descriptors), batch.operator, batch.operator.edge_index, batch.pointers)
         return _checked(self.own, latents, len(batch.pointers) - 1, self.latent).unflatten(0, batch.target.shape[:2])
 
 
