@@ -1,0 +1,10 @@
+from .architecture import GaugeArchitecture as GaugeArchitecture
+from .model import Gauge as Gauge
+from .substructures import Substructures as Substructures
+from .teacher import GaugeTeacher as GaugeTeacher
+from .trainable import FinetuneDataModule as FinetuneDataModule
+from .trainable import FinetuneModule as FinetuneModule
+from .trainable import LinkDataModule as LinkDataModule
+from .trainable import LinkModule as LinkModule
+from .trainable import PretrainDataModule as PretrainDataModule
+from .trainable import PretrainModule as PretrainModule
