@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
+from lightning_gtl.data.transfer import Tree, to_device
 from lightning_gtl.errors import InputError
 from lightning_gtl.training import loggers
 from lightning_gtl.training.ranks import gathered
@@ -49,6 +50,9 @@ class GuardedModule(LightningModule):
         loggers.guard(self.trainer)
         self._watchdog = Watchdog()
 
+    def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
+        return to_device(batch, device)
+
     def on_fit_start(self) -> None:
         resumed = self.trainer.ckpt_path and Path(self.trainer.ckpt_path).name
         if len(set(gathered(self.trainer, resumed))) > 1:
@@ -86,8 +90,8 @@ class GuardedModule(LightningModule):
             self._unlogged = None
         # Not in on_train_epoch_end: rank 0's progress bar has by then begun to reduce the metrics, alone.
         if ending:
-            rate = torch.tensor([self._samples * trainer.world_size / (time.perf_counter() - self._started)])
-            self._log_means("train", ["samples_per_second"], rate, 1)
+            rate = self._samples * trainer.world_size / (time.perf_counter() - self._started)
+            self._log_means("train", ["samples_per_second"], torch.full((1,), rate, device=self.device), 1)
         # A run resumed from its epoch's last batch would skip that epoch's validation.
         if self._watchdog.check(trainer) and not ending:
             self._watchdog.stop(trainer, save=True)

@@ -11,7 +11,6 @@ from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
-
 from tests.devices import waits
 from tests.devices.tensors import NAME, tensors_in
 
