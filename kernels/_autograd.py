@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _has_storage
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack, is_in_torch_dispatch_mode
 
 from lightning_gtl.kernels import _flops, _passes, _reference
 from lightning_gtl.kernels._layout import Layout, unflatten
@@ -30,15 +30,28 @@ class Context(Protocol):
 
 def convolve(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, backend: str) -> Tensor:
     """The layer on checked arguments."""
-    compiling = torch.compiler.is_compiling()
-    if backend == "reference" or (backend == "auto" and not compiling and _are_functorch_transforms_active()):
+    if takes_plain_torch(backend):
         with _passes.without_autocast(x):
             return _reference.forward(x.to(weight.dtype), layout, weight, bias, activation).to(x.dtype)
-    if compiling or _watched(x, weight):
+    if torch.compiler.is_compiling() or _watched(x, weight):
         return cheb_conv_op(x, weight, bias, activation, backend, layout.small_graphs, *layout.tensors())
     if not torch.is_grad_enabled():
         return _passes.forward(x, layout, weight, bias, activation, backend)
     return ChebConvFunction.apply(x, weight, bias, layout.matrix.values, layout, activation, backend)
+
+
+def takes_plain_torch(backend: str) -> bool:
+    """The reference runs outside the op, so that autograd, ``torch.func`` and exporters see plain PyTorch."""
+    if backend != "auto":
+        return backend == "reference"
+    return not torch.compiler.is_compiling() and _are_functorch_transforms_active()
+
+
+def recording(x: Tensor) -> bool:
+    """Whether the call may hold no data, or be replayed on other data."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta:
+        return True
+    return is_in_torch_dispatch_mode() and any(mode.is_infra_mode() for mode in _get_current_dispatch_mode_stack())
 
 
 def _watched(x: Tensor, weight: Tensor) -> bool:

@@ -13,6 +13,7 @@ from lightning_gtl.kernels._passes import autocasting
 BACKENDS = ("auto", "reference", "cpu", "triton")
 HALF = (torch.float16, torch.bfloat16)
 DOUBLE = (torch.float64, torch.complex128)
+FULL = (*SINGLE, *DOUBLE)
 AT_MOST_SINGLE = (*SINGLE, *HALF, torch.complex32)
 
 
@@ -45,51 +46,61 @@ def cheb_conv(
         >>> cheb_conv(torch.tensor([[1.0], [2.0]]), swap, torch.ones(2, 1, 1)).tolist()
         [[(1+2j)], [(3+0j)]]
     """
-    tensors = {"x": x, "weight": weight} if bias is None else {"x": x, "weight": weight, "bias": bias}
-    _check_kinds(tensors, op, activation, backend)
-    _check_shapes(x, op, weight, bias)
-    real, complex_ = _precision(tensors)
-    dtype = complex_ if op.dtype.is_complex or any(tensor.is_complex() for tensor in tensors.values()) else real
-    layout = _cast(op.layout, complex_ if op.dtype.is_complex else real)
-    # Half-precision signals go on as they are, for a back end that can read them.
-    if x.dtype != dtype and (dtype.is_complex or autocasting(x)):
-        x = x.to(dtype)
-    if weight.dtype != dtype:
-        weight = weight.to(dtype)
-    if bias is not None and bias.dtype != dtype:
-        bias = bias.to(dtype)
+    if not isinstance(op, SparseOperator):
+        raise InputError(f"op must be a SparseOperator, not a {type(op).__name__}: see SparseOperator.from_scipy")
+    if not isinstance(activation, bool):
+        raise InputError(f"activation must be True or False, not {activation!r}")
+    layout = op.layout
+    values = layout.matrix.values
+    x, weight, bias = settled(x, weight, bias, backend, values.device, values.is_complex())
+    if x.shape[-2] != op.shape[0]:
+        raise InputError(f"x must be [..., N, Cin] with the operator's N = {op.shape[0]}, not {list(x.shape)}")
+    if values.dtype != weight.dtype:
+        real, _ = DOUBLE if weight.dtype in DOUBLE else SINGLE
+        layout = _cast(layout, weight.dtype if values.is_complex() else real)
     return convolve(x, layout, weight, bias, activation, backend)
 
 
-def _check_kinds(tensors: dict[str, Tensor], op: SparseOperator, activation: bool, backend: str) -> None:
+def settled(
+    x: Tensor, weight: Tensor, bias: Tensor | None, backend: str, device: torch.device, complex_operator: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Checked, and in the dtype to compute in. Real half-precision signals stay so, for a back end that reads them."""
+    tensors = {"x": x, "weight": weight} if bias is None else {"x": x, "weight": weight, "bias": bias}
+    _check_kinds(tensors, device, backend)
+    _check_shapes(x, weight, bias)
+    dtype = x.dtype
+    alike = weight.dtype == dtype and (bias is None or bias.dtype == dtype)
+    if alike and dtype in FULL and (dtype.is_complex or not complex_operator):
+        return x, weight, bias
+    real, complex_ = _precision(tensors)
+    dtype = complex_ if complex_operator or any(tensor.is_complex() for tensor in tensors.values()) else real
+    x = x.to(dtype) if dtype.is_complex or autocasting(x) else x
+    return x, weight.to(dtype), None if bias is None else bias.to(dtype)
+
+
+def _check_kinds(tensors: dict[str, Tensor], device: torch.device, backend: str) -> None:
     if backend not in BACKENDS:
         raise InputError(f"unknown backend {backend!r}: choose from {listing(BACKENDS)}")
-    if not isinstance(activation, bool):
-        raise InputError(f"activation must be True or False, not {activation!r}")
-    if not isinstance(op, SparseOperator):
-        raise InputError(f"op must be a SparseOperator, not a {type(op).__name__}: see SparseOperator.from_scipy")
-    device = op.device
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
             raise InputError(f"{name} must be a dense tensor, not {found}")
         if tensor.device != device:
-            raise InputError(f"{name} is on {tensor.device} but the operator is on {op.device}: move one with .to()")
+            raise InputError(f"{name} is on {tensor.device} but the operator is on {device}: move one with .to()")
     if backend == "cpu" and device.type != "cpu":
-        raise InputError(f'backend "cpu" cannot run on tensors on {op.device}')
+        raise InputError(f'backend "cpu" cannot run on tensors on {device}')
 
 
-def _check_shapes(x: Tensor, op: SparseOperator, weight: Tensor, bias: Tensor | None) -> None:
-    if x.dim() < 2 or x.shape[-2] != op.shape[0]:
-        raise InputError(
-            f"x must be [N, Cin] or [..., N, Cin] with the operator's N = {op.shape[0]}, not {list(x.shape)}"
-        )
-    if weight.dim() != 3 or weight.shape[1] != x.shape[-1]:
-        raise InputError(f"weight must be [K, Cin, Cout] with x's Cin = {x.shape[-1]}, not {list(weight.shape)}")
-    if weight.numel() == 0:
-        raise InputError(f"weight must have K, Cin and Cout of 1 or more, not {list(weight.shape)}")
-    if bias is not None and bias.shape != weight.shape[2:]:
-        raise InputError(f"bias must be [Cout] with weight's Cout = {weight.shape[2]}, not {list(bias.shape)}")
+def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    signals, mixing = x.shape, weight.shape
+    if len(signals) < 2:
+        raise InputError(f"x must be [N, Cin] or [..., N, Cin], not {list(signals)}")
+    if len(mixing) != 3 or mixing[1] != signals[-1]:
+        raise InputError(f"weight must be [K, Cin, Cout] with x's Cin = {signals[-1]}, not {list(mixing)}")
+    if 0 in mixing:
+        raise InputError(f"weight must have K, Cin and Cout of 1 or more, not {list(mixing)}")
+    if bias is not None and bias.shape != (mixing[2],):
+        raise InputError(f"bias must be [Cout] with weight's Cout = {mixing[2]}, not {list(bias.shape)}")
 
 
 def _precision(tensors: dict[str, Tensor]) -> tuple[torch.dtype, torch.dtype]:

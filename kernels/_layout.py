@@ -1,14 +1,17 @@
 """How an operator is stored for the kernels. All of it is derived on the host, once, with array operations."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 TILE_ROWS = 64
 HUB_DEGREE = 64
 SHORTEST_PIECE = 256
+# Node numbers are int32, and kernels round the count up to a whole block.
+MOST_NODES = 2**31 - 2**16
 
 
 class Csr(NamedTuple):
@@ -41,10 +44,9 @@ def entry_rows(matrix: Csr) -> Tensor:
     return torch.repeat_interleave(matrix.starts.diff(), output_size=matrix.columns.shape[0])
 
 
-def build_layout(matrix: Any, cuts: np.ndarray) -> Layout:
+def build_layout(matrix: csr_array, cuts: np.ndarray) -> Layout:
     """Lay out a checked scipy CSR matrix, given its ``uncrossed_cuts``."""
-    tiles = pack_graphs(cuts, TILE_ROWS)
-    small_graphs = bool(np.diff(tiles).max(initial=0) <= TILE_ROWS)
+    tiles, small_graphs = tile_graphs(cuts)
     transposed = matrix.tocsc()
     return Layout(
         _csr(matrix.indptr, matrix.indices, matrix.data.copy()),
@@ -54,13 +56,19 @@ def build_layout(matrix: Any, cuts: np.ndarray) -> Layout:
     )
 
 
-def uncrossed_cuts(matrix: Any) -> np.ndarray:
+def uncrossed_cuts(matrix: csr_array) -> np.ndarray:
     """Every c from 0 to N such that no entry joins a node below c to a node from c on."""
     nodes = matrix.shape[0]
     rows = np.repeat(np.arange(nodes), np.diff(matrix.indptr))
     opened = np.bincount(np.minimum(rows, matrix.indices), minlength=nodes)
     closed = np.bincount(np.maximum(rows, matrix.indices), minlength=nodes)
     return np.concatenate([[0], np.flatnonzero(np.cumsum(opened - closed) == 0) + 1])
+
+
+def tile_graphs(cuts: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A layout's ``tiles`` and ``small_graphs``."""
+    tiles = pack_graphs(cuts, TILE_ROWS)
+    return tiles, bool(np.diff(tiles).max(initial=0) <= TILE_ROWS)
 
 
 def pack_graphs(cuts: np.ndarray, rows: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The sparse operator that ``cheb_conv`` takes, and the checks that make it safe to index with."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -9,22 +8,22 @@ import torch
 from torch.utils._pytree import SequenceKey, register_pytree_node
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels._layout import Layout, build_layout, entry_rows, uncrossed_cuts, unflatten
+from lightning_gtl.kernels._edges import check_edge_kinds, counted_nodes, find_pattern, sparse_entries
+from lightning_gtl.kernels._layout import MOST_NODES, Layout, build_layout, entry_rows, uncrossed_cuts, unflatten
 
-# Node numbers are int32, and kernels round the count up to a whole block.
-MOST_NODES = 2**31 - 2**16
+ScipyMatrix = scipy.sparse.sparray | scipy.sparse.spmatrix
 
 
 class SparseOperator:
-    """A constant square sparse matrix, real or complex, laid out for ``cheb_conv``. Build it with ``from_scipy``."""
+    """A square sparse matrix, real or complex, laid out for ``cheb_conv``. Build it with a ``from_`` method."""
 
     def __init__(self, _layout: Layout) -> None:
         if not isinstance(_layout, Layout):
-            raise InputError("build a SparseOperator with SparseOperator.from_scipy(matrix)")
+            raise InputError("build a SparseOperator with from_scipy, from_edge_index or from_torch")
         self._layout = _layout
 
     @classmethod
-    def from_scipy(cls, matrix: Any, graph_sizes: Sequence[int] | np.ndarray | None = None) -> "SparseOperator":
+    def from_scipy(cls, matrix: ScipyMatrix, graph_sizes: Sequence[int] | np.ndarray | None = None) -> "SparseOperator":
         """Copy a scipy sparse matrix [N, N], as given: nothing is normalised, and it need not be Hermitian.
 
         A batch is a block-diagonal matrix. Its blocks are found from the entries; ``graph_sizes``, the node count
@@ -35,6 +34,28 @@ class SparseOperator:
         if graph_sizes is not None:
             _check_graph_sizes(np.asarray(graph_sizes), cuts)
         return cls(build_layout(matrix, cuts))
+
+    @classmethod
+    def from_edge_index(
+        cls, edge_index: torch.Tensor, edge_weight: torch.Tensor | None = None, num_nodes: int | None = None
+    ) -> "SparseOperator":
+        """Copy PyG's edges [2, edges] on their own device: one from j to i is the entry [i, j]. Nothing is normalised.
+
+        Repeated edges add up. ``edge_weight`` [edges] is 1 by default, and gets a gradient if it requires one.
+        """
+        check_edge_kinds(edge_index, edge_weight)
+        nodes = counted_nodes(edge_index, num_nodes)
+        if edge_weight is None:
+            edge_weight = torch.ones(edge_index.shape[1], device=edge_index.device)
+        values = edge_weight.flatten().to(torch.promote_types(edge_weight.dtype, torch.float32))
+        if not values.isfinite().all():
+            raise InputError("the operator holds NaN or infinite entries")
+        return cls(find_pattern(edge_index[0], edge_index[1], nodes).filled(values.resolve_conj().resolve_neg()))
+
+    @classmethod
+    def from_torch(cls, sparse: torch.Tensor) -> "SparseOperator":
+        """Copy a sparse tensor [N, N] of any layout, as given, on its own device. Gradients flow back to it."""
+        return cls.from_edge_index(*sparse_entries(sparse), num_nodes=len(sparse))
 
     @property
     def layout(self) -> Layout:
@@ -93,9 +114,9 @@ register_pytree_node(
 )
 
 
-def _checked_csr(matrix: Any) -> Any:
+def _checked_csr(matrix: ScipyMatrix) -> scipy.sparse.csr_array:
     if isinstance(matrix, torch.Tensor) and matrix.requires_grad:
-        raise InputError("the operator is a constant and gets no gradient: pass its values as a scipy sparse matrix")
+        raise InputError("an operator from scipy gets no gradient: pass a sparse tensor to SparseOperator.from_torch")
     if not scipy.sparse.issparse(matrix):
         raise InputError(f"the operator must be a scipy sparse matrix, not {type(matrix).__name__}")
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
@@ -117,7 +138,7 @@ def _checked_csr(matrix: Any) -> Any:
     return matrix
 
 
-def _check_indices(matrix: Any) -> None:
+def _check_indices(matrix: ScipyMatrix) -> None:
     """scipy trusts index arrays that it is handed, so even converting a bad matrix can write out of bounds."""
     if matrix.format == "coo":
         indices, bound = [matrix.row, matrix.col], matrix.shape[0]

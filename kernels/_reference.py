@@ -7,12 +7,17 @@ from torch import Tensor
 
 from lightning_gtl.kernels._layout import Csr, Layout, entry_rows
 
+Multiplier = Callable[[Tensor], Tensor]
+
 
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
-    y = torch.cat(polynomials(layout.matrix, x, len(weight)), dim=-1) @ weight.flatten(0, 1)
-    if bias is not None:
-        y = y + bias
+    y = filtered(x, _multiplier(layout.matrix), weight, bias)
     return split_relu(y) if activation else y
+
+
+def filtered(x: Tensor, multiply: Multiplier, weight: Tensor, bias: Tensor | None) -> Tensor:
+    y = torch.cat(polynomials(multiply, x, len(weight)), dim=-1) @ weight.flatten(0, 1)
+    return y if bias is None else y + bias
 
 
 def backward(
@@ -24,7 +29,7 @@ def backward(
     pass need keep none of its terms.
     """
     grad = gate(grad, y)
-    terms = torch.stack(polynomials(layout.adjoint, grad, len(weight))).flatten(1, -2)
+    terms = torch.stack(polynomials(_multiplier(layout.adjoint), grad, len(weight))).flatten(1, -2)
     grad_x = (terms @ weight.mH).sum(0).view(x.shape) if needs_x else None
     return grad_x, x.flatten(0, -2).mH @ terms, terms[0].sum(0)
 
@@ -33,7 +38,7 @@ def values_gradient(grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, w
     """Gradient of the matrix's values. That of T_k(L) x is b_k = g W_k^H + 2 L^H b_{k+1} - b_{k+2}, for k >= 1."""
     grad, matrix = gate(grad, y), layout.matrix
     rows, adjoint = entry_rows(matrix), _multiplier(layout.adjoint)
-    terms = polynomials(matrix, x, len(weight) - 1)
+    terms = polynomials(_multiplier(matrix), x, len(weight) - 1)
     total, later = x.new_zeros(len(rows)), list[Tensor]()
     for order in range(len(weight) - 1, 0, -1):
         b = grad @ weight[order].mH
@@ -45,22 +50,24 @@ def values_gradient(grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, w
     return total if matrix.values.is_complex() else total.real
 
 
-def polynomials(matrix: Csr, x: Tensor, orders: int) -> list[Tensor]:
+def polynomials(multiply: Multiplier, x: Tensor, orders: int) -> list[Tensor]:
     """T_0(L) x to T_{orders-1}(L) x."""
-    multiply, terms = _multiplier(matrix), [x]
+    terms = [x]
     for order in range(1, orders):
         terms.append(multiply(x) if order == 1 else 2 * multiply(terms[-1]) - terms[-2])
     return terms
 
 
-def _multiplier(matrix: Csr) -> Callable[[Tensor], Tensor]:
-    rows, columns = entry_rows(matrix), matrix.columns.long()
-
+def message_passing(sources: Tensor, targets: Tensor, values: Tensor) -> Multiplier:
     def multiply(term: Tensor) -> Tensor:
         nodes = term.dim() - 2
-        return torch.zeros_like(term).index_add(nodes, rows, matrix.values[:, None] * term.index_select(nodes, columns))
+        return torch.zeros_like(term).index_add(nodes, targets, values[:, None] * term.index_select(nodes, sources))
 
     return multiply
+
+
+def _multiplier(matrix: Csr) -> Multiplier:
+    return message_passing(matrix.columns.long(), entry_rows(matrix), matrix.values)
 
 
 def split_relu(z: Tensor) -> Tensor:

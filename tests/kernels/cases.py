@@ -49,7 +49,7 @@ def pairs(tensor):
 
 def dense_layer(matrix, x, weight, bias):
     """Before the activation. T_k comes from numpy's own Chebyshev coefficients, not from the recurrence."""
-    operator = torch.from_numpy(matrix.toarray()).to(x.dtype)
+    operator = (matrix if torch.is_tensor(matrix) else torch.from_numpy(matrix.toarray())).to(x.dtype)
     powers = [x]
     for _ in weight[1:]:
         powers.append(operator @ powers[-1])

@@ -1,5 +1,7 @@
 """What every back end must compute."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -70,6 +72,46 @@ def test_an_operator_with_no_entries(backend, device):
 def test_repeated_and_unsorted_entries_add_up(backend, device):
     matrix = scipy.sparse.csr_array(([0.5, 0.25j, -0.125, 0.75], [2, 0, 2, 1], [0, 3, 3, 4]), shape=(3, 3))
     assert_matches_dense(matrix, *random_inputs(3, 4, 2, 2, device=device), backend)
+
+
+@both_sizes
+@pytest.mark.parametrize(
+    ("leading", "shape", "dtype"),
+    [((3,), (4, 3, 5), torch.complex64), ((2, 1, 2), (3, 9, 4), torch.float32), ((2,), (4, 4, 4), torch.complex64)],
+    ids=str,
+)
+def test_signals_share_the_operator(backend, device, sizes, leading, shape, dtype):
+    x, weight, bias = random_inputs(math.prod(leading) * sum(sizes), *shape, dtype, device)
+    by_node = x.unflatten(0, (sum(sizes), *leading))
+    assert_matches_dense(random_matrix(sizes, dtype.is_complex), by_node.movedim(0, -2), weight, bias, backend)
+
+
+def test_no_signals(backend, device):
+    x, weight, bias = random_inputs(0, 3, 2, 5, device=device)
+    op = SparseOperator.from_scipy(random_matrix([4])).to(device)
+    y = cheb_conv(x.view(0, 4, 2), op, weight, bias, backend=backend)
+    y.abs().sum().backward()
+    assert y.shape == (0, 4, 5)
+    assert not weight.grad.any()
+
+
+@pytest.mark.parametrize("weight_dtype", [torch.float16, torch.float32])
+def test_half_precision_is_computed_in_single(backend, device, weight_dtype):
+    matrix, (x, weight, bias) = random_matrix([20], is_complex=False), random_inputs(20, 4, 4, 5, torch.float32, device)
+    given = x.half(), weight.to(weight_dtype), bias.to(weight_dtype)
+    assert (
+        cheb_conv(given[0], SparseOperator.from_scipy(matrix).to(device), given[1], backend=backend).dtype == torch.half
+    )
+    assert_matches_dense(matrix, *given, backend, tolerance=torch.finfo(torch.half).eps)
+
+
+def test_eager_calls_skip_the_dispatcher(backend, device):
+    op, (x, weight, bias) = SparseOperator.from_scipy(random_matrix([9])), random_inputs(9, 3, 2, 2, device=device)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        cheb_conv(x, op.to(device), weight, bias, backend=backend).abs().sum().backward()
+    names = {event.name for event in profile.events()}
+    assert ("ChebConvFunctionBackward" in names) == (backend != "reference")
+    assert not any(name.startswith("lightning_gtl::") for name in names)
 
 
 def test_no_nodes(backend, device):
