@@ -1,6 +1,7 @@
 """The one exception that refuses a user's input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -12,3 +13,14 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     names = [str(item) for item in items]
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+@contextmanager
+def blaming(subject: object, *foreign: type[Exception]) -> Iterator[None]:
+    """Puts ``subject`` before the block's InputError, and makes one of any ``foreign`` error."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+    except foreign as error:
+        raise InputError(f"{subject}: {str(error)[:200]}") from error

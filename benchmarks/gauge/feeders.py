@@ -15,9 +15,9 @@ import lightning_gtl as gtl
 from benchmarks.scenes import Scene, phasors, published_networks, show, show_machine
 from benchmarks.study import Rows, Steps, quieten
 from lightning_gtl.cli.fit import certificate_callback, configure
+from lightning_gtl.cli.gauge.substructures import grid_graph
 from lightning_gtl.gauge import Gauge
 from lightning_gtl.gauge.evaluation import untrained
-from lightning_gtl.gauge.grids import grid_graph
 from lightning_gtl.power.feeders import generate_feeders
 from lightning_gtl.power.pandapower_net import read_network
 
@@ -41,7 +41,7 @@ def worst_buses() -> Rows:
             bus = prepared.estimate(scene.table(scene.readings(METERED, rng))).bus
             squares.append(abs(phasors(bus).reshape(scene.voltage.shape) - scene.voltage) ** 2)
             margins.append((bus["vm_high_pu"] - bus["vm_pu"]).to_numpy().reshape(scene.voltage.shape))
-        graph, node, error = grid_graph(network.grid), network.buses.node, np.mean(squares, axis=(0, 1))
+        graph, node, error = grid_graph(network, name), network.buses.node, np.mean(squares, axis=(0, 1))
         predictors = {
             "Dirichlet error": model.graph_errors(graph).numpy()[node],
             "Dirichlet error, untrained": untrained(model).graph_errors(graph).numpy()[node],

@@ -1,21 +1,21 @@
 """Graphs as users have them: PyTorch Geometric ``Data`` objects, and .npz files. See docs/own-graphs.md."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from lightning_gtl.data.graph import Graph, as_array
-from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.files import existing_file
+from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.graph_files import Fields, fields_of
 
 _ARGUMENTS = ("state", "descriptors", "signal", "target", "labels", "unit")
 
 
-def read_graphs(sources: Any) -> Iterator[Graph]:
+def read_graphs(sources: PathLike | Graph | Iterable[object]) -> Iterator[Graph]:
     """The graphs of a folder of .npz files, or of a collection of graphs, ``Data`` objects and paths."""
     if isinstance(sources, str | os.PathLike | Graph) or hasattr(sources, "num_edges"):
         sources = [sources]
@@ -30,46 +30,38 @@ def read_graphs(sources: Any) -> Iterator[Graph]:
             yield from read_graphs(source.to_data_list())
         else:
             fields, name = read_fields(source)
-            try:
-                yield Graph(**_graph_arguments(fields), name=name)
-            except InputError as error:
-                raise (
-                    error if str(error).startswith("graph ") else InputError(f"graph {name or index}: {error}")
-                ) from None
+            with blaming(f"graph {name or index}"):
+                graph = Graph(**_graph_arguments(fields))
+            graph.name = name
+            yield graph
 
 
-def read_fields(source: Any) -> tuple[dict[str, Any], str]:
+def read_fields(source: object) -> tuple[dict[str, object], str]:
     """The arrays of a ``Data`` object or an .npz file, with the operator under "operator", and the graph's name."""
-    if isinstance(source, str | os.PathLike):
-        fields, name = (
-            read_npz(existing_file(source, "the graph")),
-            "/".join(Path(source).absolute().with_suffix("").parts[-2:]),
-        )
-    elif hasattr(source, "num_edges") and hasattr(source, "to_dict"):
-        fields, name = {key: value for key, value in source.to_dict().items() if value is not None}, ""
-    else:
+    if (fields := fields_of(source)) is None:
         raise InputError(
             f"a {type(source).__name__} is not a Graph, a PyTorch Geometric Data object or an .npz file: "
             "give a matrix its states with gtl.Graph(matrix, state)"
         )
-    name = str(fields.get("name", name))
-    if "pos" in fields:
-        fields.setdefault("descriptors", fields["pos"])
-    try:
-        return fields | {"operator": _operator(fields)}, name
-    except (ValueError, TypeError, IndexError) as error:
-        raise InputError(f"graph {name}: {error}" if name else f"a graph: {error}") from error
+    place = Path(source).absolute().with_suffix("").parts[-2:] if isinstance(source, str | os.PathLike) else ()
+    name = str(fields.get("name", "/".join(place)))
+    described = {"descriptors": fields["pos"]} if "pos" in fields else {}
+    with blaming(f"graph {name}" if name else "a graph", ValueError, TypeError, IndexError):
+        return {**described, **fields, "operator": _operator(fields)}, name
 
 
-def read_npz(path: Path) -> dict[str, Any]:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            return dict(file)
-    except Exception as error:  # a damaged archive fails in many ways
-        raise InputError(f"{path} is not an .npz file of plain arrays ({error})") from error
+def checked_edges(edges: np.ndarray) -> np.ndarray:
+    if edges.size == 0:
+        return np.zeros((2, 0), np.int64)
+    if edges.ndim != 2 or len(edges) != 2:
+        hint = ": transpose it" if edges.shape[1:] == (2,) else ""
+        raise InputError(f"edge_index must have the shape [2, edges], not {list(edges.shape)}{hint}")
+    if edges.dtype.kind not in "iu":
+        raise InputError(f"edge_index must hold whole numbers, not {edges.dtype}")
+    return edges.astype(np.int64, copy=False)
 
 
-def _operator(fields: Mapping[str, Any]) -> Any:
+def _operator(fields: Fields) -> sp.sparray | np.ndarray:
     if "operator" in fields:
         return fields["operator"]
     if {"data", "shape"} <= fields.keys():  # as scipy.sparse.save_npz writes it
@@ -82,9 +74,7 @@ def _operator(fields: Mapping[str, Any]) -> Any:
             return matrix
     if "edge_index" not in fields:
         raise InputError(f"it needs an operator, an edge_index, or a CSR, CSC or COO matrix, and has {listing(fields)}")
-    edges = as_array(fields["edge_index"])
-    if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
-        raise InputError(f"edge_index must be whole numbers of shape [2, edges], not {edges.dtype} {edges.shape}")
+    edges = checked_edges(as_array(fields["edge_index"]))
     weights = as_array(fields.get("edge_weight", fields.get("edge_attr", np.ones(edges.shape[1]))))
     if weights.shape not in (edges.shape[1:], (edges.shape[1], 1)):
         raise InputError(f"edge_weight must hold one number an edge. Set it, since its edges have {weights.shape}")
@@ -93,10 +83,10 @@ def _operator(fields: Mapping[str, Any]) -> Any:
     if len(outside := edges[(edges < 0) | (edges >= nodes)]):
         raise InputError(f"edge_index names node {outside[0]}, outside 0 to {nodes - 1}")
     # Messages go from edge_index[0] to edge_index[1], which makes the latter the row.
-    return sp.coo_array((weights.ravel(), (edges[1].astype(int), edges[0].astype(int))), shape=(nodes, nodes))
+    return sp.coo_array((weights.ravel(), (edges[1], edges[0])), shape=(nodes, nodes))
 
 
-def _graph_arguments(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _graph_arguments(fields: Fields) -> Fields:
     arguments = {key: as_array(fields[key]) for key in _ARGUMENTS if key in fields}
     if "state" not in arguments and "x" not in fields:
         raise InputError(f"it has neither state nor x, only {listing(fields)}")

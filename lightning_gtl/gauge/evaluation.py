@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,20 +12,15 @@ from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.gauge.backbone import Backbone
-from lightning_gtl.gauge.graph import FeatureGraph, dense
+from lightning_gtl.gauge.graph import Classes, FeatureGraph, dense
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.probes import area_under_roc, cosines, nearest_prototype
 from lightning_gtl.gauge.sampling import seeded
 from lightning_gtl.gauge.splits import Split, split_edges, split_labels
 from lightning_gtl.gauge.unification import normalised_adjacency
 
-GAUGE, UNTRAINED, TWO_HOP, RAW, ADAMIC_ADAR = (
-    "GAUGE",
-    "untrained backbone",
-    "two-hop features",
-    "features",
-    "Adamic-Adar",
-)
+GAUGE, UNTRAINED = "GAUGE", "untrained backbone"
+TWO_HOP, RAW, ADAMIC_ADAR = "two-hop features", "features", "Adamic-Adar"
 HELD_OUT_EDGES = 0.1
 # Past this many entries, the baselines' features are reduced by truncated SVD.
 _MOST_DENSE, _REDUCED = 5e7, 128
@@ -95,7 +89,7 @@ def link_prediction(models: Mapping[str, Gauge], graph: FeatureGraph, splits: in
 
 
 def task_score(
-    outputs: np.ndarray, classes: list[Any] | None, graph: FeatureGraph, items: np.ndarray
+    outputs: np.ndarray, classes: Classes | None, graph: FeatureGraph, items: np.ndarray
 ) -> dict[str, float]:
     """The accuracy in percent, or the mean absolute error, of a fine-tuned model's ``outputs`` on the ``items``."""
     if len(outputs) != graph.items:

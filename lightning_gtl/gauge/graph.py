@@ -1,17 +1,21 @@
 """A graph with features on its nodes, or a collection of them as one, checked once on its way in."""
 
+from typing import TypeAlias
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+from numpy.typing import ArrayLike
 
 from lightning_gtl.data.graph import as_array
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.data.sources import checked_edges
+from lightning_gtl.errors import InputError, blaming, listing
 
-Matrix = Any  # a NumPy array, or a SciPy CSR array
+Matrix: TypeAlias = np.ndarray | sp.csr_array
+Features: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix | None
+Classes = list[int | str]
 _MOST_SPARSE_DENSITY = 0.1
 
 
@@ -26,7 +30,7 @@ class FeatureGraph:
     graph_ids: np.ndarray | None = None
     # One label for each graph of a collection, or else for each node.
     y: np.ndarray | None = None  # places in ``classes``, -1 if unknown; or numbers [count, targets], NaN if unknown
-    classes: list[Any] | None = None
+    classes: Classes | None = None
     numbers: np.ndarray | None = None  # the labels as [count, targets], if they can be regressed on
     split: np.ndarray | None = None  # 0 trains, 1 validates, 2 tests, -1 does nothing
     places: np.ndarray | None = None  # [N, 2], to draw the nodes at
@@ -54,19 +58,12 @@ class FeatureGraph:
 
 
 def dense(x: Matrix) -> np.ndarray:
-    return x.toarray() if sp.issparse(x) else x
+    return x if isinstance(x, np.ndarray) else x.toarray()
 
 
-def feature_graph(x: Any, edge_index: Any, nodes: int | None = None) -> FeatureGraph:
+def feature_graph(x: Features, edge_index: ArrayLike, nodes: int | None = None) -> FeatureGraph:
     """Edges count in both directions and once, without loops. With no ``x``, the features are a constant."""
-    edges = _array("edge_index", edge_index)
-    if edges.size == 0:
-        edges = np.zeros((2, 0), int)
-    if edges.ndim != 2 or len(edges) != 2:
-        hint = ": transpose it" if edges.shape[1:] == (2,) else ""
-        raise InputError(f"edge_index must have the shape [2, edges], not {list(edges.shape)}{hint}")
-    if edges.dtype.kind not in "iu":
-        raise InputError(f"edge_index must hold whole numbers, not {edges.dtype}")
+    edges = checked_edges(_array("edge_index", edge_index))
     if x is None:
         count = nodes or (max(int(edges.max()), 0) + 1 if edges.size else 0)
         if nodes is None and count > max(10**6, 100 * edges.size):
@@ -78,7 +75,7 @@ def feature_graph(x: Any, edge_index: Any, nodes: int | None = None) -> FeatureG
         raise InputError(f"x has {count} rows, and the graph has {nodes} nodes")
     if len(outside := np.unique(edges[(edges < 0) | (edges >= count)])):
         raise InputError(f"edge_index names node {listing(outside)}, outside the {count} rows of x (0 to {count - 1})")
-    return FeatureGraph(x, adjacency_of(edges.astype(np.int64), count))
+    return FeatureGraph(x, adjacency_of(edges, count))
 
 
 def adjacency_of(edges: np.ndarray, nodes: int) -> sp.csr_array:
@@ -89,18 +86,16 @@ def adjacency_of(edges: np.ndarray, nodes: int) -> sp.csr_array:
     return adjacency
 
 
-def _array(what: str, values: Any) -> np.ndarray:
-    try:
+def _array(what: str, values: object) -> np.ndarray:
+    with blaming(f"{what} is not an array of numbers", ValueError, TypeError):
         return as_array(values)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{what} is not an array of numbers: {error}") from error
 
 
-def _checked_features(x: Any) -> Matrix:
-    if isinstance(x, torch.Tensor) and x.layout != torch.strided and x.ndim == 2:
-        entries = x.detach().to_sparse_coo().coalesce()
-        x = sp.coo_array((as_array(entries.values()), tuple(as_array(entries.indices()))), shape=tuple(x.shape))
-    x = x if sp.issparse(x) else _array("x", x)
+def _checked_features(given: Features) -> Matrix:
+    if isinstance(given, torch.Tensor) and given.layout != torch.strided and given.ndim == 2:
+        entries = given.detach().to_sparse_coo().coalesce()
+        given = sp.coo_array((as_array(entries.values()), tuple(as_array(entries.indices()))), tuple(given.shape))
+    x = sp.coo_array(given) if sp.issparse(given) else _array("x", given)
     if x.ndim != 2 or x.shape[0] == 0:
         raise InputError(f"x must have the shape [nodes, features], with a node or more, not {list(x.shape)}")
     if x.dtype.kind not in "biuf":
@@ -113,12 +108,12 @@ def _checked_features(x: Any) -> Matrix:
         x.sum_duplicates()
     values = x.data if sp.issparse(x) else x
     if (bad := ~(np.abs(values) <= np.finfo(np.float32).max)).any():
-        rows, columns = (each[bad] for each in x.tocoo().coords) if sp.issparse(x) else bad.nonzero()
+        rows, columns = (each[bad] for each in sp.coo_array(x).coords) if sp.issparse(x) else bad.nonzero()
         raise InputError(f"x holds NaN or infinity at {len(rows)} places, first at node {rows[0]}, column {columns[0]}")
     return x
 
 
-def with_labels(graph: FeatureGraph, labels: Any) -> FeatureGraph:
+def with_labels(graph: FeatureGraph, labels: ArrayLike) -> FeatureGraph:
     """Whole numbers and text are classes, of which negative and empty ones are unknown. Fractions are targets."""
     y, count = _array("y", labels), graph.items
     y = y.reshape(1, -1) if count == 1 else y
@@ -149,7 +144,7 @@ def with_numbers(graph: FeatureGraph) -> FeatureGraph:
     return replace(graph, y=graph.numbers, classes=None)
 
 
-def as_collection(graph: FeatureGraph, node_graph: Any) -> FeatureGraph:
+def as_collection(graph: FeatureGraph, node_graph: ArrayLike) -> FeatureGraph:
     owner = _array("node_graph", node_graph)
     if owner.shape != (graph.nodes,) or owner.dtype.kind not in "iuU":
         raise InputError(

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone, Encoded
-from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph
+from lightning_gtl.gauge.graph import Classes, FeatureGraph, Features, as_collection, feature_graph
 from lightning_gtl.gauge.losses import dirichlet_errors
 from lightning_gtl.gauge.neighbours import Neighbours
 from lightning_gtl.gauge.structure import fixed_signs
@@ -55,11 +56,11 @@ class Gauge:
         return self.backbone.architecture
 
     @property
-    def classes(self) -> list[Any] | None:
+    def classes(self) -> Classes | None:
         """What the columns of ``predict`` stand for, if the model was fine-tuned on classes."""
         return None if self.tuned is None else self.tuned.inputs.task.classes
 
-    def embed(self, x: Any, edge_index: Any, own_weight: float | None = None) -> Tensor:
+    def embed(self, x: Features, edge_index: ArrayLike, own_weight: float | None = None) -> Tensor:
         """[nodes, width]. Compare the rows of one call, by their cosine: each graph gets axes of its own.
 
         Args:
@@ -68,18 +69,20 @@ class Gauge:
         """
         return self.embed_graph(feature_graph(x, edge_index), own_weight)
 
-    def errors(self, x: Any, edge_index: Any) -> Tensor:
+    def errors(self, x: Features, edge_index: ArrayLike) -> Tensor:
         """Each node's Dirichlet error, from 0 where its neighbours predict it to 4. NaN if it has none."""
         return self.graph_errors(feature_graph(x, edge_index))
 
-    def substructures(self, x: Any, edge_index: Any, tau: float | None = None, min_nodes: int = 3) -> Substructures:
+    def substructures(
+        self, x: Features, edge_index: ArrayLike, tau: float | None = None, min_nodes: int = 3
+    ) -> Substructures:
         """The connected components, of ``min_nodes`` or more, among the nodes whose error is at most ``tau``.
 
         By default ``tau`` is the graph's median error, but at least 0.05, and high enough to give a component.
         """
         return self.graph_substructures(feature_graph(x, edge_index), tau, min_nodes)
 
-    def predict(self, x: Any, edge_index: Any, batch: Any = None) -> Tensor:
+    def predict(self, x: Features, edge_index: ArrayLike, batch: ArrayLike | None = None) -> Tensor:
         """After fine-tuning: the chance of each class, or a regression's values, for each node or graph.
 
         Args:
@@ -144,7 +147,7 @@ class Gauge:
         return self.backbone(torch.from_numpy(x).to(self.device), neighbours), neighbours
 
 
-def described(network: Backbone | TaskNetwork, pretrained_on: list[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def described(network: Backbone | TaskNetwork, pretrained_on: list[str]) -> tuple[dict[str, object], dict[str, Tensor]]:
     """The metadata and the tensors of a model file."""
     if isinstance(network, Backbone):
         backbone, task, tensors = network, None, network.state_dict(prefix=_BACKBONE)

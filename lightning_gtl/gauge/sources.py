@@ -2,52 +2,45 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 
 from lightning_gtl.data.graph import as_array
-from lightning_gtl.data.sources import read_npz
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, dense, feature_graph, with_labels
 from lightning_gtl.io.files import PathLike, existing_file
-from lightning_gtl.io.pyg_files import read_pyg_file
+from lightning_gtl.io.graph_files import PYG_SUFFIXES, Fields, fields_of_each
 
 _CSR = ("x_data", "x_indices", "x_indptr", "x_shape")
 _MASKS = ("train_mask", "val_mask", "test_mask")
-_NOT_DATA_SETS = (str, bytes, np.ndarray, torch.Tensor, sp.sparray, sp.spmatrix)
 _EDGES, _NODES = "edges.csv", "nodes.csv"
 
 
-def read_graph(source: Any, features: PathLike | None = None, decimal: str | None = None) -> FeatureGraph:
+def read_graph(source: object, features: PathLike | None = None, decimal: str | None = None) -> FeatureGraph:
     """From a path, a PyTorch Geometric object or data set, or a mapping of arrays. Several graphs make a collection."""
     if isinstance(source, FeatureGraph):
         return source
     if not isinstance(source, str | os.PathLike):
         if features is not None:
             raise InputError("a feature table goes with an edge list, and this graph is not one")
-        graph = _from_fields(_fields(source))
-        graph.name = graph.name or str(getattr(source, "name", "") or "graph")
+        graph = _from_fields(_joined(fields_of_each(source)))
+        graph.name = str(getattr(source, "name", "") or "graph")
         return graph
     path = Path(source)
     name = path.resolve().name if path.is_dir() else path.stem
     if path.is_dir():
         path, features = _in_folder(path, features)
-    suffix = existing_file(path, "the graph").suffix.lower()
-    if suffix in (".npz", ".pt", ".pth"):
+    if existing_file(path, "the graph").suffix.lower() in (".npz", *PYG_SUFFIXES):
         if features is not None:
             raise InputError(f"a feature table goes with an edge list, and {path} is not one")
-        found = read_npz(path) if suffix == ".npz" else read_pyg_file(path)
-        try:
-            graph = _from_fields(_fields(found))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        found = fields_of_each(path)
+        with blaming(path):
+            graph = _from_fields(_joined(found))
     else:
-        # Late, because it brings Arrow and pandapower's names along.
+        # Late, because it brings Arrow along.
         from lightning_gtl.gauge.tables import read_tables
 
         graph = read_tables(path, None if features is None else existing_file(features, "the feature table"), decimal)
@@ -67,38 +60,20 @@ def _in_folder(folder: Path, features: PathLike | None) -> tuple[Path, PathLike 
     return found[0], features
 
 
-def _fields(source: Any) -> Mapping[str, Any]:
-    if isinstance(source, Mapping):
-        return source
-    if hasattr(source, "edge_types"):
-        raise InputError("a heterogeneous graph cannot be read: call its to_homogeneous()")
-    if hasattr(source, "to_data_list") and "batch" in source:
-        return _joined([_fields(each) for each in source.to_data_list()])
-    if hasattr(source, "num_edges") and hasattr(source, "to_dict"):
-        return {key: value for key, value in source.to_dict().items() if value is not None}
-    if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, _NOT_DATA_SETS):
-        return _joined([_fields(source[index]) for index in range(len(source))])
-    raise InputError(f"a {type(source).__name__} is not a path, or a PyTorch Geometric graph or data set")
-
-
-def _joined(parts: list[Mapping[str, Any]]) -> Mapping[str, Any]:
-    if len(parts) <= 1:
-        if not parts:
-            raise InputError("the data set holds no graph")
+def _joined(parts: list[Fields]) -> Fields:
+    if not parts:
+        raise InputError("the data set holds no graph")
+    if len(parts) == 1:
         return parts[0]
     graphs = []
     for index, part in enumerate(parts):
-        try:
+        with blaming(f"graph {index}"):
             graphs.append(_unlabelled(part))
-        except InputError as error:
-            raise InputError(f"graph {index}: {error}") from None
         if (own := graphs[-1].x.shape[1]) != graphs[0].x.shape[1]:
             raise InputError(f"graph {index} has {own} features, and graph 0 has {graphs[0].x.shape[1]}")
     sizes = np.array([graph.nodes for graph in graphs])
-    edges = [
-        np.array(graph.adjacency.nonzero()) + first for graph, first in zip(graphs, sizes.cumsum() - sizes, strict=True)
-    ]
-    joined = {"x": np.concatenate([dense(graph.x) for graph in graphs]), "edge_index": np.concatenate(edges, axis=1)}
+    edges = np.array(sp.block_diag([graph.adjacency for graph in graphs]).nonzero())
+    joined = {"x": np.concatenate([dense(graph.x) for graph in graphs]), "edge_index": edges}
     labels = [as_array(part["y"]) for part in parts if "y" in part]
     if len(labels) == len(parts) and all(y.ndim and len(y) == size > 1 for y, size in zip(labels, sizes, strict=True)):
         # Labels on the nodes: the graphs are the components of one.
@@ -117,18 +92,16 @@ def _stacked(labels: Iterable[np.ndarray]) -> np.ndarray:
         raise InputError("the graphs' y or masks differ in shape") from None
 
 
-def _unlabelled(fields: Mapping[str, Any]) -> FeatureGraph:
+def _unlabelled(fields: Fields) -> FeatureGraph:
     if "edge_index" not in fields:
         raise InputError(f"it needs an edge_index, and has {listing(fields) or 'nothing'}")
     x, nodes = fields.get("x"), fields.get("num_nodes")
     if x is None and any(key in fields for key in _CSR):
         if missing := [key for key in _CSR if key not in fields]:
             raise InputError(f"its sparse features lack {listing(missing)}")
-        try:
+        with blaming(f"{listing(_CSR)} are not a CSR matrix", ValueError, TypeError):
             x = sp.csr_array(tuple(fields[key] for key in _CSR[:3]), shape=tuple(fields["x_shape"]))
             x.check_format(full_check=True)
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{listing(_CSR)} are not a CSR matrix: {error}") from error
     if nodes is not None and (np.size(nodes) != 1 or as_array(nodes).dtype.kind not in "iu" or nodes < 1):
         raise InputError(f"num_nodes must be a whole number from 1, not {nodes}")
     if x is None and nodes is None:
@@ -138,7 +111,7 @@ def _unlabelled(fields: Mapping[str, Any]) -> FeatureGraph:
     return feature_graph(x, fields["edge_index"], None if nodes is None else int(np.ravel(nodes)[0]))
 
 
-def _from_fields(fields: Mapping[str, Any]) -> FeatureGraph:
+def _from_fields(fields: Fields) -> FeatureGraph:
     graph = _unlabelled(fields)
     if not {"x", *_CSR} & fields.keys():
         tables = [key for key, each in fields.items() if tuple(getattr(each, "shape", ()))[:-1] == (graph.nodes,)]
@@ -156,7 +129,7 @@ def _from_fields(fields: Mapping[str, Any]) -> FeatureGraph:
     return graph
 
 
-def _split(fields: Mapping[str, Any], count: int) -> np.ndarray | None:
+def _split(fields: Fields, count: int) -> np.ndarray | None:
     if "split" in fields:
         split = as_array(fields["split"])
         if split.shape != (count,) or not np.isin(split, (-1, 0, 1, 2)).all():

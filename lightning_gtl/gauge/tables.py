@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph, with_labels
 from lightning_gtl.io.cells import folded, is_missing, labels, text
+from lightning_gtl.io.delimited import find_separator, read_delimited
 from lightning_gtl.io.limits import file_kind
-from lightning_gtl.io.text import read_as_utf8
-from lightning_gtl.power.readings.delimited import read_delimited
-from lightning_gtl.power.readings.numerals import read_numbers
-from lightning_gtl.power.readings.tables import Table
+from lightning_gtl.io.numerals import read_numbers
+from lightning_gtl.io.tables import HEAD, Table, Vocabulary
+from lightning_gtl.io.text import read_text
 
 _ENDS = (
     ("source", "src", "from", "tail", "u", "node1", "id1", "sourceid", "fromnode", "fromnodeid", "frombus"),
@@ -84,7 +84,7 @@ def _table(path: Path, known: tuple[str, ...]) -> Table:
     if (kind := file_kind(path)) != "text":
         raise InputError(f"{path} is {kind}, and a graph's tables must be CSV")
     try:
-        table = read_delimited(path, lambda name: _key(name) in known)
+        table = read_delimited(path, Vocabulary(lambda name: _key(name) in known))
     except InputError as error:
         raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
     if len(table.cells):
@@ -120,10 +120,9 @@ def _read_edges(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
 
 
 def _without_known_header(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
-    numbered = enumerate(read_as_utf8(path).decode(errors="replace").splitlines(), start=1)
+    numbered = enumerate(read_text(path).splitlines(), start=1)
     lines = {number: line for number, line in numbered if line.strip(" \t,;|") and not _COMMENT.match(line)}
-    sample = list(lines.values())[:100]
-    separator = next((each for each in "\t;|," if 2 * sum(each in line for line in sample) > len(sample)), " ")
+    separator = find_separator(list(lines.values())[:HEAD], "\t;|, ", Vocabulary(lambda name: False))
     try:
         parsed = csv.reader((line.strip(" ") for line in lines.values()), delimiter=separator, skipinitialspace=True)
         rows = {number: [text(cell) for cell in row] for number, row in zip(lines, parsed, strict=True)}
@@ -196,10 +195,8 @@ class _Nodes:
             graph.split = parts.map(_PARTS).to_numpy()
 
     def _numbers(self, columns: list[int]) -> dict[int, np.ndarray]:
-        try:
+        with blaming(self.path):
             found = read_numbers(self.table, dict.fromkeys(columns, False), self.decimal)
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
         return {place: found[place].values for place in columns}
 
     def _finite(self, place: int, values: np.ndarray) -> np.ndarray:

@@ -1,10 +1,10 @@
 """Cells as labels. The work is done once for each distinct cell, so a long column costs little."""
 
 import unicodedata
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 _MISSING_WORDS = (
     "|-|--|---|\u2013|\u2014|?|.|nan|-nan|nat|na|n/a|n.a.|n.a|n/v|k.a.|<na>|null|(null)|\\n|none|nil|missing|no data|"
@@ -14,7 +14,7 @@ MISSING = frozenset(_MISSING_WORDS.split("|"))
 PADDING = " \0\t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
 
 
-def text(cell: Any) -> str:
+def text(cell: object) -> str:
     """Without padding; empty for a gap, and with no decimals on a whole number."""
     if isinstance(cell, str):
         cell = cell.strip(PADDING)
@@ -34,7 +34,7 @@ def is_missing(label: str) -> bool:
     return not label or label.lower() in MISSING
 
 
-def recoded(codes: np.ndarray, names: Any) -> pd.Categorical:
+def recoded(codes: np.ndarray, names: ArrayLike) -> pd.Categorical:
     """``names[codes]``, where names may repeat."""
     merged, distinct = pd.factorize(np.asarray(names, dtype=object))
     return pd.Categorical.from_codes(merged.astype(np.int32)[codes], pd.Index(distinct, dtype=object), validate=False)

@@ -20,6 +20,11 @@ def check_limit(subject: str, count: int, what: str) -> None:
         raise InputError(f"{subject} has {count:,} {what}, past the limit of {LIMITS[what]:,}: split it")
 
 
+def check_table_size(subject: str, rows: int, columns: int) -> None:
+    check_limit(subject, rows, "rows")
+    check_limit(subject, rows * columns, "cells")
+
+
 def file_kind(path: Path) -> str:
     """One of xlsx, parquet, mat and text, by content, once the size has passed."""
     check_limit(str(path), path.stat().st_size, "bytes")

@@ -26,7 +26,7 @@ def check_method(description: Mapping[str, Any], method: str | None, what: str) 
         raise InputError(f"{what} is {_OWNERS.get(found, f'of the method {found}')}, not {_OWNERS[method]}")
 
 
-def write_model(path: PathLike, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+def write_model(path: PathLike, description: Mapping[str, object], tensors: Mapping[str, Tensor]) -> None:
     metadata = {"format": FORMAT, "versions": {"lightning_gtl": __version__, "torch": torch.__version__}, **description}
     tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
     with replacing(path) as scratch:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.power.ratings import INJECTING, UNBALANCED, in_service
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 BUS_COLUMNS = "^(|from_|to_|hv_|mv_|lv_)bus$"
 _UNMODELLED = ("dcline", "svc", "tcsc", "ssc", "vsc", "vsc_stacked", "vsc_bipolar")
@@ -36,9 +39,9 @@ CONNECTED = tuple(dict.fromkeys((*INJECTING, *_PARAMETERS, "switch")))
 _MOST_LISTED = 200
 
 
-def check_net(net: Any) -> None:
+def check_net(net: "pandapowerNet") -> None:
     check_limit("the grid", len(net.bus), "buses")
-    try:
+    with blaming("the grid lacks a table or column that pandapower needs", AttributeError, KeyError, NameError):
         faults = [
             f"{table} {listing(faulty.index[faulty], _MOST_LISTED)} {cause}"
             for table, faulty, cause in _faults(net)
@@ -46,8 +49,6 @@ def check_net(net: Any) -> None:
         ]
         live = in_service(net, "bus").index
         slacks = [in_service(net, "ext_grid").bus, in_service(net, "gen").query("slack == True").bus]
-    except (AttributeError, KeyError, NameError) as error:
-        raise InputError(f"the grid lacks a table or column that pandapower needs: {error}") from error
     for name in ("sn_mva", "f_hz"):
         if not (isinstance(net[name], Real) and 0 < net[name] < np.inf):
             faults.append(f"the net's {name} is {net[name]!r}, not a number above 0")
@@ -57,7 +58,7 @@ def check_net(net: Any) -> None:
         raise InputError("the grid cannot be used: " + "; ".join(faults))
 
 
-def _faults(net: Any) -> Iterator[tuple[str, pd.Series, str]]:
+def _faults(net: "pandapowerNet") -> Iterator[tuple[str, pd.Series, str]]:
     for table in _UNMODELLED:
         if table in net and len(net[table]):
             yield table, net[table].in_service.astype(bool), "cannot be modelled"

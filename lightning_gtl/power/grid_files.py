@@ -1,15 +1,18 @@
 """A pandapower network from a file: pandapower's JSON or Excel, or a MATPOWER case."""
 
+import copy
+import os
 import warnings
 from pathlib import Path
-from typing import Any
 
+import pandapower as pp
 import pandas as pd
+from pandapower.io_utils import from_dict_of_dfs
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import file_kind
-from lightning_gtl.io.text import read_as_utf8
+from lightning_gtl.io.text import read_text
 from lightning_gtl.power.grid_checks import CONNECTED
 from lightning_gtl.power.matpower import case_to_net, read_m_file, read_mat_file
 
@@ -17,36 +20,28 @@ _FORMS = "pandapower JSON or Excel, or a MATPOWER case"
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
-def load_net(source: Any) -> Any:
-    import pandapower as pp
-
-    try:
-        path = existing_file(source, "the grid file")
-    except TypeError:
-        raise InputError(f"a grid is a pandapower network or a path, not a {type(source).__name__}") from None
-    kind = file_kind(path)
+def load_net(source: object) -> pp.pandapowerNet:
+    """One that the caller may change."""
+    if isinstance(source, pp.pandapowerNet):
+        return copy.deepcopy(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a grid is a pandapower network or a path, not a {type(source).__name__}")
+    kind = file_kind(path := existing_file(source, "the grid file"))
     if kind == "mat":
         return case_to_net(read_mat_file(path))
-    content = read_as_utf8(path).decode().strip() if kind == "text" else ""
+    content = read_text(path).strip() if kind == "text" else ""
     if not content.startswith("{") and (path.suffix.lower() == ".m" or "mpc.bus" in content):
         return case_to_net(read_m_file(content, path))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            # Both keep pandapower's checks on the classes that a file names.
-            net = _from_excel(path) if kind == "xlsx" else pp.from_json_string(content, convert=True)
-    except Exception as error:  # pandapower's decoders raise many types
-        raise InputError(f"the grid file {path} is not {_FORMS}: {str(error)[:200]}") from error
+    # pandapower's decoders raise many types. Both keep its checks on the classes that a file names.
+    with blaming(f"the grid file {path} is not {_FORMS}", Exception), warnings.catch_warnings(action="ignore"):
+        net = _from_excel(path) if kind == "xlsx" else pp.from_json_string(content, convert=True)
     if not isinstance(net, pp.pandapowerNet) or not len(net.bus):
         raise InputError(f"the grid file {path} holds no pandapower network")
     return net
 
 
-def _from_excel(path: Path) -> Any:
+def _from_excel(path: Path) -> pp.pandapowerNet:
     """As pandapower reads it, after mending what editing by hand leaves behind."""
-    import pandapower as pp
-    from pandapower.io_utils import from_dict_of_dfs
-
     sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl")
     if "bus" not in sheets:
         raise ValueError("it has no sheet named bus")

@@ -1,24 +1,25 @@
 """A pandapower network as a ``Grid``. The only file that reads pandapower's private tables."""
 
-import copy
 import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
 from lightning_gtl.power.grid import Grid
 from lightning_gtl.power.grid_checks import BUS_COLUMNS, CONNECTED, check_net
-from lightning_gtl.power.grid_files import load_net
 from lightning_gtl.power.ratings import INJECTING, UNBALANCED, in_service, ratings
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 # Of a net's power flow options, those that change the model and not just the solver.
 _MODEL_OPTIONS = ("trafo_model", "trafo3w_losses", "consider_line_temperature", "switch_rx_ratio")
@@ -42,20 +43,19 @@ class PandapowerGrid:
     notes: list[str]
 
 
-def read_network(source: Any, check_size: Callable[[int, str], None] | None = None) -> PandapowerGrid:
+def read_network(source: object, check_size: Callable[[int, str], None] | None = None) -> PandapowerGrid:
     """From a pandapower network, which is left unchanged, or the path of a grid file.
 
     ``check_size`` may refuse the number of nodes, before the grid's physics is judged.
     """
-    import pandapower as pp
+    from lightning_gtl.power.grid_files import load_net  # late, since pandapower is slow to import
 
-    net = copy.deepcopy(source) if isinstance(source, pp.pandapowerNet) else load_net(source)
-    check_net(net)
+    check_net(net := load_net(source))
     labels, unbalanced = _renumber(net), [table for table in UNBALANCED if len(in_service(net, table))]
     load, generation, flexible, has_load = ratings(net)
     internal = _solve_unloaded(net)
 
-    fused = net._pd2ppc_lookups["bus"][net.bus.index]
+    fused = net["_pd2ppc_lookups"]["bus"][net.bus.index]
     # Dead buses map past the matrix.
     fused = np.where(net.res_bus.vm_pu.reindex(net.bus.index).notna() & (fused < len(internal["V"])), fused, -1)
     feeds = net.bus.index.isin(np.concatenate([in_service(net, "ext_grid").bus, in_service(net, "gen").bus]))
@@ -105,7 +105,7 @@ def read_network(source: Any, check_size: Callable[[int, str], None] | None = No
     )
 
 
-def _renumber(net: Any) -> pd.Index:
+def _renumber(net: "pandapowerNet") -> pd.Index:
     """Number the buses from 0, and return their labels. pandapower makes arrays as long as the largest label."""
     labels = net.bus.index
     for table in CONNECTED:
@@ -123,13 +123,13 @@ def _names(table: pd.DataFrame) -> np.ndarray:
     return table.reindex(columns=["name"])["name"].to_numpy(object)
 
 
-def _voltage_limits(net: Any) -> np.ndarray:
+def _voltage_limits(net: "pandapowerNet") -> np.ndarray:
     limits = net.bus.reindex(columns=["min_vm_pu", "max_vm_pu"]).to_numpy(float)
     # pandapower fills in 0 and 2 for "no limit", and a slack's set point for both.
     return np.where((np.abs(limits - 1) < 0.5) & ~(limits[:, :1] >= limits[:, 1:]), limits, _DEFAULT_LIMITS)
 
 
-def _places(net: Any) -> np.ndarray | None:
+def _places(net: "pandapowerNet") -> np.ndarray | None:
     try:
         places = np.array([json.loads(point)["coordinates"][:2] for point in net.bus.geo], dtype=float)
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -137,7 +137,7 @@ def _places(net: Any) -> np.ndarray | None:
     return places if np.isfinite(places).all() and np.ptp(places, axis=0).any() else None
 
 
-def _solve_unloaded(net: Any) -> dict[str, Any]:
+def _solve_unloaded(net: "pandapowerNet") -> dict[str, np.ndarray]:
     """pandapower's matrices, with the voltages when nothing is connected. That case is linear, and cannot diverge."""
     import pandapower as pp
 
@@ -153,13 +153,10 @@ def _solve_unloaded(net: Any) -> dict[str, Any]:
     net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key in _MODEL_OPTIONS}
     # With this tolerance pandapower builds its model, and takes no step.
     settings = {"tolerance_mva": np.inf, "init": "flat", "numba": False, "lightsim2grid": False}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            pp.runpp(net, calculate_voltage_angles=True, **settings)
-    except Exception as error:  # pandapower raises many types on a faulty network
-        raise InputError(f"pandapower cannot model the grid: {str(error)[:200]}") from error
-    internal = net._ppc["internal"]
+    # pandapower raises many types on a faulty network.
+    with blaming("pandapower cannot model the grid", Exception), warnings.catch_warnings(action="ignore"):
+        pp.runpp(net, calculate_voltage_angles=True, **settings)
+    internal = net["_ppc"]["internal"]
     if "V" not in internal:
         raise InputError("the grid has no energised bus but its slack")
     voltage, free = internal["V"], np.delete(np.arange(len(internal["V"])), internal["ref"])
@@ -185,11 +182,13 @@ def _check_idle_voltage(magnitude: np.ndarray, labels: pd.Index) -> None:
             warnings.warn(doubt, stacklevel=2)
 
 
-def _branches(net: Any, labels: pd.Index, table: str, ends: tuple[str, str], rated_ka: np.ndarray) -> Branches:
+def _branches(
+    net: "pandapowerNet", labels: pd.Index, table: str, ends: tuple[str, str], rated_ka: np.ndarray
+) -> Branches:
     from pandapower.pypower.idx_brch import F_BUS, T_BUS
 
-    internal = net._ppc["internal"]
-    rows = np.arange(*net._pd2ppc_lookups["branch"].get(table, (0, 0)))
+    internal = net["_ppc"]["internal"]
+    rows = np.arange(*net["_pd2ppc_lookups"]["branch"].get(table, (0, 0)))
     live = internal["branch_is"][rows]
     # The matrices have rows for live branches only. A dead one gets zeros.
     place = (internal["branch_is"].cumsum() - 1)[rows] * live

@@ -1,9 +1,12 @@
 """What a pandapower network's elements may draw and feed, bus by bus."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 UNBALANCED = ("asymmetric_load", "asymmetric_sgen")
 _DRAWING, _FEEDING = ("load", "motor", "ward", "xward", "asymmetric_load"), ("sgen", "gen", "asymmetric_sgen")
@@ -12,7 +15,7 @@ INJECTING = (*_DRAWING, *_FEEDING, "storage")
 _WARD_GAP = 0.05
 
 
-def in_service(net: Any, table: str) -> pd.DataFrame:
+def in_service(net: "pandapowerNet", table: str) -> pd.DataFrame:
     return net[table][net[table].in_service.astype(bool)]
 
 
@@ -38,7 +41,7 @@ def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
     return power if table == "gen" else np.where(power == 0, _largest(rows, "sn_mva"), power)
 
 
-def ratings(net: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def ratings(net: "pandapowerNet") -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """By bus: complex load, complex generation, flexible MVA, and whether a load is connected."""
     load, generation = np.zeros((2, len(net.bus)), dtype=complex)
     flexible, has_load = np.zeros(len(net.bus)), np.zeros(len(net.bus), dtype=bool)

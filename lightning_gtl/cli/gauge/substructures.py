@@ -10,8 +10,7 @@ import pandas as pd
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.errors import InputError
-from lightning_gtl.gauge.graph import FeatureGraph
-from lightning_gtl.gauge.grids import grid_graph
+from lightning_gtl.gauge.graph import FeatureGraph, feature_graph
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.substructures import Substructures
@@ -43,7 +42,7 @@ def substructures(
             if features is not None:
                 raise InputError(f"a feature table goes with an edge list, and {graph} is taken for a grid")
             network = read_network(graph)
-        data = read_graph(graph, features, decimal) if network is None else _of_grid(network, graph.stem)
+        data = read_graph(graph, features, decimal) if network is None else grid_graph(network, graph.stem)
         found = gauge.graph_substructures(data, tau, min_nodes)
     figure = substructure_figure(data, found)
     with ExitStack() as outputs:
@@ -57,8 +56,10 @@ def substructures(
     print(f"Open {out / _FILES[-1]} in a browser")
 
 
-def _of_grid(network: PandapowerGrid, name: str) -> FeatureGraph:
-    buses, graph = network.buses, grid_graph(network.grid)
+def grid_graph(network: PandapowerGrid, name: str) -> FeatureGraph:
+    """Its electrical nodes, with the descriptors that the estimator reads as their features."""
+    buses, grid = network.buses, network.grid
+    graph = feature_graph(grid.structure().descriptors.astype(np.float32), np.array(grid.admittance.nonzero()))
     ids = np.full(graph.nodes, "(open line end)", object)
     ids[buses.node[buses.node >= 0]] = np.asarray(buses.labels)[buses.node >= 0]
     return replace(graph, name=name, ids=ids, places=node_places(network))

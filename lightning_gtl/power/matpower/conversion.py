@@ -5,17 +5,18 @@ magnetising current, and puts some open branches into service.
 """
 
 import warnings
-from typing import Any
 
 import numpy as np
+import pandapower as pp
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.power.matpower.columns import BRANCH, BUS, BUS_TYPES, GEN
+from lightning_gtl.power.matpower.parsing import Arrays
 
 
-def _table(case: dict[str, Any], name: str, columns: dict[str, int]) -> pd.DataFrame:
+def _table(case: Arrays, name: str, columns: dict[str, int]) -> pd.DataFrame:
     """Indexed by row number, from 1."""
     try:
         values = np.array(case[name], dtype=float, ndmin=2)[:, : len(columns)]
@@ -24,10 +25,8 @@ def _table(case: dict[str, Any], name: str, columns: dict[str, int]) -> pd.DataF
         raise InputError(f"the MATPOWER case needs a table mpc.{name} of {len(columns)} columns or more") from error
 
 
-def case_to_net(case: dict[str, Any]) -> Any:
+def case_to_net(case: Arrays) -> pp.pandapowerNet:
     """Lines and transformers are indexed by their row of mpc.branch."""
-    import pandapower as pp
-
     bus, gen, branch = _table(case, "bus", BUS), _table(case, "gen", GEN), _table(case, "branch", BRANCH)
     base = float(_table(case, "baseMVA", {"base": 1}).iloc[0, 0])
     _check(case, bus, gen, branch, base)
@@ -49,7 +48,7 @@ def case_to_net(case: dict[str, Any]) -> Any:
     return net
 
 
-def _check(case: dict[str, Any], bus: pd.DataFrame, gen: pd.DataFrame, branch: pd.DataFrame, base: float) -> None:
+def _check(case: Arrays, bus: pd.DataFrame, gen: pd.DataFrame, branch: pd.DataFrame, base: float) -> None:
     check_limit("the grid", len(bus), "buses")
     rows = {
         "mpc.bus has a repeated or broken bus number": bus.BUS_I.duplicated() | (bus.BUS_I % 1 != 0),
@@ -65,9 +64,7 @@ def _check(case: dict[str, Any], bus: pd.DataFrame, gen: pd.DataFrame, branch: p
         raise InputError("the MATPOWER case cannot be used: " + "; ".join(faults))
 
 
-def _add_generators(net: Any, bus: pd.DataFrame, gen: pd.DataFrame) -> None:
-    import pandapower as pp
-
+def _add_generators(net: pp.pandapowerNet, bus: pd.DataFrame, gen: pd.DataFrame) -> None:
     gen = gen.set_axis(gen.GEN_BUS.to_numpy(int))
     kind = bus.BUS_TYPE[gen.index].to_numpy()
     slacks, holding, fixed = (gen[kind == BUS_TYPES[name]] for name in ("REF", "PV", "PQ"))
@@ -79,9 +76,7 @@ def _add_generators(net: Any, bus: pd.DataFrame, gen: pd.DataFrame) -> None:
     pp.create_sgens(net, fixed.index, fixed.PG.to_numpy(), fixed.QG.to_numpy())
 
 
-def _add_branches(net: Any, bus: pd.DataFrame, branch: pd.DataFrame, base: float) -> None:
-    import pandapower as pp
-
+def _add_branches(net: pp.pandapowerNet, bus: pd.DataFrame, branch: pd.DataFrame, base: float) -> None:
     ends = branch[["F_BUS", "T_BUS"]].to_numpy(int).T
     kilovolts = np.stack([bus.BASE_KV[end].to_numpy() for end in ends])
     r, x, b, rate, tap, shift = branch[["BR_R", "BR_X", "BR_B", "RATE_A", "TAP", "SHIFT"]].to_numpy().T

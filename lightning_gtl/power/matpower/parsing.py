@@ -5,11 +5,9 @@ statement is refused, since skipping one could change the grid. Nothing in the f
 """
 
 import ast
-import operator
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.io
@@ -17,16 +15,18 @@ import scipy.io
 from lightning_gtl.errors import InputError
 from lightning_gtl.power.matpower.columns import INDICES
 
+Arrays = dict[str, np.ndarray]
+Names = dict[str, float | np.ndarray]
 _TABLES = ("baseMVA", "bus", "gen", "branch", "dcline", "bus_name")
-_OPERATORS: dict[type, Any] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
-_OPERATORS |= {ast.Div: operator.truediv, ast.Pow: operator.pow, ast.USub: operator.neg, ast.UAdd: operator.pos}
-_FUNCTIONS: dict[str, Any] = {"sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tan": np.tan, "acos": np.arccos}
+_OPERATORS: dict[type, np.ufunc] = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
+_OPERATORS |= {ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive}
+_FUNCTIONS: dict[str, np.ufunc] = {"sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tan": np.tan, "acos": np.arccos}
 _STRING = r"""'(?:[^'\n]|'')*'|"[^"\n]*\""""
 # Whole tables are taken in one piece, which keeps this linear.
 _STATEMENT = re.compile(rf"(?:\[[^\[\]]*+\]|\{{(?:{_STRING}|[^{{}}'\"])*+\}}|{_STRING}|[^;\n])++")
 
 
-def read_mat_file(path: Path) -> dict[str, Any]:
+def read_mat_file(path: Path) -> Arrays:
     try:
         content = scipy.io.loadmat(path, simplify_cells=True)
     except Exception as error:  # scipy raises many types on a damaged file
@@ -34,9 +34,9 @@ def read_mat_file(path: Path) -> dict[str, Any]:
     return next((each for each in content.values() if isinstance(each, dict) and "bus" in each), content)
 
 
-def read_m_file(content: str, path: Path) -> dict[str, Any]:
-    case: dict[str, Any] = {}
-    names: dict[str, Any] = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan}
+def read_m_file(content: str, path: Path) -> Arrays:
+    case: Arrays = {}
+    names: Names = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan}
     struct = "mpc"
     for statement in _statements(content):
         if header := re.fullmatch(r"function\s+(\w+)\s*=\s*\w+\s*(\(.*\))?", statement):
@@ -65,7 +65,7 @@ def _statements(content: str) -> Iterator[str]:
     return filter(None, (match[0].strip() for match in _STATEMENT.finditer(content)))
 
 
-def _apply(statement: str, case: dict[str, Any], names: dict[str, Any]) -> None:
+def _apply(statement: str, case: Arrays, names: Names) -> None:
     target, _, source = (part.strip() for part in statement.partition("="))
     field = re.match(r"mpc\.(\w+)", target)
     if "=" in re.sub(_STRING, "", source):
@@ -77,7 +77,7 @@ def _apply(statement: str, case: dict[str, Any], names: dict[str, Any]) -> None:
     elif source in INDICES and re.fullmatch(r"\[[\w\s,~]*\]", target):
         names |= dict(zip(re.findall(r"\w+|~", target), INDICES[source].values(), strict=False))
     elif target == "mpc.bus_name":
-        case["bus_name"] = [name[1:-1].replace("''", "'") for name in re.findall(_STRING, source)]
+        case["bus_name"] = np.array([name[1:-1].replace("''", "'") for name in re.findall(_STRING, source)], object)
     elif field and target == field[0]:
         is_table = source.startswith("[") and source.endswith("]")
         case[field[1]] = _matrix(source[1:-1], names) if is_table else _evaluate(_parse(source), case, names)
@@ -90,7 +90,7 @@ def _apply(statement: str, case: dict[str, Any], names: dict[str, Any]) -> None:
         raise ValueError(statement)
 
 
-def _matrix(body: str, names: dict[str, Any]) -> np.ndarray:
+def _matrix(body: str, names: Names) -> np.ndarray:
     def number(cell: str) -> float:
         try:
             return float(cell)
@@ -110,7 +110,9 @@ def _parse(source: str) -> ast.expr:
     return ast.parse(source, mode="eval").body
 
 
-def _selection(node: Any, case: dict[str, Any], names: dict[str, Any]) -> tuple[np.ndarray, Any]:
+def _selection(node: ast.expr, case: Arrays, names: Names) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
+        raise ValueError(ast.dump(node))
     table, chosen = case[node.func.attr], []
     for size, argument in zip(table.shape, node.args, strict=True):
         everything = isinstance(argument, ast.Constant) and argument.value is ...
@@ -121,12 +123,12 @@ def _selection(node: Any, case: dict[str, Any], names: dict[str, Any]) -> tuple[
     return table, np.ix_(*chosen)
 
 
-def _evaluate(node: ast.expr, case: dict[str, Any], names: dict[str, Any]) -> Any:
+def _evaluate(node: ast.expr, case: Arrays, names: Names) -> np.ndarray:
     match node:
         case ast.Constant(value=int() | float() as value):
-            return np.float64(value)
+            return np.array(value, float)
         case ast.Name(id=name):
-            return names[name]
+            return np.asarray(names[name])
         case ast.List(elts=[_, *_] as items):
             return np.array([[_evaluate(item, case, names) for item in items]], dtype=float)
         case ast.Attribute(value=ast.Name(id="mpc"), attr=name):

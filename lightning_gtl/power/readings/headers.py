@@ -1,12 +1,13 @@
 """What a column's name means. A name counts only if every word of it is known, so "P max" is never taken for P."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import pi
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.cells import folded
+from lightning_gtl.io.cells import folded, is_missing
+from lightning_gtl.io.tables import Header, Vocabulary
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "m": 1.0}
 # By quantity, each unit's size in pandapower's. Volts go to kV here, and to per unit at their bus.
@@ -170,6 +171,27 @@ def is_known(name: str) -> bool:
         return True
 
 
-def is_unit(cell: str) -> bool:
+def _is_unit(cell: str) -> bool:
     words = [] if cell[:1].isdigit() else _words(folded(cell))
     return bool(words) and _SPELLINGS.get(words[0], words[0]) in _QUANTITY_OF
+
+
+class MeterVocabulary(Vocabulary):
+    """Also knows a row of units below the names."""
+
+    def worth(self, cell: str) -> float:
+        # Units count for little, so that a row of them never beats the names above it.
+        return 0.1 if _is_unit(cell) else self.knows(cell)
+
+    def header_at(self, rows: list[list[str]], best: int) -> Header:
+        # A header may come again further down, and the rows between are no title.
+        marks = [(at, cell) for at, cell in enumerate(rows[best]) if cell and role_of(cell)]
+        best = next((n for n, row in enumerate(rows) if sum(row[at : at + 1] == [c] for at, c in marks) > 1), best)
+        header, below = super().header_at(rows, best), [*rows[best + 1 : best + 2], []][0]
+        pairs = enumerate(zip(header.names, below, strict=False))
+        units = {at: cell for at, (name, cell) in pairs if not is_missing(cell) and role_of(name) in (None, "value")}
+        if any(map(_is_unit, units.values())) and not any(cell.lstrip("+-")[:1].isdigit() for cell in below):
+            names = [f"{n} [{units[at].strip('[]()')}]" if at in units else n for at, n in enumerate(header.names)]
+            if not any(role_of(name) in ("unit", "quantity") for name in names):
+                return replace(header, names=names, rows=best + 2)
+        return header

@@ -1,20 +1,20 @@
 """The three layouts as one: rows that say when and where, with columns of values beside them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.cells import folded, is_missing, labels, recoded, text
-from lightning_gtl.power.readings.headers import UNITS, Field, bracketed, field_of, is_known, role_of
-from lightning_gtl.power.readings.numerals import Numbers, read_numbers
+from lightning_gtl.io.numerals import Numbers, read_numbers
+from lightning_gtl.io.table_files import read_table
+from lightning_gtl.io.tables import Table
+from lightning_gtl.power.readings.headers import UNITS, Field, MeterVocabulary, bracketed, field_of, is_known, role_of
 from lightning_gtl.power.readings.places import PLACE_ROLES
 from lightning_gtl.power.readings.settings import Notes, Options
-from lightning_gtl.power.readings.sources import read_table
-from lightning_gtl.power.readings.tables import Table
 from lightning_gtl.power.readings.times import are_dates, joined, time_labels
 
 _WHAT = ("quantity", "measurement_type")
@@ -46,7 +46,7 @@ class _Meanings:
     ignored: list[int] = field(default_factory=list)
 
 
-def read_rows(source: Any, options: Options, notes: Notes) -> Rows:
+def read_rows(source: object, options: Options, notes: Notes) -> Rows:
     mapping = None if options.mapping is None else _read_mapping(options, notes)
     meters = set() if mapping is None else set(mapping.index)
 
@@ -54,7 +54,8 @@ def read_rows(source: Any, options: Options, notes: Notes) -> Rows:
         # A row of units has added brackets to the name.
         return next((each for each in (folded(name), folded(name.rpartition(" [")[0])) if each in meters), None)
 
-    table = read_table(source, "readings", lambda name: bool(meter_of(name)) or is_known(name), notes)
+    vocabulary = MeterVocabulary(lambda name: bool(meter_of(name)) or is_known(name))
+    table = read_table(source, "readings", vocabulary, notes.warn)
     meanings = _meanings(table, meter_of)
     roles = meanings.roles
     if "time" not in roles and "date" not in roles and 0 in meanings.ignored and are_dates(table.cells[0]):
@@ -97,7 +98,7 @@ def read_rows(source: Any, options: Options, notes: Notes) -> Rows:
     return rows if mapping is None else _mapped(rows, mapping)
 
 
-def _meanings(table: Table, meter_of: Any) -> _Meanings:
+def _meanings(table: Table, meter_of: Callable[[str], str | None]) -> _Meanings:
     meanings, seen = _Meanings(), set()
     for position, name in enumerate(table.names):
         role = role_of(name)
@@ -205,7 +206,7 @@ def _melted(rows: Rows, table: Table, meters: dict[int, str], numbers: dict[int,
 
 def _read_mapping(options: Options, notes: Notes) -> pd.DataFrame:
     """By meter: text columns by role, and the numbers std and factor."""
-    table = read_table(options.mapping, "mapping", lambda name: bool(role_of(name)), notes)
+    table = read_table(options.mapping, "mapping", MeterVocabulary(lambda name: bool(role_of(name))), notes.warn)
     meanings = _meanings(table, lambda name: None)
     roles = meanings.roles
     if "name" in roles:

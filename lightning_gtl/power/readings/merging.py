@@ -42,11 +42,8 @@ def merged(series: Series, rejected: Rejected, notes: Notes) -> Series:
     rows["weight"] = rows["std"] ** -2
     rows["weighted"] = rows["weight"] * rows["value"]
     group = rows.groupby("cell")
-    low, high, weight = (
-        group["value"].transform("min"),
-        group["value"].transform("max"),
-        group["weight"].transform("sum"),
-    )
+    low, high = (group["value"].transform(extreme) for extreme in ("min", "max"))
+    weight = group["weight"].transform("sum")
     mean = group["weighted"].transform("sum") / weight
     equal = (low == high) | (high - low < _ROUNDING * high.abs())
     explained = ((rows["value"] - mean).abs() <= _SIGMAS * rows["std"]).groupby(rows["cell"]).transform("all")

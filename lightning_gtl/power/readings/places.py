@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ PLACE_ROLES = (
     "trafo3w",
     "element",
 )
+Labels = Mapping[str, Hashable]
 _UNKNOWN, _SHARED = -1, -2
 NO_PLACE = "the row names no bus, line or trafo"
 
@@ -29,7 +30,7 @@ class Places:
 
     terminals: np.ndarray  # [ends, (0 for a line or 1 for a transformer, its position, 0 or 1 for its side)]
     buses: pd.Index
-    others: list[dict[str, Any]]  # the labels of the places after the buses
+    others: list[Labels]  # the labels of the places after the buses
     reasons: list[str]  # for each that could not be placed
 
     @property
@@ -110,7 +111,7 @@ def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, note
         wanted[role].append(label)
     found = {role: by_role[role].find(role, labels, notes) for role, labels in wanted.items() if role in by_role}
 
-    def place_of(row: dict[str, str], own: list[tuple[str, str]]) -> tuple[dict[str, Any], Any]:
+    def place_of(row: dict[str, str], own: list[tuple[str, str]]) -> tuple[Labels, int | tuple[int, int, int] | str]:
         """The labels, with a bus's position, a terminal, or the reason why there is neither."""
         if row.get("unmapped"):
             return {"bus": row["unmapped"]}, "the mapping has no such meter"
@@ -152,8 +153,10 @@ def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, note
     number = {terminal: place for place, terminal in enumerate(ends, len(buses.labels))}
     place = []
     for names, where in placed:
-        place.append(places.count + len(places.reasons) if isinstance(where, str) else number.get(where, where))
-        if isinstance(where, str):
+        if not isinstance(where, str):
+            place.append(number[where] if isinstance(where, tuple) else where)
+        else:
+            place.append(places.count + len(places.reasons))
             places.others.append(names)
             places.reasons.append(where)
     _report(places, len({each for each in place if each < places.count}), tables, notes)
@@ -162,7 +165,7 @@ def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, note
 
 def _report(places: Places, matched: int, tables: dict[str, _Elements], notes: Notes) -> None:
     """Name what could not be placed. If that is most of the file, it is for another grid."""
-    groups: dict[tuple[str, str], dict[Any, None]] = defaultdict(dict)
+    groups: dict[tuple[str, str], dict[Hashable, None]] = defaultdict(dict)
     for names, reason in zip(places.others[len(places.terminals) :], places.reasons, strict=True):
         if names:
             kind, label = next(iter(names.items()))

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,11 +41,11 @@ class Readings:
     loads_feed_in: bool  # whether most powers are negative at the buses that have nothing but loads
 
 
-def read_readings(source: Any, network: PandapowerGrid, options: Options) -> Readings:
+def read_readings(source: object, network: PandapowerGrid, options: Options) -> Readings:
     """From a DataFrame or a file; from the net's measurement table if ``source`` is None."""
-    if source is None or isinstance(getattr(source, "measurement", None), pd.DataFrame):
-        source = network.measurement if source is None else source.measurement
-        if source.empty:
+    if isinstance(table := getattr(network if source is None else source, "measurement", None), pd.DataFrame):
+        source = table
+        if table.empty:
             raise InputError("no readings were given, and the net's measurement table is empty")
     notes = Notes()
     found, rejected = _series(read_rows(source, options, notes), network, options, notes)

@@ -1,10 +1,12 @@
 """Readings of one kind and unit, and the list of those that are set aside."""
 
+from collections.abc import Sized
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from lightning_gtl.power.readings.headers import Field
 from lightning_gtl.power.readings.places import Places
@@ -24,7 +26,7 @@ class Series:
         std = None if self.std is None else self.std[kept]
         return replace(self, time=self.time[kept], place=self.place[kept], value=self.value[kept], std=std)
 
-    def scaled(self, factor: Any, field: Field) -> Self:
+    def scaled(self, factor: float | np.ndarray, field: Field) -> Self:
         std = None if self.std is None else self.std * np.abs(factor)
         return replace(self, field=field, value=self.value * factor, std=std)
 
@@ -32,27 +34,28 @@ class Series:
 def concatenated(parts: list[Series]) -> Series:
     if len(parts) == 1:
         return parts[0]
-    time, place, value = (
-        np.concatenate([getattr(each, name) for each in parts]) for name in ("time", "place", "value")
-    )
+    time, place, value = map(np.concatenate, zip(*((s.time, s.place, s.value) for s in parts), strict=True))
     std = None
     if any(each.std is not None for each in parts):
         std = np.concatenate([np.full(len(each.value), np.nan) if each.std is None else each.std for each in parts])
     return Series(parts[0].field, time, place, value, std)
 
 
+@dataclass
 class Rejected:
     """Collects ``result.rejected``."""
 
-    def __init__(self, times: pd.Index, places: Places) -> None:
-        self.times, self.places = times, places
-        self._parts: list[pd.DataFrame] = []
+    times: pd.Index
+    places: Places
+    parts: tuple[pd.DataFrame, ...] = ()
 
-    def add(self, time: Any, place: Any, quantity: Any, value: Any, reason: Any, written: Any = None) -> None:
+    def add(
+        self, time: ArrayLike, place: ArrayLike, quantity: object, value: Sized, reason: object, written: object = None
+    ) -> None:
         """``written`` is the time as the file has it, for rows that belong to no snapshot."""
         if len(value):
             columns = {"time": time, "place": place, "quantity": quantity, "value": value, "reason": reason}
-            self._parts.append(pd.DataFrame(columns | {"written": written}))
+            self.parts += (pd.DataFrame(columns | {"written": written}),)
 
     def without(self, series: Series, faulty: np.ndarray, reason: str) -> Series:
         if not faulty.any():
@@ -60,14 +63,12 @@ class Rejected:
         self.add(series.time[faulty], series.place[faulty], series.field.label, series.value[faulty], reason)
         return series.only(~faulty)
 
-    def copy(self) -> "Rejected":
-        other = Rejected(self.times, self.places)
-        other._parts = list(self._parts)
-        return other
+    def copy(self) -> Self:
+        return replace(self)
 
     def table(self) -> pd.DataFrame:
-        if self._parts:
-            rows = pd.concat(self._parts).sort_values(["time", "place"], kind="stable", ignore_index=True)
+        if self.parts:
+            rows = pd.concat(self.parts).sort_values(["time", "place"], kind="stable", ignore_index=True)
         else:
             kinds = {"time": int, "place": int, "quantity": object, "value": float, "reason": object}
             rows = pd.DataFrame({name: np.zeros(0, kind) for name, kind in kinds.items()})

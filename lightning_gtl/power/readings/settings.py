@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from lightning_gtl.errors import InputError
@@ -15,7 +14,7 @@ _MOST_REMARKS = 40
 class Options:
     """``PreparedGrid.estimate`` describes each."""
 
-    mapping: Any = None
+    mapping: object = None
     generation_positive: bool = False
     day_first: bool | None = None
     timezone: str | None = None

@@ -1,7 +1,7 @@
 """Which snapshot each row belongs to. Dates are parsed and sorted; any other label is kept as it is."""
 
 import re
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -23,20 +23,9 @@ _STAMP = (
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)?"
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
-# Hours ahead of UTC, for the abbreviations that mean the same everywhere.
-_ZONES = {
-    "z": 0,
-    "utc": 0,
-    "gmt": 0,
-    "wet": 0,
-    "west": 1,
-    "cet": 1,
-    "mez": 1,
-    "cest": 2,
-    "mesz": 2,
-    "eet": 2,
-    "eest": 3,
-}
+# The abbreviations that mean the same everywhere, from 0 to 3 hours ahead of UTC.
+_ZONE_NAMES = ("z utc gmt wet", "west cet mez", "cest mesz eet", "eest")
+_ZONES = {name: hours for hours, names in enumerate(_ZONE_NAMES) for name in names.split()}
 # Excel's day numbers of 1990 and 2100.
 _EXCEL_DAYS, _EXCEL_START = (32874, 73051), "1899-12-30"
 
@@ -121,7 +110,7 @@ def _parsed(cells: pd.Index, counts: np.ndarray, options: Options, notes: Notes)
     return (numbers if numbers.nunique() == len(used) else cells), no_offset
 
 
-def _each(part: pa.Array, read: Any) -> np.ndarray:
+def _each(part: pa.Array, read: Callable[[str], float]) -> np.ndarray:
     coded = part.dictionary_encode()
     return np.array([read(cell.lower()) for cell in coded.dictionary.to_pylist()])[coded.indices.to_numpy()]
 

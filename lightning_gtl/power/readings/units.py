@@ -19,17 +19,7 @@ _USUAL_SHARE = {"p": (0.005, 2.0), "q": (0.002, 1.5), "i": (0.005, 1.5)}
 _FAR_ABOVE, _FAR_BELOW = 10.0, 0.002
 # A unit is called wrong if so many readings, and such a share of them, say so.
 _ENOUGH, _MOST = 2, 0.75
-_SHOWN = {
-    "pu": "per unit",
-    "kv": "kV",
-    "v": "V",
-    "mw": "MW",
-    "kw": "kW",
-    "w": "W",
-    "mvar": "Mvar",
-    "ka": "kA",
-    "a": "A",
-}
+_SHOWN = {"pu": "per unit"} | {unit.lower(): unit for unit in ("kV", "V", "MW", "kW", "W", "Mvar", "kA", "A")}
 
 
 @dataclass

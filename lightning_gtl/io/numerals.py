@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.cells import MISSING, PADDING, text
-from lightning_gtl.power.readings.tables import Table
+from lightning_gtl.io.tables import Table
 
 _OTHER = {".": ",", ",": "."}
 _GAPS = " '\u2019\u00a0\u202f\u2009"

@@ -3,7 +3,6 @@
 import csv
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,23 +13,31 @@ import pyarrow.csv
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.cells import text
 from lightning_gtl.io.limits import check_limit
-from lightning_gtl.io.text import read_as_utf8
-from lightning_gtl.power.readings.tables import HEAD, Header, Known, Table, find_header
+from lightning_gtl.io.tables import HEAD, Header, Table, Vocabulary
+from lightning_gtl.io.text import read_text
 
-_SEPARATORS = ",;\t|"
 _BLOCK = 2**23
 
 
-def read_delimited(path: Path, known: Known) -> Table:
-    raw = read_as_utf8(path)
+def find_separator(lines: list[str], candidates: str, vocabulary: Vocabulary) -> str:
+    """The one that shows the best header; failing that, the first that most lines have."""
+
+    def fit(separator: str) -> tuple[int, int, bool]:
+        header = _header(lines, separator, vocabulary)[0]
+        in_most = 2 * sum(separator in line for line in lines) > sum(bool(line.strip()) for line in lines)
+        return header.known, header.known and len(header.names), in_most
+
+    return max(candidates, key=fit)
+
+
+def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
+    raw = read_text(path).encode()
     lines = max(raw.count(b"\n"), raw.count(b"\r"))
     check_limit(str(path), lines - 1, "rows")
-    head = raw[:_BLOCK].split(b"\n", HEAD)[:HEAD]
-    head = b"\n".join([*head, b""]).splitlines(keepends=True)[:HEAD]
-    separator, header, skipped = max(
-        ((each, *_header(head, each, known)) for each in _SEPARATORS),
-        key=lambda found: (found[1].known, len(found[1].names)),
-    )
+    head = b"\n".join([*raw[:_BLOCK].split(b"\n", HEAD)[:HEAD], b""]).splitlines(keepends=True)[:HEAD]
+    texts = [line.decode(errors="replace") for line in head]
+    separator = find_separator(texts, ",;\t|", vocabulary)
+    header, skipped = _header(texts, separator, vocabulary)
     if not header.names:
         raise InputError(f"{path} is empty")
     check_limit(str(path), lines * len(header.names), "cells")
@@ -46,22 +53,22 @@ def read_delimited(path: Path, known: Known) -> Table:
     return Table(header.names, cells, "line")
 
 
-def _header(head: list[bytes], separator: str, known: Known) -> tuple[Header, int]:
+def _header(lines: list[str], separator: str, vocabulary: Vocabulary) -> tuple[Header, int]:
     """The header, and the number of its last line."""
-    reader = csv.reader((line.decode(errors="replace") for line in head), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], [0]
     with suppress(csv.Error):
         for row in reader:
             rows.append(row)
             ends.append(reader.line_num)
-    header = find_header(rows, known)
+    header = vocabulary.find_header(rows)
     return header, ends[header.rows]
 
 
 def _cells(body: pa.Buffer, separator: str, width: int, first: int) -> pd.DataFrame:
     uneven: dict[int, str] = {}
 
-    def put_aside(row: Any) -> str:
+    def put_aside(row: pyarrow.csv.InvalidRow) -> str:
         uneven[row.number - 1] = row.text
         return "skip"
 

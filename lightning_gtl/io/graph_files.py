@@ -1,0 +1,84 @@
+"""The named arrays of graphs in .npz files and in PyTorch Geometric's objects and files.
+
+A .pt file is read weights-only. Neither PyTorch Geometric nor any code that the file names is run.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.io.files import existing_file
+
+Fields = Mapping[str, Any]  # whatever the user stored: arrays, tensors, matrices, numbers and names
+PYG_SUFFIXES = (".pt", ".pth")
+_CLASSES = ("data.Data", "data.DataEdgeAttr", "data.DataTensorAttr", "storage.GlobalStorage")
+_SLICED = {"x", "edge_index", "y", "split", "train_mask", "val_mask", "test_mask"}
+_NOT_DATA_SETS = (str, bytes, np.ndarray, torch.Tensor, sp.sparray, sp.spmatrix)
+
+
+def fields_of(source: object) -> Fields | None:
+    """Of an .npz file, a ``Data`` object or a mapping. None if ``source`` is none of these."""
+    if isinstance(source, str | os.PathLike):
+        return _read_npz(existing_file(source, "the graph"))
+    if hasattr(source, "edge_types"):
+        raise InputError("a heterogeneous graph cannot be read: call its to_homogeneous()")
+    if hasattr(source, "num_edges") and hasattr(source, "to_dict"):
+        source = source.to_dict()
+    return {key: value for key, value in source.items() if value is not None} if isinstance(source, Mapping) else None
+
+
+def fields_of_each(source: object) -> list[Fields]:
+    """Of one graph, or of each in a .pt file, a ``Batch``, a data set or a list."""
+    if isinstance(source, Path) and source.suffix.lower() in PYG_SUFFIXES:
+        return _read_pt(existing_file(source, "the graph"))
+    if (fields := fields_of(source)) is not None:
+        is_batch = "batch" in fields
+        return fields_of_each(source.to_data_list()) if is_batch and hasattr(source, "to_data_list") else [fields]
+    if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, _NOT_DATA_SETS):
+        return [fields for index in range(len(source)) for fields in fields_of_each(source[index])]
+    raise InputError(f"a {type(source).__name__} is not a path, or a PyTorch Geometric graph or data set")
+
+
+def _read_npz(path: Path) -> Fields:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return dict(file)
+    except Exception as error:  # a damaged archive fails in many ways
+        raise InputError(f"{path} is not an .npz file of plain arrays ({error})") from error
+
+
+def _read_pt(path: Path) -> list[Fields]:
+    """A saved ``Data``, a list of them, or an ``InMemoryDataset``'s data.pt."""
+    stand_ins = [(type("StandIn", (), {}), f"torch_geometric.data.{name}") for name in _CLASSES]
+    try:
+        with torch.serialization.safe_globals([*stand_ins]):
+            found = torch.load(path, map_location="cpu", weights_only=True)
+        if isinstance(found, tuple) and len(found) in (2, 3) and isinstance(found[1], dict | None):
+            return [_stored(found[0])] if found[1] is None else _sliced(_stored(found[0]), found[1])
+        return [_stored(each) for each in (found if isinstance(found, list | tuple) else [found])]
+    except Exception as error:  # a damaged or foreign file fails in many ways
+        raise InputError(
+            f"{path} is damaged, or holds more than homogeneous PyTorch Geometric graphs of tensors: save it as .npz"
+        ) from error
+
+
+def _stored(data: object) -> Fields:
+    """Of a mapping, or of the stand-in that holds a pickled ``Data`` object's state."""
+    store = {"_mapping": data} if isinstance(data, Mapping) else vars(vars(data)["_store"])
+    arrays = {"_num_nodes": store.get("_num_nodes"), **store["_mapping"]}
+    return {key: value for key, value in arrays.items() if value is not None}
+
+
+def _sliced(arrays: Fields, slices: dict[str, torch.Tensor]) -> list[Fields]:
+    parts = {
+        key: arrays[key].split(slices[key].diff().tolist(), int(key == "edge_index")) for key in _SLICED & slices.keys()
+    }
+    if "_num_nodes" in arrays:
+        parts["num_nodes"] = arrays["_num_nodes"]
+    return [dict(zip(parts, graph, strict=True)) for graph in zip(*parts.values(), strict=True)]

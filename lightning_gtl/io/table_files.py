@@ -1,0 +1,54 @@
+"""A DataFrame or a file of any supported kind as a ``Table``."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from lightning_gtl.errors import InputError
+from lightning_gtl.io.cells import text
+from lightning_gtl.io.delimited import read_delimited
+from lightning_gtl.io.files import existing_file
+from lightning_gtl.io.limits import check_table_size, file_kind
+from lightning_gtl.io.tables import Table, Vocabulary
+
+
+def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable[[str], None]) -> Table:
+    if isinstance(source, pd.DataFrame):
+        check_table_size(f"the {what} table", *source.shape)
+        return _from_frame(source, vocabulary)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"the {what} must be a DataFrame or a path, not a {type(source).__name__}")
+    kind = file_kind(path := existing_file(source, f"the {what} file"))
+    if kind == "parquet":
+        return _from_frame(_read_parquet(path), vocabulary)
+    if kind != "xlsx":
+        return read_delimited(path, vocabulary)
+    from lightning_gtl.io.workbook import read_workbook  # late, since openpyxl is slow to import
+
+    return read_workbook(path, vocabulary, warn)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            check_table_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
+            return file.read().to_pandas(types_mapper={pa.string(): pd.ArrowDtype(pa.string())}.get)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is a damaged or truncated Parquet file") from error
+
+
+def _from_frame(frame: pd.DataFrame, vocabulary: Vocabulary) -> Table:
+    names, index = [text(name) for name in frame.columns], frame.index
+    levels = {}
+    for level, name in enumerate(map(text, index.names)):
+        values = index.get_level_values(level)
+        name = name or ("time" if isinstance(values, pd.DatetimeIndex) else "")
+        if name and name not in names and (vocabulary.knows(name) or isinstance(values, pd.DatetimeIndex)):
+            levels[name] = values.array
+    columns = [*levels.values(), *(column.array for _, column in frame.items())]
+    rows = pd.RangeIndex(len(frame)) if levels or index.nlevels > 1 else index
+    return Table([*levels, *names], pd.DataFrame(dict(enumerate(columns)), rows, copy=False), "row")
