@@ -309,6 +309,14 @@ def test_a_workbook_with_a_cover_merged_cells_and_a_sheet_for_each_time(read, tm
         assert values(read(tmp_path / "book.xlsx")) == VALUES
 
 
+@pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
+def test_a_formula_that_was_never_calculated_is_neither_a_gap_nor_0(read, tmp_path, engine):
+    pd.DataFrame({"bus": [3, 5], "p_mw": [0.5, "=1/4"]}).to_excel(tmp_path / "book.xlsx", engine=engine)
+    readings = read(tmp_path / "book.xlsx")
+    assert values(readings) == {(0, 3, 2): 0.5}
+    assert rejected(readings, "bus", "reason") == [[5, "the value is not a number"]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -99,6 +99,11 @@ def test_node_tables_read_alike(tmp_path, nodes, encoding):
     assert is_the_path(tables(tmp_path, nodes=nodes, encoding=encoding))
 
 
+def test_ids_that_spell_units_are_ids(tmp_path):
+    graph = tables(tmp_path, "a,v\nv,w\n", "id,label\na,kw\nv,a\nw,kw\n")
+    assert (graph.ids.tolist(), graph.y.tolist(), graph.adjacency.nnz) == (["a", "v", "w"], [1, 0, 1], 4)
+
+
 def test_an_edge_list_alone_keeps_its_ids_and_warns_of_weights(tmp_path):
     with pytest.warns(UserWarning, match="weight"), pytest.warns(UserWarning, match="also has the nodes #b"):
         graph = tables(tmp_path, "source,target,weight\n#b,10,1\n9,10,2\n", None)
