@@ -4,7 +4,6 @@ import argparse
 import json
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandapower as pp
@@ -25,7 +24,7 @@ METERING, ACCURACY = 0.3, (0.002, 0.002, 0.0, 0.02)
 FEEDER_SNAPSHOTS, NETWORK_SNAPSHOTS, HISTORY = 4, 32, 100
 
 
-def squared_errors(models: dict[str, gtl.Estimator], scene: Scene, scored: int, rng: np.random.Generator) -> list[Any]:
+def squared_errors(models: dict[str, gtl.Estimator], scene: Scene, scored: int, rng: np.random.Generator) -> list[dict]:
     """Rows of each method's mean squared error in the first ``scored`` snapshots, with and without angles."""
     net, network, rows = scene.net, read_network(scene.net), []
     prepared = {name: model.prepare(net) for name, model in models.items()}

@@ -23,6 +23,7 @@ from lightning_gtl.certificate.evidence import collect_evidence
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.io.files import replacing
 from lightning_gtl.training import checkpoints
+from lightning_gtl.training.hardware import automatic_accelerator
 
 Rows = list[dict[str, Any]]
 
@@ -89,6 +90,7 @@ class Study(Steps):
         saving = ModelCheckpoint(folder, save_on_train_epoch_end=True)
         trainer = Trainer(
             max_epochs=epochs,
+            accelerator=automatic_accelerator(),
             devices=1,
             logger=False,
             gradient_clip_val=1.0,

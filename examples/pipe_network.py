@@ -46,7 +46,7 @@ def main(folder: Path, networks: int = 600, epochs: int = 20) -> dict[str, float
     module = gtl.DualPathModule(gtl.Architecture(width=32, student_layers=1, teacher_channels=8), learning_rate=0.005)
     callback = gtl.CertificateCallback(tolerance=0.02)
     trainer = Trainer(
-        max_epochs=epochs, check_val_every_n_epoch=5, callbacks=callback, default_root_dir=folder, devices=1
+        max_epochs=epochs, check_val_every_n_epoch=5, callbacks=callback, default_root_dir=folder, accelerator="cpu"
     )
     trainer.fit(module, datamodule=data)
     module.save_model(folder / "model.safetensors")

@@ -31,7 +31,7 @@ class GIN(nn.Module):
 
 def gin_score(data: FinetuneDataModule, epochs: int) -> float:
     """The test accuracy in percent, or the mean absolute error, after the last epoch, on GAUGE's batches."""
-    task, rng = data._fit_inputs(GaugeArchitecture()).task, np.random.default_rng(0)
+    task, rng = data.fit_inputs(GaugeArchitecture()).task, np.random.default_rng(0)
     network, count = GIN(task.described, task.outputs), len(data.train_dataloader())
     optimizer = torch.optim.Adam(network.parameters(), foreach=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, epochs * count, pct_start=0.1)
@@ -39,12 +39,12 @@ def gin_score(data: FinetuneDataModule, epochs: int) -> float:
     for epoch in range(epochs):
         batches = np.array_split(rng.permutation(data.split.train), count)
         for index in range(count):
-            (sample,) = data._step(batches, epoch, index).samples
+            (sample,) = data.step(batches, epoch, index).samples
             optimizer.zero_grad()
             loss(network(sample), sample.y).backward()
             optimizer.step()
             schedule.step()
-    (sample,) = data._step([data.split.test], None, 0).samples
+    (sample,) = data.step([data.split.test], None, 0).samples
     with torch.no_grad():
         outputs = network.eval()(sample)
     return float(

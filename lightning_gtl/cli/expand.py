@@ -8,6 +8,7 @@ import numpy as np
 from lightning_gtl.certificate.coverage import drift, uncovered
 from lightning_gtl.certificate.evidence import collect_teacher_latents
 from lightning_gtl.cli import fit
+from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder, existing_file
@@ -49,10 +50,9 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
         )
     config = existing_file(run / fit.CONFIG, "the run's config")
     checkpoint = checkpoints.read(run / fit.CHECKPOINT, "the run's checkpoint")
-    options = {"default_root_dir": out, "max_epochs": epochs, "max_steps": -1, "devices": 1, "num_nodes": 1}
-    options |= {"strategy": "auto"}
+    options = {"default_root_dir": out, "max_epochs": epochs, "max_steps": -1}
     with fit.quietly():
-        cli = fit.configure(["--config", str(config), *(f"--trainer.{key}={value}" for key, value in options.items())])
+        cli = fit.configure([*on_one_device(config), *(f"--trainer.{key}={value}" for key, value in options.items())])
         module, data = cli.model, cli.datamodule
         if not module._has_student or data._domain != DOMAIN:
             raise InputError(f"{run} is not a run of a student on power grids")

@@ -3,7 +3,8 @@
 import json
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+
+from lightning.pytorch import Callback, Trainer
 
 from lightning_gtl.cli.runs import (
     CHECKPOINT,
@@ -27,7 +28,7 @@ from lightning_gtl.training.modules import PathModule
 
 
 class _FitCLI(RunCLI):
-    def missing_callbacks(self, given: list[Any]) -> list[Any]:
+    def missing_callbacks(self, given: list[Callback]) -> list[Callback]:
         needed = self.model._has_student and not any(isinstance(each, CertificateCallback) for each in given)
         return [CertificateCallback()] if needed else []
 
@@ -38,8 +39,8 @@ def configure(arguments: list[str]) -> _FitCLI:
     return parsed(_FitCLI, "gtl fit", PathModule, GraphDataModule, with_config_paths(arguments), subclasses=True)
 
 
-def certificate_callback(trainer: Any) -> CertificateCallback:
-    return next(each for each in trainer.callbacks if isinstance(each, CertificateCallback))
+def certificate_callback(trainer: Trainer) -> CertificateCallback:
+    return next(each for each in trainer.callbacks if isinstance(each, CertificateCallback))  # type: ignore[attr-defined]
 
 
 def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import yaml
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
@@ -18,7 +19,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
 from lightning_gtl.training import checkpoints
-from lightning_gtl.training.base import check_strategy
+from lightning_gtl.training.hardware import automatic_accelerator, check_strategy, check_trainer
 
 CONFIG, CHECKPOINT, MODEL = "config.yaml", "final.ckpt", "model.safetensors"
 LAST, LOGS = "last", "logs"
@@ -27,6 +28,7 @@ _NOISE = (
     ".*does not have many workers",
     ".*smaller than the logging interval",
     ".*LeafSpec",
+    "GPU available but not used",
     ".*in eval mode at the start of training",
     ".*args parameter is intended",
     ".*Total length of `list` across ranks is zero",
@@ -42,11 +44,18 @@ class RunCLI(LightningCLI):
             help="A checkpoint to resume from, or 'last' for the run's newest, if it has one.",
         )
 
-    def missing_callbacks(self, given: list[Any]) -> list[Any]:
+    def missing_callbacks(self, given: list[Callback]) -> list[Callback]:
         return []
 
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+    def before_instantiate_classes(self) -> None:
+        # Lightning would first ask for the package or the hardware that the strategy needs.
+        strategy = self.config["trainer.strategy"]
+        check_strategy(getattr(strategy, "class_path", strategy).rpartition(".")[2])
+
+    def instantiate_trainer(self, **kwargs: object) -> Trainer:
         settings = self.config_init["trainer"]
+        if settings["accelerator"] == "auto":
+            kwargs["accelerator"] = automatic_accelerator()
         logs = Path(settings["default_root_dir"] or Path.cwd())
         if settings["logger"] in (None, True):
             kwargs["logger"] = CSVLogger(logs, name=LOGS)
@@ -94,6 +103,22 @@ def with_config_paths(arguments: list[str], folder: str = "") -> list[str]:
         _config_path(each, folder) if before in ("--config", "-c") else each
         for before, each in zip(["", *split], split, strict=False)
     ]
+
+
+def on_one_device(config: Path) -> list[str]:
+    """Arguments that open a finished run's config on this machine, whatever it was trained on."""
+    arguments = with_config_paths(["--config", str(config)])
+    stored = yaml.safe_load(config.read_bytes())
+    if not (isinstance(stored, dict) and all(isinstance(stored.get(part), dict) for part in ("trainer", "model"))):
+        raise InputError(f"{config} is not the config of a run")
+    settings = {"devices": 1, "num_nodes": 1, "strategy": "auto", "plugins": "null", "sync_batchnorm": False}
+    if stored["trainer"].get("accelerator") != "cpu":
+        settings["accelerator"] = "auto"
+        if not CUDAAccelerator.is_available():
+            settings["precision"] = "32-true"
+    if stored["model"].get("init_args", {}).get("backend") == "triton":
+        arguments.append("--model.backend=auto")
+    return arguments + [f"--trainer.{key}={value}" for key, value in settings.items()]
 
 
 def _innermost(message: str) -> str:
@@ -152,7 +177,7 @@ def train(cli: RunCLI, method: str | None) -> Path:
     """Fit, from the start or from the config's checkpoint. Returns the run's folder."""
     folder, resume = Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
     check_folder(folder)
-    check_strategy(cli.trainer)
+    check_trainer(cli.trainer)
     if resume == LAST:
         given = (getattr(each, "dirpath", None) for each in cli.trainer.checkpoint_callbacks)
         resume = checkpoints.newest([folder / LOGS, *map(Path, filter(None, given))])

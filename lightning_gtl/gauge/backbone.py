@@ -1,6 +1,6 @@
 """The GAUGE encoder. docs/gauge.md gives its equations."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +53,7 @@ class FrameBuilder(nn.Module):
         divisor = total.clamp(min=_LEAST_SCORE)
         weights, heard = scores / divisor.index_select(0, neighbours.targets), total / divisor
         # A channel's map is affine, so it can follow the sum: its cost then grows with the nodes, not the edges.
-        channels: Any = self.channels
+        channels = cast(list[nn.Linear], self.channels)
         views = (
             functional.linear(neighbours.sum(z, weight), channel.weight).to(z.dtype).addr_(share, channel.bias)
             for channel, weight, share in zip(channels, weights.T, heard.T, strict=True)

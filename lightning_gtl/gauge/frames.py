@@ -1,11 +1,11 @@
 """Local frames: r orthonormal vectors at each node, held as the rows of [N, r, d]."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from lightning_gtl.gauge.neighbours import Neighbours
+from lightning_gtl.gauge.neighbours import Context, Neighbours
 
 # Relative to a layer-normalised vector. It keeps the r vectors independent where they coincide, as on an isolated node.
 PERTURBATION = 0.01
@@ -14,7 +14,7 @@ _CPU_BLOCK, _GPU_BLOCK = 2**18, 2**26
 _WELL_CONDITIONED_STEP = 0.25
 
 
-def _blocks(*tensors: Tensor) -> Any:
+def _blocks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
     first = tensors[0]
     nodes = max(1, (_CPU_BLOCK if first.is_cpu else _GPU_BLOCK) // first.shape[1:].numel())
     return zip(*(each.split(nodes) for each in tensors), strict=True)
@@ -24,7 +24,7 @@ class _CholeskyQR(torch.autograd.Function):
     """With A Aᵀ = L Lᵀ, the frame is L⁻¹ A. L's diagonal is positive, which fixes the signs."""
 
     @staticmethod
-    def forward(ctx: Any, vectors: Tensor, precision: torch.dtype) -> Tensor:
+    def forward(ctx: Context, vectors: Tensor, precision: torch.dtype) -> Tensor:
         nodes, rank, _ = vectors.shape
         frames, inverses = vectors.new_empty(vectors.shape), vectors.new_empty(nodes, rank, rank)
         identity = torch.eye(rank, dtype=precision, device=vectors.device)
@@ -38,7 +38,7 @@ class _CholeskyQR(torch.autograd.Function):
         return frames
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor, None]:
         frames, inverses = ctx.saved_tensors
         result = frames.new_empty(frames.shape)
         with torch.autocast(frames.device.type, enabled=False):

@@ -1,5 +1,7 @@
 """The Dirichlet error, the term that keeps it from collapsing, and the rank that shows a collapse."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,7 +14,8 @@ from lightning_gtl.gauge.neighbours import Neighbours
 def local_coordinates(encoded: Encoded) -> tuple[Tensor, Tensor]:
     """The directions of the initial and final vectors in each node's frame: [N, r]. The initial one is a constant."""
     initial, final = (coordinates(encoded.frames, each) for each in (encoded.initial.detach(), encoded.final))
-    return functional.normalize(initial), functional.normalize(final)
+    # A node that heard nothing is 0 whatever the weights. Its gradient of 1e12 would overflow float16 at every step.
+    return functional.normalize(initial), functional.normalize(final * final.any(1, keepdim=True))
 
 
 def dirichlet_errors(encoded: Encoded, neighbours: Neighbours) -> Tensor:
@@ -34,11 +37,26 @@ def variance_loss(directions: Tensor) -> Tensor:
     return (rank * covariance - torch.eye(rank, device=covariance.device)).square().sum() / rank
 
 
-@torch.no_grad()
+class Scatter(NamedTuple):
+    """All that the effective rank needs of an embedding [N, d]. Several can be stacked."""
+
+    gram: Tensor  # [..., d, d], of the centred rows
+    norm: Tensor  # [...]
+
+    @classmethod
+    def of(cls, z: Tensor) -> "Scatter":
+        z = z.detach().double()
+        centred = z - z.mean(0)
+        return cls((centred.T @ centred).nan_to_num(0, 0, 0), z.norm())
+
+    def effective_rank(self) -> Tensor:
+        """The host waits once for a device's eigenvalues, however many embeddings there are."""
+        values = torch.linalg.eigvalsh(self.gram).clamp(min=0).sqrt()
+        # Rounding errors have full rank.
+        values = values * (values > 1e-5 * self.norm[..., None])
+        return torch.special.entr(values / values.sum(-1, keepdim=True).clamp(min=1e-300)).sum(-1).exp().float()
+
+
 def effective_rank(z: Tensor) -> Tensor:
     """The exponential of the entropy of the centred embedding's singular values. 1 is a full collapse."""
-    centred = z.double() - z.double().mean(0)
-    values = torch.linalg.eigvalsh((centred.T @ centred).nan_to_num(0, 0, 0)).clamp(min=0).sqrt()
-    # Rounding errors have full rank.
-    values = values * (values > 1e-5 * z.double().norm())
-    return torch.special.entr(values / values.sum().clamp(min=1e-300)).sum().exp().float()
+    return Scatter.of(z).effective_rank()

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from lightning_gtl.data.transfer import to_device
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone, Encoded
@@ -111,7 +112,9 @@ class Gauge:
         own, diffused = unification.apply(graph)
         final = self._encode(diffused, graph)[0].final
         return with_own(
-            final, torch.from_numpy(own).to(final), unification.own_weight if own_weight is None else own_weight
+            final,
+            to_device(torch.from_numpy(own), self.device),
+            unification.own_weight if own_weight is None else own_weight,
         )
 
     def graph_errors(self, graph: FeatureGraph) -> Tensor:
@@ -135,7 +138,7 @@ class Gauge:
             )
         else:
             samples = (whole_graph(graph, x, nodes) for nodes in [np.arange(graph.nodes)])
-        outputs = torch.cat([self.tuned(sample.to(self.device))[0] for sample in samples])
+        outputs = torch.cat([self.tuned(to_device(sample, self.device))[0] for sample in samples])
         return outputs if task.classes is None else outputs.softmax(dim=1)
 
     def _projected(self, graph: FeatureGraph) -> np.ndarray:
@@ -144,7 +147,7 @@ class Gauge:
 
     def _encode(self, x: np.ndarray, graph: FeatureGraph) -> tuple[Encoded, Neighbours]:
         neighbours = Neighbours.from_scipy(graph.adjacency).to(self.device)
-        return self.backbone(torch.from_numpy(x).to(self.device), neighbours), neighbours
+        return self.backbone(to_device(torch.from_numpy(x), self.device), neighbours), neighbours
 
 
 def described(network: Backbone | TaskNetwork, pretrained_on: list[str]) -> tuple[dict[str, object], dict[str, Tensor]]:

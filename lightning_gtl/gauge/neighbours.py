@@ -2,15 +2,27 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Protocol, Self
 
+import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lightning_gtl.data.transfer import to_device
+
 # Gathered at once: what stays in a CPU's cache, and what keeps a GPU busy.
 _CPU_BLOCK, _GPU_BLOCK = 2**17, 2**25
+
+
+class Context(Protocol):
+    """What GAUGE's autograd functions keep for their backward pass."""
+
+    saved_tensors: tuple[Tensor, ...]
+    neighbours: "Neighbours"
+
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -19,18 +31,23 @@ class Neighbours:
 
     starts: Tensor  # [N + 1]
     sources: Tensor  # [E]
+    alone: int | None = None  # how many nodes hear from none, if the host knows: asking a device would be a wait
+
+    @classmethod
+    def from_arrays(cls, starts: np.ndarray, sources: np.ndarray) -> Self:
+        return cls(torch.from_numpy(starts).long(), torch.from_numpy(sources).long(), int((np.diff(starts) == 0).sum()))
 
     @classmethod
     def from_scipy(cls, adjacency: sp.csr_array) -> Self:
-        return cls(torch.from_numpy(adjacency.indptr).long(), torch.from_numpy(adjacency.indices).long())
+        return cls.from_arrays(adjacency.indptr, adjacency.indices)
 
     @classmethod
     def from_edges(cls, sources: Tensor, targets: Tensor, nodes: int) -> Self:
-        starts = functional.pad(targets.bincount(minlength=nodes).cumsum(0), (1, 0))
-        return cls(starts, sources[targets.argsort(stable=True)])
+        targets, order = targets.sort(stable=True)
+        return cls(torch.searchsorted(targets, torch.arange(nodes + 1, device=targets.device)), sources[order])
 
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        return type(self)(*(each.to(device, non_blocking=non_blocking) for each in (self.starts, self.sources)))
+    def to(self, device: torch.device | str) -> Self:
+        return to_device(self, device)
 
     @property
     def nodes(self) -> int:
@@ -45,12 +62,13 @@ class Neighbours:
         return torch.repeat_interleave(self.degree, output_size=len(self.sources))
 
     @cached_property
-    def _reversed(self) -> tuple[Self, Tensor]:
+    def turned(self) -> tuple[Self, Tensor]:
         """The edges turned round, and each one's place here."""
         return self.from_edges(self.targets, self.sources, self.nodes), self.sources.argsort(stable=True)
 
     def with_loops_where_alone(self) -> Self:
-        alone = (self.degree == 0).nonzero()[:, 0]
+        lonely = self.degree == 0
+        alone = (lonely.nonzero() if self.alone is None else lonely.nonzero_static(size=self.alone))[:, 0]
         return self.from_edges(torch.cat([self.sources, alone]), torch.cat([self.targets, alone]), self.nodes)
 
     def sum(self, values: Tensor, weights: Tensor) -> Tensor:
@@ -85,7 +103,7 @@ class Neighbours:
 
 class _Dots(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, neighbours: Neighbours) -> Tensor:
+    def forward(ctx: Context, values: Tensor, neighbours: Neighbours) -> Tensor:
         ctx.save_for_backward(values)
         ctx.neighbours = neighbours
         edges = max(1, (_CPU_BLOCK if values.is_cpu else _GPU_BLOCK) // values.shape[1])
@@ -98,6 +116,6 @@ class _Dots(torch.autograd.Function):
         return dots
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        (values,), (turned, place) = ctx.saved_tensors, ctx.neighbours._reversed
+    def backward(ctx: Context, gradient: Tensor) -> tuple[Tensor, None]:
+        (values,), (turned, place) = ctx.saved_tensors, ctx.neighbours.turned
         return ctx.neighbours.sum(values, gradient).add_(turned.sum(values, gradient[place])), None

@@ -43,7 +43,7 @@ def sample_neighbours(
     order = nodes.argsort()
     starts = np.concatenate([[0], *counts, np.zeros(len(frontier), int)]).cumsum()
     local = order[np.searchsorted(nodes, np.concatenate(sources), sorter=order)]
-    return nodes, Neighbours(torch.from_numpy(starts).long(), torch.from_numpy(local).long())
+    return nodes, Neighbours.from_arrays(starts, local)
 
 
 def induced(adjacency: sp.csr_array, nodes: np.ndarray) -> Neighbours:

@@ -1,7 +1,7 @@
 """What a fine-tuned model is for, and the fixed steps from a graph to what it reads."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,7 +22,7 @@ _STANDARD = ("centre", "spread", "whitening")
 @dataclass(frozen=True)
 class Task:
     pooled: bool  # the labels belong to whole graphs
-    classes: list[Any] | None  # None in a regression
+    classes: list | None  # None in a regression
     outputs: int
     features: int
     columns: list[str] | None
@@ -68,7 +68,7 @@ class TaskInputs:
             own = slice(task.features, task.features + _DESCRIPTORS)
             centre[own], covariance = mean[own], np.cov(seen[:, own], rowvar=False, bias=True)
             whitening = of_spectrum(covariance, lambda variances: 0.5 / np.sqrt(variances + _LEAST_VARIANCE))
-        fitted = cls(task, None, centre, spread, whitening)
+        fitted: Self = cls(task, None, centre, spread, whitening)
         return fitted, fitted._standardised(x)
 
     def apply(self, graph: FeatureGraph) -> Matrix:
@@ -94,8 +94,8 @@ class TaskInputs:
     def from_arrays(cls, task: Task, arrays: dict[str, np.ndarray]) -> Self:
         if task.pooled or not arrays:
             return cls(task, None, *map(arrays.get, _STANDARD))
-        values: dict[str, Any] = {name: each if each.ndim else each.item() for name, each in arrays.items()}
-        return cls(task, FeatureMap(**values))
+        values = {name: each if each.ndim else each.item() for name, each in arrays.items()}
+        return cls(task, FeatureMap(**values))  # type: ignore[arg-type]
 
     def _standardised(self, x: np.ndarray) -> np.ndarray:
         if self.centre is None:

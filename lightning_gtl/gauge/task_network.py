@@ -1,7 +1,6 @@
 """A frozen backbone between a trainable input map and a trainable head."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -26,12 +25,6 @@ class Sample:
     seeds: int
     members: Neighbours | None = None  # each graph "hears from" its nodes
     y: Tensor | None = None
-
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        moved = {
-            name: each.to(device, non_blocking=non_blocking) for name, each in vars(self).items() if hasattr(each, "to")
-        }
-        return replace(self, **moved)
 
 
 def rows_of(x: Matrix, nodes: np.ndarray) -> Tensor:

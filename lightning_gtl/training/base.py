@@ -2,16 +2,18 @@
 
 import math
 import time
+import warnings
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lightning_gtl.data.transfer import Tree, to_device
 from lightning_gtl.errors import InputError
 from lightning_gtl.training import loggers
+from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
 
@@ -24,12 +26,19 @@ class Counted(Protocol):
     counted: int  # its weight in a logged mean; 0 if it only keeps its rank in step
 
 
-def check_strategy(trainer: Trainer) -> None:
-    launcher = trainer.strategy.launcher
-    if launcher is not None and hasattr(launcher, "_start_method"):
-        raise InputError("a spawn, fork or notebook strategy would leave the model in its child processes: use 'ddp'")
-    if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
-        raise InputError(f"precision {trainer.precision} does not suit the layers: use 32-true or bf16-mixed")
+def log_agreed(module: LightningModule, name: str, value: float, weight: int = 1, shown: bool = False) -> None:
+    """Log an epoch's figure that is the same on all ranks, with no collective and no copy to the device."""
+    # Together, sync_dist and rank_zero_only tell Lightning that there is nothing left to reduce.
+    module.log(
+        name,
+        torch.tensor(value),
+        shown,
+        on_step=False,
+        on_epoch=True,
+        sync_dist=True,
+        batch_size=weight,
+        rank_zero_only=True,
+    )
 
 
 class GuardedModule(LightningModule):
@@ -46,9 +55,13 @@ class GuardedModule(LightningModule):
         self._samples, self._started = 0, time.perf_counter()
 
     def setup(self, stage: str) -> None:
-        check_strategy(self.trainer)
+        check_trainer(self.trainer)
         loggers.guard(self.trainer)
+        # Lightning remarks on this whenever there is a data module too, although it then does the right thing.
+        warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device` in `LightningModule` but")
         self._watchdog = Watchdog()
+        if stage == "fit":
+            self._watchdog.listen_to_slurm(self.trainer)
 
     def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
         return to_device(batch, device)
@@ -64,7 +77,7 @@ class GuardedModule(LightningModule):
         self._watchdog.arm(self.trainer)
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
-        # A checkpoint from within an epoch restores the logged sums but not their counts.
+        # A checkpoint from within an epoch restores the logged sums but not their counts. Nothing public resets them.
         self.trainer._logger_connector.reset_results()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -72,28 +85,29 @@ class GuardedModule(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         trainer = self.trainer
+        self._watchdog.check(trainer)
         # An epoch of one step has no batch to stop after.
-        if self._watchdog.check(trainer) and trainer.num_training_batches <= trainer.accumulate_grad_batches:
+        if self._watchdog.stopping and trainer.num_training_batches <= trainer.accumulate_grad_batches:
             self._watchdog.stop(trainer, save=False)
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
 
-    def on_train_batch_end(self, outputs: Any, batch: Counted, batch_index: int) -> None:
+    def on_train_batch_end(self, outputs: object, batch: Counted, batch_index: int) -> None:
         self._samples += self._samples_in(batch)
         trainer = self.trainer
         step, within = divmod(batch_index + 1, trainer.accumulate_grad_batches)
         ending = batch_index + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
         if not (ending or trainer.should_stop or (not within and step % CHECK_EVERY == 1)):
             return
-        if self._unlogged:
-            self._log_means("train", *self._unlogged)
-            self._unlogged = None
-        # Not in on_train_epoch_end: rank 0's progress bar has by then begun to reduce the metrics, alone.
+        (names, sums, graphs), self._unlogged = self._unlogged or ([], 0, 0), None
+        rate = self._samples / (time.perf_counter() - self._started)
+        rate, counted, *totals = self._watchdog.check(trainer, rate, graphs, sums)
+        for name, total in zip(names, totals, strict=False):
+            log_agreed(self, f"train/{name}", total / max(counted, 1), round(counted), name in self._shown)
         if ending:
-            rate = self._samples * trainer.world_size / (time.perf_counter() - self._started)
-            self._log_means("train", ["samples_per_second"], torch.full((1,), rate, device=self.device), 1)
+            log_agreed(self, "train/samples_per_second", rate)
         # A run resumed from its epoch's last batch would skip that epoch's validation.
-        if self._watchdog.check(trainer) and not ending:
+        elif self._watchdog.stopping:
             self._watchdog.stop(trainer, save=True)
 
     def on_validation_start(self) -> None:
@@ -118,7 +132,7 @@ class GuardedModule(LightningModule):
             for group in trainer.optimizers[0].param_groups:
                 group["lr"] = self._learning_rate * min(done / _WARM_UP, decay)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, checkpoint: dict[str, object]) -> None:
         self._watchdog.check_alone()
 
     def _samples_in(self, batch: Any) -> int:
@@ -127,16 +141,13 @@ class GuardedModule(LightningModule):
     @torch.compiler.disable
     def _record(self, losses: dict[str, Tensor], batch: Counted, stage: str) -> None:
         sums = torch.stack(list(losses.values())).detach().mean(1) * batch.counted
-        if stage != "train":
-            self._log_means(stage, list(losses), sums, batch.counted)
+        if stage == "train":
+            self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
+            # Logging every batch would take a tenth of a small model's step.
+            _, earlier, graphs = self._unlogged or ([], 0, 0)
+            self._unlogged = list(losses), earlier + sums, graphs + batch.counted
             return
-        self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
-        # Logging every batch would take a tenth of a small model's step.
-        _, earlier, graphs = self._unlogged or ([], 0, 0)
-        self._unlogged = list(losses), earlier + sums, graphs + batch.counted
-
-    def _log_means(self, stage: str, names: list[str], sums: Tensor, graphs: int) -> None:
         # Lightning averages the ranks' batch sizes as integers, which is exact only for multiples of their number.
-        options: dict[str, Any] = {"on_step": False, "on_epoch": True, "batch_size": graphs * self.trainer.world_size}
-        for name, mean in zip(names, sums / max(graphs, 1), strict=True):
-            self.log(f"{stage}/{name}", mean, prog_bar=name in self._shown, sync_dist=True, **options)
+        size = batch.counted * self.trainer.world_size
+        for name, mean in zip(losses, sums / max(batch.counted, 1), strict=True):
+            self.log(f"{stage}/{name}", mean, name in self._shown, on_epoch=True, sync_dist=True, batch_size=size)

@@ -1,6 +1,7 @@
-"""Stops a run cleanly, on all ranks at once: at a non-finite loss, and at SIGTERM."""
+"""Stops a run cleanly, on all ranks at once: at a non-finite loss, at SIGTERM, and at SLURM's time limit."""
 
 import atexit
+import os
 import signal
 import subprocess
 import threading
@@ -9,12 +10,13 @@ from pathlib import Path
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.training.ranks import gathered
+from lightning_gtl.training.ranks import gathered, summed
 
 PREEMPTED = "preempted.ckpt"
 # Reading a flag makes the host wait for the device, and the ranks for each other, so it is done every few steps.
@@ -22,14 +24,23 @@ CHECK_EVERY = 16
 
 
 class Watchdog:
+    """Lightning's own handlers start collectives wherever a signal lands, which can hang. Ours only set a flag."""
+
     def __init__(self) -> None:
         self._unread: list[tuple[int, str, list[str], Tensor]] = []
-        self._terminated = False
+        self._terminated = self._out_of_time = False  # on this rank
+        self.stopping = self._requeuing = False  # on any, as of the last check
+
+    def listen_to_slurm(self, trainer: Trainer) -> None:
+        """Call this in ``setup``: Lightning then leaves the signal alone."""
+        cluster = trainer._accelerator_connector.cluster_environment
+        if isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue and cluster.requeue_signal:
+            self._flag_at(cluster.requeue_signal, "_out_of_time")
 
     def arm(self, trainer: Trainer) -> None:
-        # Lightning's own handler starts a collective wherever the signal lands, which can hang the other ranks.
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        self._flag_at(signal.SIGTERM, "_terminated")
+        # Lightning would still broadcast its own flag and wait for it, at every step. It has no option against that.
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
         # If this rank fails, those that it launched would wait in a collective until its timeout.
         for child in getattr(trainer.strategy.launcher, "procs", ()):
             atexit.register(_kill_after_failure, trainer, child)
@@ -48,19 +59,32 @@ class Watchdog:
         """Raise if this rank has seen a non-finite value."""
         _raise_first(self._faults())
 
-    def check(self, trainer: Trainer) -> bool:
-        """Raise if any rank has seen a non-finite value. Returns whether any was told to terminate."""
-        faults, terminated = zip(*gathered(trainer, (self._faults(), self._terminated)), strict=True)
-        _raise_first([fault for own in faults for fault in own])
+    def check(self, trainer: Trainer, *figures: Tensor | float) -> list[float]:
+        """Raise if any rank has seen a non-finite value, and set ``stopping``.
+
+        Returns the ``figures`` summed over the ranks: they share the one wait for the device.
+        """
+        faulty = ~torch.cat([finite for *_, finite in self._unread]).all() if self._unread else False
+        terminated = self._terminated or trainer.received_sigterm
+        faults, stops, requeues, *sums = summed(trainer, faulty, terminated, self._out_of_time, *figures)
+        if faults:
+            _raise_first([fault for own in gathered(trainer, self._faults()) for fault in own])
         self._unread.clear()
-        return any(terminated)
+        self.stopping, self._requeuing = bool(stops or requeues), bool(requeues)
+        return sums
 
     def stop(self, trainer: Trainer, save: bool) -> None:
         folder = getattr(trainer.checkpoint_callback, "dirpath", None)
         if save and folder:
             trainer.save_checkpoint(path := Path(folder) / PREEMPTED, weights_only=False)
-            rank_zero_info(f"Stopped by SIGTERM. Resume from {path}")
+            rank_zero_info(f"Stopped by {'the time limit' if self._requeuing else 'SIGTERM'}. Resume from {path}")
+        if self._requeuing:
+            _requeue(trainer)
         raise SIGTERMException(128 + signal.SIGTERM)
+
+    def _flag_at(self, number: signal.Signals, flag: str) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(number, lambda *_: setattr(self, flag, True))
 
     def _note(self, trainer: Trainer, what: str, names: list[str], finite: Tensor) -> None:
         self._unread.append((trainer.global_step, what, names, finite))
@@ -86,6 +110,20 @@ def _raise_first(faults: list[tuple[int, str, list[str]]]) -> None:
             f"the {what} is NaN or infinite at step {step}, on {listing(names)}: check that data, or lower the "
             "learning_rate. No checkpoint was written since."
         )
+
+
+def _requeue(trainer: Trainer) -> None:
+    # Where Lightning looks under SLURM if a fit names no checkpoint. Only its connector knows the next such name.
+    path = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)
+    trainer.save_checkpoint(path, weights_only=False)
+    if trainer.is_global_zero:
+        array, task, job = map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_JOB_ID"))
+        try:
+            subprocess.run(["scontrol", "requeue", f"{array}_{task}" if array else f"{job}"], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            rank_zero_warn(f"the job could not be requeued, so submit it again: {error}")
+    # srun kills every rank once the first has left.
+    trainer.strategy.barrier()
 
 
 def _kill_after_failure(trainer: Trainer, child: subprocess.Popen[bytes]) -> None:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import torch
+from lightning.pytorch import Callback
 
 from lightning_gtl.gauge import (
     FinetuneDataModule,
@@ -14,8 +15,37 @@ from lightning_gtl.gauge import (
     PretrainDataModule,
     PretrainModule,
 )
+from lightning_gtl.gauge.sampling import seeded
 from tests.gauge.graphs import TINY, planted, rings_and_paths
 from tests.support import fitted
+
+
+class AllAtOnce(PretrainModule):
+    """One backward pass through every graph's activations."""
+
+    def training_step(self, batch, batch_index):
+        with seeded(batch.seed, self.device):
+            losses = [self._terms_of(sample)[0]["loss"] for sample in batch.samples]
+        return sum(weight * loss for weight, loss in zip(batch.weights, losses, strict=True))
+
+
+class Steps(Callback):
+    def __init__(self):
+        self.gradients, self.losses = [], []
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        self.gradients.append(torch.cat([each.grad.flatten() for each in module.parameters()]))
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        self.losses.append(float(outputs["loss"]))
+
+
+def steps_of(kind, form, **options):
+    torch.manual_seed(0)
+    module, steps = kind(GaugeArchitecture(form, **TINY, dropout=0.2), learning_rate=1e-12), Steps()
+    data = PretrainDataModule([planted(9), planted(60, seed=1), planted(seed=2)], batch_size=8, steps_per_epoch=2)
+    fitted(module, data, max_epochs=1, callbacks=steps, **options)
+    return steps
 
 
 def flat(module):
@@ -45,5 +75,8 @@ def runs(ranks, **options):
 
 
 if __name__ == "__main__":
-    found = runs(2, strategy="ddp", devices=1, num_nodes=2)
+    layout = {"strategy": "ddp", "devices": 1, "num_nodes": 2}
+    found = runs(2, **layout)
+    for kind in (PretrainModule, AllAtOnce):
+        found[kind.__name__] = steps_of(kind, "published", accumulate_grad_batches=2, **layout).gradients[0].tolist()
     (Path(sys.argv[1]) / f"rank-{os.environ['NODE_RANK']}.json").write_text(json.dumps(found))

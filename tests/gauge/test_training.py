@@ -203,3 +203,4 @@ def test_two_processes_train_as_one(tmp_path):
     np.testing.assert_allclose(first["weights"], alone["weights"], atol=1e-5)
     assert first["accuracy"] == pytest.approx(alone["accuracy"])
     assert first["pretrained"] != alone["untouched"]
+    np.testing.assert_allclose(first["PretrainModule"], first["AllAtOnce"], atol=1e-5 * max(first["AllAtOnce"]))

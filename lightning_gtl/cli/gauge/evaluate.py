@@ -91,7 +91,7 @@ def _finetuned(models: dict[str, Gauge], graph: FeatureGraph, shots: int | None,
                 seed_everything(seed, verbose=False)
                 model.save(path := Path(folder) / "model")
                 found[name].append(finetuned_score(FinetuneModule(path), data))
-            seen = data._labels[data.split.train]
+            seen = data.labels[data.split.train]
             guess = np.median(seen, axis=0) if graph.classes is None else np.bincount(seen)
             outputs = np.broadcast_to(guess, (graph.items, len(guess)))
             found["constant guess"] += evaluation.task_score(outputs, graph.classes, graph, data.split.test).values()

@@ -57,7 +57,7 @@ def _write_outputs(cli: RunCLI, folder: Path) -> None:
     keepers = [each for each in cli.trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
     if keepers and (best := getattr(keepers[0], "best_model_path", "")):
         cli.model.load_state_dict(checkpoints.read(best, "the best checkpoint")["state_dict"])
-    model, graph, split = cli.model._frozen_copy(), cli.datamodule._graph, cli.datamodule.split
+    model, graph, split = cli.model.frozen_copy(), cli.datamodule.graph, cli.datamodule.split
     outputs = model.predict_graph(graph).cpu().numpy()
     scores = {
         part: {"labels": len(items), **task_score(outputs, model.classes, graph, items)}

@@ -17,7 +17,7 @@ def pretrain(
     with quietly():
         cli = configured("pretrain", PretrainModule, PretrainDataModule, settings, flags)
         with plain_warnings():
-            cli.datamodule._bind(cli.model.network.architecture)  # refuses bad data before a log folder is made
+            cli.datamodule.bind(cli.model.network.architecture)  # refuses bad data before a log folder is made
         folder, trainer = train(cli, GAUGE), cli.trainer
         check_trained(trainer)
         logged = {name: float(value) for name, value in trainer.callback_metrics.items()}

@@ -1,16 +1,17 @@
 """What ``gtl gauge pretrain`` and ``finetune`` share."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_gtl.cli.runs import LOGS, RunCLI, parsed, with_config_paths
 
 
 class _GaugeCLI(RunCLI):
-    def missing_callbacks(self, given: list[Any]) -> list[Any]:
+    def missing_callbacks(self, given: list[Callback]) -> list[Callback]:
         keepers = [each for each in given if isinstance(each, ModelCheckpoint)]
         logs = Path(self.config_init["trainer"]["default_root_dir"] or ".").resolve() / LOGS
         # A resumed run remembers its best score only if that checkpoint's folder is the same.
@@ -20,7 +21,7 @@ class _GaugeCLI(RunCLI):
         return [ModelCheckpoint(logs / "checkpoints", save_on_train_epoch_end=True)] if only_best else []
 
 
-def configured(command: str, module: type, data: type, settings: list[str], flags: dict[str, Any]) -> RunCLI:
+def configured(command: str, module: type, data: type, settings: list[str], flags: Mapping[str, object]) -> RunCLI:
     """The cpu config, then the user's configs and settings, then those of ``flags`` that were given."""
     given = [f"--{key}={_as_setting(value)}" for key, value in flags.items() if value not in (None, [])]
     # --print_config shows only what comes before it.
@@ -31,7 +32,7 @@ def configured(command: str, module: type, data: type, settings: list[str], flag
     )
 
 
-def _as_setting(value: Any) -> str:
+def _as_setting(value: object) -> str:
     if isinstance(value, list):
         return json.dumps([*map(_as_setting, value)])
     # Settings are YAML, which would take a folder named 2024 for a number.

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.gauge.losses import dirichlet_loss, effective_rank
+from lightning_gtl.gauge.losses import Scatter, dirichlet_loss
 from lightning_gtl.gauge.model import Gauge, described
 from lightning_gtl.gauge.probes import logistic_probe
 from lightning_gtl.gauge.task_network import Sample, TaskNetwork, whole_graph
 from lightning_gtl.io.tensor_file import KEY
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
-from lightning_gtl.training.gauge.base import GaugeModule
+from lightning_gtl.training.gauge.base import GaugeModule, Terms
 
 
 class FinetuneModule(GaugeModule):
@@ -35,6 +34,7 @@ class FinetuneModule(GaugeModule):
         >>> trainer.test(module, datamodule=data)
     """
 
+    network: TaskNetwork
     _shown, _has_task = ("accuracy", "mae"), True
 
     def __init__(
@@ -56,12 +56,12 @@ class FinetuneModule(GaugeModule):
         data = self._data(FinetuneDataModule)
         if not hasattr(self, "network"):
             model = Gauge.load(self._pretrained)
-            self.network = TaskNetwork(model.backbone, data._fit_inputs(model.architecture))
+            self.network = TaskNetwork(model.backbone, data.fit_inputs(model.architecture))
             self._pretrained_on = model.pretrained_on
             self._start_head(data)
             # As published, dropout stays on in the frozen backbone.
             self.network.train()
-        data._use_inputs(self.network.inputs)
+        data.use_inputs(self.network.inputs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -83,23 +83,23 @@ class FinetuneModule(GaugeModule):
 
     def _trained_labels(self) -> int:
         data = self._data(FinetuneDataModule)
-        return zlib.crc32(data.split.train.astype(np.int64).tobytes() + data._labels[data.split.train].tobytes())
+        return zlib.crc32(data.split.train.astype(np.int64).tobytes() + data.labels[data.split.train].tobytes())
 
     @torch.no_grad()
     def _start_head(self, data: FinetuneDataModule) -> None:
         network, task, train = self.network, self.network.inputs.task, data.split.train
-        labels = data._labels[train]
+        labels = data.labels[train]
         if task.classes is None:
             network.centre.copy_(torch.from_numpy(np.median(labels, axis=0)))
             network.spread.copy_(torch.from_numpy(labels.std(axis=0).clip(min=1e-12)))
         elif network.inputs.unification is not None:
             # The input map starts as the identity, so the frozen embedding is already worth a head.
-            z = network.eval().embedding(whole_graph(data._graph, data._x, np.arange(data._graph.nodes)))[0]
+            z = network.eval().embedding(whole_graph(data.graph, data.x, np.arange(data.graph.nodes)))[0]
             found = logistic_probe(z.numpy(), train, labels, task.outputs)
             for parameter, values in zip(network.head.parameters(), found, strict=True):
                 parameter.copy_(torch.from_numpy(values))
 
-    def _terms_of(self, sample: Sample) -> dict[str, Tensor]:
+    def _terms_of(self, sample: Sample) -> Terms:
         (outputs, encoded), y = self.network(sample), torch.as_tensor(sample.y)
         if self.network.inputs.task.classes is not None:
             terms = {"task": functional.cross_entropy(outputs, y), "accuracy": (outputs.argmax(1) == y).float().mean()}
@@ -110,5 +110,5 @@ class FinetuneModule(GaugeModule):
                 "mae": error.mean().detach(),
             }
         terms["dirichlet"] = dirichlet_loss(encoded, sample.neighbours, sample.seeds)
-        terms["effective_rank"] = effective_rank(encoded.final[: sample.seeds])
-        return terms | {"loss": terms["task"] + self._dirichlet_weight * terms["dirichlet"]}
+        terms["loss"] = terms["task"] + self._dirichlet_weight * terms["dirichlet"]
+        return terms, Scatter.of(encoded.final[: sample.seeds])

@@ -63,17 +63,17 @@ class FinetuneDataModule(SampledData):
         self._source, self._shots, self._validation = (graph, features, decimal), shots, validation
         self._regression, self._descriptors, self._eigenvectors = regression, descriptors, eigenvectors
         self._inputs: TaskInputs | None = None
-        self._x: Matrix = None
+        self.x: Matrix = None
 
     @cached_property
     def split(self) -> Split:
         """The indices of the nodes or graphs that ``train``, are for ``validation`` and for the ``test``."""
-        return split_labels(self._graph, self._shots, self._validation, self._seed)
+        return split_labels(self.graph, self._shots, self._validation, self._seed)
 
     def train_dataloader(self) -> Loader:
         order, epoch = self._rng(self._epoch).permutation(self.split.train), self._epoch
         batches = np.array_split(order, -(-len(order) // self._global_batch))
-        return self._loader(len(batches), partial(self._step, batches, epoch), epoch)
+        return self._loader(len(batches), partial(self.step, batches, epoch), epoch)
 
     def val_dataloader(self) -> Loader | list[Loader]:
         return self._evaluation(self.split.validation) if len(self.split.validation) else []
@@ -84,7 +84,7 @@ class FinetuneDataModule(SampledData):
         return self._evaluation(self.split.test)
 
     @cached_property
-    def _graph(self) -> FeatureGraph:
+    def graph(self) -> FeatureGraph:
         graph = read_graph(*self._source)
         graph = with_numbers(graph) if self._regression else graph
         labelled(graph)
@@ -97,43 +97,43 @@ class FinetuneDataModule(SampledData):
         return graph
 
     @property
-    def _labels(self) -> np.ndarray:
-        return np.asarray(self._graph.y)
+    def labels(self) -> np.ndarray:
+        return np.asarray(self.graph.y)
 
     def _task(self) -> Task:
-        graph, pooled = self._graph, self._graph.node_graph is not None
-        outputs = self._labels.shape[1] if graph.classes is None else len(graph.classes)
+        graph, pooled = self.graph, self.graph.node_graph is not None
+        outputs = self.labels.shape[1] if graph.classes is None else len(graph.classes)
         encodings = self._descriptors and pooled, self._eigenvectors
         return Task(pooled, graph.classes, outputs, graph.x.shape[1], graph.columns, *encodings)
 
-    def _fit_inputs(self, architecture: GaugeArchitecture) -> TaskInputs:
-        self._inputs, self._x = TaskInputs.fit(self._task(), architecture, self._graph, self.split.train)
+    def fit_inputs(self, architecture: GaugeArchitecture) -> TaskInputs:
+        self._inputs, self.x = TaskInputs.fit(self._task(), architecture, self.graph, self.split.train)
         return self._inputs
 
-    def _use_inputs(self, inputs: TaskInputs) -> None:
+    def use_inputs(self, inputs: TaskInputs) -> None:
         own = self._task()
         if (own.pooled, own.classes, own.outputs) != (inputs.task.pooled, inputs.task.classes, inputs.task.outputs):
-            raise InputError(f"the model was fine-tuned on other labels than those of {self._graph.name}")
+            raise InputError(f"the model was fine-tuned on other labels than those of {self.graph.name}")
         if inputs is not self._inputs:
-            self._inputs, self._x, self._eigenvectors = inputs, inputs.apply(self._graph), inputs.task.eigenvectors
+            self._inputs, self.x, self._eigenvectors = inputs, inputs.apply(self.graph), inputs.task.eigenvectors
 
     def _evaluation(self, items: np.ndarray) -> Loader:
         # Nodes see all their neighbours, in one pass over the whole graph.
-        count = 1 if self._graph.node_graph is None else -(-len(items) // (_EVALUATED_GRAPHS * self._ranks))
-        return self._loader(count, partial(self._step, np.array_split(items, count), None))
+        count = 1 if self.graph.node_graph is None else -(-len(items) // (_EVALUATED_GRAPHS * self._ranks))
+        return self._loader(count, partial(self.step, np.array_split(items, count), None))
 
-    def _step(self, batches: list[np.ndarray], epoch: int | None, index: int) -> Step:
-        (items, weight), graph = self._share(batches[index]), self._graph
+    def step(self, batches: list[np.ndarray], epoch: int | None, index: int) -> Step:
+        (items, weight), graph = self._share(batches[index]), self.graph
         rng = self._rng(epoch or 0, index, self._rank)
         if graph.node_graph is not None:
-            sample = some_graphs(graph, self._x, items)
+            sample = some_graphs(graph, self.x, items)
             if self._eigenvectors and epoch is not None and sample.members is not None:
                 signs = torch.from_numpy(rng.choice([-1, 1], (len(items), self._eigenvectors)))
                 sample.x[:, -self._eigenvectors :] *= signs[sample.members.targets]
         elif epoch is None:
-            sample = whole_graph(graph, self._x, items)
+            sample = whole_graph(graph, self.x, items)
         else:
             nodes, neighbours = sample_neighbours(graph.adjacency, items, self._fanouts, rng)
-            sample = Sample(rows_of(self._x, nodes), neighbours, len(items))
-        sample.y = torch.from_numpy(self._labels[items])
+            sample = Sample(rows_of(self.x, nodes), neighbours, len(items))
+        sample.y = torch.from_numpy(self.labels[items])
         return Step([sample], [graph.name], len(items) if weight else 0, [weight], int(rng.integers(2**31)))

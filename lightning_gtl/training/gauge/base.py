@@ -1,45 +1,62 @@
 """What GAUGE's trainable modules share: their model file, and their entry in a checkpoint."""
 
 import copy
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from lightning_gtl.errors import InputError
+from lightning_gtl.gauge.backbone import Backbone
+from lightning_gtl.gauge.losses import Scatter
 from lightning_gtl.gauge.model import Gauge, described, rebuilt
 from lightning_gtl.gauge.sampling import seeded
+from lightning_gtl.gauge.task_network import Sample, TaskNetwork
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import GAUGE, KEY
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import GuardedModule
+from lightning_gtl.training.gauge.gradients import GradientSum
 from lightning_gtl.training.gauge.steps import Step
+
+Data = TypeVar("Data")
+# The losses and scores by name, and what gives the seeds' effective rank.
+Terms = tuple[dict[str, Tensor], Scatter]
 
 
 class GaugeModule(GuardedModule):
-    network: Any
+    network: Backbone | TaskNetwork
     _pretrained_on: list[str]
     _has_task: bool
 
     def save_model(self, path: PathLike) -> None:
         """Write the model file for ``Gauge.load``."""
         if self._trainer is None or self.trainer.is_global_zero:
-            self._frozen_copy().save(path)
+            self.frozen_copy().save(path)
 
-    def forward(self, *_: Any) -> None:
+    def forward(self, *_: object) -> None:
         raise InputError("to embed or predict, call save_model, and open the file with Gauge.load")
 
     def training_step(self, batch: Step, batch_index: int) -> Tensor:
+        """The activations of one sample at a time are held: those of the published form fill a third of a card."""
+        *others, (last, last_weight) = zip(batch.samples, batch.weights, strict=True)
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        earlier, found = GradientSum(self.network, scaler and scaler.scale), []
         with seeded(batch.seed, self.device):
-            terms = self._terms(batch)
-        self._record(terms, batch, "train")
-        return (terms["loss"] * terms["loss"].new_tensor(batch.weights)).sum()
+            for sample, weight in others:
+                terms, scatter = self._terms_of(sample)
+                earlier.add(weight * terms["loss"])
+                found.append(({name: each.detach() for name, each in terms.items()}, scatter))
+            found.append(self._terms_of(last))
+        self._record(_stacked(found), batch, "train")
+        loss = last_weight * found[-1][0]["loss"].float()
+        return loss + earlier.total() if others else loss
 
     def validation_step(self, batch: Step, batch_index: int) -> None:
-        self._record(self._terms(batch), batch, "val")
+        self._record(_stacked([*map(self._terms_of, batch.samples)]), batch, "val")
 
     def test_step(self, batch: Step, batch_index: int) -> None:
-        self._record(self._terms(batch), batch, "test")
+        self._record(_stacked([*map(self._terms_of, batch.samples)]), batch, "test")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -57,21 +74,23 @@ class GaugeModule(GuardedModule):
         if differing := [f"{key} {entry[key]}" for key in ("architecture", "task") if entry[key] != own[key]]:
             raise InputError(f"the checkpoint has another {differing[0]}: resume with its run's settings and data")
 
-    def _frozen_copy(self) -> Gauge:
+    def frozen_copy(self) -> Gauge:
         if not hasattr(self, "network"):
             raise InputError("there is no model to save before the first fit")
         return Gauge(copy.deepcopy(self.network), self._pretrained_on)
 
-    def _terms(self, batch: Step) -> dict[str, Tensor]:
-        """By name, a value for each sample."""
-        found = [self._terms_of(sample) for sample in batch.samples]
-        return {name: torch.stack([each[name].float() for each in found]) for name in found[0]}
-
-    def _terms_of(self, sample: Any) -> dict[str, Tensor]:
+    def _terms_of(self, sample: Sample) -> Terms:
         raise NotImplementedError
 
-    def _data(self, kind: type) -> Any:
+    def _data(self, kind: type[Data]) -> Data:
         data = getattr(self.trainer, "datamodule", None)
         if not isinstance(data, kind):
             raise InputError(f"{type(self).__name__} needs datamodule={kind.__name__}(...)")
         return data
+
+
+def _stacked(found: list[Terms]) -> dict[str, Tensor]:
+    """By name, a value for each sample."""
+    terms, scatters = zip(*found, strict=True)
+    rank = Scatter(*map(torch.stack, zip(*scatters, strict=True))).effective_rank()
+    return {name: torch.stack([each[name].float() for each in terms]) for name in terms[0]} | {"effective_rank": rank}

@@ -11,6 +11,8 @@ from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.probes import area_under_roc, average_precision, cosines
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import Links, split_edges
+from lightning_gtl.training.base import log_agreed
+from lightning_gtl.training.hardware import check_accelerator
 
 
 class LinkDataModule(LightningDataModule):
@@ -27,11 +29,11 @@ class LinkDataModule(LightningDataModule):
         super().__init__()
         self._source, self._held_out, self._seed = (graph, features), held_out, seed
 
-    def test_dataloader(self) -> Any:
+    def test_dataloader(self) -> range:
         return range(1)
 
     @cached_property
-    def _links(self) -> Links:
+    def links(self) -> Links:
         return split_edges(read_graph(*self._source), self._held_out, self._seed)
 
 
@@ -47,21 +49,19 @@ class LinkModule(LightningModule):
         self._model = Gauge.load(pretrained)
         self.backbone = self._model.backbone
 
-    def training_step(self, *_: Any) -> None:
+    def training_step(self, *_: object) -> None:
         """Never reached. It lets ``setup`` give the reason."""
 
     def configure_optimizers(self) -> None:
         return None
 
     def setup(self, stage: str) -> None:
+        check_accelerator(self.trainer)
         if stage != "test" or not isinstance(getattr(self.trainer, "datamodule", None), LinkDataModule):
             raise InputError("link prediction is zero-shot: call trainer.test(module, datamodule=LinkDataModule(...))")
 
     def test_step(self, batch: int, batch_index: int) -> None:
-        graph, pairs, linked = self.trainer.datamodule._links  # type: ignore[attr-defined]
-        scores = cosines(self._model.embed_graph(graph, own_weight=0), pairs)
-        found = {
-            "test/auc": area_under_roc(scores, linked),
-            "test/average_precision": average_precision(scores, linked),
-        }
-        self.log_dict(found, batch_size=1, sync_dist=True)
+        graph, pairs, linked = self.trainer.datamodule.links  # type: ignore[attr-defined]
+        scores = cosines(self._model.embed_graph(graph, own_weight=0).cpu(), pairs)
+        log_agreed(self, "test/auc", area_under_roc(scores, linked))
+        log_agreed(self, "test/average_precision", average_precision(scores, linked))

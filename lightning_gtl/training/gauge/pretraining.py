@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone
 from lightning_gtl.gauge.graph import FeatureGraph
-from lightning_gtl.gauge.losses import dirichlet_loss, effective_rank, local_coordinates, variance_loss
+from lightning_gtl.gauge.losses import Scatter, dirichlet_loss, local_coordinates, variance_loss
 from lightning_gtl.gauge.sampling import sample_neighbours
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.task_network import Sample
 from lightning_gtl.gauge.unification import FeatureMap, Unified, randomly_projected, standardising, with_features
 from lightning_gtl.training.datamodules import require_at_least
-from lightning_gtl.training.gauge.base import GaugeModule
+from lightning_gtl.training.gauge.base import GaugeModule, Terms
 from lightning_gtl.training.gauge.steps import SampledData, Step
 from lightning_gtl.training.loader import Loader
 
@@ -82,7 +81,7 @@ class PretrainDataModule(SampledData):
         places = range(len(self._sources[0]), len(self._graphs))
         return self._loader(_VALIDATION_STEPS, self._builder(places, 0)) if places else []
 
-    def _bind(self, architecture: GaugeArchitecture) -> list[str]:
+    def bind(self, architecture: GaugeArchitecture) -> list[str]:
         """Read and unify the graphs. Returns the names of those that train."""
         if architecture != self._architecture:
             sources = zip_longest(chain(*self._sources), self._features)
@@ -92,7 +91,7 @@ class PretrainDataModule(SampledData):
             if not architecture.residual:
                 self._graphs = [with_features(graph, architecture.inputs) for graph in self._graphs]
             self._linked = [np.flatnonzero(np.diff(graph.adjacency.indptr)) for graph in self._graphs]
-            self._prepared: list[Any] = [
+            self._prepared: list[Unified | tuple[np.ndarray, np.ndarray]] = [
                 FeatureMap.fit(graph, architecture.width).apply(graph)
                 if architecture.residual
                 else standardising(graph.x)
@@ -133,7 +132,7 @@ class PretrainDataModule(SampledData):
         return Step(samples, [self._graphs[place].name for place in orders], counted, weights, int(rng.integers(2**31)))
 
 
-def _listed(sources: Any) -> list[Any]:
+def _listed(sources: object) -> list[object]:
     if sources is None or isinstance(sources, list | tuple):
         return list(sources or [])
     return [sources]
@@ -154,6 +153,7 @@ class PretrainModule(GaugeModule):
         >>> module.save_model("model.safetensors")
     """
 
+    network: Backbone
     _shown, _has_task = ("dirichlet", "effective_rank"), False
 
     def __init__(
@@ -174,14 +174,14 @@ class PretrainModule(GaugeModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        names = self._data(PretrainDataModule)._bind(self.network.architecture)
+        names = self._data(PretrainDataModule).bind(self.network.architecture)
         if stage == "fit":
             self._pretrained_on = sorted({*self._pretrained_on, *names})
 
-    def _terms_of(self, sample: Sample) -> dict[str, Tensor]:
+    def _terms_of(self, sample: Sample) -> Terms:
         encoded, seeds = self.network(sample.x, sample.neighbours), sample.seeds
         dirichlet = dirichlet_loss(encoded, sample.neighbours, seeds)
         initial, final = local_coordinates(encoded._make(each[:seeds] for each in encoded))
         variance = variance_loss(initial) + variance_loss(final)
-        terms = {"dirichlet": dirichlet, "variance": variance, "effective_rank": effective_rank(encoded.final[:seeds])}
-        return terms | {"loss": dirichlet + self._variance_weight * variance}
+        terms = {"dirichlet": dirichlet, "variance": variance, "loss": dirichlet + self._variance_weight * variance}
+        return terms, Scatter.of(encoded.final[:seeds])

@@ -1,11 +1,9 @@
 """GAUGE's batches. Each depends on the seed, the epoch and its index alone, so any process can build it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from lightning.pytorch import LightningDataModule
 
 from lightning_gtl.errors import InputError
@@ -22,9 +20,6 @@ class Step:
     counted: int  # seeds or graphs; 0 if the step only keeps its rank in step
     weights: list[float]  # each sample's share of its global batch, times the number of ranks
     seed: int  # of the dropout, so that a resumed run draws the same
-
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        return replace(self, samples=[sample.to(device, non_blocking) for sample in self.samples])
 
 
 @dataclass
@@ -57,7 +52,7 @@ class SampledData(LightningDataModule):
             self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
             self._rank, self._ranks = self.trainer.global_rank, self.trainer.world_size
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # Workers that are spawned get a copy, and have no use for the trainer.
         return vars(self) | {"trainer": None}
 
@@ -78,5 +73,5 @@ class SampledData(LightningDataModule):
         own = chosen[self._rank :: self._ranks]
         return own if len(own) else chosen[:1], len(own) * self._ranks / len(chosen)
 
-    def _loader(self, count: int, build: Callable[[int], Step], epoch: int | None = None) -> Loader:
+    def _loader(self, count: int, build: Callable[[int], Step], epoch: int | None = None) -> Loader[Step]:
         return Loader(_Steps(count, build, epoch), self._num_workers)

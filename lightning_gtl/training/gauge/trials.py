@@ -8,6 +8,7 @@ from lightning.pytorch import Trainer
 
 from lightning_gtl.training.gauge.adaptation import FinetuneModule
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
+from lightning_gtl.training.hardware import automatic_accelerator
 
 # As in the cpu config.
 EPOCHS = 30
@@ -28,6 +29,7 @@ def finetuned_score(module: FinetuneModule, data: FinetuneDataModule, epochs: in
     """The accuracy in percent, or the mean absolute error, after the last epoch. No label validates."""
     with _without_banners():
         trainer = Trainer(
+            accelerator=automatic_accelerator(),
             devices=1,
             max_epochs=epochs,
             limit_val_batches=0,
