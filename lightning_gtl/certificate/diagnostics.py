@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -47,10 +48,12 @@ def jacobian_lipschitz(network: DualPathNetwork, batches: Iterable[Batch]) -> fl
 
 
 def both_distances(reference: Evidence, unseen: Evidence) -> dict[str, float]:
-    """W_c and the mean W_x under each distance, on the same graphs."""
+    """W_c and the mean W_x under each distance, on the same graphs. No fit fails for want of geomloss here."""
     metrics, pooled = {}, reference.student_latents.flatten(0, 1)
     some = slice(None, None, max(1, len(unseen.names) // _COMPARED_GRAPHS))
     for name, distance in DISTANCES.items():
+        if name == "sinkhorn" and not find_spec("geomloss"):
+            continue
         gaps = distance(reference.student_latents, reference.teacher_latents)
         metrics[f"{name}/w_c"] = float(gaps.square().mean().sqrt())
         metrics[f"{name}/w_x"] = float(distance(unseen.student_latents[some], pooled).mean())
