@@ -3,7 +3,7 @@ BIN := .venv/bin
 export WANDB_MODE ?= offline
 export WANDB_ERROR_REPORTING ?= false
 
-.PHONY: .venv demo test lint check-wheel
+.PHONY: .venv demo test lint check-wheel gpu-check
 
 .venv: .venv/installed
 
@@ -28,3 +28,7 @@ lint: .venv
 
 check-wheel: .venv
 	.ci/check-wheel
+
+# Builds no environment: a machine with a GPU has its own torch, and often no network.
+gpu-check:
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(OPTIONS)

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 
 from benchmarks.gauge import literal
-from benchmarks.kernels.measuring import peak_bytes
 from lightning_gtl.gauge import Gauge, GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone
 from lightning_gtl.gauge.graph import dense
 from lightning_gtl.gauge.losses import dirichlet_errors
 from lightning_gtl.gauge.neighbours import Neighbours
 from lightning_gtl.gauge.sources import read_graph
+from lightning_gtl.kernels.bench.measuring import peak_bytes
 
 SIZES = {
     "published": GaugeArchitecture("published", 512, 16, 2, 2, 0.01, 1.0, 0.1),

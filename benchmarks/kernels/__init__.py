@@ -1,1 +1,1 @@
-"""Times ``cheb_conv`` beside message passing and torch CSR: ``python -m benchmarks.kernels --help``."""
+"""``gtl bench`` from a checkout, and the tables of docs/benchmark.md."""

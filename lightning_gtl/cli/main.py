@@ -11,6 +11,9 @@ from lightning_gtl import __version__
 from lightning_gtl.cli.gauge import gauge
 from lightning_gtl.errors import InputError
 
+# Repeated from kernels/bench, because importing that would load torch.
+SWEEPS = ("targets", "nodes", "scaling", "degree", "graphon", "orders", "channels", "layer", "training")
+
 
 def _add_reading_options(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("for what the readings leave open")
@@ -22,6 +25,34 @@ def _add_reading_options(command: argparse.ArgumentParser) -> None:
     group.add_argument("--timezone", metavar="NAME", help="of times without an offset, such as Europe/Berlin")
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     group.add_argument("--interval-minutes", type=float, metavar="N", help="over which energies were counted")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def _add_bench_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "graph", type=Path, nargs="?", help="an .npz or PyTorch Geometric .pt file, or an edge list, to run ChebConv on"
+    )
+    add("--device", choices=("cpu", "cuda"), help="default: cuda, if there is a GPU")
+    add("--threads", type=_positive, default=1, metavar="N", help="CPU threads; default: %(default)s")
+    add("--precision", choices=("highest", "high"), default="highest", help="of float32 products; high allows TF32")
+    add("--sweeps", nargs="+", choices=SWEEPS, help="the built-in workloads; default: all, or none with a graph")
+    add("--rounds", type=_positive, metavar="N", help="turns for each contender; default: 5, or 3 if they are slow")
+    add("--no-compiled", action="store_true", help="leave out the torch.compile baselines, which take minutes to build")
+    add("--out", type=Path, default=Path("runs/kernels.csv"), metavar="FILE", help="default: %(default)s, and a .png")
+    instead = command.add_mutually_exclusive_group().add_argument
+    instead("--check", action="store_true", help="check every contender's answers, and time nothing")
+    trace = "write a torch profiler trace, and time nothing; default: %(const)s"
+    instead("--profile", type=Path, nargs="?", const=Path("runs/kernels-trace.json"), metavar="FILE", help=trace)
+    add = command.add_argument_group("the layer on your graph").add_argument
+    add("--channels", type=_positive, nargs=2, metavar=("IN", "OUT"), help="default: 32 48")
+    add("--K", type=_positive, dest="orders", metavar="K", help="Chebyshev terms; default: 4")
+    add("--signals", type=_positive, metavar="N", help="on the one graph; default: 32, or fewer on a large graph")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -58,6 +89,12 @@ def _parser() -> argparse.ArgumentParser:
     expand.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the new run")
     expand.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
     expand.add_argument("--budget", type=int, default=100, help="the most grids to add; default: %(default)s")
+    bench = commands.add_parser(
+        "bench",
+        help="time the kernels beside their baselines, also on your own graph",
+        epilog="Exit code: 0 if every answer is right, 1 if one is wrong, 2 on bad input.",
+    )
+    _add_bench_options(bench)
     for command in (estimate, certify, export):
         command.add_argument("--model", type=Path, metavar="FILE", help="from gtl fit; default: the bundled model")
     return parser

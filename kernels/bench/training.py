@@ -1,13 +1,13 @@
 """A whole training step of a model shaped like the teacher, with any contender as its Chebyshev layers."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import nn
 
-from benchmarks.kernels.contenders import Contender
-from benchmarks.kernels.measuring import Run
-from benchmarks.kernels.workloads import Matrix, feeders
+from lightning_gtl.kernels.bench.contenders import Build
+from lightning_gtl.kernels.bench.graphs import Matrix, feeders
 
 GRAPHS, NODES, ORDERS = 256, 33, 4
 CHANNELS = (14, 64, 64, 64)
@@ -18,7 +18,7 @@ def training_batch() -> Matrix:
     return feeders(GRAPHS, NODES, NODES)
 
 
-def training_step(contender: Contender, matrix: Matrix, device: torch.device) -> Run:
+def training_step(build: Build, matrix: Matrix, device: torch.device) -> Callable[[], torch.Tensor]:
     """Builds the batch's operator, then three layers, a mean over each graph, an MLP, the backward pass and AdamW."""
     torch.manual_seed(0)
     weights = [torch.randn(ORDERS, *pair, 2) / (2 * ORDERS * pair[0]) ** 0.5 for pair in pairwise(CHANNELS)]
@@ -30,7 +30,7 @@ def training_step(contender: Contender, matrix: Matrix, device: torch.device) ->
     target = torch.randn(GRAPHS, LATENT).to(device)
 
     def step() -> torch.Tensor:
-        layer, hidden = contender(matrix, device), signal
+        layer, hidden = build(matrix, device), signal
         for weight, bias in zip(weights, biases, strict=True):
             hidden = layer(hidden, torch.view_as_complex(weight), torch.view_as_complex(bias))
         loss = nn.functional.mse_loss(head(torch.view_as_real(hidden).reshape(GRAPHS, NODES, -1).mean(1)), target)

@@ -1,39 +1,13 @@
-"""The graphs and layer shapes that are timed, and what each must cost."""
+"""The graphs that are timed. In each matrix the row receives and the column sends."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import depth_first_order
+from scipy.spatial import KDTree
 
 Matrix: TypeAlias = scipy.sparse.csr_array
-COMPLEX64_BYTES = 8
-
-
-@dataclass(frozen=True)
-class Workload:
-    sweep: str
-    name: str
-    build: Callable[[], Matrix]
-    orders: int = 4
-    inputs: int = 64
-    outputs: int = 64
-    with_baselines: bool = True
-
-    def product_flops(self, nodes: int) -> int:
-        """Three products, of 8 FLOPs a complex multiply-add, however a contender really does them."""
-        return 3 * 8 * nodes * self.orders * self.inputs * self.outputs
-
-    def flops(self, nodes: int, entries: int) -> int:
-        return self.product_flops(nodes) + 2 * 8 * (self.orders - 1) * entries * min(self.inputs, self.outputs)
-
-    def least_bytes(self, nodes: int, entries: int) -> int:
-        """Each pass reads the operator and its inputs once, and writes its outputs once."""
-        features = 3 * nodes * (self.inputs + self.outputs) + 3 * self.orders * self.inputs * self.outputs
-        return COMPLEX64_BYTES * features + 2 * (12 * entries + 8 * nodes)
 
 
 def feeders(count: int, smallest: int = 28, largest: int = 38) -> Matrix:
@@ -75,31 +49,25 @@ def graphons(count: int, nodes: int, width: float = 0.16) -> Matrix:
     return _operator(count * nodes, graph * nodes + first, graph * nodes + second)
 
 
+def sensors(nodes: int, neighbours: int = 8) -> Matrix:
+    """Points in the unit square, each joined to its nearest by a weight that falls with distance."""
+    points = np.random.default_rng(0).random((nodes, 2))
+    distances, nearest = KDTree(points).query(points, list(range(2, neighbours + 2)))
+    weights = np.exp(-((distances / distances.mean()) ** 2)).astype(np.float32)
+    return Matrix((weights.ravel(), (nearest.ravel(), np.arange(nodes).repeat(neighbours))), shape=(nodes, nodes))
+
+
+def scaled_laplacian(weights: Matrix) -> Matrix:
+    """What ChebConv filters with by default: -D^-1/2 A D^-1/2 without loops, where D sums each sender's weights."""
+    links = weights.astype(np.float64) - scipy.sparse.diags_array(weights.diagonal().astype(np.float64))
+    degrees = links.sum(axis=0)
+    scale = scipy.sparse.diags_array(np.where(degrees > 0, degrees, np.inf) ** -0.5)
+    return Matrix(-(scale @ links @ scale), dtype=np.float32).sorted_indices()
+
+
 def _operator(nodes: int, first: np.ndarray, second: np.ndarray) -> Matrix:
     """Random complex entries on the edges, both ways, and on the diagonal. Each row's magnitudes add up to 1."""
     rows, columns = np.r_[first, second, :nodes], np.r_[second, first, :nodes]
     phases = np.exp(2j * np.pi * np.random.default_rng(1).random(len(rows)))
     values = (phases / np.bincount(rows)[rows]).astype(np.complex64)
     return Matrix((values, (rows, columns)), shape=(nodes, nodes))
-
-
-_BATCH = partial(feeders, 256)
-
-WORKLOADS = [
-    Workload("targets", "256 feeders", _BATCH),
-    Workload("targets", "100,000 nodes", partial(sparse_graph, 100_000)),
-    Workload("scaling", "100,000 in order", partial(renumbered_graph, 100_000), with_baselines=False),
-    *(Workload("nodes", f"{nodes:,}", partial(sparse_graph, nodes)) for nodes in (100, 1_000, 10_000)),
-    *(Workload("scaling", f"{n:,}", partial(sparse_graph, n), with_baselines=False) for n in (10**5, 300_000, 10**6)),
-    *(Workload("degree", str(degree), partial(sparse_graph, 4_000, degree)) for degree in (2, 8, 32)),
-    Workload("degree", "4 hubs", partial(hub_graph, 4_000)),
-    *(
-        Workload("graphon", f"{count} x {nodes}", partial(graphons, count, nodes))
-        for count, nodes in ((64, 40), (8, 400))
-    ),
-    *(Workload("orders", str(orders), _BATCH, orders=orders) for orders in (1, 2, 8)),
-    *(
-        Workload("channels", f"{inputs} to {outputs}", _BATCH, inputs=inputs, outputs=outputs)
-        for inputs, outputs in ((4, 4), (14, 32), (32, 32), (128, 16), (128, 128))
-    ),
-]

@@ -1,0 +1,1 @@
+"""Everything that needs a GPU, in one report: ``make gpu-check``. See docs/benchmark.md."""

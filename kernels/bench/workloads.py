@@ -1,0 +1,102 @@
+"""The graphs and layer shapes that are timed, and what each must cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from lightning_gtl.kernels.bench.graphs import (
+    Matrix,
+    feeders,
+    graphons,
+    hub_graph,
+    renumbered_graph,
+    sensors,
+    sparse_graph,
+)
+
+SWEEP_TITLES = {
+    "targets": "Main workloads",
+    "nodes": "Nodes in one sparse graph",
+    "scaling": "Nodes in one sparse graph, cheb_conv alone",
+    "degree": "Mean degree, 4,000 nodes",
+    "graphon": "Graphon batch: graphs x nodes",
+    "orders": "K, 256 feeders",
+    "channels": "Channels, 256 feeders",
+    "layer": "ChebConv: signals x nodes",
+    "training": "Whole training step",
+    "file": "ChebConv: signals x graph",
+}
+_MOST_SIGNALS, _MOST_MESSAGES = 32, 2**26
+
+
+@dataclass(frozen=True)
+class Workload:
+    """``cheb_conv`` with its ReLU on a complex operator or, given ``signals``, ``ChebConv`` on real edge weights."""
+
+    sweep: str
+    name: str
+    build: Callable[[], Matrix]
+    orders: int = 4
+    inputs: int = 64
+    outputs: int = 64
+    signals: int | None = None
+    with_baselines: bool = True
+
+    @property
+    def is_layer(self) -> bool:
+        return self.signals is not None
+
+    def product_flops(self, nodes: int) -> int:
+        """Three products, however a contender really does them."""
+        return 3 * self._multiply_add_flops * nodes * self.orders * self.inputs * self.outputs
+
+    def flops(self, nodes: int, entries: int) -> int:
+        recurrence = self._multiply_add_flops * (self.orders - 1) * entries * min(self.inputs, self.outputs)
+        return self.product_flops(nodes) + 2 * recurrence
+
+    def least_bytes(self, nodes: int, entries: int) -> int:
+        """Each pass reads the operator and its inputs once, and writes its outputs once."""
+        number = 4 if self.is_layer else 8
+        features = (self.signals or 1) * nodes * (self.inputs + self.outputs)
+        # Without the ReLU, the backward pass need not read the output.
+        unread = (self.signals or 0) * nodes * self.outputs
+        numbers = 3 * (features + self.orders * self.inputs * self.outputs) - unread
+        return number * numbers + 2 * ((number + 4) * entries + 8 * nodes)
+
+    @property
+    def _multiply_add_flops(self) -> int:
+        """Of one, done for every signal."""
+        return 8 if self.signals is None else 2 * self.signals
+
+
+def on_graph(name: str, weights: Matrix, orders: int, inputs: int, outputs: int, signals: int | None) -> Workload:
+    """By default, as many signals as keep message passing's temporaries within a few GB."""
+    fitting = _MOST_MESSAGES // ((weights.nnz + weights.shape[0]) * max(inputs, outputs))
+    signals = signals or min(max(fitting, 1), _MOST_SIGNALS)
+    return Workload("file", f"{signals} x {name}", lambda: weights, orders, inputs, outputs, signals)
+
+
+_BATCH = partial(feeders, 256)
+
+WORKLOADS = [
+    Workload("targets", "256 feeders", _BATCH),
+    Workload("targets", "100,000 nodes", partial(sparse_graph, 100_000)),
+    Workload("scaling", "100,000 in order", partial(renumbered_graph, 100_000), with_baselines=False),
+    *(Workload("nodes", f"{nodes:,}", partial(sparse_graph, nodes)) for nodes in (100, 1_000, 10_000)),
+    *(Workload("scaling", f"{n:,}", partial(sparse_graph, n), with_baselines=False) for n in (10**5, 300_000, 10**6)),
+    *(Workload("degree", str(degree), partial(sparse_graph, 4_000, degree)) for degree in (2, 8, 32)),
+    Workload("degree", "4 hubs", partial(hub_graph, 4_000)),
+    *(
+        Workload("graphon", f"{count} x {nodes}", partial(graphons, count, nodes))
+        for count, nodes in ((64, 40), (8, 400))
+    ),
+    *(Workload("orders", str(orders), _BATCH, orders=orders) for orders in (1, 2, 8)),
+    *(
+        Workload("channels", f"{inputs} to {outputs}", _BATCH, inputs=inputs, outputs=outputs)
+        for inputs, outputs in ((4, 4), (14, 32), (32, 32), (128, 16), (128, 128))
+    ),
+    *(
+        Workload("layer", f"{signals} x {nodes:,}", partial(sensors, nodes), 4, 32, 48, signals)
+        for signals, nodes in ((1, 100), (32, 200), (1, 100_000))
+    ),
+]
