@@ -2,17 +2,23 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from lightning_gtl.gauge import GaugeArchitecture, PretrainDataModule, PretrainModule
 from tests import ranks
+from tests.gauge.graphs import TINY, planted
+from tests.gauge.ranks import Steps
+from tests.support import fitted
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 TWO = ["--trainer.devices=2", "--trainer.strategy=ddp"]
@@ -104,7 +110,7 @@ def test_every_rank_names_the_one_graph_whose_loss_is_not_finite(compared):
         assert f"on {found['poisoned']}: check" in found["error"]
 
 
-def test_a_run_that_is_preempted_and_killed_reaches_the_weights_of_an_unbroken_one(tmp_path):
+def test_a_run_that_is_preempted_killed_and_requeued_reaches_the_weights_of_an_unbroken_one(tmp_path, scontrol):
     unbroken, broken, fewer = (tmp_path / name for name in ("unbroken", "broken", "fewer"))
     codes, output = under_lightning(unbroken)
     assert codes == [0], output
@@ -120,6 +126,10 @@ def test_a_run_that_is_preempted_and_killed_reaches_the_weights_of_an_unbroken_o
     assert not (broken / "model.safetensors").exists()
     shutil.copytree(broken, fewer)
     (broken / "logs/cut-off.ckpt").write_bytes(next(broken.rglob("preempted.ckpt")).read_bytes()[:5000])
+    # The time limit's signal, on a rank that does not call scontrol, and on its worker.
+    codes, output = under_slurm(broken, "--data.num_workers=1", FAULT="SIGUSR1 2 3", PATH=scontrol[0])
+    assert codes == [143, 143], output
+    assert scontrol[1].read_text() == "requeue 7\n"
     codes, output = under_slurm(broken)
     assert codes == [0, 0], output
     expected = load_file(unbroken / "model.safetensors")
@@ -129,6 +139,46 @@ def test_a_run_that_is_preempted_and_killed_reaches_the_weights_of_an_unbroken_o
     torch.testing.assert_close(load_file(fewer / "model.safetensors"), expected, rtol=0, atol=5e-3)
     history = json.loads((fewer / "certificate.json").read_text())["history"]
     assert [entry["expansion/training_graphs"] for entry in history] == [36, 36, 42]
+
+
+@pytest.fixture
+def scontrol(tmp_path):
+    """The PATH with a program that notes its calls, and the file that holds them."""
+    (program := tmp_path / "bin/scontrol").parent.mkdir()
+    program.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path / "calls"}\n')
+    program.chmod(0o755)
+    return f"{program.parent}{os.pathsep}{os.environ['PATH']}", tmp_path / "calls"
+
+
+@pytest.mark.parametrize("steps", [1, 20])
+def test_a_requeued_job_that_names_no_checkpoint_goes_on_where_it_stopped(tmp_path, monkeypatch, scontrol, steps):
+    def weights(folder, *callbacks):
+        torch.manual_seed(0)
+        module = PretrainModule(GaugeArchitecture(**TINY))
+        data = PretrainDataModule(planted(), batch_size=4, steps_per_epoch=steps)
+        fitted(module, data, default_root_dir=tmp_path / folder, callbacks=list(callbacks), max_epochs=3)
+        return module.state_dict()
+
+    expected, seen = weights("unbroken"), Steps()
+    job = {"SLURM_NTASKS": "1", "SLURM_JOB_ID": "9", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "2"}
+    for name, value in (job | {"PATH": scontrol[0], "FAULT": "SIGUSR1 1 0"}).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(SystemExit, match="143"):
+        weights("broken", ranks.Fault(), seen)
+    assert scontrol[1].read_text() == "requeue 7_2\n"
+    torch.testing.assert_close(weights("broken", seen), expected, rtol=0, atol=0)
+    assert len(seen.losses) == 3 * steps
+
+
+def test_two_ranks_on_devices_send_no_cpu_tensor_and_seldom_wait(tmp_path):
+    np.savez(tmp_path / "graph.npz", **planted())
+    command = ["-m", "tests.devices", "gauge", "pretrain", tmp_path / "graph.npz", "--out", tmp_path / "run"]
+    command += ["--trainer.strategy=ddp", "--trainer.num_nodes=2", "--trainer.max_epochs=1", "--data.steps_per_epoch=4"]
+    shared = {"MASTER_PORT": free_port(), "WORLD_SIZE": "2", "LOCAL_RANK": "0"}
+    codes, output = finish(*(start(*command, NODE_RANK=rank, **shared) for rank in "01"))
+    assert codes == [0, 0], output
+    # In its second step, DDP reorders its buckets once.
+    assert len(re.findall(r"By step: \[2, \d, 1, 2\]", output)) == 2, output
 
 
 def test_a_rank_that_fails_ends_the_job_with_its_error(tmp_path):

@@ -86,7 +86,7 @@ def _config_path(name: str, folder: str) -> str:
         for entry in files("lightning_gtl.configs").joinpath(folder).iterdir()
         if entry.name.endswith(".yaml")
     }
-    bundled.setdefault("wandb", str(files("lightning_gtl.configs") / "wandb.yaml"))
+    bundled |= {each: str(files("lightning_gtl.configs") / f"{each}.yaml") for each in ("wandb", "one-cpu")}
     path = name if Path(name).is_file() else bundled.get(name.removesuffix(".yaml"))
     if path is None:
         raise InputError(f"the config {name} is neither a file nor a bundled config ({', '.join(sorted(bundled))})")

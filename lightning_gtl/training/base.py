@@ -84,11 +84,9 @@ class GuardedModule(LightningModule):
         self._watchdog.note_gradients(self.trainer, [each.grad for each in self.parameters() if each.grad is not None])
 
     def on_train_epoch_start(self) -> None:
-        trainer = self.trainer
-        self._watchdog.check(trainer)
-        # An epoch of one step has no batch to stop after.
-        if self._watchdog.stopping and trainer.num_training_batches <= trainer.accumulate_grad_batches:
-            self._watchdog.stop(trainer, save=False)
+        # Only now, so that the last epoch's logs and checkpoints were written.
+        if self._watchdog.stopping:
+            self._watchdog.leave(self.trainer)
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
 
@@ -108,7 +106,12 @@ class GuardedModule(LightningModule):
             log_agreed(self, "train/samples_per_second", rate)
         # A run resumed from its epoch's last batch would skip that epoch's validation.
         elif self._watchdog.stopping:
-            self._watchdog.stop(trainer, save=True)
+            self._watchdog.save(trainer)
+            self._watchdog.leave(trainer)
+
+    def on_train_epoch_end(self) -> None:
+        if self._watchdog.stopping:
+            self._watchdog.save(self.trainer)
 
     def on_validation_start(self) -> None:
         self._watchdog.check(self.trainer)

@@ -73,11 +73,16 @@ class Watchdog:
         self.stopping, self._requeuing = bool(stops or requeues), bool(requeues)
         return sums
 
-    def stop(self, trainer: Trainer, save: bool) -> None:
-        folder = getattr(trainer.checkpoint_callback, "dirpath", None)
-        if save and folder:
+    def save(self, trainer: Trainer) -> None:
+        if folder := getattr(trainer.checkpoint_callback, "dirpath", None):
             trainer.save_checkpoint(path := Path(folder) / PREEMPTED, weights_only=False)
-            rank_zero_info(f"Stopped by {'the time limit' if self._requeuing else 'SIGTERM'}. Resume from {path}")
+            rank_zero_info(f"Told to stop by {'the time limit' if self._requeuing else 'SIGTERM'}. Resume from {path}")
+        if self._requeuing:
+            # Where Lightning looks under SLURM if a fit names no checkpoint. Only its connector knows the next name.
+            own = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)  # noqa: SLF001
+            trainer.save_checkpoint(own, weights_only=False)
+
+    def leave(self, trainer: Trainer) -> None:
         if self._requeuing:
             _requeue(trainer)
         raise SIGTERMException(128 + signal.SIGTERM)
@@ -113,9 +118,6 @@ def _raise_first(faults: list[tuple[int, str, list[str]]]) -> None:
 
 
 def _requeue(trainer: Trainer) -> None:
-    # Where Lightning looks under SLURM if a fit names no checkpoint. Only its connector knows the next such name.
-    path = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)
-    trainer.save_checkpoint(path, weights_only=False)
     if trainer.is_global_zero:
         array, task, job = map(os.environ.get, ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_JOB_ID"))
         try:

@@ -17,6 +17,8 @@ float64. torch cannot forget a back end, so such a test runs in a forked process
 changes but those to files. A whole command runs, and lists its waits, with
 
     python -m tests.devices [--mac] fit --config quick
+
+For ``ddp``, give each rank a node of its own with one device: the tensors then travel over gloo.
 """
 
 from tests.devices.isolation import on_gpu, on_mac

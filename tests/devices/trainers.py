@@ -1,4 +1,4 @@
-"""Makes Lightning take the stand-in for a GPU, and its one rank for one of many under NCCL."""
+"""Makes Lightning take the stand-in for a GPU, and its collectives for NCCL's."""
 
 import functools
 
@@ -9,7 +9,7 @@ from lightning.fabric.accelerators import MPSAccelerator as FabricMPS
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator
 from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from lightning.pytorch.plugins import MixedPrecision
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from tests.devices import waits
 from tests.devices.tensors import NAME, tensors_in
@@ -34,6 +34,13 @@ def _autocast(plugin):
     return torch.autocast("cpu" if plugin.device == "cpu" else NAME, dtype)
 
 
+def _averaged(_, bucket):
+    """DDP's own hook would hand gloo's result back as a CPU tensor."""
+    dist.all_reduce(bucket.buffer().div_(dist.get_world_size()))
+    (done := torch.futures.Future()).set_result(bucket.buffer())
+    return done
+
+
 def register(mac):
     for kind, present in ((CUDAAccelerator, not mac), (FabricCUDA, not mac), (MPSAccelerator, mac), (FabricMPS, mac)):
         kind.is_available = staticmethod(lambda present=present: present)
@@ -42,7 +49,11 @@ def register(mac):
         kind.get_parallel_devices = staticmethod(lambda devices: [torch.device(NAME, 0)])
         kind.setup = kind.setup_device = kind.teardown = lambda *_: None
     MixedPrecision.autocast_context_manager = _autocast
-    # Lightning then reduces what is logged with sync_dist.
+    start = dist.init_process_group
+    dist.init_process_group = lambda _, device_id=None, **options: start("gloo", **options)
+    DDPStrategy.determine_ddp_device_ids = lambda _: None
+    DDPStrategy._register_ddp_hooks = lambda strategy: strategy.model.register_comm_hook(None, _averaged)
+    # With one device too, Lightning then reduces what is logged with sync_dist.
     SingleDeviceStrategy.is_distributed = True
     for owner, names in ((SingleDeviceStrategy, ("reduce", "all_gather")), (dist, _COLLECTIVES)):
         for name in names:

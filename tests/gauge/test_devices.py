@@ -6,6 +6,7 @@ import pytest
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins import MixedPrecision
+from safetensors.torch import load_file
 
 from lightning_gtl.gauge import (
     FinetuneDataModule,
@@ -20,6 +21,7 @@ from tests.devices import on_gpu, watching
 from tests.gauge.graphs import TINY, planted, rings_and_paths
 from tests.gauge.ranks import AllAtOnce, steps_of
 from tests.support import fitted
+from tests.test_files import FORMAT_1
 
 FORMS = pytest.mark.parametrize("form", ["residual", "published"])
 PRECISIONS = {"32-true": 1e-3, "bf16-mixed": 0.15}
@@ -111,6 +113,13 @@ def test_graph_by_graph_gives_the_gradients_of_one_backward_pass(form, options, 
     assert ours.gradients
     for gradient, expected in zip(ours.gradients, theirs.gradients, strict=True):
         assert (gradient - expected).norm() < tolerance * expected.norm()
+
+
+def test_a_format_1_checkpoint_from_within_an_epoch_ends_on_the_weights_that_its_release_reached():
+    path = FORMAT_1 / "gauge/published-step-2.ckpt"
+    module = PretrainModule.load_from_checkpoint(path)
+    fitted(module, PretrainDataModule(graphs(3), batch_size=8, steps_per_epoch=4), path)
+    torch.testing.assert_close(module.state_dict(), load_file(path.with_name("published-step-8.safetensors")))
 
 
 def test_an_overflow_in_float16_skips_the_step():

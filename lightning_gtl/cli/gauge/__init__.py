@@ -26,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     finetune.add_argument("graph", type=Path, nargs="?", help=_GRAPH)
     finetune.add_argument("--shots", type=int, metavar="K", help="train on K labels a class, and test on the rest")
     for command, names in ((pretrain, "cpu, published or published-cpu"), (finetune, "cpu or published")):
-        command.add_argument("--config", "-c", help=f"a file, wandb, {names}; each is laid over cpu and the last")
+        command.add_argument("--config", "-c", help=f"a file, wandb, one-cpu, {names}; laid over cpu in turn")
         command.add_argument("--out", type=Path, metavar="DIR", help="folder for the run; default: under runs/")
 
     evaluate = add("evaluate", "score a model on a graph, beside simple baselines")
