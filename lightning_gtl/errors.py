@@ -24,3 +24,12 @@ def blaming(subject: object, *foreign: type[Exception]) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from None
     except foreign as error:
         raise InputError(f"{subject}: {str(error)[:200]}") from error
+
+
+@contextmanager
+def refusing(message: str, *foreign: type[Exception]) -> Iterator[None]:
+    """Makes an InputError of a ``foreign`` error whose own words would not help."""
+    try:
+        yield
+    except foreign as error:
+        raise InputError(message) from error

@@ -1,8 +1,8 @@
 """A graph with features on its nodes, or a collection of them as one, checked once on its way in."""
 
-from typing import TypeAlias
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp

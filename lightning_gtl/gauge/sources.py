@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lightning_gtl.data.graph import as_array
-from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.errors import InputError, blaming, listing, refusing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, dense, feature_graph, with_labels
 from lightning_gtl.io.files import PathLike, existing_file
 from lightning_gtl.io.graph_files import PYG_SUFFIXES, Fields, fields_of_each
@@ -52,11 +52,10 @@ def _in_folder(folder: Path, features: PathLike | None) -> tuple[Path, PathLike 
     if (folder / _EDGES).is_file():
         return folder / _EDGES, features or (folder / _NODES if (folder / _NODES).is_file() else None)
     found = sorted(path for place in ("", "processed*/", "*/processed*/") for path in folder.glob(f"{place}data.pt"))
-    if len(found) != 1:
-        has = (
-            f"several data sets, so name one: {listing(found)}" if found else f"neither {_EDGES} nor processed/data.pt"
-        )
-        raise InputError(f"the folder {folder} has {has}")
+    if len(found) > 1:
+        raise InputError(f"the folder {folder} has several data sets, so name one: {listing(found)}")
+    if not found:
+        raise InputError(f"the folder {folder} has neither {_EDGES} nor processed/data.pt")
     return found[0], features
 
 
@@ -86,10 +85,8 @@ def _joined(parts: list[Fields]) -> Fields:
 
 
 def _stacked(labels: Iterable[np.ndarray]) -> np.ndarray:
-    try:
+    with refusing("the graphs' y or masks differ in shape", ValueError):
         return np.concatenate(list(labels))
-    except ValueError:
-        raise InputError("the graphs' y or masks differ in shape") from None
 
 
 def _unlabelled(fields: Fields) -> FeatureGraph:

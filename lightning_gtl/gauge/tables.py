@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.errors import InputError, blaming, listing, refusing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph, with_labels
 from lightning_gtl.io.cells import folded, is_missing, labels, text
 from lightning_gtl.io.delimited import find_separator, read_delimited
@@ -111,10 +111,7 @@ def _read_edges(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
     if not len(ends):
         raise InputError(f"{path} holds no edge")
     # Such a word may be a node's name, but only if the node table says so.
-    gaps = [
-        each for each in pd.unique(ends.to_numpy().ravel()) if is_missing(each) and (ids is None or each not in ids)
-    ]
-    if gaps:
+    if gaps := {*filter(is_missing, pd.unique(ends.to_numpy().ravel()))}.difference(() if ids is None else ids):
         raise InputError(f"{path}: line {ends.index[ends.isin(gaps).any(axis=1)][0]} lacks one end of its edge")
     return ends
 
@@ -123,11 +120,9 @@ def _without_known_header(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
     numbered = enumerate(read_text(path).splitlines(), start=1)
     lines = {number: line for number, line in numbered if line.strip(" \t,;|") and not _COMMENT.match(line)}
     separator = find_separator(list(lines.values())[:HEAD], "\t;|, ", Vocabulary(lambda name: False))
-    try:
+    with refusing(f"{path} is not a table, or has a quotation mark that is never closed", csv.Error, ValueError):
         parsed = csv.reader((line.strip(" ") for line in lines.values()), delimiter=separator, skipinitialspace=True)
         rows = {number: [text(cell) for cell in row] for number, row in zip(lines, parsed, strict=True)}
-    except (csv.Error, ValueError) as error:
-        raise InputError(f"{path} is not a table, or has a quotation mark that is never closed") from error
     for number, row in rows.items():
         if len(row) < 2:
             raise InputError(f"{path}: line {number} has one cell, and an edge needs two")
@@ -189,7 +184,7 @@ class _Nodes:
         if self.label is not None:
             with_labels(graph, self._labels(graph, self.label))
         if self.split is not None:
-            parts = pd.Series(self._per_item(graph, self.split)).str.lower()
+            parts = pd.Series(np.take(*self._rows(graph, self.split))).str.lower()
             if len(unknown := parts[~parts.isin(_PARTS)]):
                 raise InputError(f"{self.path}: split must be train, validation or test, not {unknown.iloc[0]}")
             graph.split = parts.map(_PARTS).to_numpy()
@@ -220,10 +215,6 @@ class _Nodes:
             name, where = self.table.names[place], self.table.where(differs.argmax())
             raise InputError(f"{self.path}: in a collection a graph has one {name}, and {where} gives it a second")
         return cells, rows
-
-    def _per_item(self, graph: FeatureGraph, place: int) -> np.ndarray:
-        cells, rows = self._rows(graph, place)
-        return cells[rows]
 
     def _labels(self, graph: FeatureGraph, place: int) -> np.ndarray:
         cells, rows = self._rows(graph, place)

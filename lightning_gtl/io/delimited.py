@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, refusing
 from lightning_gtl.io.cells import text
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.io.tables import HEAD, Header, Table, Vocabulary
@@ -44,10 +44,8 @@ def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
     body = pa.py_buffer(raw)[min(sum(map(len, head[:skipped])), len(raw)) :]
     if not header.known or not body.size:
         return Table(header.names, pd.DataFrame(columns=range(len(header.names))), "line")
-    try:
+    with refusing(f"{path} is not a table, or has a quotation mark that is never closed", pa.ArrowInvalid, csv.Error):
         cells = _cells(body, separator, len(header.names), skipped + 1)
-    except (pa.ArrowInvalid, csv.Error) as error:
-        raise InputError(f"{path} is not a table, or has a quotation mark that is never closed") from error
     if len(cells) < lines - skipped + (raw[-1:] not in b"\r\n"):
         _refuse_swallowed_rows(cells, separator)
     return Table(header.names, cells, "line")

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, blaming, refusing
 from lightning_gtl.io.files import existing_file
 
 Fields = Mapping[str, Any]  # whatever the user stored: arrays, tensors, matrices, numbers and names
@@ -46,26 +46,20 @@ def fields_of_each(source: object) -> list[Fields]:
 
 
 def _read_npz(path: Path) -> Fields:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            return dict(file)
-    except Exception as error:  # a damaged archive fails in many ways
-        raise InputError(f"{path} is not an .npz file of plain arrays ({error})") from error
+    # A damaged archive fails in many ways.
+    with blaming(f"{path} is not an .npz file of plain arrays", Exception), np.load(path, allow_pickle=False) as file:
+        return dict(file)
 
 
 def _read_pt(path: Path) -> list[Fields]:
     """A saved ``Data``, a list of them, or an ``InMemoryDataset``'s data.pt."""
     stand_ins = [(type("StandIn", (), {}), f"torch_geometric.data.{name}") for name in _CLASSES]
-    try:
-        with torch.serialization.safe_globals([*stand_ins]):
-            found = torch.load(path, map_location="cpu", weights_only=True)
+    unfit = f"{path} is damaged, or holds more than homogeneous PyTorch Geometric graphs of tensors: save it as .npz"
+    with refusing(unfit, Exception), torch.serialization.safe_globals([*stand_ins]):
+        found = torch.load(path, map_location="cpu", weights_only=True)
         if isinstance(found, tuple) and len(found) in (2, 3) and isinstance(found[1], dict | None):
             return [_stored(found[0])] if found[1] is None else _sliced(_stored(found[0]), found[1])
         return [_stored(each) for each in (found if isinstance(found, list | tuple) else [found])]
-    except Exception as error:  # a damaged or foreign file fails in many ways
-        raise InputError(
-            f"{path} is damaged, or holds more than homogeneous PyTorch Geometric graphs of tensors: save it as .npz"
-        ) from error
 
 
 def _stored(data: object) -> Fields:

@@ -1,9 +1,9 @@
 """The largest inputs that are read. Each is checked before the work or the memory that it guards."""
 
-import zipfile
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, refusing
 
 LIMITS = {
     "buses": 200_000,
@@ -38,11 +38,8 @@ def file_kind(path: Path) -> str:
         raise InputError(f"{path} is compressed: unpack it first")
     if not start.startswith(b"PK\x03\x04"):
         return "parquet" if start.startswith(b"PAR1") else "mat" if start.startswith(b"MATLAB") else "text"
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{path} is a damaged or truncated workbook") from error
+    with refusing(f"{path} is a damaged or truncated workbook", BadZipFile), ZipFile(path) as file:
+        members = file.infolist()
     # zipfile never unpacks more than a member's stated size.
     check_limit(str(path), sum(member.file_size for member in members), "unpacked bytes")
     if not any(member.filename.startswith("xl/") for member in members):

@@ -48,9 +48,7 @@ class _Column:
         else:
             # A spreadsheet's true numbers are beyond doubt, whatever its text cells look like.
             cells = column.to_numpy(object)
-            true = np.fromiter(
-                (isinstance(c, float | int) and not isinstance(c, bool) for c in cells), bool, len(cells)
-            )
+            true = np.array([isinstance(cell, float | int) and not isinstance(cell, bool) for cell in cells], bool)
             self.values[true] = cells[true]
             self.cells = pa.array([None if own else text(c) for c, own in zip(cells, true, strict=True)], pa.string())
         self.cells = pc.utf8_trim(self.cells, PADDING + '"')

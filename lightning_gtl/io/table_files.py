@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, refusing
 from lightning_gtl.io.cells import text
 from lightning_gtl.io.delimited import read_delimited
 from lightning_gtl.io.files import existing_file
@@ -33,12 +33,10 @@ def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            check_table_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
-            return file.read().to_pandas(types_mapper={pa.string(): pd.ArrowDtype(pa.string())}.get)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is a damaged or truncated Parquet file") from error
+    damaged = f"{path} is a damaged or truncated Parquet file"
+    with refusing(damaged, pa.ArrowException, OSError), pyarrow.parquet.ParquetFile(path) as file:
+        check_table_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
+        return file.read().to_pandas(types_mapper={pa.string(): pd.ArrowDtype(pa.string())}.get)
 
 
 def _from_frame(frame: pd.DataFrame, vocabulary: Vocabulary) -> Table:

@@ -14,7 +14,8 @@ from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import file_kind
 from lightning_gtl.io.text import read_text
 from lightning_gtl.power.grid_checks import CONNECTED
-from lightning_gtl.power.matpower import case_to_net, read_m_file, read_mat_file
+from lightning_gtl.power.matpower.conversion import case_to_net
+from lightning_gtl.power.matpower.parsing import read_m_file, read_mat_file
 
 _FORMS = "pandapower JSON or Excel, or a MATPOWER case"
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}

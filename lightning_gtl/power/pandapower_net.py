@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.errors import InputError, blaming, listing, refusing
 from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
 from lightning_gtl.power.grid import Grid
@@ -161,10 +161,8 @@ def _solve_unloaded(net: "pandapowerNet") -> dict[str, np.ndarray]:
         raise InputError("the grid has no energised bus but its slack")
     voltage, free = internal["V"], np.delete(np.arange(len(internal["V"])), internal["ref"])
     rows = sp.csr_array(internal["Ybus"])[free]
-    try:
+    with refusing("the grid has no voltages even at no load: its impedances cancel each other", RuntimeError):
         voltage[free] = splu(rows[:, free].tocsc()).solve(-(rows[:, internal["ref"]] @ voltage[internal["ref"]]))
-    except RuntimeError as error:
-        raise InputError("the grid has no voltages even at no load: its impedances cancel each other") from error
     return internal
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.power.matpower.columns import BRANCH, BUS, BUS_TYPES, GEN
 from lightning_gtl.power.matpower.parsing import Arrays
@@ -18,11 +18,10 @@ from lightning_gtl.power.matpower.parsing import Arrays
 
 def _table(case: Arrays, name: str, columns: dict[str, int]) -> pd.DataFrame:
     """Indexed by row number, from 1."""
-    try:
+    lack = f"the MATPOWER case needs a table mpc.{name} of {len(columns)} columns or more"
+    with refusing(lack, KeyError, TypeError, ValueError):
         values = np.array(case[name], dtype=float, ndmin=2)[:, : len(columns)]
         return pd.DataFrame(values, range(1, len(values) + 1), list(columns))
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"the MATPOWER case needs a table mpc.{name} of {len(columns)} columns or more") from error
 
 
 def case_to_net(case: Arrays) -> pp.pandapowerNet:

@@ -116,9 +116,7 @@ def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, note
         if row.get("unmapped"):
             return {"bus": row["unmapped"]}, "the mapping has no such meter"
         # A bus may really be called NA.
-        own = [
-            (r, label) for r, label in own if not is_missing(label) or found.get(r, {}).get(label, _UNKNOWN) != _UNKNOWN
-        ]
+        own = [(r, cell) for r, cell in own if not is_missing(cell) or found.get(r, {}).get(cell, _UNKNOWN) != _UNKNOWN]
         if not own:
             return {}, NO_PLACE
         names = {role.removesuffix("_index").removesuffix("_name"): _whole(label) for role, label in reversed(own)}

@@ -182,15 +182,12 @@ def _combined(given: list[Series], scales: Scales, rejected: Rejected, options: 
             series = series.scaled(np.where(series.place < len(scales.buses), -1, 1), series.field)
         sources[is_energy, direction is not None].append(series)
 
-    best, count = None, rejected.places.count
-    for (_, apart), parts in sorted(sources.items()):
-        series = netted(parts, scales, rejected, notes) if apart else merged(parts[0], rejected, notes)
-        if best is not None:
-            # A power is of the snapshot itself, and an energy only the mean about it.
-            known = np.isin(cells(series, count), cells(best, count))
-            series = concatenated(
-                [best, rejected.without(series, known, "a more direct reading of this power is used")]
-            )
-        best = series
-    assert best is not None
+    best, *others = (
+        netted(parts, scales, rejected, notes) if apart else merged(parts[0], rejected, notes)
+        for (_, apart), parts in sorted(sources.items())
+    )
+    for series in others:
+        # A power is of the snapshot itself, and an energy only the mean about it.
+        known = np.isin(cells(series, rejected.places.count), cells(best, rejected.places.count))
+        best = concatenated([best, rejected.without(series, known, "a more direct reading of this power is used")])
     return best

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from zoneinfo import ZoneInfo
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, refusing
 
 _MOST_REMARKS = 40
 
@@ -29,11 +29,10 @@ class Options:
         minutes = self.interval_minutes
         if minutes is not None and not (isinstance(minutes, Real) and 0 < float(minutes) < float("inf")):
             raise InputError(f"interval_minutes must be a number above 0, not {minutes!r}")
-        try:
-            if self.timezone is not None:
+        unknown = f"timezone must be a name such as 'Europe/Berlin', not {self.timezone!r}"
+        if self.timezone is not None:
+            with refusing(unknown, KeyError, OSError, TypeError, ValueError):
                 ZoneInfo(self.timezone)
-        except (KeyError, OSError, TypeError, ValueError) as error:
-            raise InputError(f"timezone must be a name such as 'Europe/Berlin', not {self.timezone!r}") from error
 
 
 @dataclass

@@ -189,12 +189,8 @@ def _zoned(local: pd.DatetimeIndex, offset: np.ndarray, zone: str | None) -> tup
                 f"some times have an offset from UTC, and {local[bare][0]} has none: give timezone (--timezone)"
             )
         return exact, None
-    first, second = (
-        local.tz_localize(zone, ambiguous=np.full(len(local), summer), nonexistent="NaT").where(
-            bare, exact.tz_convert(zone)
-        )
-        for summer in (True, False)
-    )
+    zoned = (local.tz_localize(zone, np.full(len(local), summer), nonexistent="NaT") for summer in (True, False))
+    first, second = (each.where(bare, exact.tz_convert(zone)) for each in zoned)
     return first, None if first.equals(second) else second
 
 
