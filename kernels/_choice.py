@@ -23,8 +23,9 @@ class Backend(Protocol):
     """Takes contiguous tensors of one dtype; only the operator may be real where they are complex.
 
     x, y and their gradients are [B, N, C]: B signals on the one operator, with B and N of 1 or more. Grad mode is off.
-    Two members are optional. With ``takes_half = True``, real signals may come in half precision, and leave in it,
-    while the rest stays single. ``values_gradient`` replaces the reference's.
+    Three members are optional. With ``takes_half = True``, real signals may come in half precision, and leave in it,
+    while the rest stays single. With ``takes_any_rank = True``, both passes get the caller's [..., N, C], which spares
+    the host some views, and must not return views. ``values_gradient`` replaces the reference's.
     """
 
     def forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor: ...

@@ -1,33 +1,33 @@
-"""Memory that both numba and torch can see: complex tensors as rows of real numbers, and scratch space."""
+"""Memory for results and for scratch space."""
 
 import math
+import threading
 
 import numpy as np
 import torch
 from torch import Tensor
 
 CACHE_LINE = 64
+HUGE_BYTES = 2**22  # from here on numpy, unlike torch, asks Linux for huge pages: far fewer page faults
+KEPT_BYTES = 2**22
+
+_CPU, _thread = torch.device("cpu"), threading.local()
 
 
-def real_rows(tensor: Tensor) -> np.ndarray:
-    """A contiguous [N, C] tensor as a real array on the same memory: [N, 2 C] if the tensor is complex."""
-    array = tensor.numpy()
-    return array.view(array.real.dtype)
-
-
-def as_tensor(rows: np.ndarray, is_complex: bool) -> Tensor:
-    """The inverse of ``real_rows``."""
-    return torch.from_numpy(rows.view(np.result_type(rows.dtype, np.complex64)) if is_complex else rows)
-
-
-def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Uninitialised and aligned. From numpy, which unlike torch asks Linux for huge pages: far fewer page faults."""
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Uninitialised and aligned."""
     size = math.prod(shape) * dtype.itemsize
+    if size < HUGE_BYTES:
+        return torch.empty(*shape, dtype=dtype, device=_CPU)
     raw = np.empty(size + CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % CACHE_LINE
-    return raw[skip : skip + size].view(dtype).reshape(shape)
+    return torch.from_numpy(raw[skip : skip + size].view(str(dtype).removeprefix("torch.")).reshape(shape))
 
 
-def empty_rows(rows: int, channels: int, like: Tensor) -> np.ndarray:
-    """The ``real_rows`` of a new [rows, channels] tensor."""
-    return empty((rows, channels * (2 if like.is_complex() else 1)), like.numpy().real.dtype)
+def scratch(size: int) -> Tensor:
+    """Bytes for one pass. Each thread keeps a small area, since fresh pages would cost more than a small graph."""
+    if size > KEPT_BYTES:
+        return empty((size,), torch.uint8)
+    if not hasattr(_thread, "kept"):
+        _thread.kept = torch.empty(KEPT_BYTES, dtype=torch.uint8, device=_CPU)
+    return _thread.kept

@@ -1,17 +1,37 @@
 """How numba compiles. Its cache watches only the file of a ``compiled`` function, not the files of what that calls."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 import numba
+from llvmlite.binding import get_host_cpu_features
+
+Given, Result = ParamSpec("Given"), TypeVar("Result")
+
+# Those that numba compiles for, and keys its cache by.
+FEATURES = (
+    get_host_cpu_features().flatten() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+).split(",")
+HAS_AVX512 = "+avx512f" in FEATURES
 
 
-def compiled(function: Callable[..., None]) -> Any:
+def compiled(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """For Python to call."""
     try:
-        return numba.njit(function, nogil=True, cache=True)
+        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
     except RuntimeError:  # no folder that the cache can be written to
-        return numba.njit(function, nogil=True)
+        return numba.njit(function, nogil=True, error_model="numpy")
 
 
-def inlined(function: Callable[..., None]) -> Any:
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def inlined(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+
+
+def called(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """For compiled code to call. A constant argument makes numba compile it once more."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+
+
+def merged(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """For compiled code to call from one place. Compiled apart, it would compile all that it calls once more."""
+    return numba.njit(function, inline="always")

@@ -1,230 +1,179 @@
-"""The compiled loops. Every array is real and C-contiguous; a complex row is stored re, im, re, im.
+"""Loops over rows of real numbers; a complex row is stored re, im, re, im. ``parts`` is 2 for those, and else 1."""
 
-Each loop goes along a row in vectors. A body's ``zero`` is a vector of zeros that sets how many lanes it handles.
-"""
+from collections.abc import Iterator, Sequence
 
-from collections.abc import Callable
-from typing import Any
+from lightning_gtl.kernels._cpu.compiling import HAS_AVX512
+from lightning_gtl.kernels._cpu.simd import Value, Variable, both_ways, each, emitted, when
 
-from numpy import ndarray
-
-from lightning_gtl.kernels._cpu.compiling import compiled, inlined
-from lightning_gtl.kernels._cpu.simd import (
-    address,
-    advanced,
-    deinterleave,
-    interleave,
-    load,
-    pointer_to,
-    prefetch,
-    splat,
-    store,
-    times_i,
-    zero_unless_positive,
-    zeros,
-)
-from lightning_gtl.kernels._cpu.thin import product
-
-CACHED_BYTES = 2**22
 AHEAD = 12  # how many entries early a neighbour's row is asked for
+GATHER_BYTES = 512 if HAS_AVX512 else 128  # two sums of this size fill half the registers
+BLOCK = 8  # the side of the squares in which a matrix is transposed
+
+Values = Sequence[Value]
 
 
-def along_row(narrowest: int) -> Callable[..., Any]:
-    """Turns ``body(zero, at, out, *rest)`` into ``sweep(width, out, rest)``, which covers a row of any width."""
-
-    def decorate(function: Callable[..., None]) -> Any:
-        body = inlined(function)
-
-        def sweep(width: int, out: Any, rest: Any) -> None:
-            at = 0
-            while at + 32 <= width:
-                body(zeros(out, 32), at, out, *rest)
-                at += 32
-            while at + 8 <= width:
-                body(zeros(out, 8), at, out, *rest)
-                at += 8
-            while at < width:
-                body(zeros(out, narrowest), at, out, *rest)
-                at += narrowest
-
-        sweep.__qualname__ = f"{function.__name__}_sweep"
-        return inlined(sweep)
-
-    return decorate
+def along_row(width: Value, narrowest: int, widest: int = 32) -> Iterator[tuple[Value, int]]:
+    """Covers a row with vectors, and gives each one's start and lanes."""
+    for at in each(width & -widest, step=widest):
+        yield at, widest
+    for lanes in (lanes for lanes in (64, 32, 16, 8, 4, 2, 1) if narrowest <= lanes < widest):
+        with when((width & lanes).equals(lanes)):
+            yield width & -2 * lanes, lanes
 
 
-@inlined
-def _finish_step(total: Any, at: int, out: Any, scale: float, minus: Any, subtract: bool, keep: bool) -> None:
-    total = total * splat(total, scale)
-    if subtract:
-        total = total - load(total, minus, at)
-    if keep:
-        total = total + load(total, out, at)
-    store(total, out, at)
+def _where_positive(test: Value, vector: Value) -> Value:
+    """0 in the other lanes. A NaN passes, as in torch's ReLU."""
+    return (test <= 0).choose(vector.alike(0), vector)
 
 
-@along_row(narrowest=1)
-def _gather_real(zero: Any, at: int, out: Any, entries: Any, source: Any, width: int, step: Any) -> None:
-    count, columns, values, early = entries
-    total = zero
-    for entry in range(count):
-        if early:
-            prefetch(zero, source, columns[entry + AHEAD] * width + at)
-        total = total + splat(zero, values[entry]) * load(zero, source, columns[entry] * width + at)
-    _finish_step(total, at, out, *step)
-
-
-@along_row(narrowest=2)
-def _gather_complex(zero: Any, at: int, out: Any, entries: Any, source: Any, width: int, step: Any) -> None:
-    count, columns, values, early = entries
+def _gathered(entries: Values, source: Value, width: Value, lanes: int, is_complex: bool) -> Value:
+    first, last, columns, values, early = entries
     # Two sums keep shuffles out of the inner loop.
-    by_real, by_imaginary = zero, zero
-    for entry in range(count):
-        if early:
-            prefetch(zero, source, columns[entry + AHEAD] * width + at)
-        near = load(zero, source, columns[entry] * width + at)
-        by_real = by_real + splat(zero, values[2 * entry]) * near
-        by_imaginary = by_imaginary + splat(zero, values[2 * entry + 1]) * near
-    _finish_step(by_real + times_i(by_imaginary), at, out, *step)
+    sums = [Variable(source.zeros(lanes)) for _ in range(1 + is_complex)]
+    for entry in each(last, first):
+        if lanes >= 8:
+            with when(early):
+                (source + columns[entry + AHEAD] * width).prefetch(lanes * source.item_bytes)
+        near = (source + columns[entry] * width).load(lanes)
+        for part, total in enumerate(sums):
+            total.now += near * values[entry * len(sums) + part]
+    if not is_complex:
+        return sums[0].now
+    swapped = sums[1].now.lanes(lane ^ 1 for lane in range(lanes))
+    return sums[0].now + swapped * swapped.wrap(swapped.raw.type([-1.0, 1.0] * (lanes // 2)))
 
 
-@compiled
+@emitted
 def recur(
-    starts: ndarray,
-    columns: ndarray,
-    values: ndarray,
-    base: int,
-    source: ndarray,
-    scale: float,
-    minus: ndarray,
-    keep: bool,
-    out: ndarray,
+    matrix: Values, node: Value, rows: Value, width: Value, source: Value, step: Values, out: Value, far: Value
 ) -> None:
-    """out = scale L source - minus (if not empty) + out (if ``keep``). ``source`` starts at node ``base``."""
-    rows, width = out.shape
-    parts = values.shape[1]
-    uncached = source.size * source.itemsize > CACHED_BYTES
-    node_zero = address(source, -base * width)
-    for row in range(rows):
-        first = starts[row]
-        early = uncached and starts[row + 1] + AHEAD <= len(columns)
-        entries = (starts[row + 1] - first, address(columns, first), address(values, first * parts), early)
-        step = (scale, address(minus, row * width), len(minus) > 0, keep)
-        if parts == 1:
-            _gather_real(width, address(out, row * width), (entries, node_zero, width, step))
-        else:
-            _gather_complex(width, address(out, row * width), (entries, node_zero, width, step))
+    """out = scale L source - minus + out, as ``step`` says. The pointers are to the row of ``node``.
+
+    After the last node comes the next signal's first. ``far`` says that the source is not in the cache.
+    """
+    (starts, columns, values, parts, nodes), (scale, minus, subtract, keep, relu) = matrix, step
+    entry_count = starts[nodes]
+    for is_complex in both_ways(parts.equals(2)):
+        current = Variable(node)
+        for row in each(rows):
+            here = current.now.equals(nodes).choose(node.alike(0), current.now)
+            current.now = here + 1
+            entries = starts[here], starts[here + 1], columns, values, far & (starts[here + 1] + AHEAD <= entry_count)
+            for at, lanes in along_row(width, 1 + is_complex, GATHER_BYTES // out.item_bytes):
+                node_zero, place = source + ((row - here) * width + at), row * width + at
+                total = Variable(_gathered(entries, node_zero, width, lanes, is_complex) * scale)
+                with when(subtract):
+                    total.now -= (minus + place).load(lanes)
+                with when(keep):
+                    total.now += (out + place).load(lanes)
+                    total.now = relu.choose(_where_positive(total.now, total.now), total.now)
+                (out + place).store(total.now)
 
 
-@along_row(narrowest=2)
-def _split(zero: Any, at: int, out: Any, source: Any, sign: float, plane: int) -> None:
-    re, im = deinterleave(load(zero, source, at))
-    im = im * splat(im, sign)
-    store(re, out, at >> 1)
-    store(im, out, plane + (at >> 1))
-    store(re + im, out, 2 * plane + (at >> 1))
+@emitted
+def to_planes(source: Value, shape: Values, sign: Value, out: Value, stride: Value, plane: Value) -> None:
+    """[rows, channels, parts] into planes: complex numbers as (re, im, re + im), with im times ``sign``."""
+    rows, channels, parts = shape
+    for is_complex in both_ways(parts.equals(2)):
+        for row in each(rows):
+            for at, lanes in along_row(channels, 1, 16):
+                given = (source + (row * channels + at) * (1 + is_complex)).load(lanes * (1 + is_complex))
+                target = out + (row * stride + at)
+                if is_complex:
+                    re, im = (given.lanes(range(part, 2 * lanes, 2)) for part in (0, 1))
+                    _store_planes(re, im * sign, target, plane)
+                else:
+                    target.store(given)
 
 
-@along_row(narrowest=1)
-def _copy(zero: Any, at: int, out: Any, source: Any) -> None:
-    store(load(zero, source, at), out, at)
+def _store_planes(re: Value, im: Value, out: Value, plane: Value) -> None:
+    for index, vector in enumerate((re, im, re + im)):
+        (out + plane * index).store(vector)
 
 
-@inlined
-def _to_planes(source: Any, first: int, rows: int, sign: float, planes: ndarray, group: int) -> None:
-    """Rows into planes[:, :, group]: complex ones as (re, im, re + im), with im times ``sign``."""
-    count, room, groups, channels = planes.shape
-    for row in range(rows):
-        out = address(planes, (row * groups + group) * channels)
-        if count == 1:
-            _copy(channels, out, (advanced(source, (first + row) * channels),))
-        else:
-            _split(2 * channels, out, (advanced(source, (first + row) * 2 * channels), sign, room * groups * channels))
+@emitted
+def adjoint_to_planes(source: Value, shape: Values, out: Value, stride: Value, plane: Value) -> None:
+    """``to_planes`` of the conjugate transpose."""
+    rows, channels, parts = shape
+    for is_complex in both_ways(parts.equals(2)):
+        for in_blocks in both_ways((rows.alike(BLOCK) <= rows) & (rows.alike(BLOCK) <= channels)):
+            side, count = BLOCK if in_blocks else 1, 1 + is_complex
+            for column in _squares(channels, side):
+                for row in _squares(rows, side):
+                    lines = [(source + ((row + n) * channels + column) * count).load(side * count) for n in range(side)]
+                    turned = [
+                        _transposed([line.lanes(range(part, side * count, count)) for line in lines])
+                        for part in range(count)
+                    ]
+                    for n in range(side):
+                        target = out + ((column + n) * stride + row)
+                        if is_complex:
+                            _store_planes(turned[0][n], turned[1][n] * -1, target, plane)
+                        else:
+                            target.store(turned[0][n])
 
 
-@inlined
-def _finish_output(total: Any, at: int, out: Any, bias: Any, activation: bool) -> None:
-    total = total + load(total, bias, at)
-    store(zero_unless_positive(total, total) if activation else total, out, at)
+def _squares(length: Value, side: int) -> Iterator[Value]:
+    """Where each starts. The last overlaps the one before, if it has to."""
+    for start in each(length, step=side):
+        yield (start + side <= length).choose(start, length - side)
 
 
-@along_row(narrowest=1)
-def _merge_real(zero: Any, at: int, out: Any, products: Any, bias: Any, activation: bool) -> None:
-    _finish_output(load(zero, products, at), at, out, bias, activation)
+def _transposed(lines: list[Value]) -> list[Value]:
+    """Interleaving the halves of a square as many times as its side has bits transposes it."""
+    side, half = len(lines), len(lines) // 2
+    mixed = [lane + other for lane in range(side) for other in (0, side)]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [first.lanes(order, second) for first, second in pairs for order in (mixed[:side], mixed[side:])]
+    return lines
 
 
-@along_row(narrowest=2)
-def _merge_complex(zero: Any, at: int, out: Any, products: Any, plane: int, bias: Any, activation: bool) -> None:
-    half, _ = deinterleave(zero)
-    re, im = load(half, products, at >> 1), load(half, products, plane + (at >> 1))
-    both = load(half, products, 2 * plane + (at >> 1))
-    _finish_output(interleave(re - im, both - re - im), at, out, bias, activation)
-
-
-@inlined
-def _from_planes(products: ndarray, group: int, bias: Any, relu: bool, out: Any, first: int, rows: int) -> None:
-    """The planes products[:, :, group] back into rows, with the bias and the ReLU."""
-    count, room, groups, channels = products.shape
-    for row in range(rows):
-        given = address(products, (row * groups + group) * channels)
-        if count == 1:
-            _merge_real(channels, advanced(out, (first + row) * channels), (given, bias, relu))
-        else:
-            target = advanced(out, (first + row) * 2 * channels)
-            _merge_complex(2 * channels, target, (given, room * groups * channels, bias, relu))
-
-
-@compiled
-def multiply(
-    blas: int,
-    thin: bool,
-    rows: int,
-    sources: ndarray,
-    planes: ndarray,
-    matrix: ndarray,
-    products: ndarray,
-    bias: ndarray,
-    relu: bool,
-    targets: ndarray,
-    left: ndarray,
-    left_planes: ndarray,
-    cross: ndarray,
+@emitted
+def from_planes(
+    products: Value, stride: Value, plane: Value, shape: Values, bias: Value, relu: Value, out: Value
 ) -> None:
-    """``Products.run``, a strip of rows at a time. ``sources`` and ``targets`` hold the addresses of arrays."""
-    count, strip, groups, channels = planes.shape
-    depth = groups * channels
-    for first in range(0, rows, strip):
-        height = min(strip, rows - first)
-        for group in range(groups):
-            _to_planes(pointer_to(planes, sources[group]), first, height, 1.0, planes, group)
-        if len(left):
-            _to_planes(address(left, 0), first, height, -1.0, left_planes, 0)
-        for plane in range(count):
-            given = address(planes[plane], 0)
-            if len(left):
-                sizes = (cross.shape[1], depth, height)
-                product(blas, thin, True, sizes, address(left_planes[plane], 0), given, True, address(cross[plane], 0))
-            if len(targets):
-                sizes = (height, matrix.shape[2], depth)
-                product(blas, thin, False, sizes, given, address(matrix[plane], 0), False, address(products[plane], 0))
-        for group in range(len(targets)):
-            offsets = address(bias[min(group, 1)], 0)
-            _from_planes(products, group, offsets, relu, pointer_to(planes, targets[group]), first, height)
+    """The planes' products (p, q, r) into rows of (p - q) + i (r - p - q), with the bias and the ReLU."""
+    rows, channels, parts = shape
+    for is_complex in both_ways(parts.equals(2)):
+        count = 1 + is_complex
+        for row in each(rows):
+            for at, lanes in along_row(channels, 1, 16):
+                given = products + (row * stride + at)
+                total = p = given.load(lanes)
+                if is_complex:
+                    q, r = (given + plane).load(lanes), (given + plane * 2).load(lanes)
+                    total = (p - q).lanes((lane + half for lane in range(lanes) for half in (0, lanes)), r - p - q)
+                total += (bias + at * count).load(lanes * count)
+                (out + (row * channels + at) * count).store(relu.choose(_where_positive(total, total), total))
 
 
-@along_row(narrowest=1)
-def _gate(zero: Any, at: int, out: Any, grad: Any, y: Any, activation: bool, total: Any) -> None:
-    gated = load(zero, grad, at)
-    if activation:
-        gated = zero_unless_positive(load(zero, y, at), gated)
-        store(gated, out, at)
-    store(load(zero, total, at) + gated, total, at)
+@emitted
+def gate(grad: Value, y: Value, activation: Value, rows: Value, width: Value, out: Value, totals: Value) -> None:
+    """out = grad where y > 0, if there was an activation. Adds its rows to totals[0], by way of totals[1]."""
+    for row in each(rows):
+        for at, lanes in along_row(width, 1):
+            place, share = row * width + at, totals + (width + at)
+            gated = Variable((grad + place).load(lanes))
+            with when(activation):
+                gated.now = _where_positive((y + place).load(lanes), gated.now)
+                (out + place).store(gated.now)
+            share.store(share.load(lanes) + gated.now)
+    add_and_clear(totals, totals + width, width)
 
 
-@compiled
-def gate(grad: ndarray, y: ndarray, out: ndarray, total: ndarray) -> None:
-    """out = grad where y > 0, and total += its rows. With an empty ``y``, only adds grad's rows to the total."""
-    rows, width = grad.shape
-    for row in range(rows):
-        at = row * width
-        _gate(width, address(out, at), (address(grad, at), address(y, at), len(y) > 0, address(total, 0)))
+def add_and_clear(total: Value, share: Value, length: Value) -> None:
+    for at, lanes in along_row(length, 1):
+        (total + at).store((total + at).load(lanes) + (share + at).load(lanes))
+        (share + at).store(share.zeros(lanes))
+
+
+move_sum = emitted(add_and_clear)
+
+
+@emitted
+def clear(start: Value, rows: Value, stride: Value, first: Value) -> None:
+    """Zero each row from ``first`` on."""
+    for row in each(rows):
+        for at, lanes in along_row(stride - first, 1):
+            (start + (row * stride + first + at)).store(start.zeros(lanes))

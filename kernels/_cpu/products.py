@@ -1,63 +1,78 @@
-"""The channel products of a block of rows. A complex product is done as three real ones.
+"""The channel products of a strip of rows. A complex product is done as three real ones.
 
 With planes (re, im, re + im) of both factors and their products (p, q, r), the result is (p - q) + i (r - p - q).
 A real factor is its own single plane.
 """
 
-from collections.abc import Sequence
-
-import numpy as np
-import torch
-from numpy import ndarray
-from torch import Tensor
-
-from lightning_gtl.kernels._cpu import arrays, blas, loops
-from lightning_gtl.kernels._cpu.schedule import Worker
-
-# Few enough that a strip's planes stay in a core's own cache, and enough to pay for BLAS's packing of the matrix.
-STRIP_ROWS = 96
-# The largest matrix that the register kernel takes from BLAS. It is laid out for AVX2 and single precision.
-THIN_ENTRIES = 2**15 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 0
+from lightning_gtl.kernels._cpu.blas import gemm
+from lightning_gtl.kernels._cpu.compiling import inlined, merged
+from lightning_gtl.kernels._cpu.loops import adjoint_to_planes, clear, from_planes, move_sum, to_planes
+from lightning_gtl.kernels._cpu.plan import Plan
+from lightning_gtl.kernels._cpu.pointers import Indices, Pointer, advanced
+from lightning_gtl.kernels._cpu.registers import register_gemm
 
 
-class Products:
-    """Products of blocks with one matrix [depth, columns], followed by a bias and perhaps the ReLU."""
-
-    def __init__(self, matrix: Tensor, bias: ndarray | None = None, relu: bool = False) -> None:
-        given = matrix.resolve_conj().numpy()
-        parts = [given.real, given.imag, given.real + given.imag] if matrix.is_complex() else [given]
-        self._planes = np.stack(parts, out=arrays.empty((len(parts), *given.shape), given.real.dtype))
-        self._gemm, self._relu = blas.gemm_address(self._planes.dtype), relu
-        self._thin = self._planes.dtype == np.float32 and given.size <= THIN_ENTRIES
-        self._bias = np.zeros((2, 2 * given.shape[1]), self._planes.dtype)
-        if bias is not None:
-            self._bias[0, : len(bias)] = bias
-
-    def run(
-        self, worker: Worker, groups: Sequence[ndarray], outs: Sequence[ndarray], left: ndarray | None = None
-    ) -> None:
-        """Multiply ``groups``, side by side, into ``outs``, side by side. The bias goes to the first of those.
-
-        With ``left``, also add the planes of left^H groups to the worker's sum "cross".
-        """
-        count, _, columns = self._planes.shape
-        reals = 1 if count == 1 else 2
-        rows, width = groups[0].shape
-        if left is None:
-            left, cross = groups[0][:0], self._planes[:0]
+@merged
+def lay_out_weights(plan: Plan, weight: Pointer, scratch: Pointer) -> None:
+    """The planes of W_k, or backward of W_k^H. Sums start at zero, and so does padding, lest it hold slow numbers."""
+    planes, depth, stride = 2 * plan.parts - 1, plan.sources * plan.given, plan.target_stride
+    weights, given, made, parts = advanced(scratch, plan.weights), plan.given, plan.made, plan.parts
+    clear(weights, planes * depth, stride, plan.targets * made)
+    clear(advanced(scratch, plan.source_planes), planes * plan.strip, plan.source_stride, depth)
+    clear(scratch, 1, plan.source_planes, plan.cross)
+    clear(scratch, 1, plan.queue, plan.offsets)
+    plane = depth * stride
+    for order in range(plan.orders if plan.targets else 0):
+        matrix = advanced(weight, order * given * made * parts)
+        out = advanced(weights, order * (made if plan.clenshaw else given * stride))
+        if plan.lefts:
+            adjoint_to_planes(matrix, (made, given, parts), out, stride, plane)
         else:
-            cross = worker.total("cross", count, left.shape[1] // reals, len(groups) * width // reals)
-        strip = min(rows, STRIP_ROWS)
-        planes = worker.room("planes", count, strip, len(groups), width // reals)
-        products = worker.room("products", count, strip, len(outs), columns // max(len(outs), 1))
-        left_planes = worker.room("left planes", count, strip, 1, left.shape[1] // reals)
-        sources, targets = (np.array([array.ctypes.data for array in side], np.intp) for side in (groups, outs))
-        mixing = (self._planes, products, self._bias, self._relu, targets)
-        loops.multiply(self._gemm, self._thin, rows, sources, planes, *mixing, left, left_planes, cross)
+            to_planes(matrix, (given, made, parts), 1.0, out, stride, plane)
 
 
-def from_planes(products: ndarray) -> ndarray:
-    if len(products) == 1:
-        return products[0]
-    re, im, both = products
-    return (re - im) + 1j * (both - re - im)
+@merged
+def multiply(plan: Plan, scratch: Pointer, rows: int, lines: Indices, count: int) -> None:
+    """target planes = source planes @ weights, and cross += left planes^T @ source planes. Prefetches ``lines``."""
+    planes, depth = 2 * plan.parts - 1, plan.sources * plan.given
+    remaining = planes * ((plan.targets > 0) + (plan.lefts > 0))
+    for job in range(2 * planes):
+        plane, crossing = job >> 1, job & 1 == 1
+        if not (plan.lefts if crossing else plan.targets):
+            continue
+        sources = _plane(scratch, plan.source_planes, plane * plan.strip, plan.source_stride)
+        if crossing:
+            sizes = (plan.lefts * plan.made, depth, rows)
+            a, b = _plane(scratch, plan.left_planes, plane * plan.strip, plan.left_stride), sources
+            c = _plane(scratch, plan.cross, plane * sizes[0], plan.source_stride)
+        else:
+            sizes = (rows, plan.targets * plan.made, depth)
+            a, b = sources, _plane(scratch, plan.weights, plane * depth, plan.target_stride)
+            c = _plane(scratch, plan.target_planes, plane * plan.strip, plan.target_stride)
+        asked = count // remaining
+        if plan.blas:
+            gemm(plan.blas, crossing, sizes, a, b, crossing, c)
+        else:
+            register_gemm(plan.lanes, crossing, sizes, a, b, crossing, c, lines, asked)
+        lines, count, remaining = advanced(lines, asked), count - asked, remaining - 1
+
+
+@inlined
+def _plane(scratch: Pointer, start: int, row: int, stride: int) -> tuple[Pointer, int]:
+    return advanced(scratch, start + row * stride), stride
+
+
+@merged
+def collect_sums(plan: Plan, scratch: Pointer, threads: int, weight: Pointer, bias: Pointer) -> None:
+    """The gradients of the weight and the bias, from the threads' scratch spaces, which lie end to end."""
+    for thread in range(1, threads):
+        for start, stop in ((plan.cross, plan.source_planes), (plan.totals, plan.queue)):
+            move_sum(advanced(scratch, start), advanced(scratch, thread * plan.end + start), stop - start)
+    for at in range(plan.given * plan.parts):
+        bias[at] = scratch[plan.totals + at]
+    stride, shape = plan.source_stride, (plan.made, plan.given, plan.parts)
+    nothing = advanced(scratch, plan.totals + plan.given * plan.parts)  # a strip's share is left at zero
+    for order in range(plan.orders):
+        cross = advanced(scratch, plan.cross + order * (plan.made * stride if plan.clenshaw else plan.given))
+        out = advanced(weight, order * plan.made * plan.given * plan.parts)
+        from_planes(cross, stride, plan.lefts * plan.made * stride, shape, nothing, False, out)

@@ -56,17 +56,17 @@ def poisoned_arrays(monkeypatch):
     wholes, empty, band = [], arrays.empty, 256
 
     def allocate(shape, dtype):
-        whole = empty((math.prod(shape) + 2 * band,), dtype)
-        whole[:] = GUARD
-        whole[band:-band] = math.nan
+        whole = empty((math.prod(shape) * dtype.itemsize + 2 * band,), torch.uint8).fill_(0x5A)
         wholes.append(whole)
-        return whole[band:-band].reshape(shape)
+        # Bytes of 0xFF are NaN in any precision.
+        return torch.from_numpy(whole[band:-band].fill_(0xFF).view(dtype).numpy().reshape(shape))
 
     monkeypatch.setattr(arrays, "empty", allocate)
+    monkeypatch.setattr(arrays, "KEPT_BYTES", 0)
     yield
     for whole in wholes:
-        assert (whole[:band] == GUARD).all()
-        assert (whole[-band:] == GUARD).all()
+        assert (whole[:band] == 0x5A).all()
+        assert (whole[-band:] == 0x5A).all()
 
 
 @pytest.fixture

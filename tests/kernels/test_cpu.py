@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lightning_gtl.kernels import SparseOperator, cheb_conv
-from lightning_gtl.kernels._cpu import blas, products, schedule, threads
+from lightning_gtl.kernels._cpu import blas, plan, schedule, threads
 from tests.kernels.cases import assert_matches_dense, random_inputs, random_matrix, run_python
 
 MIXED = (30, 31, 700, 5, 140, *[33] * 12, 90)
@@ -14,14 +14,16 @@ MIXED = (30, 31, 700, 5, 140, *[33] * 12, 90)
 
 @pytest.fixture(params=[1, 3])
 def thread_count(request, monkeypatch):
-    """With blocks so small that a test's graphs span many."""
-    for name, value in {"BLOCK_BYTES": 1, "FEWEST_BLOCK_ROWS": 7, "FEWEST_BYTES_PER_THREAD": 1}.items():
+    """With strips so small that a test's graphs span many."""
+    for name, value in {"SPAN_BYTES": 1, "FEWEST_BYTES_PER_THREAD": 1}.items():
         monkeypatch.setattr(schedule, name, value)
-    monkeypatch.setattr(products, "STRIP_ROWS", 17)
+    monkeypatch.setattr(plan, "STRIP_ROWS", 17)
+    plan.plan_for.cache_clear()
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield request.param
     torch.set_num_threads(before)
+    plan.plan_for.cache_clear()
 
 
 @pytest.mark.usefixtures("thread_count", "poisoned_arrays")
@@ -32,17 +34,35 @@ def test_many_blocks_match_dense_float64(shape):
 
 @pytest.mark.usefixtures("thread_count", "poisoned_arrays")
 @pytest.mark.parametrize("thin_entries", [0, 2**15], ids=["blas", "registers"])
-@pytest.mark.parametrize("shape", [(4, 16, 16), (3, 32, 16), (2, 8, 48)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 16, 16), (3, 37, 21), (2, 8, 48), (4, 70, 83)], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
 def test_either_product_kernel(thin_entries, shape, dtype, monkeypatch):
-    monkeypatch.setattr(products, "THIN_ENTRIES", thin_entries)
+    monkeypatch.setattr(plan, "THIN_ENTRIES", thin_entries)
     sizes = (1, 40, 133)
     assert_matches_dense(random_matrix(sizes, dtype.is_complex), *random_inputs(sum(sizes), *shape, dtype), "cpu")
 
 
+@pytest.mark.usefixtures("thread_count", "poisoned_arrays")
+@pytest.mark.parametrize("orders", [1, 2, 3, 4, 6])
+@pytest.mark.parametrize("channels", [(4, 4), (3, 5), (5, 3)], ids=str)
+@pytest.mark.parametrize(("sizes", "signals"), [((5,), 9), ((150, 3), 2)], ids=["many signals", "many strips"])
+@pytest.mark.parametrize("needs_x", [False, True])
+def test_every_way_through_the_stages(orders, channels, sizes, signals, needs_x):
+    x, weight, bias = random_inputs(signals * sum(sizes), orders, *channels)
+    x = x.detach().view(signals, sum(sizes), -1).requires_grad_(needs_x)
+    assert_matches_dense(random_matrix(sizes), x, weight, bias, "cpu")
+
+
 @pytest.mark.usefixtures("poisoned_arrays")
-def test_a_graph_too_large_for_the_cache():
-    assert_matches_dense(random_matrix([1100]), *random_inputs(1100, 3, 500, 500), "cpu")
+@pytest.mark.parametrize("channels", [(70, 70), (66, 70), (70, 66)], ids=str)
+def test_a_graph_whose_rows_are_prefetched(channels):
+    x, weight, bias = random_inputs(2200, 4, *channels)
+    assert_matches_dense(random_matrix([1100]), x.view(2, 1100, -1), weight, bias, "cpu")
+
+
+@pytest.mark.usefixtures("poisoned_arrays")
+def test_weights_too_large_for_the_cache():
+    assert_matches_dense(random_matrix([210]), *random_inputs(210, 3, 500, 500), "cpu")
 
 
 def test_threads_repeat_bit_for_bit_and_keep_torch_settings(thread_count):
@@ -66,10 +86,11 @@ def test_threads_under_inference_mode(channels):
 def test_a_torch_that_exports_neither_openmp_nor_blas(monkeypatch, dtype):
     for module in (threads, blas):
         monkeypatch.setattr(module, "linked_by_torch", lambda _: None)
+    monkeypatch.setattr(plan, "THIN_ENTRIES", 0)
     assert_matches_dense(random_matrix(MIXED), *random_inputs(sum(MIXED), 4, 3, 3, dtype), "cpu")
 
 
-@pytest.mark.skipif(threads._team_launcher() is None, reason="this torch has no GNU OpenMP entry point")
+@pytest.mark.skipif(blas.linked_by_torch(threads.TEAM_ENTRY) is None, reason="this torch has no GNU OpenMP entry point")
 def test_tasks_overlap_and_their_errors_reach_the_caller():
     meeting = threading.Barrier(2, timeout=30)
 
@@ -90,7 +111,7 @@ arguments = torch.ones(3, 1) * 1j, SparseOperator.from_scipy(scipy.sparse.eye(3)
 cheb_conv(*arguments, backend="reference")
 print("numba" in sys.modules, "triton" in sys.modules)
 cheb_conv(*arguments)
-from lightning_gtl.kernels._cpu.loops import recur
-print(len(recur.stats.cache_hits), len(recur.stats.cache_misses))
+from lightning_gtl.kernels._cpu.stages import run
+print(len(run.stats.cache_hits), len(run.stats.cache_misses))
 """
     assert run_python("-c", script).split() == ["False", "False", "1", "0"]
