@@ -15,7 +15,14 @@ import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.cli.main import main
 from lightning_gtl.cli.runs import on_one_device
-from lightning_gtl.gauge import FinetuneDataModule, FinetuneModule, LinkDataModule, LinkModule, PretrainDataModule, PretrainModule
+from lightning_gtl.gauge import (
+    FinetuneDataModule,
+    FinetuneModule,
+    LinkDataModule,
+    LinkModule,
+    PretrainDataModule,
+    PretrainModule,
+)
 from lightning_gtl.training.gauge.trials import finetuned_score
 from lightning_gtl.training.hardware import check_trainer
 from tests.devices import on_gpu, on_mac
@@ -111,7 +118,8 @@ def test_a_run_from_a_cluster_opens_on_one_device(run, tmp_path, monkeypatch):
 
 def test_a_gauge_run_from_a_cluster_goes_on_on_a_cpu(tmp_path, monkeypatch):
     np.savez(graph := tmp_path / "graph.npz", **planted())
-    assert run_of("gauge", "pretrain", graph, "--out", run := tmp_path / "pre", *SHORT) == 0
+    run = tmp_path / "pre"
+    assert run_of("gauge", "pretrain", graph, "--out", run, *SHORT) == 0
     as_from_a_cluster(run, monkeypatch)
     again = ["--config", run / "config.yaml", "--config", "one-cpu", "--ckpt_path", run / "final.ckpt"]
     assert run_of("gauge", "pretrain", *again, "--trainer.max_epochs=2") == 0

@@ -78,7 +78,7 @@ class GuardedModule(LightningModule):
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
         # A checkpoint from within an epoch restores the logged sums but not their counts. Nothing public resets them.
-        self.trainer._logger_connector.reset_results()
+        self.trainer._logger_connector.reset_results()  # noqa: SLF001
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._watchdog.note_gradients(self.trainer, [each.grad for each in self.parameters() if each.grad is not None])

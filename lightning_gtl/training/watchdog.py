@@ -33,14 +33,16 @@ class Watchdog:
 
     def listen_to_slurm(self, trainer: Trainer) -> None:
         """Call this in ``setup``: Lightning then leaves the signal alone."""
-        cluster = trainer._accelerator_connector.cluster_environment
+        # A single device's strategy has no environment, so the connector is asked.
+        cluster = trainer._accelerator_connector.cluster_environment  # noqa: SLF001
         if isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue and cluster.requeue_signal:
             self._flag_at(cluster.requeue_signal, "_out_of_time")
 
     def arm(self, trainer: Trainer) -> None:
         self._flag_at(signal.SIGTERM, "_terminated")
         # Lightning would still broadcast its own flag and wait for it, at every step. It has no option against that.
-        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+        loop = trainer.fit_loop.epoch_loop
+        loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]  # noqa: SLF001
         # If this rank fails, those that it launched would wait in a collective until its timeout.
         for child in getattr(trainer.strategy.launcher, "procs", ()):
             atexit.register(_kill_after_failure, trainer, child)
