@@ -17,7 +17,7 @@ PLACEMENT_SNAPSHOTS, RANDOM_PLACES = 200, 20
 def untrained() -> gtl.Estimator:
     """The bundled model with its decoder's output at zero, as it is before training."""
     estimator = gtl.Estimator.load()
-    for parameter in estimator._network.get_submodule("decoder.output").parameters():
+    for parameter in estimator.model.network.get_submodule("decoder.output").parameters():
         parameter.zero_()
     return estimator
 

@@ -18,10 +18,10 @@ from benchmarks.scenes import Scene, phasors, show, show_machine
 from lightning_gtl.certificate.calibration import Calibration, recalibrate
 from lightning_gtl.certificate.distances import sinkhorn_wasserstein
 from lightning_gtl.certificate.evidence import Outcomes
-from lightning_gtl.deploy.engines import ConditionedEngine
-from lightning_gtl.power.conditioning import DEFAULT_STD
+from lightning_gtl.deploy.snapshots import ByTwin
 from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.power.meters import FieldMeters
+from lightning_gtl.power.meters import GridMeters
+from lightning_gtl.power.solver.gross_errors import DEFAULT_STD
 from lightning_gtl.power.synthetic.family import simulate_grids
 
 GRIDS, CALIBRATED_ON, DRAWS, FEEDERS = 1500, 500, 10, 100
@@ -34,8 +34,8 @@ def fresh_outcomes(estimator: gtl.Estimator, snapshots: int) -> list[tuple[Any, 
     for simulation in simulate_grids(GRIDS, snapshots, (10, 300), seed=1000):
         grid = simulation.grid
         graph = grid.graph(simulation.voltage, simulation.power)
-        values = FieldMeters()._read_graph(graph, np.arange(snapshots), rng)
-        found = ConditionedEngine(estimator._network, graph).solve(grid.system, values, DEFAULT_STD, spread=True)
+        values = GridMeters().read_graph(graph, np.arange(snapshots), rng)
+        found, _ = ByTwin(estimator.model.network, graph).solve(grid.system, values, DEFAULT_STD, with_std=True)
         # A snapshot whose readings are all missing has no estimate.
         if not np.isnan(found.voltage).any():
             error = (found.voltage - simulation.voltage / grid.idle_voltage) * abs(found.voltage) / found.voltage
@@ -142,9 +142,9 @@ def under_shifts(estimator: gtl.Estimator) -> None:
 def main() -> None:
     show_machine()
     estimator = gtl.Estimator.load()
-    if estimator._calibration is None:
+    if estimator.model.calibration is None:
         raise SystemExit("the bundled model has no calibration")
-    on_the_family(estimator, estimator._calibration)
+    on_the_family(estimator, estimator.model.calibration)
     under_shifts(estimator)
 
 

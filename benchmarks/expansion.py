@@ -54,7 +54,7 @@ def one_seed(seed: int, conditioning: bool) -> list[dict[str, Any]]:
     def scored(method: str, module: gtl.DualPathModule, added: list[gtl.Graph]) -> dict[str, Any]:
         row = {"seed": seed, "method": method, "added from the uncovered part": sum(g.name in wanted for g in added)}
         for part, members in (("old part", splits["test"]), ("uncovered part", new[:TEST])):
-            risk = collect_evidence(module.network.eval(), data()._evaluation_batches(members)).student_risk
+            risk = collect_evidence(module.network.eval(), screened.evaluation_batches(members)).student_risk
             row[part] = float(risk.mean().sqrt())
         return row
 
@@ -65,12 +65,11 @@ def one_seed(seed: int, conditioning: bool) -> list[dict[str, Any]]:
     base, screened = gtl.DualPathModule(sizing, learning_rate=3e-3), data()
     callback = gtl.CertificateCallback(expansion_budget=BUDGET)
     trainer(BASE_EPOCHS, limit_val_batches=0).fit(base, datamodule=screened)
-    screen = trainer(1, callbacks=callback)
-    screen.validate(base, datamodule=screened, verbose=False)
-    subject = BuiltIn(screen, base.eval(), callback._reference_graphs)
-    callback._expand(screen, subject, subject.evidence("reference"))
+    subject = BuiltIn(trainer(1), base.eval(), screened, callback.reference_graphs)
+    law, pool = subject.evidence("reference").teacher_latents, {graph.name: graph for graph in splits["pool"]}
+    farthest = callback.coverage.uncovered(callback.coverage.w_s(subject.pool(), law), law)[:BUDGET]
     choices = {
-        "W_s screen": screened._training_graphs(1)[TRAIN:],
+        "W_s screen": [graph for name, graph in pool.items() if name in farthest],
         "random": [splits["pool"][index] for index in rng.choice(POOL, BUDGET, replace=False)],
     }
     rows = [scored("before", base, [])]

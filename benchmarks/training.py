@@ -5,12 +5,13 @@ import time
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import Callback
 
 import lightning_gtl as gtl
 from benchmarks.scenes import Scene, show, show_machine
-from lightning_gtl.certificate.coverage import drift, uncovered
-from lightning_gtl.certificate.evidence import collect_teacher_latents
+from lightning_gtl.certificate.coverage import Coverage
+from lightning_gtl.certificate.evidence import teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.power.feeders import generate_feeders
 
@@ -56,9 +57,10 @@ def certification_and_screening() -> None:
     data, network = cli.datamodule, cli.model.network.eval()
     pool = gtl.FeederDataModule(train=1, validation=1, calibration=0, test=0, pool=10000, snapshots=16).splits["pool"]
     start = time.perf_counter()
-    sets = (pool, data._sample_of_training(0, 64))
-    candidates, reference = (collect_teacher_latents(network, data._evaluation_batches(each))[1] for each in sets)
-    found = uncovered(drift(candidates, reference, "sliced"), reference, "sliced", threshold=None, quantile=0.9)
+    sets = (pool, data.sample_of_training(0, 64))
+    candidates, reference = (teacher_latents(network, data.evaluation_batches(each)) for each in sets)
+    law, coverage = torch.stack([*reference.values()]), Coverage("sliced", threshold=None, quantile=0.9)
+    found = coverage.uncovered(coverage.w_s(candidates, law), law)
     show("Screening 10,000 simulated candidates", [{"seconds": time.perf_counter() - start, "uncovered": len(found)}])
 
 

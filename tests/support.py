@@ -11,6 +11,8 @@ from lightning.pytorch import Trainer, seed_everything
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
+from lightning_gtl.data.observation import stack
+from lightning_gtl.fields.spreading import gather_walks
 from lightning_gtl.power.grid import QUANTITIES
 
 TINY = {"latent": 8, "width": 16, "heads": 2, "teacher_channels": 8, "student_layers": 1}
@@ -23,6 +25,12 @@ def random_graph(nodes, seed, dtype=complex, snapshots=6, **options):
     if dtype is complex:
         state += 1j * rng.standard_normal(state.shape)
     return gtl.Graph(operator, state, **options)
+
+
+def observe(graphs, times, readings):
+    """As the domain of any graph does."""
+    walks = gather_walks(graphs, max(graph.nodes for graph in graphs))
+    return stack(graphs, [graph.descriptors for graph in graphs], walks, times, readings)
 
 
 def small_feeders(**options):

@@ -119,4 +119,4 @@ def test_a_format_1_shard_opens_and_the_simulators_still_give_it():
         assert (old.name, old.nodes, old.snapshots) == (new.name, new.nodes, 2)
         for part in ("state", "descriptors"):
             np.testing.assert_allclose(getattr(old, part), getattr(new, part), rtol=1e-4, atol=1e-6)
-        np.testing.assert_allclose(old.solver.coupling, new.solver.coupling)
+        np.testing.assert_allclose(old.physics.coupling, new.physics.coupling)

@@ -8,7 +8,7 @@ import torch
 
 import lightning_gtl as gtl
 from lightning_gtl.certificate.calibration import calibrate, conformal_quantile
-from lightning_gtl.certificate.coverage import drift, uncovered
+from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import local_geometry
 from lightning_gtl.certificate.distances import directions, sinkhorn_wasserstein, sliced_wasserstein
 from lightning_gtl.certificate.evidence import Evidence
@@ -138,10 +138,15 @@ def test_a_collapsed_latent_is_not_certified():
 
 def test_the_screen_finds_the_shifted_candidates_farthest_first():
     candidates = normal(5, 32, 3, seed=1) + torch.tensor([0, 2, 0, 5, 0])[:, None, None]
-    candidates = drift(candidates, normal(20, 32, 3), "sliced")
-    assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=1, quantile=0) == [3, 1]
-    assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=None, quantile=1)[:2] == [3, 1]
-    assert uncovered(candidates, normal(20, 32, 3), "sliced", threshold=9, quantile=0) == []
+    reference = normal(20, 32, 3)
+
+    def uncovered(threshold, quantile):
+        coverage = Coverage("sliced", threshold, quantile)
+        return "".join(
+            coverage.uncovered(coverage.w_s(dict(zip("abcde", candidates, strict=True)), reference), reference)
+        )
+
+    assert (uncovered(1, 0), uncovered(None, 1)[:2], uncovered(9, 0)) == ("db", "db", "")
 
 
 def test_verdicts():
@@ -153,16 +158,21 @@ def test_verdicts():
         "certified",
         pytest.approx(1.05 * calibration.margin * 2e-3 * signs),
     )
-    for verdict, cause, arguments in [
-        ("refused", "unlike", (calibration, familiar + 9, fits, fits)),
-        ("refused", "do not fit", (calibration, familiar, fits, 5 * fits)),
-        ("refused", "do not fit", (calibration, familiar[:1], fits[:1], 20 * fits[:1])),
-        ("refused", "snapshots 9 to 16", (calibration, familiar, fits, 0.5 + 1.5 * (torch.arange(20) // 8 == 1))),
-        ("refused", "NaN", (calibration, familiar * np.nan, fits, fits)),
-        ("refused", "NaN", (calibration, familiar, fits * np.nan, fits)),
-        ("undecided", "at least 8 snapshots", (calibration, familiar[:7], fits[:7], fits[:7])),
-        ("undecided", "no calibration", (None, familiar, fits, fits)),
+    for verdict, code, cause, arguments in [
+        ("refused", "unlike_calibration", "unlike", (calibration, familiar + 9, fits, fits)),
+        ("refused", "misfit", "do not fit", (calibration, familiar, fits, 5 * fits)),
+        ("refused", "misfit", "do not fit", (calibration, familiar[:1], fits[:1], 20 * fits[:1])),
+        (
+            "refused",
+            "misfit_in_windows",
+            "snapshots 9 to 16",
+            (calibration, familiar, fits, 0.5 + 1.5 * (torch.arange(20) // 8 == 1)),
+        ),
+        ("refused", "not_finite", "NaN", (calibration, familiar * np.nan, fits, fits)),
+        ("refused", "not_finite", "NaN", (calibration, familiar, fits * np.nan, fits)),
+        ("undecided", "too_few_snapshots", "at least 8 snapshots", (calibration, familiar[:7], fits[:7], fits[:7])),
+        ("undecided", "no_calibration", "no calibration", (None, familiar, fits, fits)),
     ]:
         certificate = judge(*arguments, unit=1)
-        assert (certificate.verdict, certificate.bound_pu) == (verdict, None)
+        assert (certificate.verdict, certificate.code, certificate.bound_pu) == (verdict, code, None)
         assert cause in certificate.reason

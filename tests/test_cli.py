@@ -14,7 +14,6 @@ import torch
 import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.cli.main import main
-from lightning_gtl.data.batch import observe
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.power.feeders import generate_feeders
 from lightning_gtl.power.prior import shaped
@@ -252,10 +251,10 @@ def test_export_reproduces_the_network_on_a_feeder(paper, tmp_path, form):
     (feeder,), network = generate_feeders(1, 1, gtl.FeederFamily(), seed=0), load_model(model)[0]
     graph = feeder.grid.graph(feeder.voltage, feeder.demand)
     readings = gtl.Meters().read(graph.signal, graph.unit, np.random.default_rng(0))
-    seen = network.screen(observe([graph], [readings], form == "paper"))
+    seen = network.domain.screen(network.domain.observe([graph], [np.arange(1)], [readings]))
     latent = network.encode_readings(seen)
-    decoded = network.decoder(latent, network.scaled(seen.descriptors), seen.node_mask)
-    expected = network.decode(latent, seen).mean if form == "paper" else shaped(decoded)
+    decoded = network.decoder(latent, network.described(seen.descriptors), seen.node_mask)
+    expected = network(seen)[1].mean if form == "paper" else shaped(decoded)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     found = session.run(None, {each.name: getattr(seen, each.name).squeeze().numpy() for each in session.get_inputs()})
     torch.testing.assert_close(list(map(torch.from_numpy, found)), [latent[0, 0], expected[0, 0]], rtol=1e-4, atol=1e-5)

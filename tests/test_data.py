@@ -12,7 +12,7 @@ from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.kernels import cheb_conv
 from lightning_gtl.power.feeders import generate_feeders
-from tests.support import random_graph
+from tests.support import observe, random_graph
 
 
 def chebyshev_norms(shift, order):
@@ -76,11 +76,15 @@ def test_splits_are_seeded_and_keep_a_topology_together():
 def test_batch_of_mixed_sizes_applies_each_graphs_own_operator(dtype):
     graphs = [random_graph(nodes, nodes, dtype) for nodes in (5, 11, 1)]
     chosen = [np.array([3, 0])] * 3
-    batch = collate(graphs, chosen, [graph.signal[[3, 0]] for graph in graphs], spectral=False)
+    batch = collate(graphs, chosen, [graph.signal[[3, 0]] for graph in graphs], observe=observe)
     first_order = torch.stack([torch.zeros(2, 2), torch.eye(2)]).to(torch.complex64)
-    shifted = cheb_conv(batch.state, batch.operator, first_order, activation=False, backend="reference")
+    shifted = cheb_conv(batch.state, batch.state_operator, first_order, activation=False, backend="reference")
     expected = np.concatenate([graph.shift.toarray() @ graph.state[index] for graph in graphs for index in (3, 0)])
     np.testing.assert_allclose(shifted, expected, atol=1e-5)
+    padded = cheb_conv(batch.target[:, 0, :, :2].flatten(0, 1), batch.operator, first_order, activation=False)
+    for graph, own in zip(graphs, padded.unflatten(0, (3, 11)), strict=True):
+        np.testing.assert_allclose(own[: graph.nodes], graph.shift @ graph.target[3, :, :2], atol=1e-5)
+    assert batch.times.tolist() == [[3, 0]] * 3
     assert batch.node_mask.sum(1).tolist() == [5, 11, 1]
     targets = np.concatenate([graph.target[index] for graph in graphs for index in (3, 0)])
     np.testing.assert_allclose(batch.target.flatten(0, 2)[batch.slot], targets, atol=1e-6)
@@ -101,7 +105,7 @@ def test_evaluation_readings_ignore_the_batching_and_training_ones_change_by_epo
     graphs = [random_graph(9, seed, name=str(seed)) for seed in range(4)]
 
     def readings(size, epoch=None):
-        batches = Batches(graphs, gtl.Meters(), size, 3, spectral=False, seed=0, epoch=epoch)
+        batches = Batches(graphs, gtl.Meters(), size, 3, observe=observe, seed=0, epoch=epoch)
         return torch.cat([batch.readings for batch in batches]).nan_to_num()
 
     assert torch.equal(readings(1), readings(3))

@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
+from lightning_gtl.nn.spreading import spread_readings
 
 import lightning_gtl as gtl
 from lightning_gtl.data import descriptors
 from lightning_gtl.data.batch import observe
 from lightning_gtl.data.descriptors import ENCODINGS, encode
-from lightning_gtl.nn.spreading import spread_readings
 
 GRAPHS = {
     "path": nx.path_graph(9),

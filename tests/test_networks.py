@@ -9,12 +9,11 @@ import torch
 import lightning_gtl as gtl
 from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
 from lightning_gtl.data.batch import collate
-from lightning_gtl.deploy.engines import ConditionedEngine
-from lightning_gtl.deploy.model_file import build_network
 from lightning_gtl.nn.architecture import Channels
-from lightning_gtl.nn.losses import consistency, decoder_slope, local_consistency, loss_terms
-from lightning_gtl.power.conditioning import DEFAULT_STD
-from lightning_gtl.power.meters import ACCURACY, FieldMeters
+from lightning_gtl.nn.losses import consistency, local_consistency, loss_terms
+from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.power.domain import GridDomain
+from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.synthetic.family import simulate_grids
 from tests.support import TINY, randomised
 
@@ -22,28 +21,36 @@ FORMS = {"conditioned": {}, "anchored": {"conditioning": False}, "paper": {"form
 SIMULATIONS = list(simulate_grids(3, 2, (10, 50), seed=2))
 GRAPHS = [each.grid.graph(each.voltage, each.power) for each in SIMULATIONS]
 READINGS = [
-    FieldMeters(rate=(0.4, 0.4), faulty=1)._read_graph(graph, np.arange(2), np.random.default_rng(0)).astype(np.float32)
+    GridMeters(rate=(0.4, 0.4), faulty=1).read_graph(graph, np.arange(2), np.random.default_rng(0)).astype(np.float32)
     for graph in GRAPHS
 ]
 
 
+def domain_of(form, **sizes):
+    architecture = gtl.Architecture(**TINY | FORMS[form] | sizes)
+    descriptors = GridDomain.describe(GRAPHS[0], architecture).shape[1]
+    return GridDomain.build(architecture, Channels("grid", 2, 4, descriptors, 2, ACCURACY))
+
+
 def batch_of(form, graphs=GRAPHS, readings=READINGS):
-    return collate(graphs, [np.arange(2)] * len(graphs), readings, spectral=form == "paper")
+    return collate(graphs, [np.arange(len(each)) for each in readings], readings, domain_of(form).observe)
 
 
 def network_of(form, **sizes):
     torch.manual_seed(0)
-    batch, architecture = batch_of(form), gtl.Architecture(**TINY | FORMS[form] | sizes)
-    network = build_network(architecture, Channels.of(batch, "grid", ACCURACY), teacher=True, student=True)
-    network.fit_scaling([batch])
+    network = DualPathNetwork(domain_of(form, **sizes))
+    network.fit_scaling([batch_of(form)])
     return randomised(network)
 
 
 @torch.no_grad()
 def outputs(network, batch):
-    batch = network.screen(batch)
-    student = network.encode_readings(batch)
-    return network.encode_state(batch), student, network.decode(student, batch).mean
+    student, posterior = network(batch)
+    return network.encode_state(batch), student, posterior.mean
+
+
+def decoded(network, latent, batch):
+    return network.posteriors([latent], network.screen(batch))[0].mean
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -82,22 +89,6 @@ def test_every_parameter_gets_a_gradient_and_the_student_never_sees_the_state(fo
     torch.testing.assert_close(outputs(network, blind)[1:], outputs(network, batch)[1:], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("sizes", [{}, {"student_layers": 2, "decoder_layers": 3, "heads": 4}])
-def test_the_compiled_estimator_is_the_trained_network(sizes):
-    network = network_of("conditioned", **sizes).requires_grad_(False)
-    batch = network.screen(batch_of("conditioned"))
-    latent = network.encode_readings(batch)
-    expected = network.decode(latent, batch)
-    for index, (simulation, readings) in enumerate(zip(SIMULATIONS, READINGS, strict=True)):
-        engine, nodes = ConditionedEngine(network, simulation.grid.structure()), GRAPHS[index].nodes
-        found = engine.solve(simulation.grid.system, readings.astype(float), DEFAULT_STD, spread=True)
-        np.testing.assert_allclose(found.latent, latent[index], atol=2e-5)
-        np.testing.assert_allclose(
-            (found.voltage - 1)[..., None].view(float), expected.mean[index, :, :nodes], atol=1e-6
-        )
-        np.testing.assert_allclose(found.std, expected.std[index, :, :nodes], rtol=1e-3)
-
-
 def test_paper_refuses_a_graph_past_its_queries():
     with pytest.raises(gtl.InputError, match="past this 'paper' model's N_max of 9"):
         outputs(network_of("paper", max_nodes=9), batch_of("paper"))
@@ -124,24 +115,23 @@ def test_local_consistency_counts_neighbouring_snapshots_only():
 
 def test_the_lipschitz_term_estimates_the_jacobians_norm():
     network, batch = network_of("anchored"), batch_of("anchored", GRAPHS[:1], READINGS[:1])
-    latent = network.encode_readings(batch).detach()
+    latent = network(batch)[0].detach()
     jacobian = torch.autograd.functional.jacobian(
-        lambda z: network.decode(z, batch).mean / network.target_scaling.std, latent
+        lambda z: decoded(network, z, batch) / network.domain.target_scaling.std, latent
     )
     expected = jacobian.square().sum() / (latent.numel() * GRAPHS[0].nodes)
-    found = np.mean(
-        [decoder_slope(network, latent, replace(batch, seeds=torch.tensor([seed]))).item() for seed in range(200)]
-    )
+    copies = batch_of("anchored", GRAPHS[:1] * 200, READINGS[:1] * 200)
+    found = loss_terms(network, gtl.Objective(lipschitz=1), copies)[0]["lipschitz"].mean().item()
     assert found == pytest.approx(expected.item(), rel=0.15)
 
 
 def test_jacobian_k_matches_autograd():
-    network, batch = network_of("anchored"), collate(GRAPHS[:1], [np.arange(1)], [READINGS[0][:1]], spectral=False)
-    latent, root = network.encode_readings(batch).detach(), GRAPHS[0].nodes ** 0.5
-    jacobian = torch.autograd.functional.jacobian(lambda z: network.decode(z, batch).mean, latent).reshape(
+    network, batch = network_of("anchored"), batch_of("anchored", GRAPHS[:1], [READINGS[0][:1]])
+    latent, root = network(batch)[0].detach(), GRAPHS[0].nodes ** 0.5
+    jacobian = torch.autograd.functional.jacobian(lambda z: decoded(network, z, batch), latent).reshape(
         -1, TINY["latent"]
     )
-    rmse = (network.decode(latent, batch).mean - batch.target).norm() / root
+    rmse = (decoded(network, latent, batch) - batch.target).norm() / root
     expected = 2 * rmse * 2 * torch.linalg.matrix_norm(jacobian, ord=2) / root
     assert jacobian_lipschitz(network, [batch]) == pytest.approx(expected.item(), rel=0.05)
 

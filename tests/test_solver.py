@@ -7,11 +7,10 @@ import pytest
 import scipy.linalg
 import torch
 
-from lightning_gtl.power.conditioning import DEFAULT_STD
-from lightning_gtl.power.meters import ACCURACY, FieldMeters
+from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.placement import meter_gains
 from lightning_gtl.power.prior import OUTPUTS, negative_log_density, prior_columns, shaped
-from lightning_gtl.power.solver.gross_errors import weigh
+from lightning_gtl.power.solver.gross_errors import DEFAULT_STD, weigh
 from lightning_gtl.power.solver.passes import condition, driving_point, screen
 from lightning_gtl.power.solver.system import LOADINGS, SLACK_MEAN
 from lightning_gtl.power.solver.update import prior_gradient
@@ -154,13 +153,13 @@ def test_a_radial_grid_needs_no_fill():
 
 
 def test_the_screen_keeps_clean_readings_and_undoes_most_of_what_gross_errors_cost():
-    meters, rejected, errors = FieldMeters(rate=(0.3, 0.3), substation=1, missing=0), [], []
+    meters, rejected, errors = GridMeters(rate=(0.3, 0.3), substation=1, missing=0), [], []
     for seed, simulation in enumerate(simulate_grids(40, 16, (30, 100), seed=1)):
         graph = simulation.grid.graph(simulation.voltage, simulation.power)
         for faulty in (0, 1):
-            values = replace(meters, faulty=faulty)._read_graph(graph, np.arange(16), np.random.default_rng(seed))
-            weight, reason = weigh(graph.solver, values, DEFAULT_STD, np.array(ACCURACY))
-            voltage = screen(graph.solver, values, weight, reason)[0]
+            values = replace(meters, faulty=faulty).read_graph(graph, np.arange(16), np.random.default_rng(seed))
+            weight, reason = weigh(graph.physics, values, DEFAULT_STD, np.array(ACCURACY))
+            voltage = screen(graph.physics, values, weight, reason)[0]
             errors.append(np.linalg.norm(voltage - simulation.voltage / simulation.grid.idle_voltage))
             rejected.append(np.count_nonzero(reason) / np.isfinite(values).sum())
     assert np.mean(rejected[::2]) < 0.003 < 0.01 < np.mean(rejected[1::2])

@@ -12,12 +12,11 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.data.sampling import Batches
+from lightning_gtl.data.transfer import to_device
 from lightning_gtl.nn import pooling
 from lightning_gtl.nn.losses import loss_terms
 from lightning_gtl.nn.noise import seeded_normal
-from lightning_gtl.power import conditioning
-from lightning_gtl.power.dense_update import dense_update
-from tests.support import fitted, random_graph, small_feeders
+from tests.support import fitted, observe, random_graph, small_feeders
 from tests.test_networks import FORMS, batch_of, network_of
 from tests.test_training import Recorder, tiny
 
@@ -55,15 +54,15 @@ def test_bf16_tracks_full_precision(form):
 
 def test_the_physics_keeps_its_precision_under_autocast():
     network = network_of("conditioned")
-    batch, decoded = network.screen(batch_of("conditioned")), torch.randn(3, 2, 1, 16)
+    batch, decoded = network.domain.on_host(batch_of("conditioned")), torch.randn(3, 2, 1, 16)
     decoded = decoded.expand(-1, -1, batch.node_mask.shape[1], -1)
     with torch.autocast("cpu", torch.bfloat16):
-        found = network.readout(decoded, batch, True)
-        loss = network.readout.prior_loss(found, batch)
-    expected = network.readout(decoded, batch, True)
+        found = network.domain.condition(decoded, batch.screened)
+        loss = network.domain.prior_loss(found, batch)
+    expected = network.domain.condition(decoded, batch.screened)
     torch.testing.assert_close(
         (found.mean, found.std, loss),
-        (expected.mean, expected.std, network.readout.prior_loss(expected, batch)),
+        (expected.mean, expected.std, network.domain.prior_loss(expected, batch)),
         rtol=0,
         atol=0,
     )
@@ -90,25 +89,9 @@ def test_the_step_never_reads_a_value_from_the_device(form, monkeypatch):
     # Meta tensors have no values, so anything that would make the host wait for them raises.
     monkeypatch.setattr(pooling, "SEGMENT_CSR", None)
     network, objective = network_of(form).train(), gtl.Objective(local=0.1, lipschitz=0.1)
-    batch = network.screen(batch_of(form)).to("meta")
+    batch = to_device(network.domain.on_host(batch_of(form)), "meta")
     objective.total(loss_terms(network.to("meta"), objective, batch)[0]).mean().backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
-
-
-def test_the_dense_update_for_gpus_is_the_sparse_one(monkeypatch):
-    def step():
-        network = network_of("conditioned").train()
-        terms, predictions = loss_terms(network, gtl.Objective(), batch_of("conditioned"))
-        gtl.Objective().total(terms).sum().backward()
-        student = predictions["student"]
-        return student.mean, student.std, torch.cat([each.grad.flatten() for each in network.parameters()])
-
-    mean, std, gradient = step()
-    monkeypatch.setattr(conditioning.GridConditioning, "_update", staticmethod(dense_update))
-    found = step()
-    torch.testing.assert_close(found[0], mean, rtol=0, atol=1e-6)
-    torch.testing.assert_close(found[1], std, rtol=1e-3, atol=1e-7)
-    assert (found[2] - gradient).norm() < 1e-3 * gradient.norm()
 
 
 def test_pooling_is_the_same_with_torch_scatter(monkeypatch):
@@ -131,7 +114,7 @@ def test_seeded_noise_is_normal_and_independent():
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_batches_keep_to_the_node_budget_and_take_each_graph_once(ranks):
     graphs = [random_graph(nodes, nodes, name=str(nodes)) for nodes in (*range(2, 30), 90)]
-    plan = Batches(graphs, gtl.Meters(), 10, 1, False, seed=0, epoch=0, nodes_per_batch=60, ranks=ranks)
+    plan = Batches(graphs, gtl.Meters(), 10, 1, observe, seed=0, epoch=0, nodes_per_batch=60, ranks=ranks)
     batches = [batch for rank in range(ranks) for batch in replace(plan, rank=rank) if batch.counted]
     assert sorted(name for batch in batches for name in batch.names) == sorted(graph.name for graph in graphs)
     assert all(

@@ -13,11 +13,10 @@ from benchmarks.graphon import __main__ as graphon
 from benchmarks.graphon.baselines import without_learning
 from benchmarks.power.classical import Classical
 from benchmarks.scenes import Scene
-from lightning_gtl.data.batch import observe
-from lightning_gtl.data.graphons import COUPLING, STEPS, draw_graphon
-from lightning_gtl.nn.diffusion_prior import DiffusionPrior
+from lightning_gtl.fields.diffusion_prior import DiffusionPrior
+from lightning_gtl.fields.graphons import COUPLING, STEPS, draw_graphon
 from lightning_gtl.power.feeders import generate_feeders
-from tests.support import TINY, fitted, small_feeders
+from tests.support import TINY, fitted, observe, small_feeders
 
 
 def test_the_spatial_graphon_follows_equation_48_and_the_others_shift():
@@ -49,8 +48,8 @@ def test_the_posterior_is_that_of_simulated_signals_and_of_the_prior_at_the_true
     prior.spreads[:, 0] = torch.tensor([1 / 3, 1e-6, 0.2]).log() / 10
     # Beside a larger graph with more meters, so that padding counts too.
     larger = gtl.Graph(sp.eye_array(50, k=1), np.zeros((3, 50, 1)), descriptors=np.ones((50, 3)))
-    observation = observe([graph, larger], [readings[..., None], larger.state], spectral=False)
-    mean, std = (each[0, :, :40, 0] for each in prior(observation.readings, observation))
+    observation = observe([graph, larger], [np.arange(3)] * 2, [readings[..., None], larger.state])
+    mean, std, _ = (each[0, :, :40, 0] for each in prior(observation.readings, observation))
     np.testing.assert_allclose(mean, posterior, atol=2e-3)
     np.testing.assert_allclose(std[0], (regression - signals).std(0), rtol=0.04)
 

@@ -65,7 +65,7 @@ def test_a_student_distils_from_a_frozen_teacher(tmp_path, train_decoder):
 
     before, after = teacher.network.state_dict(), student.network.state_dict()
     changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
-    assert changed - {"readout"} == ({"decoder"} if train_decoder else set())
+    assert changed == ({"decoder"} if train_decoder else set())
     first, *_, last = callback.report["history"]
     assert last["val/consistency"] < first["val/consistency"]
 

@@ -14,7 +14,7 @@ from benchmarks.graphon import figures
 from benchmarks.graphon.baselines import CONVOLUTIONS, Baseline, without_learning
 from benchmarks.study import Rows, Study, certified
 from lightning_gtl.data.batch import Batch
-from lightning_gtl.data.graphons import FAMILIES, draw_graphon
+from lightning_gtl.fields.graphons import FAMILIES, draw_graphon
 from lightning_gtl.nn.losses import squared_error
 
 RATE, RATES, NOISE, SNAPSHOTS = 0.3, (0.1, 0.2, 0.3, 0.4), 0.01, 16
@@ -73,7 +73,7 @@ class Graphon:
 
     def scored(self, estimate: Callable[[gtl.Graph, Batch], Mapping[str, Any]]) -> Rows:
         """``estimate`` takes a graph and a batch of it alone, and gives each method's risk."""
-        batches = replace(self.data._evaluation_batches([]), snapshots=self.size.scored_snapshots)
+        batches = replace(self.data.evaluation_batches([]), snapshots=self.size.scored_snapshots)
         return [
             {"method": method, "name": graph.name, "nodes": graph.nodes, "risk": float(risk)}
             for graph in self.tests
@@ -112,12 +112,7 @@ class Graphon:
 
         @torch.no_grad()
         def risk(_: gtl.Graph, batch: Batch) -> dict[str, float]:
-            batch = network.screen(batch)
-            return {
-                method: float(
-                    squared_error(network.decode(network.encode_readings(batch), batch).mean, batch.target, batch)
-                )
-            }
+            return {method: float(squared_error(network(batch)[1].mean, batch.target, batch))}
 
         return self.scored(risk)
 
@@ -128,7 +123,8 @@ class Graphon:
         ]
 
     def meter(self, rate: float) -> None:
-        self.data._meters, self.data._architecture = gtl.Meters((rate, rate), (NOISE,)), gtl.Architecture()
+        self.data.meters = gtl.Meters((rate, rate), (NOISE,))
+        self.data.bind(gtl.Architecture())
 
 
 def with_family(rows: Rows) -> pd.DataFrame:

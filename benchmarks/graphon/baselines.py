@@ -11,7 +11,8 @@ from torch_geometric import nn as pyg
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.data.graphons import diffuse
+from lightning_gtl.data.transfer import to_device
+from lightning_gtl.fields.graphons import diffuse
 from lightning_gtl.training.modules import PathModule
 
 LAYERS, HEADS = 3, 4
@@ -33,7 +34,7 @@ class Baseline(LightningModule):
 
     def __init__(self, method: str, width: int, learning_rate: float, spread: float) -> None:
         super().__init__()
-        self.method, self._learning_rate, self.spread = method, learning_rate, spread
+        self.method, self.learning_rate, self.spread = method, learning_rate, spread
         self.embed, self.output = (
             nn.Linear(5, width),
             nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1)),
@@ -46,16 +47,19 @@ class Baseline(LightningModule):
         read = torch.cat([values.nan_to_num(), ~values.isnan()], dim=-1) * (self.method != "mlp")
         described = (batch.descriptors - batch.descriptors.new_tensor([0.5, 0.5, 2.5]))[:, None]
         hidden = self.embed(torch.cat([read, described.expand(*read.shape[:3], -1)], dim=-1).flatten(0, 2)[batch.slot])
-        edges = batch.operator.edge_index
+        edges = batch.state_operator.edge_index
         for layer in self.layers:
             hidden = hidden + nn.functional.gelu(layer(hidden) if self.method == "mlp" else layer(hidden, edges))
         return self.output(hidden)[:, 0] - batch.target.flatten()[batch.slot] / self.spread
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return to_device(batch, device)
 
     def training_step(self, batch: Batch) -> Tensor:
         return torch.segment_reduce(self(batch).square(), "mean", offsets=batch.pointers).mean()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), self._learning_rate)
+        return torch.optim.AdamW(self.parameters(), self.learning_rate)
 
 
 def without_learning(graph: Graph, readings: np.ndarray, noise: float) -> dict[str, np.ndarray]:

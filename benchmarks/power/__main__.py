@@ -43,7 +43,7 @@ class Power:
             "pool_covered": first["expansion/coverage"],
         }
         before["k_jacobian_before"] = first["certificate/jacobian_lipschitz"]
-        data._meters = data._test_meters
+        data.meters = data.test_meters
         rows += certified(trained, data, data.splits["test"], 2 * epochs)
         return [row | before | {"method": form} for row in rows]
 

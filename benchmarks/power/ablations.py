@@ -13,6 +13,7 @@ from benchmarks.study import Rows, Study
 from lightning_gtl.data.batch import collate
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import squared_error
+from lightning_gtl.power.screening import system_of
 from lightning_gtl.power.solver.system import build_system
 from lightning_gtl.training import checkpoints
 
@@ -30,24 +31,23 @@ def rmse(trained: Any, data: gtl.FeederDataModule, shuffle: bool = False) -> flo
     """On the test feeders. Shuffled ones keep their readings."""
     network, errors, rng = trained.network.eval(), [], np.random.default_rng(0)
     for graph in data.splits["test"]:
-        readings = data._test_meters._read_graph(graph, snapshots := np.arange(graph.snapshots), rng)
+        readings = data.test_meters.read_graph(graph, snapshots := np.arange(graph.snapshots), rng)
         order = rng.permutation(graph.nodes)
         if shuffle:
             graph, readings = renumbered(graph, order), readings[:, order]
-        batch = network.screen(collate([graph], [snapshots], [readings], network.architecture.spectral))
-        errors.append(squared_error(network.decode(network.encode_readings(batch), batch).mean, batch.target, batch))
+        batch = collate([graph], [snapshots], [readings], network.domain.observe)
+        errors.append(squared_error(network(batch)[1].mean, batch.target, batch))
     return float(torch.cat(errors).mean().sqrt())
 
 
 def renumbered(graph: gtl.Graph, order: np.ndarray) -> gtl.Graph:
     """Every array in the new order, with the eigenvectors and the solver's elimination found anew."""
     arrays = {name: getattr(graph, name)[:, order] for name in ("signal", "target")}
-    operator, old = graph.operator[order][:, order], graph.solver
+    operator, old = graph.operator[order][:, order], system_of(graph)
     moved = gtl.Graph(
         operator, graph.state[:, order], descriptors=graph.descriptors[order], unit=graph.unit[order], **arrays
     )
-    moved.physics = {name: array[order] for name, array in graph.physics.items()}
-    moved.solver = build_system(
+    moved.physics = build_system(
         operator, old.slack[order], old.rating[order], old.unit[order], old.usual[order], old.rated
     )
     return moved

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from scipy.optimize import nnls
@@ -39,7 +38,7 @@ class Calibration:
     def w_x(self, signals: Signals) -> Tensor:
         return DISTANCES[self.distance](signals.student_latents, self.reference)
 
-    def risk_bound(self, w_x: Any) -> Any:
+    def risk_bound(self, w_x: Tensor) -> Tensor:
         """Theorem 3's bound on the risk."""
         return self.teacher_risk + self.lipschitz * (self.w_c + w_x)
 

@@ -1,5 +1,8 @@
 """The teacher-access screen of section 6.2.2: which candidate graphs the training set does not cover."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -9,17 +12,27 @@ from lightning_gtl.certificate.distances import DISTANCES
 _CHUNK = 1024
 
 
-def drift(graphs: Tensor, reference: Tensor, distance: str) -> Tensor:
-    """W_s [G]. Both sets are the teacher's latents [G, n, d]."""
-    return torch.cat([DISTANCES[distance](chunk, reference.flatten(0, 1)) for chunk in graphs.split(_CHUNK)])
+@dataclass(frozen=True)
+class Coverage:
+    """A graph is uncovered if its W_s is past the threshold, or with none past the reference graphs' own quantile.
 
-
-def uncovered(w_s: Tensor, reference: Tensor, distance: str, threshold: float | None, quantile: float) -> list[int]:
-    """Indices of the candidates whose ``w_s`` is past the threshold, the farthest first.
-
-    With no ``threshold``, the reference graphs' own ``quantile`` is it.
+    All latents are the teacher's: [n, d] for a candidate, and [G, n, d] for the reference graphs.
     """
-    if threshold is None:
-        threshold = float(drift(reference, reference, distance).quantile(quantile))
-    w_s, order = w_s.sort(descending=True, stable=True)
-    return order[w_s > threshold].tolist()
+
+    distance: str
+    threshold: float | None
+    quantile: float
+
+    def w_s(self, candidates: Mapping[str, Tensor], reference: Tensor) -> dict[str, float]:
+        found = self._drift(torch.stack([*candidates.values()]), reference).tolist() if candidates else []
+        return dict(zip(candidates, found, strict=True))
+
+    def uncovered(self, w_s: Mapping[str, float], reference: Tensor) -> list[str]:
+        """The farthest first."""
+        limit = self.threshold
+        if limit is None:
+            limit = float(self._drift(reference, reference).quantile(self.quantile))
+        return sorted((name for name in w_s if w_s[name] > limit), key=lambda name: (-w_s[name], name))
+
+    def _drift(self, graphs: Tensor, reference: Tensor) -> Tensor:
+        return torch.cat([DISTANCES[self.distance](chunk, reference.flatten(0, 1)) for chunk in graphs.split(_CHUNK)])

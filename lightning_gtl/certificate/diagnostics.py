@@ -1,7 +1,6 @@
 """Figures that explain a certificate, and on which no verdict rests."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -31,17 +30,14 @@ def jacobian_lipschitz(network: DualPathNetwork, batches: Iterable[Batch]) -> fl
     """
     constants, size = [], network.architecture.latent
     for batch in batches:
-        batch = batch.to(network.target_scaling.mean.device)
-        # The snapshot once for each latent direction, and once unmoved.
-        copies = {
-            name: getattr(batch, name).repeat_interleave(size + 1, 1)
-            for name in ("readings", "metered", "present", "clues")
-        }
-        batch = network.screen(replace(batch, **copies))
-        latent = network.encode_readings(batch)
+        batch = network.moved(batch)
+        screened = network.screen(batch)
+        latent = network.encode_readings(screened)
+        # Once for each latent direction, and once unmoved.
         steps = _STEP * torch.eye(size + 1, size, device=latent.device)
+        means = torch.cat([each.mean for each in network.posteriors([latent + s for s in steps], screened, False)], 1)
         share = (batch.node_mask / batch.node_mask.sum(1, keepdim=True)).sqrt()[:, None, :, None]
-        error = ((network.decode(latent + steps, batch, spread=False).mean - batch.target) * share).flatten(2).double()
+        error = ((means - batch.target) * share).flatten(2).cpu().double()
         slope = torch.linalg.matrix_norm((error[:, :size] - error[:, size:]) / _STEP, ord=2)
         constants.append(2 * error[:, size].norm(dim=1) * 2 * slope)
     return float(torch.cat(constants).quantile(0.95))

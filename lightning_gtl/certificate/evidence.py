@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.transfer import to_device
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.nn.losses import squared_error
 from lightning_gtl.nn.network import DualPathNetwork
@@ -49,26 +50,26 @@ class Evidence(Outcomes):
 @torch.no_grad()
 def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool = True) -> Evidence:
     """Calibration never reads the teacher's risk, so without ``score_teacher`` that is left at 0."""
-    batch = network.screen(batch.to(network.target_scaling.mean.device))
-    teacher, student = network.encode_state(batch), network.encode_readings(batch)
-    taught = network.decode(teacher, batch, spread=False).mean if score_teacher else batch.target
-    deployed = network.decode(student, batch)
-    errors, ones = network.errors(deployed, batch.target).abs(), student.new_ones(len(student))
+    batch = network.moved(batch)
+    screened = network.screen(batch)
+    teacher, student = network.encode_state(batch), network.encode_readings(screened)
+    deployed, *taught = network.posteriors([student, teacher] if score_teacher else [student], screened)
+    errors, ones = network.domain.errors(deployed, batch.target).abs(), student.new_ones(len(student))
     if deployed.std is not None:
         errors = errors / deployed.std
-    targets = (batch.target / network.target_scaling.std).flatten(2)
+    targets = (batch.target / network.domain.target_scaling.std).flatten(2)
     found = {
         "nodes": batch.node_mask.sum(1),
         "teacher_latents": teacher,
         "student_latents": student,
-        "teacher_risk": squared_error(taught, batch.target, batch).double(),
+        "teacher_risk": squared_error(taught[0].mean if taught else batch.target, batch.target, batch).double(),
         "student_risk": squared_error(deployed.mean, batch.target, batch).double(),
         "predicted_risk": ones if deployed.std is None else batch.node_mean(deployed.std.square().sum(-1)).mean(1),
         "misfit": 0 * ones if deployed.misfit is None else deployed.misfit.mean(1),
         "errors": errors.flatten(0, 2)[batch.slot],
         "target_distances": torch.cdist(targets, targets),
     }
-    return Evidence(names=batch.names, **{key: value.cpu() for key, value in found.items()})
+    return Evidence(names=batch.names, **to_device(found, "cpu"))
 
 
 def joined(parts: Sequence[Evidence]) -> Evidence:
@@ -89,11 +90,7 @@ def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evid
 
 
 @torch.no_grad()
-def teacher_latents(network: DualPathNetwork, batch: Batch) -> Tensor:
-    return network.encode_state(batch.to(network.target_scaling.mean.device)).cpu()
-
-
-def collect_teacher_latents(network: DualPathNetwork, batches: Iterable[Batch]) -> tuple[list[str], Tensor]:
-    """The graphs' names and latents [G, n, d], in the batches' order."""
-    parts = [(batch.names, teacher_latents(network, batch)) for batch in batches]
-    return [name for names, _ in parts for name in names], torch.cat([latents for _, latents in parts])
+def teacher_latents(network: DualPathNetwork, batches: Iterable[Batch]) -> dict[str, Tensor]:
+    """Each graph's [n, d], by name. The host waits for the device only once."""
+    parts = to_device([(batch.names, network.encode_state(network.moved(batch))) for batch in batches], "cpu")
+    return {name: own for names, latents in parts for name, own in zip(names, latents, strict=True)}

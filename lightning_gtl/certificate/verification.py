@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ K_PERCENTILES = (90, 95, 99)
 @dataclass
 class Verification:
     summary: dict[str, float]
-    graphs: dict[str, list[Any]]  # columns, with a row per graph
+    graphs: dict[str, list]  # columns, with a row per graph
 
 
 def rank_correlation(x: Tensor, y: Tensor) -> float:

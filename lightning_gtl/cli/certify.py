@@ -33,7 +33,7 @@ def _outcome(case: Case, tolerance: float | None) -> tuple[int, str]:
 
 def certify(cases: list[Path], model: Path | None, tolerance: float | None, recalibrate_to: Path | None) -> int:
     estimator = Estimator.load(model)
-    calibration = estimator._calibration
+    network, calibration = estimator.model
     if calibration is None:
         raise InputError("the model has no reference latents to certify against: train it with CertificateCallback")
     if tolerance is not None and not tolerance > 0:
@@ -64,7 +64,7 @@ def certify(cases: list[Path], model: Path | None, tolerance: float | None, reca
             f"level {calibration.level} needs {needed} cases, or {needed} blocks of {calibration.snapshots} snapshots "
             f"among fewer cases, and these have {len(samples.nodes)} blocks"
         )
-    save_model(recalibrate_to, estimator._network, recalibrate(calibration, samples))
+    save_model(recalibrate_to, network, recalibrate(calibration, samples))
     scope = "new snapshots of these same grids" if by_block else "new grids like these"
     print(f"Wrote {recalibrate_to}, calibrated on {len(samples.nodes)} samples. Its guarantee covers {scope}.")
     return PASSED

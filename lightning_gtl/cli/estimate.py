@@ -22,9 +22,9 @@ def estimate(grid: Path, readings: Path | None, model: Path | None, out: Path, *
     keep_inputs([grid, readings, options.get("mapping")], [out / name for name in _FILES])
     with plain_warnings() as warned:
         prepared = Estimator.load(model).prepare(grid)
-        table = prepared._read(None if readings == grid else readings, **options)
+        table = prepared.read(None if readings == grid else readings, **options)
         result = prepared.estimate(table)
-    page = render_estimate(result, prepared.rank_meters(table) if prepared._conditioned else None)
+    page = render_estimate(result, prepared.rank_meters(table) if prepared.bound.conditioned else None)
 
     # Every file, or none.
     with ExitStack() as outputs:

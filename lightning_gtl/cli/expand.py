@@ -1,18 +1,17 @@
 """``gtl expand``: screen a user's own grids against a finished run, and fine-tune on those it does not cover."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from lightning_gtl.certificate.coverage import drift, uncovered
-from lightning_gtl.certificate.evidence import collect_teacher_latents
+from lightning_gtl.certificate.evidence import teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder, existing_file
-from lightning_gtl.power.grid import DOMAIN
+from lightning_gtl.power.domain import GridDomain
 from lightning_gtl.power.pandapower_net import read_network
 from lightning_gtl.power.synthetic.family import simulate_on
 from lightning_gtl.training import checkpoints
@@ -54,25 +53,25 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
     with fit.quietly():
         cli = fit.configure([*on_one_device(config), *(f"--trainer.{key}={value}" for key, value in options.items())])
         module, data = cli.model, cli.datamodule
-        if not module._has_student or data._domain != DOMAIN:
+        if not module.has_student or data.domain is not GridDomain:
             raise InputError(f"{run} is not a run of a student on power grids")
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"])
-        own = {path: _simulated(path, max(_SNAPSHOTS, data._evaluation_snapshots)) for path in grids}
+        own = {path: _simulated(path, max(_SNAPSHOTS, data.evaluation_batches([]).snapshots)) for path in grids}
         for path, graphs in own.items():
             module.network.architecture.check_size(graphs[0].nodes, str(path))
         data.load_state_dict(checkpoint[type(data).__qualname__])
-        data._bind(module.network.architecture)
+        data.bind(module.network.architecture)
 
         callback, finished = fit.certificate_callback(cli.trainer), checkpoint["epoch"] + 1
-        candidates = [graph for graphs in own.values() for graph in graphs]
-        (names, latents), (_, reference) = (
-            collect_teacher_latents(module.network.eval(), data._evaluation_batches(graphs))
-            for graphs in (candidates, data._sample_of_training(finished, callback._reference_graphs))
+        sets = (
+            [graph for graphs in own.values() for graph in graphs],
+            data.sample_of_training(finished, callback.reference_graphs),
         )
-        w_s = drift(latents, reference, callback._distance)
-        found = uncovered(w_s, reference, callback._distance, callback._threshold, callback._quantile)
-        rank = {names[index]: place for place, index in enumerate(found)}
+        candidates, reference = (teacher_latents(module.network.eval(), data.evaluation_batches(each)) for each in sets)
+        law = torch.stack([*reference.values()])
+        found = callback.coverage.uncovered(callback.coverage.w_s(candidates, law), law)
+        rank = {name: place for place, name in enumerate(found)}
         far = {path: sorted(rank[graph.name] for graph in graphs if graph.name in rank) for path, graphs in own.items()}
         chosen = sorted((path for path in own if 2 * len(far[path]) >= _VARIANTS), key=lambda path: far[path])[:budget]
         for path, places in far.items():
@@ -83,12 +82,8 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
             return
 
         added = [graph for path in chosen for graph in own[path]]
-        replayed = data._sample_of_training(finished, max(_LEAST_REPLAY, _REPLAY * len(added)))
-        taken = {graph.topology for graph in added}
-        held_out = {name: [each for each in data.splits[name] if each.topology not in taken] for name in data.splits}
-        data.splits, data._additions = held_out | {"train": replayed + added, "pool": []}, []
-        module._learning_rate *= _RATE_SHARE
-        module._objective = replace(module._objective, lipschitz=max(module._objective.lipschitz, callback._lipschitz))
+        data.replay(added, max(_LEAST_REPLAY, _REPLAY * len(added)), finished)
+        module.learning_rate *= _RATE_SHARE
         cli.trainer.fit(module.train(), datamodule=data)
         # No config could repeat this run, so it gets none.
         fit.write_outputs(cli, out, with_config=False)

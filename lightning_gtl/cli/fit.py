@@ -29,7 +29,7 @@ from lightning_gtl.training.modules import PathModule
 
 class _FitCLI(RunCLI):
     def missing_callbacks(self, given: list[Callback]) -> list[Callback]:
-        needed = self.model._has_student and not any(isinstance(each, CertificateCallback) for each in given)
+        needed = self.model.has_student and not any(isinstance(each, CertificateCallback) for each in given)
         return [CertificateCallback()] if needed else []
 
 
@@ -47,9 +47,9 @@ def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
     trainer, module = cli.trainer, cli.model
     check_trained(trainer)
     report = None
-    if module._has_student:
+    if module.has_student:
         # Another callback, such as weight averaging, may have moved the weights after ours ran.
-        certificate_callback(trainer)._catch_up(trainer, module)
+        certificate_callback(trainer).catch_up(trainer, module)
         report = certificate_callback(trainer).report
     trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
     if not trainer.is_global_zero:

@@ -7,12 +7,11 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tqdm.auto import tqdm
 
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.data.shards import FORMAT, StoredGraph, read_shard, write_shard
+from lightning_gtl.data.shards import FORMAT, PhysicsType, StoredGraph, read_shard, write_shard
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike, check_folder
 
@@ -34,13 +33,13 @@ class SimulatedSet:
         root: The cache's folder.
         config: All that the draws depend on, as JSON values. It has a "kind", which names the set in messages.
         simulate: The draw of an index.
-        solver: The named tuple that the graphs' solvers are.
+        physics: The named tuple that the graphs' physics are.
     """
 
     root: Path
-    config: dict[str, Any]
+    config: dict[str, object]
     simulate: Callable[[int], Graph]
-    solver: Any = None
+    physics: PhysicsType = None
 
     @property
     def folder(self) -> Path:
@@ -81,13 +80,13 @@ class SimulatedSet:
         work = f"Simulating {self.config['kind']}"
         for number in tqdm(numbers, work, unit_scale=SHARD, mininterval=1, delay=1, disable=not progress):
             path = folder / f"{number:06}.safetensors"
-            while (shard := read_shard(path, self.solver)) is None:
+            while (shard := read_shard(path, self.physics)) is None:
                 try:
                     check_folder(folder)
                 except InputError as error:
                     raise InputError(f"{error}. Set the data's cache_dir, or LIGHTNING_GTL_CACHE") from error
                 write_shard(path, [self.simulate(number * SHARD + index) for index in range(SHARD)])
-                if not os.access(path, os.R_OK) or read_shard(path, self.solver) is None:
+                if not os.access(path, os.R_OK) or read_shard(path, self.physics) is None:
                     raise InputError(f"the cached data {path} cannot be read back: set another cache_dir")
             graphs += shard
         return graphs

@@ -1,20 +1,23 @@
 """One graph: its structure, and the simulated snapshots on it."""
 
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+from numpy.typing import ArrayLike
 
 from lightning_gtl.data import operators
 from lightning_gtl.data.descriptors import encode
 from lightning_gtl.errors import InputError
 
+Values = ArrayLike | torch.Tensor
+Matrix = Values | sp.sparray | sp.spmatrix
 _MOST_CLASSES = 10_000
 
 
-def as_array(values: Any) -> np.ndarray:
+def as_array(values: Values) -> np.ndarray:
     """Tensors too, on any device."""
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)
@@ -34,7 +37,7 @@ class Structure:
 
     has_descriptors = True
 
-    def __init__(self, operator: Any, descriptors: Any, unit: Any, name: str) -> None:
+    def __init__(self, operator: Matrix, descriptors: Values | None, unit: Values | None, name: str) -> None:
         self.name = name
         shape = np.shape(operator)
         if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
@@ -51,13 +54,11 @@ class Structure:
         self.nodes: int = shape[0]
         if descriptors is None:
             descriptors, self.has_descriptors = operators.degree_features(self.operator), False
-        self.descriptors = real_channels(self._checked("descriptors", descriptors, (self.nodes,)))
-        self.unit = self._checked("unit", np.ones((self.nodes, 1)) if unit is None else unit, (self.nodes,))
+        self.descriptors = real_channels(self.checked("descriptors", descriptors, (self.nodes,)))
+        self.unit = self.checked("unit", np.ones((self.nodes, 1)) if unit is None else unit, (self.nodes,))
         if not (self.unit > 0).all():
             raise self._fault("unit must be positive")
-        # For a domain's own readout: arrays by node, which batches pad, and a named tuple of arrays, which they pack.
-        self.physics: dict[str, np.ndarray] = {}
-        self.solver: Any = None
+        self.physics: NamedTuple | None = None  # arrays that a simulator leaves for its domain
 
     @cached_property
     def shift(self) -> sp.csr_array:
@@ -88,7 +89,7 @@ class Structure:
     def _fault(self, cause: str) -> InputError:
         return InputError(f"graph {self.name}: {cause}" if self.name else cause)
 
-    def _checked(self, what: str, values: Any, leading: tuple[int, ...], gaps: bool = False) -> np.ndarray:
+    def checked(self, what: str, values: Values, leading: tuple[int, ...], gaps: bool = False) -> np.ndarray:
         array = as_array(values)
         if array.dtype.kind not in "biufc":
             raise self._fault(f"{what} must hold numbers, not {array.dtype}")
@@ -121,20 +122,20 @@ class Graph(Structure):
 
     def __init__(
         self,
-        operator: Any,
-        state: Any,
+        operator: Matrix,
+        state: Values,
         *,
-        descriptors: Any = None,
-        signal: Any = None,
-        target: Any = None,
-        labels: Any = None,
-        unit: Any = None,
+        descriptors: Values | None = None,
+        signal: Values | None = None,
+        target: Values | None = None,
+        labels: Values | None = None,
+        unit: Values | None = None,
         name: str = "",
     ) -> None:
         super().__init__(operator, descriptors, unit, name)
         leading = (*np.shape(state)[:1], self.nodes)
-        self.state = self._checked("state", state, leading)
-        self.signal = real_channels(self._checked("signal", state if signal is None else signal, leading, gaps=True))
+        self.state = self.checked("state", state, leading)
+        self.signal = real_channels(self.checked("signal", state if signal is None else signal, leading, gaps=True))
         self.snapshots = len(self.state)
         if labels is not None:
             if target is not None:
@@ -148,7 +149,7 @@ class Graph(Structure):
         self.pooled = target.ndim == 2 or (target.ndim == 3 and target.shape[1] == 1 < self.nodes)
         if self.pooled and len(target) == self.snapshots:
             target = np.broadcast_to(target.reshape(self.snapshots, 1, -1), (*leading, target.shape[-1]))
-        self.target = real_channels(self._checked("target", target, leading))
+        self.target = real_channels(self.checked("target", target, leading))
         if self.unit.shape[1] not in (1, self.signal.shape[2]):
             raise self._fault(f"unit has {self.unit.shape[1]} channels and the signal has {self.signal.shape[2]}")
         if np.isnan(self.signal).all():

@@ -34,7 +34,7 @@ class Meters:
         """Readings of ``signal`` [snapshots, N, channels]: NaN where unread, and at least one node a snapshot."""
         return self._read(signal, unit, rng.uniform(*self.rate), False, rng)
 
-    def _read_graph(self, graph: Graph, snapshots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def read_graph(self, graph: Graph, snapshots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.read(graph.signal[snapshots], graph.unit, rng)
 
     def _read(

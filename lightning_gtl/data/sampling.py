@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from lightning_gtl.data.batch import Batch, collate
+from lightning_gtl.data.batch import Batch, Observe, collate
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 
@@ -32,11 +32,10 @@ class Batches(Dataset[Batch]):
     meters: Meters
     graphs_per_batch: int
     snapshots: int
-    spectral: bool
+    observe: Observe
     seed: int
     epoch: int | None = None
     nodes_per_batch: int = NODES_PER_BATCH
-    encodings: tuple[str, ...] = ()
     rank: int = 0
     ranks: int = 1
 
@@ -85,9 +84,9 @@ class Batches(Dataset[Batch]):
                 rng = np.random.default_rng([*key, self.epoch + 1])
                 chosen = rng.choice(graph.snapshots, self.snapshots, replace=graph.snapshots < self.snapshots)
             snapshots.append(chosen)
-            readings.append(self.meters._read_graph(graph, chosen, rng))
+            readings.append(self.meters.read_graph(graph, chosen, rng))
             seeds.append(rng.integers(2**62))
-        batch = collate(graphs, snapshots, readings, self.spectral, self.encodings)
+        batch = collate(graphs, snapshots, readings, self.observe)
         batch.seeds, batch.counted = torch.from_numpy(np.array(seeds)), len(own)
         batch.weight = torch.tensor(len(own) * self.ranks / len(everyone))
         return batch

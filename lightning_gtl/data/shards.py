@@ -3,10 +3,10 @@
 import json
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,15 +21,17 @@ FORMAT = 1
 _KEY = "lightning_gtl"
 _PLAIN = ("descriptors", "unit", "state", "signal", "target")
 _MATRICES, _CSR = ("operator", "shift"), ("data", "indices", "indptr")
+_STORED_TWICE = ("rating", "slack")  # in format 1
 _ALIGNMENT, _MOST_AXES = 16, 3
+PhysicsType = Callable[..., NamedTuple] | None
 
 
 def _arrays(graph: Graph) -> dict[str, np.ndarray]:
     arrays = {name: getattr(graph, name) for name in _PLAIN}
     arrays |= {f"{name}.{part}": getattr(getattr(graph, name), part) for name in _MATRICES for part in _CSR}
-    arrays |= {f"physics.{name}": array for name, array in graph.physics.items()}
-    if graph.solver is not None:
-        arrays |= {f"solver.{name}": np.asarray(array) for name, array in graph.solver._asdict().items()}
+    physics = {} if graph.physics is None else graph.physics._asdict()
+    arrays |= {f"physics.{name}": physics[name] for name in _STORED_TWICE if name in physics}
+    arrays |= {f"solver.{name}": np.asarray(array) for name, array in physics.items()}
     return arrays
 
 
@@ -58,30 +60,30 @@ def write_shard(path: Path, graphs: Sequence[Graph]) -> None:
 class _Shard:
     path: Path
     fields: list[tuple[str, np.dtype, int]]
-    solver: Any
+    physics: PhysicsType
 
 
 class StoredGraph(Graph):
     """A graph that stays on disk. Only its name, size and topology are in memory."""
 
-    def __init__(self, shard: _Shard, offset: int, entry: list[Any]) -> None:
+    def __init__(self, shard: _Shard, offset: int, entry: tuple[str, str, int, int, int, int]) -> None:
         self.name, self.topology, self.nodes, self.snapshots, self.size, self._checksum = entry
         self._shard, self._offset = shard, offset
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.loaded(), name)
 
     def loaded(self) -> Graph:
         arrays, graph = self._read(), Graph.__new__(Graph)
-        groups: dict[str, dict[str, Any]] = {"": {}, "physics": {}, "solver": {}, "operator": {}, "shift": {}}
+        groups: dict[str, dict[str, object]] = {"": {}, "physics": {}, "solver": {}, "operator": {}, "shift": {}}
         for name, array in arrays.items():
             group, _, part = name.rpartition(".")
             groups[group][part] = array if array.ndim else array.item()
-        vars(graph).update(groups[""], physics=groups["physics"], name=self.name, topology=self.topology)
+        vars(graph).update(groups[""], name=self.name, topology=self.topology)
         graph.nodes, graph.snapshots = self.nodes, self.snapshots
-        graph.solver = self._shard.solver(**groups["solver"]) if groups["solver"] else None
+        graph.physics = self._shard.physics(**groups["solver"]) if self._shard.physics and groups["solver"] else None
         for name in _MATRICES:
             setattr(graph, name, sp.csr_array(tuple(groups[name].values()), shape=(self.nodes, self.nodes)))
         return graph
@@ -105,8 +107,8 @@ class StoredGraph(Graph):
         return arrays
 
 
-def read_shard(path: Path, solver: Any = None) -> list[StoredGraph] | None:
-    """None if the file is missing or not whole. ``solver`` is the named tuple that the graphs' solvers are."""
+def read_shard(path: Path, physics: PhysicsType = None) -> list[StoredGraph] | None:
+    """None if the file is missing or not whole. ``physics`` is the named tuple that the graphs' physics are."""
     try:
         with safe_open(path, "numpy") as file:
             metadata = json.loads(file.metadata()[_KEY])
@@ -116,7 +118,7 @@ def read_shard(path: Path, solver: Any = None) -> list[StoredGraph] | None:
     fields = [(name, np.dtype(dtype), axes) for name, dtype, axes in metadata["fields"]]
     if any(dtype.hasobject for _, dtype, _ in fields):
         return None
-    shard, graphs, offset = _Shard(path, fields, solver), [], 0
+    shard, graphs, offset = _Shard(path, fields, physics), [], 0
     for entry in metadata["graphs"]:
         graphs.append(StoredGraph(shard, offset, entry))
         offset += graphs[-1].size

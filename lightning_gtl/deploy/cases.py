@@ -29,29 +29,24 @@ def run_case(estimator: Estimator, folder: Path) -> Case:
     if not folder.is_dir():
         raise InputError(f"the case {folder} is not a folder")
     prepared = estimator.prepare(folder / "grid.json")
-    readings = prepared._read(folder / "readings.csv")
-    metering = prepared._metering(readings)
-    solution = prepared._solve(readings, metering)
-    solved, live = ~np.isnan(solution.voltage[:, 0]), prepared._reported >= 0
-    if not solved.any():
-        raise InputError(f"no reading of {folder} can be used")
-    idle, signals = prepared._idle[live], tuple(each[solved] for each in prepared._signals(solution))
-    case = Case(prepared._certificate(readings, metering, solution), signals)
+    readings, bound = prepared.read(folder / "readings.csv"), prepared.bound
+    run, live = bound.run(readings), bound.node >= 0
+    case = Case(run.certificate, run.signals)
     if not (folder / "truth.csv").exists():
         return case
 
-    truth, times = prepared._read(folder / "truth.csv"), readings.times[solved]
+    truth, times = prepared.read(folder / "truth.csv"), readings.times[run.solved]
     rows = truth.times.get_indexer(times)
     magnitude, angle = np.moveaxis(truth.values[rows, : len(live)][:, live, :2], -1, 0)
     if (gaps := (rows < 0) | ~np.isfinite(magnitude + angle).all(axis=1)).any():
         raise InputError(f"{folder / 'truth.csv'} lacks vm_pu or va_degree of a live bus at {listing(times[gaps], 3)}")
-    nodes = prepared._reported[live]
-    estimate = solution.voltage[solved][:, nodes]
+    idle, at = bound.idle_voltage[live], np.ix_(run.solved, bound.node[live])
+    estimate = run.solution.voltage[at]
     error = estimate - magnitude * np.exp(1j * np.deg2rad(angle)) / idle
     case.rmse_pu, case.risk = float(np.sqrt(np.mean(np.abs(error * idle) ** 2))), (np.abs(error) ** 2).mean(axis=1)
-    if prepared._conditioned:
+    if bound.conditioned:
         error *= np.abs(estimate) / estimate
-    case.errors = np.abs(np.stack([error.real, error.imag], axis=-1)) / solution.std[solved][:, nodes]
+    case.errors = np.abs(np.stack([error.real, error.imag], axis=-1)) / run.solution.std[at]
     return case
 
 

@@ -6,16 +6,18 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lightning_gtl.data.batch import Observation
+from lightning_gtl.data.observation import Screened
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import replacing
+from lightning_gtl.kernels import SparseOperator
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.power.prior import shaped
 
 _TOLERANCE = 1e-4
+_NO_OPERATOR = SparseOperator.from_scipy(sp.csr_array((1, 1)))  # only a screen would use it
 
 
 class _OneSnapshot(nn.Module):
@@ -27,21 +29,21 @@ class _OneSnapshot(nn.Module):
         self, readings: Tensor, unit: Tensor, descriptors: Tensor, metered: Tensor, clues: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         network, everywhere = self.network, torch.ones_like(unit[None, :, 0], dtype=torch.bool)
-        observation = Observation(
+        screened = Screened(
             node_mask=everywhere,
+            operator=_NO_OPERATOR,
             descriptors=descriptors[None],
             unit=unit[None],
+            physics=None,
+            times=metered.new_zeros(1, 1),
             readings=readings[None, None],
             metered=metered[None, None],
             present=torch.ones_like(metered[None, None], dtype=torch.bool),
             clues=(readings[:, :0] if clues is None else clues)[None, None],
-            physics={},
-            solvers=None,
+            residuals=readings[None, None],
         )
-        latent = network.encode_readings(observation)
-        decoded = network.decoder_outputs(latent, observation)
-        outputs = network._predicted(decoded, observation).mean if network.readout is None else shaped(decoded)
-        return latent[0, 0], outputs[0, 0]
+        latent = network.encode_readings(screened)
+        return latent[0, 0], network.domain.exported(network.decode(latent, screened), screened)[0, 0]
 
 
 def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
@@ -51,14 +53,14 @@ def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
     def normal(channels: int) -> Tensor:
         return torch.randn(nodes, channels, generator=generator)
 
-    signal = network.channels.signal
+    signal, clues = network.channels.signal, network.domain.clue_channels
     inputs = {
-        "readings": network.signal_scaling.inverse(normal(signal)).where(normal(signal) < 1, torch.nan),
+        "readings": network.domain.signal_scaling.inverse(normal(signal)).where(normal(signal) < 1, torch.nan),
         "unit": (0.1 * normal(signal)).exp(),
         "descriptors": network.descriptor_scaling.inverse(normal(network.channels.descriptors)),
         "metered": torch.randperm(nodes, generator=generator)[: nodes // 2 + 1],
     }
-    return inputs | {"clues": normal(network.clues)} if network.clues else inputs
+    return inputs | {"clues": normal(clues)} if clues else inputs
 
 
 def export_onnx(network: DualPathNetwork, path: Path) -> float:

@@ -2,28 +2,44 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.errors import InputError
+from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import DUAL_PATH, reading_model, write_model
 from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.domain import BY_NAME, Domain
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.power import grid
-from lightning_gtl.power.conditioning import GridConditioning
+from lightning_gtl.nn.own_parts import TRUSTED, import_named, trusted_modules
+from lightning_gtl.power.domain import GridDomain
 
 BUNDLED = Path(__file__).with_name("estimator.safetensors")
 _REFERENCE_KEY = "reference_latents"
+_BUILT_IN: dict[str, type[Domain]] = {FieldDomain.name: FieldDomain, GridDomain.name: GridDomain}
+
+
+class Model(NamedTuple):
+    network: DualPathNetwork
+    calibration: Calibration | None
+
+
+def find_domain(name: str) -> type[Domain]:
+    for module in () if name in BY_NAME else trusted_modules():
+        import_named(module)
+    if name not in BY_NAME:
+        remedy = f"import the module that defines it, or name that in {TRUSTED}"
+        raise InputError(f"the model is of the domain {name!r}, and files never import code: {remedy}")
+    return _BUILT_IN.get(name, BY_NAME[name])
 
 
 def build_network(architecture: Architecture, channels: Channels, *, teacher: bool, student: bool) -> DualPathNetwork:
-    """The network with the readout that its domain calls for."""
-    conditioned = channels.domain == grid.DOMAIN and architecture.form == "anchored" and architecture.conditioning
-    readout = GridConditioning(channels.accuracy) if conditioned else None
-    return DualPathNetwork(architecture, channels, readout, teacher=teacher, student=student)
+    return DualPathNetwork(find_domain(channels.domain).build(architecture, channels), teacher=teacher, student=student)
 
 
 def save_model(path: PathLike, network: DualPathNetwork, calibration: Calibration | None) -> None:
-    """Write the student, the decoder, their scaling and the calibration."""
+    """Write the student, the decoder, their domain and the calibration."""
     tensors = {name: value for name, value in network.state_dict().items() if not name.startswith("teacher.")}
     constants = None
     if calibration is not None:
@@ -33,11 +49,11 @@ def save_model(path: PathLike, network: DualPathNetwork, calibration: Calibratio
     write_model(path, shape | {"calibration": constants}, tensors)
 
 
-def load_model(path: PathLike) -> tuple[DualPathNetwork, Calibration | None]:
+def load_model(path: PathLike) -> Model:
     with reading_model(path, DUAL_PATH) as (metadata, tensors):
         constants = metadata["calibration"]
         calibration = None if constants is None else Calibration(**constants, reference=tensors.pop(_REFERENCE_KEY))
         architecture, channels = Architecture(**metadata["architecture"]), Channels(**metadata["channels"])
         network = build_network(architecture, channels, teacher=False, student=True)
         network.load_state_dict(tensors)
-    return network.eval().requires_grad_(False), calibration
+    return Model(network.eval().requires_grad_(False), calibration)

@@ -2,21 +2,18 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 import torch
+from jaxtyping import Float, Int
 
-from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.certificate.verdict import Certificate, judge
-from lightning_gtl.data.batch import observe
-from lightning_gtl.data.graph import Structure, as_array, real_channels
+from lightning_gtl.data.graph import Structure, Values, as_array, real_channels
 from lightning_gtl.data.sources import read_fields
-from lightning_gtl.deploy.model_file import load_model
+from lightning_gtl.deploy.model_file import Model, load_model
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.power.grid import DOMAIN
+from lightning_gtl.power.domain import GridDomain
 
 # Nodes times snapshots predicted at once.
 _CHUNK = 2**15
@@ -33,10 +30,10 @@ class Prediction:
         certificate: The verdict, with a ``bound`` on the RMSE of ``values``.
     """
 
-    values: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    labels: np.ndarray | None
+    values: Float[np.ndarray, "snapshots *nodes channels"]
+    low: Float[np.ndarray, "snapshots *nodes channels"]
+    high: Float[np.ndarray, "snapshots *nodes channels"]
+    labels: Int[np.ndarray, " snapshots *nodes"] | None
     certificate: Certificate
 
 
@@ -47,18 +44,18 @@ class Predictor:
         >>> Predictor.load("model.safetensors").predict(operator, readings).values
     """
 
-    def __init__(self, network: DualPathNetwork, calibration: Calibration | None) -> None:
-        self._network, self._calibration = network, calibration
+    def __init__(self, model: Model) -> None:
+        self._network, self._calibration = model
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        network, calibration = load_model(path)
-        if network.channels.domain == DOMAIN:
+    def load(cls, path: PathLike) -> "Predictor":
+        model = load_model(path)
+        if isinstance(model.network.domain, GridDomain):
             raise InputError(f"the model in {path} is for power grids: open it with Estimator.load")
-        return cls(network, calibration)
+        return cls(model)
 
     @torch.inference_mode()
-    def predict(self, graph: Any, readings: Any, *, descriptors: Any = None) -> Prediction:
+    def predict(self, graph: object, readings: Values, *, descriptors: Values | None = None) -> Prediction:
         """Predict every snapshot from its own readings.
 
         Args:
@@ -66,23 +63,18 @@ class Predictor:
             readings: [snapshots, nodes, signal channels], NaN where unread.
             descriptors: As in training, for a graph that does not carry them.
         """
-        network, architecture = self._network, self._network.architecture
-        structure = _structure(graph, descriptors)
+        network, structure = self._network, _structure(graph, descriptors)
         values = self._checked(structure, as_array(readings))
         parts, size = [], max(1, _CHUNK // structure.nodes)
-        for start in range(0, len(values), size):
-            chunk = observe(
-                [structure], [values[start : start + size]], architecture.spectral, architecture.descriptors
-            )
-            chunk = network.screen(chunk)
-            latent = network.encode_readings(chunk)
-            found = network.decode(latent, chunk)
+        for times in np.split(np.arange(len(values)), range(size, len(values), size)):
+            latent, found = network(network.domain.observe([structure], [times], [values[times]]))
+            std = torch.ones_like(found.mean) if found.std is None else found.std
             parts.append(
-                (latent[0], found.mean[0], torch.ones_like(found.mean[0]) if found.std is None else found.std[0])
+                (latent, found.mean, std, torch.zeros(1, len(times)) if found.misfit is None else found.misfit)
             )
-        latents, mean, std = (torch.cat(each) for each in zip(*parts, strict=True))
+        latents, mean, std, misfit = (torch.cat(each, dim=1)[0] for each in zip(*parts, strict=True))
         variance = torch.ones(len(mean)) if found.std is None else std.square().sum(-1).mean(1)
-        certificate = judge(self._calibration, latents, variance, torch.zeros(len(mean)), 1.0, "graph")
+        certificate = judge(self._calibration, latents, variance, misfit, network.domain)
         margin = std * torch.tensor(np.nan if self._calibration is None else self._calibration.interval_scale)
         where = 0 if network.channels.pooled else slice(None)
         values, low, high = (each[:, where].numpy().copy() for each in (mean, mean - margin, mean + margin))
@@ -93,12 +85,12 @@ class Predictor:
     def _checked(self, structure: Structure, readings: np.ndarray) -> np.ndarray:
         channels, architecture = self._network.channels, self._network.architecture
         architecture.check_size(structure.nodes, "the graph")
-        readings = structure._checked("readings", readings, (*readings.shape[:1], structure.nodes), gaps=True)
+        readings = structure.checked("readings", readings, (*readings.shape[:1], structure.nodes), gaps=True)
         readings = real_channels(readings)
         if structure.has_descriptors != channels.described and not architecture.spectral:
             how, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
             raise InputError(f"the model was trained {how} the graphs' own descriptors: {remedy}")
-        found = structure.described(architecture.spectral, architecture.descriptors).shape[1]
+        found = self._network.domain.describe(structure, architecture).shape[1]
         for what, own, trained in (
             ("readings", readings.shape[2], channels.signal),
             ("descriptors", found, channels.descriptors),
@@ -110,7 +102,7 @@ class Predictor:
         return readings
 
 
-def _structure(graph: Any, descriptors: Any) -> Structure:
+def _structure(graph: object, descriptors: Values | None) -> Structure:
     fields = {"operator": graph}
     if isinstance(graph, Structure):
         fields = {"operator": graph.operator, "descriptors": graph.descriptors if graph.has_descriptors else None}

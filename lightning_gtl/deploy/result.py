@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from lightning_gtl.certificate.calibration import INTERVAL_LEVEL
 from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.power.pandapower_net import PandapowerGrid
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 _WORTH_LISTING = 0.05
 
@@ -36,7 +39,7 @@ class Result:
     rejected: pd.DataFrame
     certificate: Certificate
     notes: tuple[str, ...]
-    _network: PandapowerGrid = field(repr=False)
+    grid: PandapowerGrid = field(repr=False)
 
     @cached_property
     def violations(self) -> pd.DataFrame:
@@ -44,7 +47,7 @@ class Result:
 
         Limits are the net's min_vm_pu and max_vm_pu, or else 0.9 and 1.1.
         """
-        buses, table = self._network.buses, self.bus
+        buses, table = self.grid.buses, self.bus
         lowest, highest = buses.limits[buses.labels.get_indexer(table["bus"])].T
         magnitude = table["vm_pu"].to_numpy()
         std = (table["vm_high_pu"].to_numpy() - magnitude) / ndtri((1 + INTERVAL_LEVEL) / 2)
@@ -55,7 +58,7 @@ class Result:
             limit_pu=np.where(below > above, lowest, highest)[likely], probability=(below + above)[likely]
         )
 
-    def write_to(self, net: Any, time: Any = None) -> None:
+    def write_to(self, net: "pandapowerNet", time: object = None) -> None:
         """Fill ``net``'s res_bus_est, res_line_est and res_trafo_est with one snapshot.
 
         ``time`` may be left out if there is only one.

@@ -4,15 +4,17 @@ import json
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from lightning_gtl.data.batch import Batch
+from torch import Tensor
+
 from lightning_gtl.data.descriptors import ENCODINGS, Encoding
 from lightning_gtl.errors import InputError
-from lightning_gtl.nn.diffusion_prior import MOST_NODES
 
-ANY_GRAPH = "graph"
+# A class_path, and perhaps init_args.
+Part = dict[str, Any]
+_MOST_DENSE_NODES = 4096
 
 
-def _checked_part(name: str, part: Any) -> dict[str, Any]:
+def _checked_part(name: str, part: Part) -> Part:
     """As a file would hand it back."""
     try:
         if part.keys() <= {"class_path", "init_args"} and part["class_path"].rindex("."):
@@ -30,8 +32,8 @@ class Architecture:
 
     Args:
         form: "anchored" takes graphs of any size and numbering. "paper" is the published model.
-        conditioning: On grids, "anchored" decodes to a prior and conditions it on the readings through the physics.
-            On other graphs, its decoder also sees the readings spread along the edges.
+        conditioning: Whether the readings reach the estimate of "anchored" past the latent too. The domain decides how:
+            grids condition a decoded prior through the physics, and other graphs spread the readings along the edges.
         latent: Dimension of the shared latent.
         width: Hidden width of the student, the decoder and the teacher's MLP.
         heads: Attention heads, and the teacher's pooling heads.
@@ -62,13 +64,13 @@ class Architecture:
     max_nodes: int = 64
     diffusion_steps: int = 0
     descriptors: tuple[Encoding, ...] = ()
-    teacher: dict[str, Any] | None = None
-    student: dict[str, Any] | None = None
-    decoder: dict[str, Any] | None = None
+    teacher: Part | None = None
+    student: Part | None = None
+    decoder: Part | None = None
 
     def __post_init__(self) -> None:
-        given: Any = self.descriptors
-        object.__setattr__(self, "descriptors", (given,) if isinstance(given, str) else tuple(given))
+        given: object = self.descriptors
+        object.__setattr__(self, "descriptors", (given,) if isinstance(given, str) else tuple(self.descriptors))
         if not set(self.descriptors) <= set(ENCODINGS):
             raise InputError(f"descriptors must be among {', '.join(ENCODINGS)}, not {self.descriptors}")
         for name in ("teacher", "student", "decoder"):
@@ -88,9 +90,18 @@ class Architecture:
         """Whether the descriptors are eigenvectors."""
         return self.form == "paper"
 
+    @property
+    def conditioned(self) -> bool:
+        """Whether the readings reach the estimate past the latent too, in the domain's own way."""
+        return self.form == "anchored" and self.conditioning
+
+    def tamed(self, standardised: Tensor) -> Tensor:
+        """An unseen graph can lie far outside the training range; "anchored" grows only logarithmically there."""
+        return standardised.asinh() if self.form == "anchored" else standardised
+
     def check_size(self, nodes: int, what: str) -> None:
-        if self.diffusion_steps and nodes > MOST_NODES:
-            raise InputError(f"{what} has {nodes} nodes, and the dense prior of diffusion_steps takes {MOST_NODES}")
+        if self.diffusion_steps and nodes > _MOST_DENSE_NODES:
+            raise InputError(f"{what} has {nodes} nodes, and diffusion_steps' dense prior takes {_MOST_DENSE_NODES}")
         if self.form == "paper" and nodes > self.max_nodes:
             raise InputError(
                 f"{what} has {nodes} nodes, past this 'paper' model's N_max of {self.max_nodes}: "
@@ -107,7 +118,7 @@ class Channels:
     signal: int
     descriptors: int
     target: int
-    accuracy: tuple[float, ...]  # of the meters, as the domain's readout takes it
+    accuracy: tuple[float, ...]  # of the meters, as the domain takes it
     labelled: bool = False  # the target is one-hot classes
     pooled: bool = False  # it belongs to the whole graph, and every node repeats it
     described: bool = True  # the graphs brought descriptors of their own
@@ -115,9 +126,7 @@ class Channels:
     def __post_init__(self) -> None:
         object.__setattr__(self, "accuracy", tuple(self.accuracy))
 
-    @classmethod
-    def of(cls, batch: Batch, domain: str, accuracy: tuple[float, ...], **task: bool) -> "Channels":
-        state, signal, descriptors, target = (
-            t.shape[-1] for t in (batch.state, batch.readings, batch.descriptors, batch.target)
-        )
-        return cls(domain, state, signal, descriptors, target, accuracy, **task)
+    @property
+    def reconstructs(self) -> bool:
+        """Whether the target has the form of the signal."""
+        return not self.labelled and not self.pooled and self.signal == self.target

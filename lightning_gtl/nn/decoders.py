@@ -12,7 +12,7 @@ from lightning_gtl.nn.architecture import Architecture
 class QueryDecoder(nn.Module):
     """The paper's: a learned query per node index, attending to the latent as its one memory token."""
 
-    def __init__(self, architecture: Architecture, outputs: int) -> None:
+    def __init__(self, architecture: Architecture, inputs: int, outputs: int) -> None:
         super().__init__()
         width = architecture.width
         self.memory = nn.Linear(architecture.latent, width)
@@ -44,7 +44,7 @@ class AnchoredDecoder(nn.Module):
         self.modulation = nn.Linear(architecture.latent, 2 * width * architecture.decoder_layers)
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(architecture.decoder_layers))
         self.output = nn.Linear(width, outputs)
-        # A zero output is the readout's neutral guess, so training starts from there.
+        # A zero output is the domain's neutral guess, so training starts from there.
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
@@ -55,3 +55,6 @@ class AnchoredDecoder(nn.Module):
             scale, shift = both.chunk(2, dim=-1)
             hidden = hidden + nn.functional.relu(layer(hidden) * (1 + scale) + shift)
         return self.output(hidden)
+
+
+DECODERS = {"anchored": AnchoredDecoder, "paper": QueryDecoder}

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.errors import InputError
-from lightning_gtl.nn.network import DualPathNetwork, Prediction
+from lightning_gtl.inference.posterior import Posterior
+from lightning_gtl.nn.domain import Domain
+from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.noise import seeded_normal
 
 _LIPSCHITZ_STEP = 0.05
@@ -69,59 +71,60 @@ def local_consistency(latent: Tensor, batch: Batch, scale: Tensor, radius: float
     return ((latent[:, :, None] - latent[:, None]).square().sum(-1) * near).sum(-1).mean(1)
 
 
-def decoder_slope(network: DualPathNetwork, latent: Tensor, batch: Batch) -> Tensor:
-    """Squared slope along a random direction. A finite difference, since attention has no double backward."""
+def _slope_probes(latent: Tensor, seeds: Tensor) -> dict[str, Tensor]:
+    """A step in a random direction, for a finite difference: attention has no double backward."""
     places = -1 - torch.arange(latent.shape[1], device=latent.device)[None]  # the readings' noise takes those from 0
-    direction = nn.functional.normalize(seeded_normal(batch.seeds, places, latent.shape[2]), dim=-1)
-    here, there = (network.decode(latent.detach() + step * direction, batch, False) for step in (0, _LIPSCHITZ_STEP))
-    scale = network.target_scaling.std if here.scale is None else here.scale
-    return squared_error(there.mean, here.mean, batch, scale * _LIPSCHITZ_STEP)
+    direction = nn.functional.normalize(seeded_normal(seeds, places, latent.shape[2]), dim=-1)
+    return {"here": latent.detach().to(direction.dtype), "there": latent.detach() + _LIPSCHITZ_STEP * direction}
+
+
+def _error_scale(domain: Domain, posterior: Posterior) -> Tensor:
+    return domain.target_scaling.std if posterior.scale is None else posterior.scale
 
 
 def _path_terms(
-    network: DualPathNetwork, objective: Objective, latent: Tensor, prediction: Prediction, batch: Batch
+    domain: Domain, objective: Objective, latent: Tensor, posterior: Posterior, batch: Batch
 ) -> dict[str, Tensor]:
     """The terms that each path adds to."""
-    scale = network.target_scaling.std
-    terms = {"regulariser": latent.square().sum(-1).mean(1)}
+    scale, terms = domain.target_scaling.std, {"regulariser": latent.square().sum(-1).mean(1)}
     if objective.local:
         terms["local"] = local_consistency(latent, batch, scale, objective.local_radius)
-    if network.readout is not None and objective.prior:
-        terms["prior"] = network.readout.prior_loss(prediction, batch)
-    if prediction.std is not None and prediction.log_probability is None:
-        error = network.errors(prediction, batch.target)
-        surprise = (error / prediction.std).square() / 2 + (prediction.std / scale).log()
+    if objective.prior and (loss := domain.prior_loss(posterior, batch)) is not None:
+        terms["prior"] = loss
+    if posterior.std is not None and posterior.log_probability is None:
+        surprise = (domain.errors(posterior, batch.target) / posterior.std).square() / 2 + (posterior.std / scale).log()
         terms["likelihood"] = batch.node_mean(surprise.sum(-1)).mean(1)
     return terms
 
 
-def _reconstruction(network: DualPathNetwork, prediction: Prediction, batch: Batch) -> Tensor:
-    if prediction.log_probability is not None:
-        return -batch.node_mean((prediction.log_probability * batch.target).sum(-1)).mean(1)
-    scale = network.target_scaling.std if prediction.scale is None else prediction.scale
-    return squared_error(prediction.mean, batch.target, batch, scale)
+def _reconstruction(domain: Domain, posterior: Posterior, batch: Batch) -> Tensor:
+    if posterior.log_probability is not None:
+        return -batch.node_mean((posterior.log_probability * batch.target).sum(-1)).mean(1)
+    return squared_error(posterior.mean, batch.target, batch, _error_scale(domain, posterior))
 
 
-def loss_terms(
-    network: DualPathNetwork, objective: Objective, batch: Batch
-) -> tuple[dict[str, Tensor], dict[str, Prediction]]:
-    """The unweighted terms [G], in standardised units, and the prediction of each path that the network has."""
-    batch, latents = network.screen(batch), {}
+def loss_terms(network: DualPathNetwork, objective: Objective, batch: Batch) -> tuple[dict[str, Tensor], Posterior]:
+    """The unweighted terms [G], in standardised units, and the deployed path's posterior."""
+    domain, screened, paths = network.domain, network.screen(batch), {}
     if network.teacher is not None:
-        latents["teacher"] = network.encode_state(batch)
+        paths["teacher"] = network.encode_state(batch)
     if network.student is not None:
-        latents["student"] = network.encode_readings(batch, objective.noise * network.training, batch.seeds)
-    # The variances that matter are the deployed path's.
-    deployed = "student" if "student" in latents else "teacher"
+        paths["student"] = network.encode_readings(screened, objective.noise * network.training, batch.seeds)
+    # The deployed path goes first, since the variances that matter are its own.
+    deployed = next(reversed(paths))
+    latents = {deployed: paths[deployed]} | paths
+    if objective.lipschitz:
+        latents |= _slope_probes(paths[deployed], batch.seeds)
+    posteriors = dict(zip(latents, network.posteriors([*latents.values()], screened), strict=True))
 
     terms: dict[str, Tensor] = {}
-    predictions = {path: network.decode(latent, batch, spread=path == deployed) for path, latent in latents.items()}
-    for path, prediction in predictions.items():
-        terms[path] = _reconstruction(network, prediction, batch)
-        for name, value in _path_terms(network, objective, latents[path], prediction, batch).items():
+    for path, latent in paths.items():
+        terms[path] = _reconstruction(domain, posteriors[path], batch)
+        for name, value in _path_terms(domain, objective, latent, posteriors[path], batch).items():
             terms[name] = terms.get(name, 0) + value
-    if len(latents) == 2:
-        terms["consistency"] = consistency(latents["student"], latents["teacher"], objective.euclidean)
+    if len(paths) == 2:
+        terms["consistency"] = consistency(paths["student"], paths["teacher"], objective.euclidean)
     if objective.lipschitz:
-        terms["lipschitz"] = decoder_slope(network, latents[deployed], batch)
-    return {name: value.float() for name, value in terms.items()}, predictions
+        here, there = posteriors["here"], posteriors["there"]
+        terms["lipschitz"] = squared_error(there.mean, here.mean, batch, _error_scale(domain, here) * _LIPSCHITZ_STEP)
+    return {name: value.float() for name, value in terms.items()}, posteriors[deployed]

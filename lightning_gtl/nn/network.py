@@ -1,199 +1,114 @@
-"""Both encoders, the shared decoder and their scaling, as one module."""
+"""Both encoders, the shared decoder and their domain, as one module."""
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
 
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
-from lightning_gtl.data.batch import Batch, Observation, Observed
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.observation import Observation, Screened
 from lightning_gtl.data.scaling import Standardizer
-from lightning_gtl.errors import InputError
-from lightning_gtl.nn.architecture import ANY_GRAPH, Architecture, Channels
-from lightning_gtl.nn.decoders import AnchoredDecoder, QueryDecoder
-from lightning_gtl.nn.diffusion_prior import DiffusionPrior
+from lightning_gtl.data.transfer import to_device
+from lightning_gtl.inference.posterior import Posterior
+from lightning_gtl.nn.decoders import DECODERS
+from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.noise import seeded_normal
 from lightning_gtl.nn.own_parts import OwnDecoder, OwnStudent, OwnTeacher
-from lightning_gtl.nn.spreading import CLUES_PER_CHANNEL, spread_readings
 from lightning_gtl.nn.student import Student
 from lightning_gtl.nn.teacher import Teacher, TeacherInput
 
-_LEAST_STD = 1e-3
+# Format 1 names these parts of a domain as if they were the network's.
+_UNPREFIXED = ("signal_scaling.", "target_scaling.", "prior.")
 
 
-@dataclass
-class Prediction:
-    """Node outputs [G, S, N, Y] in the target's own units. For classes, the mean is their probabilities."""
-
-    mean: Tensor
-    std: Tensor | None = None
-    scale: Tensor | None = None  # [G, S, 1, 1]: divides the reconstruction error, in place of the training spread
-    misfit: Tensor | None = None  # [G, S]: chi-square per reading, near 1 if the readings fit the prior
-    log_probability: Tensor | None = None
+def _rename(state: dict[str, Tensor], old: str, new: str) -> None:
+    for key in [key for key in state if key.startswith(tuple(old + part for part in _UNPREFIXED))]:
+        state[new + key.removeprefix(old)] = state.pop(key)
 
 
-class Readout(nn.Module):
-    """A domain's own way from ``inputs`` decoder outputs per node to a prediction."""
+def _as_stored(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
+    _rename(state, f"{prefix}domain.", prefix)
 
-    inputs: int
-    clues: int
 
-    def screen(self, observation: Observed) -> Observed:
-        """The observation without its gross errors, and with ``clues`` channels of clues. It uses no weights."""
-        raise NotImplementedError
-
-    def forward(self, decoded: Tensor, observation: Observation, spread: bool) -> Prediction:
-        raise NotImplementedError
-
-    def errors(self, prediction: Prediction, target: Tensor) -> Tensor:
-        """The errors along the axes that ``prediction.std`` refers to."""
-        raise NotImplementedError
-
-    def prior_loss(self, prediction: Prediction, batch: Batch) -> Tensor:
-        """How badly the decoder's prior alone explains the true state."""
-        raise NotImplementedError
+def _as_built(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
+    _rename(state, prefix, f"{prefix}domain.")
 
 
 class DualPathNetwork(nn.Module):
     """The network. A teacher-only run has no student, and a deployed model has no teacher."""
 
-    def __init__(
-        self,
-        architecture: Architecture,
-        channels: Channels,
-        readout: Readout | None = None,
-        *,
-        teacher: bool = True,
-        student: bool = True,
-    ) -> None:
+    def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
         super().__init__()
-        self.architecture, self.channels, self.readout = architecture, channels, readout
-        self.anchored = architecture.form == "anchored"
-        self.signal_scaling = Standardizer(channels.signal)
-        self.descriptor_scaling = Standardizer(channels.descriptors)
-        self.target_scaling = Standardizer(channels.target)
-        self.spreading = self.anchored and architecture.conditioning and readout is None
-        spread = CLUES_PER_CHANNEL * channels.signal * self.spreading
-        self.prior = None
-        if architecture.diffusion_steps:
-            if not self.spreading or channels.labelled or channels.pooled or channels.signal != channels.target:
-                raise InputError(
-                    "diffusion_steps is for 'anchored' with conditioning, off grids, whose target is the signal"
-                )
-            self.prior, spread = (
-                DiffusionPrior(architecture.diffusion_steps, channels.signal),
-                spread + 2 * channels.signal,
-            )
-        self.clues = spread if readout is None else readout.clues
+        architecture, channels = self.architecture, self.channels = domain.architecture, domain.channels
+        self.domain, self.descriptor_scaling = domain, Standardizer(channels.descriptors)
         self.teacher: TeacherInput | None = None
         self.student: nn.Module | None = None
         if teacher:
-            own = architecture.teacher
-            self.teacher = OwnTeacher(own, architecture, channels) if own else Teacher(architecture, channels)
+            self.teacher = (OwnTeacher if architecture.teacher else Teacher)(architecture, channels)
         if student:
-            own, token = architecture.student, 2 * channels.signal + channels.descriptors + self.clues
-            self.student = OwnStudent(own, architecture, token) if own else Student(architecture, token)
-        # With spread readings a node knows how far the meters are, so it can state its own error too.
-        outputs = channels.target * (2 if self.spreading and not channels.labelled else 1)
-        sizes = channels.descriptors + spread, outputs if readout is None else readout.inputs
-        self.decoder: nn.Module
-        if architecture.decoder:
-            self.decoder = OwnDecoder(architecture.decoder, architecture, *sizes)
-        else:
-            self.decoder = (
-                AnchoredDecoder(architecture, *sizes) if self.anchored else QueryDecoder(architecture, sizes[1])
-            )
+            token = 2 * channels.signal + channels.descriptors + domain.clue_channels
+            self.student = (OwnStudent if architecture.student else Student)(architecture, token)
+        features = channels.descriptors + domain.clue_channels * domain.decoder_reads_clues
+        decoder = OwnDecoder if architecture.decoder else DECODERS[architecture.form]
+        self.decoder = decoder(architecture, features, domain.outputs)
+        self.register_state_dict_post_hook(_as_stored)
+        self.register_load_state_dict_pre_hook(_as_built)
 
     def fit_scaling(self, batches: Iterable[Batch]) -> None:
         """Take the statistics from training batches: readings over metered nodes, the rest over all nodes."""
+        domain = self.domain
         for batch in batches:
-            self.signal_scaling.update(self._readings(batch if self.spreading else self.screen(batch)))
+            domain.signal_scaling.update(domain.signal(domain.on_host(batch).screened or batch))
+            domain.target_scaling.update(batch.target.flatten(0, 2)[batch.slot])
             self.descriptor_scaling.update(batch.descriptors[batch.node_mask])
-            self.target_scaling.update(batch.target.flatten(0, 2)[batch.slot])
             if self.teacher is not None:
                 self.teacher.scaling.update(torch.view_as_real(batch.state).flatten(1))
 
-    def screen(self, observation: Observed) -> Observed:
-        """The first step on any observation: ``encode_readings`` and ``decode`` take what this returns."""
-        if observation.clues.shape[-1] == self.clues:
-            return observation
-        if self.readout is not None:
-            return self.readout.screen(observation)
-        values = self._tamed(self.signal_scaling(self._readings(observation)))
-        clues = [spread_readings(values, observation)]
-        if self.prior is not None:
-            mean, std = self.prior(self.target_scaling(observation.readings), observation)
-            clues += [mean, std.log()]
-        return replace(observation, clues=torch.cat(clues, dim=-1))
+    def moved(self, batch: Batch) -> Batch:
+        return to_device(batch, self.descriptor_scaling.mean.device)
 
-    def errors(self, prediction: Prediction, target: Tensor) -> Tensor:
-        return prediction.mean.detach() - target if self.readout is None else self.readout.errors(prediction, target)
+    def screen(self, batch: Batch) -> Screened:
+        return batch.screened or self.domain.screen(batch)
 
-    def encode_state(self, batch: Batch) -> Tensor:
-        """The teacher's latents [G, S, latent]."""
+    def encode_state(self, batch: Batch) -> Float[Tensor, "G S latent"]:
         if self.teacher is None:
             raise RuntimeError("this network has no teacher")
-        return self.teacher(batch, self.scaled(batch.descriptors))
+        return self.teacher(batch, self.described(batch.descriptors))
 
-    def encode_readings(self, observation: Observation, noise: float = 0.0, seeds: Tensor | None = None) -> Tensor:
-        """The student's latents [G, S, latent]. ``noise`` is injected into the standardised readings alone."""
+    def encode_readings(
+        self, screened: Screened, noise: float = 0.0, seeds: Tensor | None = None
+    ) -> Float[Tensor, "G S latent"]:
+        """``noise`` is injected into the standardised readings alone."""
         if self.student is None:
             raise RuntimeError("this network has no student")
-        self.architecture.check_size(observation.node_mask.shape[1], "a graph")
-        values = self.signal_scaling(observation.at_meters(self._readings(observation)))
+        self.architecture.check_size(screened.node_mask.shape[1], "a graph")
+        values = self.domain.signal_scaling(screened.at_meters(self.domain.signal(screened)))
         if noise and seeds is not None:
-            snapshot = torch.arange(values.shape[1], device=values.device)[:, None]
-            values = values + noise * seeded_normal(
-                seeds, observation.metered * values.shape[1] + snapshot, values.shape[3]
-            )
+            places = screened.metered * values.shape[1] + torch.arange(values.shape[1], device=values.device)[:, None]
+            values = values + noise * seeded_normal(seeds, places, values.shape[3])
         read = ~values.isnan()
-        descriptors = observation.at_meters(self.scaled(observation.descriptors)[:, None])
-        parts = [self._tamed(values.where(read, 0)), read.to(values.dtype), observation.at_meters(observation.clues)]
-        return self.student(torch.cat([*parts, descriptors], dim=-1), observation.present, observation.metered)
+        parts = [self.architecture.tamed(values.where(read, 0)), read.to(values.dtype)]
+        parts += map(screened.at_meters, (screened.clues, self.described(screened.descriptors)[:, None]))
+        return self.student(torch.cat(parts, dim=-1), screened.present, screened.metered)
 
-    def decode(self, latent: Tensor, observation: Observation, spread: bool = True) -> Prediction:
-        """``spread=False`` saves a readout the work of finding standard deviations."""
-        self.architecture.check_size(observation.node_mask.shape[1], "a graph")
-        decoded = self.decoder_outputs(latent, observation)
-        return (
-            self._predicted(decoded, observation)
-            if self.readout is None
-            else self.readout(decoded, observation, spread)
-        )
+    def decode(self, latent: Float[Tensor, "G S latent"], screened: Screened) -> Float[Tensor, "G S N outputs"]:
+        """The decoder's outputs, for the domain to condition."""
+        self.architecture.check_size(screened.node_mask.shape[1], "a graph")
+        features = self.described(screened.descriptors)[:, None]
+        if self.domain.decoder_reads_clues:
+            features = torch.cat([features.expand(-1, latent.shape[1], -1, -1), screened.clues], dim=-1)
+        return self.decoder(latent, features, screened.node_mask).to(features.dtype)
 
-    def decoder_outputs(self, latent: Tensor, observation: Observation) -> Tensor:
-        features = self.scaled(observation.descriptors)[:, None]
-        if self.spreading:
-            features = torch.cat([features.expand(-1, latent.shape[1], -1, -1), observation.clues], dim=-1)
-        return self.decoder(latent, features, observation.node_mask).to(features.dtype)
+    def posteriors(self, latents: Sequence[Tensor], screened: Screened, with_std: bool = True) -> list[Posterior]:
+        """Of each latent. Only the first is sure to have its ``std``."""
+        return self.domain.condition_each([self.decode(latent, screened) for latent in latents], screened, with_std)
 
-    def _predicted(self, decoded: Tensor, observation: Observation) -> Prediction:
-        if self.channels.pooled:
-            mask = observation.node_mask[:, None, :, None]
-            decoded = (decoded.where(mask, 0).sum(2, keepdim=True) / mask.sum(2, keepdim=True)).expand_as(decoded)
-        if self.channels.labelled:
-            chance = decoded.softmax(-1)
-            std = (chance * (1 - chance) + _LEAST_STD**2).sqrt().detach()
-            return Prediction(chance, std, log_probability=decoded.log_softmax(-1))
-        if not self.spreading:
-            return Prediction(self.target_scaling.inverse(decoded))
-        mean, doubt = decoded.chunk(2, dim=-1)
-        std = nn.functional.softplus(doubt) + _LEAST_STD
-        if self.prior is not None:
-            # The decoder corrects the prior's posterior, in units of its standard deviation.
-            centre, log_std = observation.clues[..., -decoded.shape[-1] :].chunk(2, dim=-1)
-            mean, std = centre + mean * log_std.exp(), std * log_std.exp() / math.log(2)
-        return Prediction(self.target_scaling.inverse(mean), std * self.target_scaling.std)
+    def forward(self, observation: Observation) -> tuple[Tensor, Posterior]:
+        """The deployed path: the student's latents, and the posterior."""
+        screened = self.screen(observation) if isinstance(observation, Batch) else self.domain.screen(observation)
+        latent = self.encode_readings(screened)
+        return latent, self.posteriors([latent], screened)[0]
 
-    def _readings(self, observation: Observation) -> Tensor:
-        # Only a domain's own descriptors tell the network the unit that it would lose here.
-        relative = self.anchored and self.channels.domain != ANY_GRAPH
-        return observation.readings / observation.unit[:, None] if relative else observation.readings
-
-    def scaled(self, descriptors: Tensor) -> Tensor:
-        return self._tamed(self.descriptor_scaling(descriptors))
-
-    def _tamed(self, standardised: Tensor) -> Tensor:
-        """An unseen graph can lie far outside the training range; "anchored" grows only logarithmically there."""
-        return standardised.asinh() if self.anchored else standardised
+    def described(self, descriptors: Tensor) -> Tensor:
+        return self.architecture.tamed(self.descriptor_scaling(descriptors))

@@ -2,35 +2,37 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
 
 from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.errors import InputError
-from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.architecture import Architecture, Channels, Part
 from lightning_gtl.nn.teacher import TeacherInput
 
 TRUSTED = "LIGHTNING_GTL_IMPORT"
 _OURS = "lightning_gtl.gauge"
 
 
-def import_part(part: Mapping[str, Any]) -> None:
-    """Only for a part that the user has named. One that a file names could run anything."""
-    module = part["class_path"].rpartition(".")[0]
+def trusted_modules() -> list[str]:
+    return [name.strip() for name in os.environ.get(TRUSTED, "").split(",") if name.strip()]
+
+
+def import_named(module: str) -> None:
+    """Only for a module that the user has named. One that a file names could run anything."""
     try:
         import_module(module)
     except ImportError as error:
-        raise InputError(f"{part['class_path']} cannot be imported ({error}): is it on PYTHONPATH?") from error
+        raise InputError(f"{module} cannot be imported ({error}): is it on PYTHONPATH?") from error
 
 
-def _create(part: Mapping[str, Any], **sizes: int) -> nn.Module:
+def _create(part: Part | None, **sizes: int) -> nn.Module:
+    assert part is not None
     path = part["class_path"]
     module, _, name = path.rpartition(".")
-    if module in (_OURS, *os.environ.get(TRUSTED, "").split(",")):
-        import_part(part)
+    if module in (_OURS, *trusted_modules()):
+        import_named(module)
     if module not in sys.modules:
         raise InputError(
             f"the model uses {path}, and files never import code: import {module}, or set {TRUSTED}={module}"
@@ -52,19 +54,22 @@ def _checked(module: nn.Module, output: Tensor, *shape: int) -> Tensor:
 
 
 class OwnTeacher(TeacherInput):
-    def __init__(self, part: Mapping[str, Any], architecture: Architecture, data: Channels) -> None:
+    def __init__(self, architecture: Architecture, data: Channels) -> None:
         super().__init__(architecture, data)
-        self.latent, self.own = architecture.latent, _create(part, inputs=self.inputs, latent=architecture.latent)
+        self.latent = architecture.latent
+        self.own = _create(architecture.teacher, inputs=self.inputs, latent=self.latent)
 
     def forward(self, batch: Batch, descriptors: Tensor) -> Tensor:
-        latents = self.own(self.features(batch, descriptors), batch.operator, batch.operator.edge_index, batch.pointers)
+        operator = batch.state_operator
+        latents = self.own(self.features(batch, descriptors), operator, operator.edge_index, batch.pointers)
         return _checked(self.own, latents, len(batch.pointers) - 1, self.latent).unflatten(0, batch.target.shape[:2])
 
 
 class OwnStudent(nn.Module):
-    def __init__(self, part: Mapping[str, Any], architecture: Architecture, inputs: int) -> None:
+    def __init__(self, architecture: Architecture, inputs: int) -> None:
         super().__init__()
-        self.latent, self.own = architecture.latent, _create(part, inputs=inputs, latent=architecture.latent)
+        self.latent = architecture.latent
+        self.own = _create(architecture.student, inputs=inputs, latent=self.latent)
 
     def forward(self, tokens: Tensor, present: Tensor, node: Tensor) -> Tensor:
         tokens, mask = tokens.flatten(0, 1), present.flatten(0, 1)
@@ -72,9 +77,10 @@ class OwnStudent(nn.Module):
 
 
 class OwnDecoder(nn.Module):
-    def __init__(self, part: Mapping[str, Any], architecture: Architecture, inputs: int, outputs: int) -> None:
+    def __init__(self, architecture: Architecture, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.outputs, self.own = outputs, _create(part, inputs=inputs, latent=architecture.latent, outputs=outputs)
+        self.outputs = outputs
+        self.own = _create(architecture.decoder, inputs=inputs, latent=architecture.latent, outputs=outputs)
 
     def forward(self, latent: Tensor, features: Tensor, node_mask: Tensor) -> Tensor:
         samples = latent.shape[:2]

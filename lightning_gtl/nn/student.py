@@ -1,6 +1,6 @@
 """Path X: sparse readings to the latent."""
 
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lightning_gtl.nn.architecture import Architecture
 
 
-def _encode(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
+def _encode(layer: nn.TransformerEncoderLayer, hidden: Tensor, attended: Tensor) -> Tensor:
     """``layer``'s forward pass. In evaluation its own would hold all attention weights, quadratic in the meters."""
     attention = layer.self_attn
     mixed = nn.functional.linear(layer.norm1(hidden), attention.in_proj_weight, attention.in_proj_bias)
@@ -47,6 +47,6 @@ class Student(nn.Module):
         # Attention over no token at all is NaN, so a snapshot without readings attends to its padding.
         attended = mask | ~mask.any(dim=1, keepdim=True)
         for layer in self.layers:
-            hidden = _encode(layer, hidden, attended)
+            hidden = _encode(cast(nn.TransformerEncoderLayer, layer), hidden, attended)
         mean = hidden.where(mask[..., None], 0).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
         return self.head(mean).unflatten(0, tokens.shape[:2])

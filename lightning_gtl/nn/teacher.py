@@ -5,23 +5,9 @@ from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.scaling import Standardizer
-from lightning_gtl.kernels import SparseOperator, cheb_conv
+from lightning_gtl.kernels import ComplexChebConv
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.pooling import attention_pool
-
-
-class ChebLayer(nn.Module):
-    """``split_relu(sum_k T_k(L) x W_k + b)``, equations 5 and 6."""
-
-    def __init__(self, inputs: int, outputs: int, order: int) -> None:
-        super().__init__()
-        # Real pairs, because fused AdamW refuses complex parameters and ``to(float32)`` drops imaginary parts.
-        self.weight = nn.Parameter(torch.randn(order, inputs, outputs, 2) / (order * inputs) ** 0.5)
-        self.bias = nn.Parameter(torch.zeros(outputs, 2))
-
-    def forward(self, x: Tensor, operator: SparseOperator, backend: str) -> Tensor:
-        weight, bias = torch.view_as_complex(self.weight), torch.view_as_complex(self.bias)
-        return cheb_conv(x, operator, weight, bias, backend=backend)
 
 
 class TeacherInput(nn.Module):
@@ -49,7 +35,7 @@ class Teacher(TeacherInput):
         super().__init__(architecture, data)
         channels, width = architecture.teacher_channels, architecture.width
         self.layers = nn.ModuleList(
-            ChebLayer(channels if depth else self.inputs, channels, architecture.order)
+            ComplexChebConv(channels if depth else self.inputs, channels, architecture.order)
             for depth in range(architecture.teacher_layers)
         )
         self.attention = nn.Linear(2 * channels, architecture.heads, bias=False)
@@ -61,6 +47,6 @@ class Teacher(TeacherInput):
         """Latents [G, S, latent]."""
         x = self.features(batch, descriptors)
         for layer in self.layers:
-            x = layer(x, batch.operator, self.backend)
+            x = layer(x, batch.state_operator, self.backend)
         rows = torch.view_as_real(x).flatten(1)
         return self.head(attention_pool(rows, self.attention(rows), batch))

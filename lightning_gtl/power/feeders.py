@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,9 @@ from lightning_gtl.data.operators import edge_list_key
 from lightning_gtl.errors import InputError
 from lightning_gtl.power.grid import Grid
 from lightning_gtl.power.powerflow import power_flow
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 # Standard deviations: pu, radians, and for P and Q shares of the rating.
 METER_NOISE = (0.002, 0.002, 0.02, 0.02)
@@ -70,7 +73,7 @@ class Feeder:
     slack: np.ndarray  # [snapshots], pu
     voltage: np.ndarray  # [snapshots, buses], complex pu
 
-    def to_pandapower(self) -> Any:
+    def to_pandapower(self) -> "pandapowerNet":
         """The feeder at its ratings. Each bus but the slack has one load and one static generator."""
         import pandapower as pp
 

@@ -6,20 +6,20 @@ no power base enters.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from lightning_gtl.data.graph import Graph, Structure, real_channels
 from lightning_gtl.power.solver.passes import driving_point
 from lightning_gtl.power.solver.system import System, build_system
 
-DOMAIN = "grid"
 QUANTITIES = ("vm_pu", "va_degree", "p_mw", "q_mvar")
 # Guessed ratings are equal, draw at this power factor, and together cause this drop.
 _GUESSED_LOAD, _GUESSED_DROP = 0.95 + 0.31j, 0.06
+_Structure = TypeVar("_Structure", bound=Structure)
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Grid:
         return np.where(self.slack, self._supplied[:, 0].real, np.where(self.rating > 0, self.rating, unrated))
 
     def structure(self) -> Structure:
-        return self._with_physics(Structure(self.operator, self._descriptors(), self._unit(), self.name))
+        return self._with_physics(Structure(self.operator, self.descriptors(), self._unit(), self.name))
 
     def graph(self, voltage: np.ndarray, power: np.ndarray, meter_slack: bool = True) -> Graph:
         """The training graph for true voltages and load-positive powers [snapshots, nodes]."""
@@ -81,7 +81,7 @@ class Grid:
         graph = Graph(
             self.operator,
             np.stack([deviation, power / self.power_unit], axis=-1).astype(np.complex64),
-            descriptors=self._descriptors().astype(np.float32),
+            descriptors=self.descriptors().astype(np.float32),
             signal=signal.astype(np.float32),
             target=deviation[..., None].astype(np.complex64),
             unit=self._unit(),
@@ -100,12 +100,12 @@ class Grid:
         """Load-positive complex MVA at each node, shunts excluded, for voltages [snapshots, nodes]."""
         return -voltage * (self.admittance @ voltage.T).T.conj()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # SuperLU's factors cannot be pickled or copied.
         return {name: value for name, value in vars(self).items() if name != "_factors"}
 
     @cached_property
-    def _factors(self) -> Any:
+    def _factors(self) -> SuperLU:
         equations = sp.diags_array(1.0 - self.slack) @ self.operator + sp.diags_array(1.0 * self.slack)
         return splu(sp.csc_array(equations))
 
@@ -132,17 +132,16 @@ class Grid:
         usual[self.slack] = np.c_[np.full(len(fed), -np.inf), np.where(alone, 1.1 * exported, np.inf)][self.slack]
         return usual if self.rated else np.full_like(usual, np.inf) * [-1, 1]
 
-    def _with_physics(self, structure: Any) -> Any:
-        structure.physics = {"rating": self.system.rating, "slack": self.slack}
-        structure.solver = self.system
+    def _with_physics(self, structure: _Structure) -> _Structure:
+        structure.physics = self.system
         return structure
 
     def _unit(self) -> np.ndarray:
         ones = np.ones(len(self.slack))
         return np.stack([ones, ones, self.power_unit, self.power_unit], axis=1)
 
-    def _descriptors(self) -> np.ndarray:
-        """Change 1: nothing here depends on the numbering, the power base or an eigenvector's sign."""
+    def descriptors(self) -> np.ndarray:
+        """Nothing here depends on the numbering, the power base or an eigenvector's sign."""
         unit, supplied, ones = self.power_unit, np.abs(self._supplied[:, 0]), np.ones(len(self.slack))
         drop, rise = self.respond(np.c_[self.load, self.generation].conj()).T
         # A slack stands for all that it supplies.

@@ -1,19 +1,21 @@
 """Meters as a distribution grid has them: sparse, sometimes silent, and sometimes grossly wrong."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.errors import InputError
+from lightning_gtl.power.solver.system import System
 
 # Standard deviations: voltage in pu, angle in radians, power as a share of the apparent power and of the rating.
 ACCURACY = (0.002, 0.002, 0.01, 0.001)
 
 
 @dataclass(frozen=True)
-class FieldMeters(Meters):
+class GridMeters(Meters):
     """Each grid draws its rate log-uniformly, and is clean or faulty.
 
     Args:
@@ -37,13 +39,13 @@ class FieldMeters(Meters):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"the meters' {name} must lie between 0 and 1, not {getattr(self, name)}")
 
-    def _read_graph(self, graph: Graph, snapshots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def read_graph(self, graph: Graph, snapshots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         signal = graph.signal[snapshots].astype(float)
         signal[..., 2:] += (
             ACCURACY[2] * np.hypot(signal[..., 2:3], signal[..., 3:]) * rng.standard_normal(signal[..., 2:].shape)
         )
         rate = np.exp(rng.uniform(*np.log(self.rate)))
-        always = graph.physics["slack"] & (rng.random() < self.substation)
+        always = cast(System, graph.physics).slack & (rng.random() < self.substation)
         readings = self._read(signal, graph.unit, rate, always, rng)
         if rng.random() >= self.faulty:
             return readings

@@ -28,7 +28,7 @@ def meter_gains(
     # Each node's |V|, P and Q as linear functions of its four unknowns and of the factors.
     local, common = np.zeros((count, 3, 4)), np.zeros((count, 3, FACTORS))
     local[:, 0, 0], local[:, 0, 1] = work.slope[:count, 0, 0].real, work.slope[:count, 0, 0].imag
-    local[:, 1:, 2:], common[:, 1:] = work.spread[:, [[0, 1], [1, 2]]], work.loading.swapaxes(1, 2)
+    local[:, 1:, 2:], common[:, 1:] = work.covariance[:, [[0, 1], [1, 2]]], work.loading.swapaxes(1, 2)
 
     reach, total = np.zeros((count, 3, 3)), 0.0
     for node in nodes[:: -(-len(nodes) // _MOST_PROBES)]:

@@ -22,13 +22,14 @@ OUTPUTS = {
     "load_contrast": (0.02, 0.1, 0),
     "generation_contrast": (0.02, 0.1, 0),
     "slack_mean": (0.0, 0.01, 0),
-    "slack_spread": (0.008, 0, 2),
+    "slack_std": (0.008, 0, 2),
     "voltage_trust": (1.0, 0, 1),
-    "magnitude_spread": (1.0, 0, 2),
-    "angle_spread": (1.0, 0, 2),
+    "magnitude_std": (1.0, 0, 2),
+    "angle_std": (1.0, 0, 2),
 }
 SHAPING = np.array(list(OUTPUTS.values()), dtype=np.float32).T.copy()
 FLEXIBLE_SCATTER, LEAST_SCATTER = 0.5, 0.003
+STD_FLOOR = 2e-5  # under the posterior's, in pu
 
 
 def shaped(decoded: Tensor, shaping: Tensor | None = None) -> Tensor:
@@ -40,7 +41,7 @@ def shaped(decoded: Tensor, shaping: Tensor | None = None) -> Tensor:
 
 def prior_columns(outputs: Tensor, rating: Tensor) -> Tensor:
     """The solver's prior [..., PRIOR_COLUMNS] from ``shaped`` outputs and ``System.rating``."""
-    level, sun, offset, by_load, by_generation, by_reactive, *common, slack, spread, trust, _, _ = outputs.unbind(-1)
+    level, sun, offset, by_load, by_generation, by_reactive, *common, slack, slack_std, trust, _, _ = outputs.unbind(-1)
     lp, lq, gp, gq, flexible, total = rating.unbind(-1)
     by_load, by_generation = by_load.square(), by_generation.square()
     even = (FLEXIBLE_SCATTER * flexible).square() + (LEAST_SCATTER * total).square()
@@ -50,7 +51,7 @@ def prior_columns(outputs: Tensor, rating: Tensor) -> Tensor:
     columns.append(by_load * lq**2 + by_generation * gq**2 + (by_reactive * total).square() + even)
     for strength, (p, q) in zip(common, [(lp, lq), (gp, gq), (0 * total, total), (lp, lq), (gp, gq)], strict=True):
         columns += [strength * p, strength * q]
-    return torch.stack([*columns, slack, spread**-2, trust], dim=-1)
+    return torch.stack([*columns, slack, slack_std**-2, trust], dim=-1)
 
 
 def negative_log_density(prior: Tensor, rating: Tensor, power: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ def render_substructures(graph: FeatureGraph, found: Substructures, figure: Figu
 
 def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
     """The operator's page. ``meters`` is from ``rank_meters``."""
-    network = result._network
+    network = result.grid
     count = len(network.buses.labels)
     magnitude = result.bus["vm_pu"].to_numpy().reshape(-1, count)
     lowest, highest = network.buses.limits.T

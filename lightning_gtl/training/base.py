@@ -50,7 +50,7 @@ class GuardedModule(LightningModule):
             raise InputError(
                 f"learning_rate ({learning_rate}) must be above 0, weight_decay ({weight_decay}) not below"
             )
-        self._learning_rate, self._weight_decay, self._watchdog = learning_rate, weight_decay, Watchdog()
+        self.learning_rate, self._weight_decay, self._watchdog = learning_rate, weight_decay, Watchdog()
         self._unlogged: tuple[list[str], Tensor, int] | None = None
         self._samples, self._started = 0, time.perf_counter()
 
@@ -118,7 +118,7 @@ class GuardedModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        return torch.optim.AdamW(parameters, self._learning_rate, weight_decay=self._weight_decay, foreach=True)
+        return torch.optim.AdamW(parameters, self.learning_rate, weight_decay=self._weight_decay, foreach=True)
 
     def on_train_batch_start(self, batch: Counted, batch_index: int) -> None:
         # By epochs, not by a step count fixed at the start, which goes stale when the training set grows.
@@ -133,7 +133,7 @@ class GuardedModule(LightningModule):
             done = max(shares)
             decay = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * done)) / 2
             for group in trainer.optimizers[0].param_groups:
-                group["lr"] = self._learning_rate * min(done / _WARM_UP, decay)
+                group["lr"] = self.learning_rate * min(done / _WARM_UP, decay)
 
     def on_save_checkpoint(self, checkpoint: dict[str, object]) -> None:
         self._watchdog.check_alone()

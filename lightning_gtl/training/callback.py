@@ -9,20 +9,24 @@ from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_gtl.certificate.calibration import Calibration, calibrate, conformal_rank
-from lightning_gtl.certificate.coverage import drift, uncovered
+from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
 from lightning_gtl.certificate.distances import DISTANCES
 from lightning_gtl.certificate.evidence import Evidence
 from lightning_gtl.certificate.verdict import Certificate, judge
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.errors import InputError
+from lightning_gtl.nn.domain import Domain
 from lightning_gtl.training import loggers
+from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.modules import PathModule
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
 REPORT_FORMAT = 1
+# A user's own module has no domain to ask.
+_PLAIN_TOLERANCE = 0.004
 _IN_PROGRESS_BAR = ("certificate/pass_rate", "expansion/training_graphs")
 
 
@@ -34,7 +38,8 @@ class CertificateCallback(Callback):
     Args:
         distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
         level: The share of unseen graphs on which the bound must hold.
-        tolerance: The RMSE, in the target's units, within which a graph counts as a success.
+        tolerance: The RMSE, in the target's units, within which a graph counts as a success. Default: the domain's,
+            which is 0.004 pu on grids and a tenth of the target's standard deviation on other graphs.
         reference_graphs: How many training graphs make up the reference laws.
         local_geometry: Whether to log neighbourhood preservation and the latent set's connectivity too.
         expansion_budget: The most pool graphs added in one round; 0 turns expansion off.
@@ -53,7 +58,7 @@ class CertificateCallback(Callback):
         *,
         distance: Literal["sliced", "sinkhorn"] = "sliced",
         level: float = 0.95,
-        tolerance: float = 0.004,
+        tolerance: float | None = None,
         reference_graphs: int = 64,
         local_geometry: bool = False,
         expansion_budget: int = 100,
@@ -66,7 +71,7 @@ class CertificateCallback(Callback):
         rules = {
             f"distance must be one of {', '.join(DISTANCES)}": distance in DISTANCES,
             "level must lie between 0 and 1": 0 < level < 1,
-            "tolerance must be positive": tolerance > 0,
+            "tolerance must be positive": tolerance is None or tolerance > 0,
             "reference_graphs must be 2 or more": reference_graphs >= 2,
             "expansion_budget must not be negative": expansion_budget >= 0,
             "expand_every must be 1 or more": expand_every >= 1,
@@ -78,8 +83,8 @@ class CertificateCallback(Callback):
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise InputError(f"CertificateCallback: {'; '.join(broken)}")
         self._distance, self._level, self._tolerance = distance, level, tolerance
-        self._reference_graphs, self._budget, self._expand_every = reference_graphs, expansion_budget, expand_every
-        self._threshold, self._quantile = coverage_threshold, coverage_quantile
+        self.reference_graphs, self._budget, self._expand_every = reference_graphs, expansion_budget, expand_every
+        self.coverage = Coverage(distance, coverage_threshold, coverage_quantile)
         self._target, self._lipschitz, self._local_geometry = coverage_target, expansion_lipschitz, local_geometry
         self.report: dict[str, Any] | None = None
         self._subject: BuiltIn | UsersOwn | None = None
@@ -94,16 +99,16 @@ class CertificateCallback(Callback):
         if calibration is not None and (not len(latents) or latents.shape[1:] != calibration.reference.shape[1:]):
             expected = f"[snapshots, {calibration.reference.shape[1]}]"
             raise InputError(f"student_latents must be {expected}, not {list(latents.shape)}")
-        return judge(calibration, latents, torch.ones(len(latents)), torch.zeros(len(latents)), 1.0, "graph")
+        return judge(calibration, latents, torch.ones(len(latents)), torch.zeros(len(latents)))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
             self._subject = UsersOwn(trainer, pl_module, self._own_calibration())
-        elif pl_module._has_student:
+        elif pl_module.has_student:
             conformal_rank(len(attached_data(trainer).splits["calibration"]), self._level)
-            self._subject = BuiltIn(trainer, pl_module, self._reference_graphs)
+            self._subject = BuiltIn(trainer, pl_module, attached_data(trainer), self.reference_graphs)
         else:
             rank_zero_warn("a certificate needs a student, so CertificateCallback does nothing with a TeacherModule")
             self._subject = None
@@ -113,12 +118,9 @@ class CertificateCallback(Callback):
         self.on_train_epoch_start(trainer, pl_module)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        additions = attached_data(trainer)._additions if isinstance(pl_module, PathModule) else []
-        if isinstance(pl_module, PathModule) and any(
-            names for first, names in additions if first <= trainer.current_epoch
-        ):
-            objective = pl_module._objective
-            pl_module._objective = replace(objective, lipschitz=max(objective.lipschitz, self._lipschitz))
+        if isinstance(pl_module, PathModule) and attached_data(trainer).has_grown(trainer.current_epoch):
+            objective = pl_module.objective
+            pl_module.objective = replace(objective, lipschitz=max(objective.lipschitz, self._lipschitz))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or self._subject is None:
@@ -126,13 +128,13 @@ class CertificateCallback(Callback):
         metrics, reference = self._certify(self._subject)
         if self._should_expand(trainer):
             metrics |= self._expand(trainer, self._subject, reference)
-        # Every rank has the same figures, and logs them so that monitors see them everywhere.
-        for name, value in metrics.items():
-            pl_module.log(name, value, prog_bar=name in _IN_PROGRESS_BAR, sync_dist=True, reduce_fx="max")
+        # Every rank logs rank 0's figures, so that monitors decide alike everywhere.
+        for name, value in trainer.strategy.broadcast(metrics).items():
+            log_agreed(pl_module, name, value, shown=name in _IN_PROGRESS_BAR)
         self._record(trainer, metrics)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._catch_up(trainer, pl_module)
+        self.catch_up(trainer, pl_module)
         if self.report is not None and isinstance(pl_module, PathModule):
             loggers.publish_model(trainer, pl_module.save_model, self.report)
 
@@ -153,7 +155,7 @@ class CertificateCallback(Callback):
         """This package's modules keep their calibration themselves."""
         return self._subject.calibrated if isinstance(self._subject, UsersOwn) else self._restored
 
-    def _catch_up(self, trainer: Trainer, module: LightningModule) -> None:
+    def catch_up(self, trainer: Trainer, module: LightningModule) -> None:
         """Certify if the weights have moved since the last validation."""
         if self._subject is not None and any(gathered(trainer, not (self._subject.calibration and self.report))):
             module.eval()
@@ -163,7 +165,8 @@ class CertificateCallback(Callback):
     def _certify(self, subject: BuiltIn | UsersOwn) -> tuple[dict[str, float], Evidence]:
         reference, held_out, unseen = map(subject.evidence, ("reference", "calibration", "validation"))
         calibration = subject.calibration = calibrate(reference, held_out, self._distance, self._level)
-        verification = verify(calibration, reference, held_out, unseen, self._tolerance)
+        tolerance = self._tolerance or (subject.domain.tolerance if subject.domain else _PLAIN_TOLERANCE)
+        verification = verify(calibration, reference, held_out, unseen, tolerance)
         verification.summary |= subject.diagnostics()
         if self._local_geometry:
             verification.summary |= local_geometry(unseen)
@@ -174,7 +177,8 @@ class CertificateCallback(Callback):
             "format": REPORT_FORMAT,
             "distance": self._distance,
             "level": self._level,
-            "tolerance": self._tolerance,
+            "tolerance": tolerance,
+            "units": (subject.domain or Domain).units,
             "snapshots": calibration.snapshots,
             "calibration_graphs": len(held_out.names),
             "summary": verification.summary,
@@ -203,18 +207,14 @@ class CertificateCallback(Callback):
         )
 
     def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn, reference: Evidence) -> dict[str, float]:
-        law, share, own = reference.teacher_latents, list(subject.pool()), {}
-        if share:
-            distances = drift(torch.cat([latents for _, latents in share]), law, self._distance)
-            own = dict(zip((name for names, _ in share for name in names), distances.tolist(), strict=True))
-        candidates = dict(sorted(item for each in gathered(trainer, own) for item in each.items()))
-        if not candidates:
+        law = reference.teacher_latents
+        shares = gathered(trainer, self.coverage.w_s(subject.pool(), law))
+        if not (w_s := {name: value for share in shares for name, value in share.items()}):
             return {}
-        names, w_s = list(candidates), torch.tensor(list(candidates.values()), dtype=torch.float64)
         # Ranks can round the threshold differently, and must not end up with different training sets.
-        found = trainer.strategy.broadcast(uncovered(w_s, law, self._distance, self._threshold, self._quantile))
-        coverage = 1 - len(found) / (len(names) + sum(entry["expansion/added"] for entry in self._rounds))
-        chosen = [names[index] for index in found[: self._budget]] if coverage < self._target else []
+        found = trainer.strategy.broadcast(self.coverage.uncovered(w_s, law))
+        coverage = 1 - len(found) / (len(w_s) + sum(entry["expansion/added"] for entry in self._rounds))
+        chosen = found[: self._budget] if coverage < self._target else []
         subject.add(chosen)
         return {"expansion/coverage": coverage, "expansion/added": float(len(chosen))}
 

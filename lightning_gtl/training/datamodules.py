@@ -3,14 +3,15 @@
 import copy
 import hashlib
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning.pytorch import LightningDataModule
+import torch
+from lightning.pytorch import LightningDataModule, Trainer
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
@@ -19,8 +20,11 @@ from lightning_gtl.data.sampling import NODES_PER_BATCH, Batches
 from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
+from lightning_gtl.deploy.model_file import find_domain
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.nn.architecture import ANY_GRAPH, Architecture, Channels
+from lightning_gtl.fields.domain import FieldDomain
+from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.domain import Domain
 from lightning_gtl.training.loader import Loader
 from lightning_gtl.training.ranks import gathered
 
@@ -51,9 +55,9 @@ class GraphDataModule(LightningDataModule):
             Default: 16, or all that the shortest graph has.
         seed: Seeds the splits, the order and the meters.
         num_workers: DataLoader workers.
+        domain: Your own subclass of ``Domain``. Default: that of any graph.
     """
 
-    _domain = ANY_GRAPH
     _accuracy: tuple[float, ...] = ()
 
     def __init__(
@@ -71,6 +75,7 @@ class GraphDataModule(LightningDataModule):
         evaluation_snapshots: int | None = None,
         seed: int = 0,
         num_workers: int = 0,
+        domain: type[Domain] | None = None,
     ) -> None:
         super().__init__()
         require_at_least(0, calibration=calibration, test=test, pool=pool, seed=seed, num_workers=num_workers)
@@ -78,16 +83,18 @@ class GraphDataModule(LightningDataModule):
         require_at_least(1, snapshots_per_graph=snapshots_per_graph)
         if evaluation_snapshots is not None:
             require_at_least(1, evaluation_snapshots=evaluation_snapshots)
-        self._given = graphs
-        self._meters = self._test_meters = meters or Meters()
+        self._given, self.domain = graphs, domain or FieldDomain
+        name = getattr(self.domain, "name", None)
+        if not (isinstance(name, str) and isinstance(self.domain, type) and issubclass(self.domain, Domain)):
+            raise InputError(f"domain must be a subclass of Domain that has a name, not {domain!r}")
+        if find_domain(name) is not self.domain:
+            raise InputError(f"the domain {self.domain.__name__} needs a name of its own: {name!r} is another's")
+        self.meters = self.test_meters = meters or Meters()
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
         self._graphs_per_batch, self._snapshots_per_graph = graphs_per_batch, snapshots_per_graph
         self._nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
         self._evaluation_snapshots = evaluation_snapshots or _EVALUATION_SNAPSHOTS
         self._seed, self._num_workers = seed, num_workers
-        # The module sets these two, since it decides the descriptors and the screen.
-        self._architecture = Architecture()
-        self._screen: Callable[[Any], Batch] | None = None
         self._additions: list[tuple[int, list[str]]] = []
 
     @cached_property
@@ -103,24 +110,24 @@ class GraphDataModule(LightningDataModule):
                 vars(self).setdefault("splits", self._split(together=True))
 
     def train_dataloader(self) -> Loader:
-        return self._loader(self._training_batches(self.trainer.current_epoch if self.trainer else 0))
+        epoch = self.trainer.current_epoch if self.trainer else 0
+        return self._loader(self.training_batches(self.training_graphs(epoch), epoch))
 
     def val_dataloader(self) -> Loader:
-        return self._loader(self._evaluation_batches(self.splits["validation"]))
+        return self._loader(self.evaluation_batches(self.splits["validation"]))
 
     def test_dataloader(self) -> Loader:
         if not self.splits["test"]:
             raise InputError("there are no test graphs: set the DataModule's test to 1 or more")
-        return self._loader(replace(self._evaluation_batches(self.splits["test"]), meters=self._test_meters))
+        return self._loader(replace(self.evaluation_batches(self.splits["test"]), meters=self.test_meters))
 
     def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        # The screen runs on the host, unless a worker has already run it.
-        return batch if self._screen is None or self._num_workers else self._screen(batch)
+        return self.host.on_host(batch)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, list]:
         return {"additions": [[epoch, names] for epoch, names in self._additions]}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, list]) -> None:
         pool = {graph.name for graph in self.splits["pool"]}
         if lost := [name for _, names in state_dict["additions"] for name in names if name not in pool]:
             raise InputError(
@@ -169,67 +176,72 @@ class GraphDataModule(LightningDataModule):
                 if own != first:
                     raise InputError(f"{graph.name} has {own} {part} channels, but {graphs[0].name} has {first}")
 
-    def _bind(self, architecture: Architecture) -> None:
+    @cached_property
+    def host(self) -> Domain:
+        """The domain without trained weights, for building batches. The module sets it through ``bind``."""
+        return self.bind(Architecture())
+
+    def bind(self, architecture: Architecture) -> Domain:
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
         architecture.check_size(largest.nodes, largest.name)
-        if architecture.descriptors and self._domain != ANY_GRAPH:
-            raise InputError("grids have descriptors of their own: leave the architecture's descriptors empty")
-        self._architecture = architecture
+        first = self.splits["train"][0].loaded()
+        arrays = first.state, first.signal, self.domain.describe(first, architecture), first.target
+        state, signal, descriptors, target = (each.shape[-1] for each in arrays)
+        task = first.labelled, first.pooled, first.has_descriptors
+        channels = Channels(self.domain.name, state, signal, descriptors, target, self._accuracy, *task)
+        with torch.random.fork_rng(devices=[]):
+            self.host = self.domain.build(architecture, channels)
+        return self.host
 
-    def _channels(self) -> Channels:
-        first = self.splits["train"][0]
-        batch = self._evaluation_batches([first])[0]
-        return Channels.of(
-            batch,
-            self._domain,
-            self._accuracy,
-            labelled=first.labelled,
-            pooled=first.pooled,
-            described=first.has_descriptors,
-        )
+    def replay(self, added: list[Graph], count: int, epoch: int) -> None:
+        """Start anew, on the ``added`` graphs and ``count`` of those that were trained on by that epoch."""
+        taken = {graph.topology for graph in added}
+        kept = {name: [each for each in graphs if each.topology not in taken] for name, graphs in self.splits.items()}
+        self.splits = kept | {"train": self.sample_of_training(epoch, count), "pool": added}
+        self._additions = [(0, [graph.name for graph in added])]
 
-    def _training_graphs(self, epoch: int) -> list[Graph]:
+    def has_grown(self, epoch: int) -> bool:
+        return any(names for first_epoch, names in self._additions if first_epoch <= epoch)
+
+    def training_graphs(self, epoch: int) -> list[Graph]:
         added = {name for first_epoch, names in self._additions if first_epoch <= epoch for name in names}
         return self.splits["train"] + [graph for graph in self.splits["pool"] if graph.name in added]
 
-    def _sample_of_training(self, epoch: int, count: int) -> list[Graph]:
+    def sample_of_training(self, epoch: int, count: int) -> list[Graph]:
         # By a hash of the name: the sample holds still between epochs, and added graphs get their fair share.
-        graphs = self._training_graphs(epoch)
+        graphs = self.training_graphs(epoch)
         return heapq.nsmallest(count, graphs, key=lambda graph: hashlib.sha256(graph.name.encode()).digest())
 
-    def _candidates(self) -> list[Graph]:
+    def candidates(self) -> list[Graph]:
         taken = {name for _, names in self._additions for name in names}
         return [graph for graph in self.splits["pool"] if graph.name not in taken]
 
-    def _add(self, names: list[str], first_epoch: int) -> None:
+    def add(self, names: list[str], first_epoch: int) -> None:
         self._additions.append((first_epoch, names))
 
-    def _training_batches(self, epoch: int) -> Batches:
-        batches = self._evaluation_batches(self._training_graphs(epoch))
-        return replace(batches, snapshots=self._snapshots_per_graph, epoch=epoch)
+    def training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
+        return replace(self.evaluation_batches(graphs), snapshots=self._snapshots_per_graph, epoch=epoch)
 
-    def _evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
-        architecture = self._architecture
+    def evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
         return Batches(
             graphs,
-            self._meters,
+            self.meters,
             self._graphs_per_batch,
             self._evaluation_snapshots,
-            architecture.spectral,
+            self.host.observe,
             self._seed,
             nodes_per_batch=self._nodes_per_batch,
-            encodings=architecture.descriptors,
         )
 
-    def _dealt(self, batches: Batches) -> Batches:
+    def dealt(self, batches: Batches) -> Batches:
         trainer = self.trainer
         return batches if trainer is None else replace(batches, rank=trainer.global_rank, ranks=trainer.world_size)
 
     def _loader(self, batches: Batches) -> Loader:
-        return Loader(self._dealt(batches), self._num_workers, self._screen)
+        return Loader(self.dealt(batches), self._num_workers, self.host.on_host)
 
 
-def attached_data(trainer: Any) -> GraphDataModule:
-    if not isinstance(trainer.datamodule, GraphDataModule):
+def attached_data(trainer: Trainer) -> GraphDataModule:
+    if not isinstance(data := getattr(trainer, "datamodule", None), GraphDataModule):
         raise InputError("pass the Trainer a GraphDataModule or FeederDataModule as its datamodule")
-    return trainer.datamodule
+    return data

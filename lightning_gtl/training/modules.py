@@ -1,25 +1,26 @@
 """LightningModules for the teacher alone, the student alone, and both together."""
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.deploy.model_file import build_network, save_model
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.architecture import Architecture, Channels, Part
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.nn.own_parts import import_part
+from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import GuardedModule
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
@@ -29,9 +30,9 @@ _SCALING_GRAPHS = 1000
 
 def _losses(network: DualPathNetwork, objective: Objective, batch: Batch) -> dict[str, Tensor]:
     """Per graph: each term, the total, and the deployed path's RMSE."""
-    terms, predictions = loss_terms(network, objective, batch)
-    deployed = predictions["student" if "student" in predictions else "teacher"].mean.detach()
-    return terms | {"loss": objective.total(terms), "rmse": squared_error(deployed, batch.target, batch).sqrt()}
+    terms, deployed = loss_terms(network, objective, batch)
+    rmse = squared_error(deployed.mean.detach(), batch.target, batch).sqrt()
+    return terms | {"loss": objective.total(terms), "rmse": rmse}
 
 
 @cache
@@ -39,10 +40,34 @@ def _compiled_losses() -> Callable[..., dict[str, Tensor]]:
     return torch.compile(_losses, dynamic=True)
 
 
-class PathModule(GuardedModule):
-    """What the three modules share. The network is built at setup, when the data's channels are known."""
+@contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """In half precision it would be preferred, and build a plan for each of the batches' many shapes."""
+    enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(enabled)
 
-    _has_student = True
+
+def _import_parts(*parts: Part | None) -> None:
+    for part in filter(None, parts):
+        import_named(part["class_path"].rpartition(".")[0])
+
+
+class _BuildFirst(Callback):
+    """Callbacks are set up before the module is, and those that average its weights copy it then."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if isinstance(pl_module, PathModule):
+            pl_module.build()
+
+
+class PathModule(GuardedModule):
+    """What the three modules share. The network is built as soon as the data's channels are known."""
+
+    has_student = True
     _shown = ("rmse",)
     network: DualPathNetwork
 
@@ -64,38 +89,44 @@ class PathModule(GuardedModule):
         """
         super().__init__(learning_rate, weight_decay)
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
-        self._objective = Objective(**objective) if isinstance(objective, Mapping) else objective
+        self.objective = Objective(**objective) if isinstance(objective, Mapping) else objective
         self._backend, self._compile = backend, compile
         self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
         self._trained_on: set[str] = set()
 
     @property
-    def _calibration(self) -> Calibration | None:
+    def calibration(self) -> Calibration | None:
         """None once the weights are no longer those that were calibrated."""
         weights, calibration = self._calibrated
         return calibration if calibration and weights == checkpoints.fingerprint(self.state_dict()) else None
 
-    @_calibration.setter
-    def _calibration(self, calibration: Calibration) -> None:
+    @calibration.setter
+    def calibration(self, calibration: Calibration) -> None:
         self._calibrated = checkpoints.fingerprint(self.state_dict()), calibration
 
     def save_model(self, path: PathLike) -> None:
         """Write the model file for ``Estimator`` or ``Predictor``, with the calibration if it is of these weights."""
-        if not self._has_student:
+        if not self.has_student:
             raise InputError("a teacher cannot be deployed: distil its checkpoint with StudentModule first")
         if not hasattr(self, "network"):
             raise InputError("there is no model to save before the first fit")
         if self._trainer is None or self.trainer.is_global_zero:
-            save_model(path, self.network, self._calibration)
+            save_model(path, self.network, self.calibration)
+
+    def configure_callbacks(self) -> list[Callback]:
+        # Those that are returned would come last.
+        callbacks = vars(self.trainer)["callbacks"]
+        callbacks[:] = [_BuildFirst(), *(each for each in callbacks if not isinstance(each, _BuildFirst))]
+        return []
+
+    def build(self) -> None:
+        if not hasattr(self, "network"):
+            self._create_network(attached_data(self.trainer))
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        data = attached_data(self.trainer)
-        if not hasattr(self, "network"):
-            self._create_network(data)
-        data._bind(self.network.architecture)
-        data._screen = None if self.network.readout is None else copy.deepcopy(self.network.readout).cpu().screen
-        found = data._channels()
+        self.build()
+        found = attached_data(self.trainer).bind(self.network.architecture).channels
         if found != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
@@ -113,52 +144,57 @@ class PathModule(GuardedModule):
 
     def on_train_epoch_start(self) -> None:
         self._trained_on |= {
-            graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
+            graph.topology for graph in attached_data(self.trainer).training_graphs(self.current_epoch)
         }
         super().on_train_epoch_start()
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        losses = (_compiled_losses() if self._compile else _losses)(self.network, self._objective, batch)
-        self._record(losses, batch, "train")
-        return losses["loss"].mean() * batch.weight
+        return self._step(batch, "train")["loss"].mean() * batch.weight
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
-        self._record(_losses(self.network, self._objective, batch), batch, "val")
+        self._step(batch, "val")
 
     def test_step(self, batch: Batch, batch_index: int) -> None:
-        self._record(_losses(self.network, self._objective, batch), batch, "test")
+        self._step(batch, "test")
 
-    def forward(self, *_: Any) -> None:
+    def forward(self, *_: object) -> None:
         raise InputError("to predict, call save_model, and open the file with Estimator.load or Predictor.load")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoints.describe(checkpoint, self.network, self._calibration, self._trained_on)
+        checkpoints.describe(checkpoint, self.network, self.calibration, self._trained_on)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         architecture, channels, calibration = checkpoints.description(checkpoint)
         self._calibrated = checkpoints.fingerprint(checkpoint["state_dict"]), calibration
         self._trained_on = checkpoints.trained_on(checkpoint)
-        if checkpoints.has_student(checkpoint) != self._has_student:
-            holds = "has no student" if self._has_student else "has a student"
+        if checkpoints.has_student(checkpoint) != self.has_student:
+            holds = "has no student" if self.has_student else "has a student"
             raise InputError(f"the checkpoint {holds}, so it is not a {type(self).__name__}'s")
         if not hasattr(self, "network"):
             self._build(architecture, channels)
         elif (architecture, channels) != (self.network.architecture, self.network.channels):
             raise InputError(f"the checkpoint has another architecture or other data: {architecture}, {channels}")
 
+    def _step(self, batch: Batch, stage: str) -> dict[str, Tensor]:
+        function = _compiled_losses() if self._compile and stage == "train" else _losses
+        with _without_cudnn_attention():
+            losses = function(self.network, self.objective, batch)
+        self._record(losses, batch, stage)
+        return losses
+
     def _samples_in(self, batch: Batch) -> int:
         return batch.counted * batch.target.shape[1]
 
-    def _remember(self, **own: Any) -> None:
-        shared = {"learning_rate": self._learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
-        self.save_hyperparameters({**own, "objective": asdict(self._objective), "compile": self._compile, **shared})
+    def _remember(self, **own: object) -> None:
+        shared = {"learning_rate": self.learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
+        self.save_hyperparameters({**own, "objective": asdict(self.objective), "compile": self._compile, **shared})
 
     def _create_network(self, data: GraphDataModule) -> None:
         raise NotImplementedError
 
     def _build(self, architecture: Architecture, channels: Channels) -> None:
-        self.network = build_network(architecture, channels, teacher=True, student=self._has_student)
+        self.network = build_network(architecture, channels, teacher=True, student=self.has_student)
         if self.network.teacher is not None:
             self.network.teacher.backend = self._backend
 
@@ -176,12 +212,9 @@ class _FromScratch(PathModule):
 
     def _create_network(self, data: GraphDataModule) -> None:
         architecture = self._architecture
-        for part in filter(None, (architecture.teacher, architecture.student, architecture.decoder)):
-            import_part(part)
-        data._bind(architecture)
-        self._build(architecture, data._channels())
-        sample = data._evaluation_batches(data._sample_of_training(0, _SCALING_GRAPHS))
-        self.network.fit_scaling(replace(sample, snapshots=data._snapshots_per_graph, epoch=0))
+        _import_parts(architecture.teacher, architecture.student, architecture.decoder)
+        self._build(architecture, data.bind(architecture).channels)
+        self.network.fit_scaling(data.training_batches(data.sample_of_training(0, _SCALING_GRAPHS), epoch=0))
 
 
 class DualPathModule(_FromScratch):
@@ -197,7 +230,7 @@ class DualPathModule(_FromScratch):
 class TeacherModule(_FromScratch):
     """Trains the teacher and the decoder, for a ``StudentModule`` to distil."""
 
-    _has_student = False
+    has_student = False
 
 
 class StudentModule(PathModule):
@@ -215,7 +248,7 @@ class StudentModule(PathModule):
         teacher_checkpoint: str | Path,
         train_decoder: bool = True,
         *,
-        student: dict[str, Any] | None = None,
+        student: Part | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -230,14 +263,13 @@ class StudentModule(PathModule):
             part.eval()
         return self
 
-    def _frozen(self) -> list[Any]:
-        return [self.network.teacher, *([] if self._train_decoder else [self.network.decoder])]
+    def _frozen(self) -> list[nn.Module]:
+        return [self.network.get_submodule("teacher"), *([] if self._train_decoder else [self.network.decoder])]
 
     def _create_network(self, data: GraphDataModule) -> None:
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
         architecture, channels, _ = checkpoints.description(checkpoint)
-        if self._student:
-            import_part(self._student)
+        _import_parts(self._student)
         self._build(replace(architecture, student=self._student or architecture.student), channels)
         self._trained_on = checkpoints.trained_on(checkpoint)
         fresh = {name: value for name, value in self.state_dict().items() if name.startswith(checkpoints.STUDENT)}

@@ -8,13 +8,13 @@ import numpy as np
 
 from lightning_gtl.data.cache import SimulatedSet, cache_root
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.data.graphons import FAMILIES, Family, draw_graphon
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.errors import InputError
-from lightning_gtl.nn.architecture import ANY_GRAPH
-from lightning_gtl.power import grid
+from lightning_gtl.fields.domain import FieldDomain
+from lightning_gtl.fields.graphons import FAMILIES, Family, draw_graphon
+from lightning_gtl.power.domain import GridDomain
 from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
-from lightning_gtl.power.meters import ACCURACY, FieldMeters
+from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.solver.system import System
 from lightning_gtl.power.synthetic.family import simulate_grids
 from lightning_gtl.training.datamodules import GraphDataModule, require_at_least
@@ -25,9 +25,7 @@ SIMULATORS = 1
 
 
 class _Simulated(GraphDataModule):
-    _domain = grid.DOMAIN
-
-    def _keep(self, train: int, snapshots: int, cache_dir: str | Path | None, **law: Any) -> None:
+    def _keep(self, train: int, snapshots: int, cache_dir: str | Path | None, **law: object) -> None:
         require_at_least(1, train=train, snapshots=snapshots)
         self._count, self._snapshots = train + sum(self._sizes.values()), snapshots
         config = law | {"snapshots": snapshots, "seed": self._seed, "simulators": SIMULATORS}
@@ -87,9 +85,18 @@ class FeederDataModule(_Simulated):
         **kwargs: Any,
     ) -> None:
         meters = Meters(metering, noise, availability=(1, angles, 1, 1))
-        super().__init__((), meters, validation=validation, calibration=calibration, test=test, pool=pool, **kwargs)
+        super().__init__(
+            (),
+            meters,
+            validation=validation,
+            calibration=calibration,
+            test=test,
+            pool=pool,
+            domain=GridDomain,
+            **kwargs,
+        )
         self._accuracy = (noise[0], noise[1], 0.0, max(noise[2:]))
-        self._test_meters = replace(meters, rate=(test_metering, test_metering))
+        self.test_meters = replace(meters, rate=(test_metering, test_metering))
         self._family, self._meter_slack = family, meter_slack
         self._keep(train, snapshots, cache_dir, kind="feeders", family=asdict(family), meter_slack=meter_slack)
 
@@ -121,16 +128,15 @@ class GridDataModule(_Simulated):
         train: int = 1000,
         buses: tuple[int, int] = (10, 300),
         snapshots: int = 32,
-        metering: tuple[float, float] = FieldMeters.rate,
-        faulty: float = FieldMeters.faulty,
+        metering: tuple[float, float] = GridMeters.rate,
+        faulty: float = GridMeters.faulty,
         validation: int = 100,
         calibration: int = 100,
         cache_dir: str | Path | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            (), FieldMeters(metering, faulty=faulty), validation=validation, calibration=calibration, **kwargs
-        )
+        meters = GridMeters(metering, faulty=faulty)
+        super().__init__((), meters, validation=validation, calibration=calibration, domain=GridDomain, **kwargs)
         self._buses = buses
         self._keep(train, snapshots, cache_dir, kind="grids", buses=buses)
 
@@ -155,8 +161,6 @@ class GraphonDataModule(_Simulated):
         **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
     """
 
-    _domain = ANY_GRAPH
-
     def __init__(
         self,
         family: Family = "spatial",
@@ -171,7 +175,8 @@ class GraphonDataModule(_Simulated):
         cache_dir: str | Path | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__((), Meters(metering, (noise,)), validation=validation, calibration=calibration, **kwargs)
+        meters = Meters(metering, (noise,))
+        super().__init__((), meters, validation=validation, calibration=calibration, domain=FieldDomain, **kwargs)
         if family not in FAMILIES:
             raise InputError(f"family must be one of {', '.join(FAMILIES)}, not {family!r}")
         require_at_least(2, sizes=min(sizes, default=0))

@@ -17,7 +17,7 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.training import checkpoints
-from lightning_gtl.training.datamodules import attached_data
+from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.modules import PathModule
 from lightning_gtl.training.ranks import shows_progress, undealt
 
@@ -26,50 +26,52 @@ _AXES = {"teacher_latents": 3, "student_latents": 3, "teacher_risk": 1, "student
 
 
 class BuiltIn:
-    def __init__(self, trainer: Trainer, module: PathModule, reference_graphs: int) -> None:
-        self._trainer, self._module, self._data = trainer, module, attached_data(trainer)
-        self._reference_graphs = reference_graphs
+    def __init__(self, trainer: Trainer, module: PathModule, data: GraphDataModule, reference_graphs: int) -> None:
+        self._trainer, self._module, self._data = trainer, module, data
+        self._reference_graphs, self.domain = reference_graphs, module.network.domain
 
     def evidence(self, split: str) -> Evidence:
         """Of "reference", "calibration" or "validation": computed in shares, and whole on every rank."""
         if split == "reference":
-            graphs = self._data._sample_of_training(self._trainer.current_epoch, self._reference_graphs)
+            graphs = self._data.sample_of_training(self._trainer.current_epoch, self._reference_graphs)
         else:
             graphs = self._data.splits[split]
         network, scored = self._module.network, split != "calibration"
-        share = [batch_evidence(network, batch, scored) for batch in self._share(graphs, "Certifying")]
+        batches = map(self._data.host.on_host, self._share(graphs, "Certifying"))
+        share = [batch_evidence(network, batch, scored) for batch in batches]
         return joined(undealt(self._trainer, share))
 
-    def pool(self) -> Iterator[tuple[list[str], Tensor]]:
-        """This rank's share of the remaining candidates: names and the teacher's latents."""
-        for batch in self._share(self._data._candidates(), "Screening"):
-            yield batch.names, teacher_latents(self._module.network, batch)
+    def pool(self) -> dict[str, Tensor]:
+        """The teacher's latents on this rank's share of the remaining candidates."""
+        return teacher_latents(self._module.network, self._share(self._data.candidates(), "Screening"))
 
     def add(self, names: list[str]) -> None:
-        self._data._add(names, first_epoch=self._trainer.current_epoch + 1)
+        self._data.add(names, first_epoch=self._trainer.current_epoch + 1)
 
     def training_graphs(self, reference: Evidence) -> int:
-        return len(self._data._training_graphs(self._trainer.current_epoch))
+        return len(self._data.training_graphs(self._trainer.current_epoch))
 
     def diagnostics(self) -> dict[str, float]:
-        probe = replace(self._data._evaluation_batches(self._data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
-        return {"jacobian_lipschitz": jacobian_lipschitz(self._module.network, probe)}
+        probe = replace(self._data.evaluation_batches(self._data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
+        return {"jacobian_lipschitz": jacobian_lipschitz(self._module.network, map(self._data.host.on_host, probe))}
 
     @property
     def calibration(self) -> Calibration | None:
-        return self._module._calibration
+        return self._module.calibration
 
     @calibration.setter
     def calibration(self, calibration: Calibration) -> None:
-        self._module._calibration = calibration
+        self._module.calibration = calibration
 
     def _share(self, graphs: Sequence[Graph], work: str) -> Iterable[Batch]:
-        batches = self._data._dealt(self._data._evaluation_batches(graphs)).own()
+        batches = self._data.dealt(self._data.evaluation_batches(graphs)).own()
         return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(self._trainer))
 
 
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
+
+    domain = None
 
     def __init__(self, trainer: Trainer, module: LightningModule, calibrated: tuple[bytes, Calibration | None]) -> None:
         if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:
@@ -90,9 +92,9 @@ class UsersOwn:
             )
         return joined(parts)
 
-    def pool(self) -> Iterator[tuple[list[str], Tensor]]:
-        if hasattr(self._module, "add_graphs"):
-            yield from ((part.names, part.teacher_latents) for part in self._share("pool"))
+    def pool(self) -> dict[str, Tensor]:
+        parts = self._share("pool") if hasattr(self._module, "add_graphs") else ()
+        return {name: own for part in parts for name, own in zip(part.names, part.teacher_latents, strict=True)}
 
     def add(self, names: list[str]) -> None:
         self._module.add_graphs(names)
@@ -123,7 +125,7 @@ class UsersOwn:
             yield _as_evidence(found)
 
 
-def _as_evidence(found: Any) -> Evidence:
+def _as_evidence(found: Mapping) -> Evidence:
     if missing := [key for key in ("names", *_AXES) if not isinstance(found, Mapping) or key not in found]:
         raise InputError(f"certificate_step must return a dict that has {', '.join(missing)}")
     names, tensors = [str(name) for name in found["names"]], {key: torch.as_tensor(found[key]).cpu() for key in _AXES}

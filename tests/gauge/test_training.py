@@ -189,7 +189,7 @@ def test_gauge_teaches_the_dual_path(tmp_path, options):
     assert (latents[:, 0] - latents[:, 1]).abs().amax(1).min() > 1e-3  # it tells a graph's snapshots apart
     assert {each.requires_grad for each in module.network.teacher.own.backbone.parameters()} == {not options}
     module.save_model(tmp_path / "model")
-    assert gtl.Estimator.load(tmp_path / "model")._network.teacher is None
+    assert gtl.Estimator.load(tmp_path / "model").model.network.teacher is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")

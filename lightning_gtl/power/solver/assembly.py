@@ -41,7 +41,7 @@ class Work(NamedTuple):
     lower: np.ndarray
     sides: np.ndarray  # [nodes, right-hand sides, 4]
     current: np.ndarray
-    spread: np.ndarray  # E: [nodes, (PP, PQ, QQ)]
+    covariance: np.ndarray  # E: [nodes, (PP, PQ, QQ)]
     centre: np.ndarray  # the powers' mean after their own meters: [nodes, 2]
     loading: np.ndarray  # G F: [nodes, factors, 2]
     corner: np.ndarray  # C, and after the solve the factors' covariance
@@ -128,9 +128,8 @@ def _power_flow(system: System, work: Work, u: np.ndarray) -> None:
 def _powers(system: System, work: Work, prior: np.ndarray, factors: int, values: np.ndarray, u: np.ndarray) -> None:
     """The prior over each node's power, merged with its own P and Q readings."""
     pivot, sides, loading, corner, pull = work.pivot, work.sides, work.loading, work.corner, work.pull
-    weight, spread, centre, current, slack, unit = (
-        work.weight, work.spread, work.centre, work.current, system.slack, system.unit
-    )  # fmt: skip
+    weight, covariance, centre, current = work.weight, work.covariance, work.centre, work.current
+    slack, unit = system.slack, system.unit
     for f in range(factors):
         pull[f] = 0
         for g in range(factors):
@@ -143,7 +142,7 @@ def _powers(system: System, work: Work, prior: np.ndarray, factors: int, values:
         scale = 1 / (1 + pp * wp + qq * wq + determinant * wp * wq)
         g00, g01, g10, g11 = (1 + qq * wq) * scale, -pq * wq * scale, -pq * wp * scale, (1 + pp * wp) * scale
         e00, e01, e11 = (pp + determinant * wq) * scale, pq * scale, (qq + determinant * wp) * scale
-        spread[node, 0], spread[node, 1], spread[node, 2] = e00, e01, e11
+        covariance[node, 0], covariance[node, 1], covariance[node, 2] = e00, e01, e11
         pivot[node, 2, 2], pivot[node, 2, 3], pivot[node, 3, 2], pivot[node, 3, 3] = -e00, -e01, -e01, -e11
         rp = wp * (values[node, 2] - prior[node, MEAN]) if wp else 0.0
         rq = wq * (values[node, 3] - prior[node, MEAN + 1]) if wq else 0.0
@@ -168,14 +167,8 @@ def _powers(system: System, work: Work, prior: np.ndarray, factors: int, values:
 
 @compiled
 def _voltages(system: System, work: Work, prior: np.ndarray, values: np.ndarray, u: np.ndarray) -> None:
-    pivot, sides, weight, slope, fitted, slack = (
-        work.pivot,
-        work.sides,
-        work.weight,
-        work.slope,
-        work.fitted,
-        system.slack,
-    )
+    pivot, sides, weight, slope = work.pivot, work.sides, work.weight, work.slope
+    fitted, slack = work.fitted, system.slack
     for node in range(len(u)):
         size = magnitude(u[node])
         slope[node, 0, 0], slope[node, 1, 0] = u[node] * (1 / size), u[node] * (1j * size**-2)

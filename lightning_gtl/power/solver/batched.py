@@ -1,8 +1,10 @@
 """The passes over a whole batch of grids, each in one compiled call.
 
-Arrays have a row per node and snapshot, grid after grid. ``systems`` holds the grids' fields end to end, and
-``bounds`` [fields, grids + 1] says where each grid's part of each lies.
+Arrays have a row per snapshot and node, grid after grid. Those of readings also have a row per terminal.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,24 @@ from lightning_gtl.power.solver.jit import compiled
 from lightning_gtl.power.solver.passes import CLUES, condition, screen
 from lightning_gtl.power.solver.system import System
 from lightning_gtl.power.solver.update import prior_gradient
+
+_NODES, _READINGS = System._fields.index("order"), System._fields.index("unit")
+
+
+class Grids(NamedTuple):
+    systems: System  # each field's arrays end to end
+    bounds: np.ndarray  # [fields, G + 1]: where each grid's part of each lies
+
+    def row_mask(self) -> np.ndarray:
+        """[G, N + T]: each grid's own among the padded nodes, and then among the padded terminals."""
+        nodes, rows = np.diff(self.bounds[[_NODES, _READINGS]])
+        return np.concatenate([np.arange(each.max()) < each[:, None] for each in (nodes, rows - nodes)], axis=1)
+
+
+def pack(systems: Sequence[System]) -> Grids:
+    columns = [each if np.ndim(each[0]) else np.array(each)[:, None] for each in zip(*systems, strict=True)]
+    bounds = np.cumsum([[0, *map(len, column)] for column in columns], axis=1)
+    return Grids(System._make(map(np.concatenate, columns)), bounds)
 
 
 @compiled
@@ -34,8 +54,8 @@ def _member(systems: System, bounds: np.ndarray, grid: int) -> System:
 
 @compiled
 def _own(rows: np.ndarray, bounds: np.ndarray, grid: int) -> np.ndarray:
-    """A grid's rows, as a view [snapshots, nodes, ...]."""
-    snapshots, first, last = len(rows) // bounds[0, -1], bounds[0, grid], bounds[0, grid + 1]
+    """A grid's rows, as a view [snapshots, its own, ...]. ``bounds`` are those of one field."""
+    snapshots, first, last = len(rows) // bounds[-1], bounds[grid], bounds[grid + 1]
     return rows[snapshots * first : snapshots * last].reshape((snapshots, last - first) + rows.shape[1:])  # noqa: RUF005
 
 
@@ -48,21 +68,28 @@ def _fill(place: np.ndarray, values: np.ndarray) -> None:
 
 
 @compiled
-def screen_all(systems: System, bounds: np.ndarray, values: np.ndarray, accuracy: np.ndarray) -> tuple[np.ndarray, ...]:
-    """By row: the weights, the voltages and the clues. Then the doubt and the misfit, both [grids, snapshots]."""
-    grids, rows = bounds.shape[1] - 1, len(values)
-    weight, voltage, clues = np.empty((rows, 4)), np.empty(rows, np.complex128), np.empty((rows, CLUES), np.float32)
-    doubt, misfit = np.empty((grids, rows // bounds[0, -1])), np.empty((grids, rows // bounds[0, -1]))
+def screen_all(
+    systems: System, bounds: np.ndarray, values: np.ndarray, std: np.ndarray, accuracy: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """``weigh`` and ``screen``: weights, reasons, residuals, voltages and clues, then variances and misfits [G, S]."""
+    nodes, rows = bounds[_NODES], bounds[_READINGS]
+    grids, snapshots = len(nodes) - 1, len(values) // rows[-1]
+    weights, reasons = np.empty(values.shape), np.empty(values.shape, np.int8)
+    residuals, voltage = np.empty(values.shape, np.float32), np.empty(snapshots * nodes[-1], np.complex128)
+    clues = np.empty((len(voltage), CLUES), np.float32)
+    variance, misfit = np.empty((grids, snapshots)), np.empty((grids, snapshots))
     for grid in range(grids):
-        system, own = _member(systems, bounds, grid), _own(values, bounds, grid)
-        kept, reason = weigh(system, own, np.empty((0, 0, 4)), accuracy)
-        found = screen(system, own, kept, reason)
-        _fill(_own(weight, bounds, grid), kept)
-        _fill(_own(voltage, bounds, grid), found[0])
-        _fill(_own(clues, bounds, grid), found[1])
-        _fill(doubt[grid], found[2])
-        _fill(misfit[grid], found[3])
-    return weight, voltage, clues, doubt, misfit
+        system, own = _member(systems, bounds, grid), _own(values, rows, grid)
+        weight, reason = weigh(system, own, _own(std, rows, grid), accuracy)
+        found = screen(system, own, weight, reason)
+        _fill(_own(weights, rows, grid), weight)
+        _fill(_own(reasons, rows, grid), reason)
+        _fill(_own(voltage, nodes, grid), found[0])
+        _fill(_own(clues, nodes, grid), found[1])
+        _fill(_own(residuals, rows, grid), found[2])
+        _fill(variance[grid], found[3])
+        _fill(misfit[grid], found[4])
+    return weights, reasons, residuals, voltage, clues, variance, misfit
 
 
 @compiled
@@ -74,14 +101,15 @@ def condition_all(
     start: np.ndarray,
     prior: np.ndarray,
     converge: bool,
-    spread: bool,
+    with_std: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     voltage, variance = np.empty_like(start), np.empty((len(start), 2))
-    for grid in range(bounds.shape[1] - 1):
-        y, w, u = _own(values, bounds, grid), _own(weight, bounds, grid), _own(start, bounds, grid)
-        found = condition(_member(systems, bounds, grid), _own(prior, bounds, grid), y, w, u, converge, spread)
-        _fill(_own(voltage, bounds, grid), found[0])
-        _fill(_own(variance, bounds, grid), found[1])
+    nodes, rows = bounds[_NODES], bounds[_READINGS]
+    for grid in range(len(nodes) - 1):
+        y, w, u = _own(values, rows, grid), _own(weight, rows, grid), _own(start, nodes, grid)
+        found = condition(_member(systems, bounds, grid), _own(prior, nodes, grid), y, w, u, converge, with_std)
+        _fill(_own(voltage, nodes, grid), found[0])
+        _fill(_own(variance, nodes, grid), found[1])
     return voltage, variance
 
 
@@ -96,8 +124,9 @@ def gradient_all(
     upstream: np.ndarray,
 ) -> np.ndarray:
     gradient = np.empty_like(prior)
-    for grid in range(bounds.shape[1] - 1):
-        y, w, u = _own(values, bounds, grid), _own(weight, bounds, grid), _own(start, bounds, grid)
-        system, push = _member(systems, bounds, grid), _own(upstream, bounds, grid)
-        _fill(_own(gradient, bounds, grid), prior_gradient(system, _own(prior, bounds, grid), y, w, u, push))
+    nodes, rows = bounds[_NODES], bounds[_READINGS]
+    for grid in range(len(nodes) - 1):
+        y, w, u = _own(values, rows, grid), _own(weight, rows, grid), _own(start, nodes, grid)
+        system, push = _member(systems, bounds, grid), _own(upstream, nodes, grid)
+        _fill(_own(gradient, nodes, grid), prior_gradient(system, _own(prior, nodes, grid), y, w, u, push))
     return gradient

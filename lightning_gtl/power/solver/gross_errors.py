@@ -6,6 +6,7 @@ from lightning_gtl.power.solver.assembly import Work
 from lightning_gtl.power.solver.jit import compiled
 from lightning_gtl.power.solver.system import RATING, System
 
+DEFAULT_STD = np.empty((0, 0, 4))
 KEPT, IMPOSSIBLE_VOLTAGE, NOTHING_CONNECTED, PAST_RATING, FLIPPED, THOUSANDFOLD, DISAGREES = range(7)
 REASONS = {
     IMPOSSIBLE_VOLTAGE: "no live bus has such a voltage",

@@ -4,16 +4,18 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numba
+from numba.core.dispatcher import Dispatcher
 
+Function = TypeVar("Function", bound=Callable[..., object])
 _SOLVER_SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 # Everything but the assumptions that NaN and infinity never occur.
 _LOOSE_MATH = {"contract", "reassoc", "arcp", "nsz"}
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Function) -> Function:
     """``numba.njit``, cached on disk where there is a place to write.
 
     Compiled callers pass constants as ``np.int64`` or ``np.bool_``: numba compiles the callee anew for each literal.
@@ -24,12 +26,12 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return _cached(numba.njit(error_model="numpy", nogil=True)(function))
 
 
-def compiled_loosely(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled_loosely(function: Function) -> Function:
     """For code that training does not run: sums may be reordered, and so vectorised."""
     return _cached(numba.njit(fastmath=_LOOSE_MATH, error_model="numpy", nogil=True)(function))
 
 
-def _cached(dispatcher: Any) -> Callable[..., Any]:
+def _cached(dispatcher: Dispatcher) -> Dispatcher:
     with suppress(RuntimeError, AttributeError):
         dispatcher.enable_caching()
         # numba watches only a function's own file, and would keep stale copies of what it calls in the others.

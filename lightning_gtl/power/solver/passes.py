@@ -37,12 +37,8 @@ def fixed_prior(system: System, level: float, prior: np.ndarray) -> None:
     rating = system.rating
     scatter = min(0.04 + 0.7 * level, 0.45) * (1 if system.rated else 3)
     for node in range(len(prior)):
-        lp, lq, gp, gq = (
-            rating[node, LOAD_P],
-            rating[node, LOAD_Q],
-            rating[node, GENERATION_P],
-            rating[node, GENERATION_Q],
-        )
+        lp, lq = rating[node, LOAD_P], rating[node, LOAD_Q]
+        gp, gq = rating[node, GENERATION_P], rating[node, GENERATION_Q]
         flexible, reactive = (0.5 * rating[node, FLEXIBLE]) ** 2, (0.3 * scatter * rating[node, RATING]) ** 2
         prior[node, MEAN], prior[node, MEAN + 1] = 0.4 * lp - 0.3 * gp, 0.4 * lq - 0.3 * gq
         prior[node, COVARIANCE] = (scatter * lp) ** 2 + (0.25 * gp) ** 2 + flexible + 0.01 * reactive
@@ -120,19 +116,19 @@ def _soft_log(value: float) -> float:
 
 
 @compiled
-def screen(
-    system: System, values: np.ndarray, weight: np.ndarray, reason: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def screen(system: System, values: np.ndarray, weight: np.ndarray, reason: np.ndarray) -> tuple[np.ndarray, ...]:
     """Set gross errors aside, in ``weight`` and ``reason``, under a prior that no reading can talk round.
 
     Returns, by snapshot: the voltages [nodes]; clues for the student [nodes, CLUES], filled at slacks and metered
-    nodes; the mean variance of the voltages; and the misfit.
+    nodes; the leave-one-out residuals [rows, 4], of a reading set aside as it was then; the mean variance of the
+    voltages; and the misfit.
     """
     snapshots, nodes, factors = len(values), len(system.order), np.int64(3)
     work, prior, surprise = new_work(system), np.zeros((nodes, PRIOR_COLUMNS)), np.zeros(values.shape[1:])
     voltage, clues = np.ones((snapshots, nodes), np.complex128), np.zeros((snapshots, nodes, CLUES), np.float32)
-    doubt, misfit = np.zeros(snapshots), np.zeros(snapshots)
-    slack, unit, fitted, variance = system.slack, system.unit, work.fitted, work.variance
+    mean_variance, misfit = np.zeros(snapshots), np.zeros(snapshots)
+    residuals = np.full(values.shape, np.nan, np.float32)
+    slack, unit, fitted, variance, used = system.slack, system.unit, work.fitted, work.variance, work.weight
     for snapshot in range(snapshots):
         u, y, w, worst = voltage[snapshot], values[snapshot], weight[snapshot], np.inf
         for _ in range(_MOST_ROUNDS):
@@ -140,13 +136,17 @@ def screen(
             _converge(system, work, prior, factors, y, w, u, _SCREEN_STEP, worst > 30)
             variances(system, work, factors)
             worst = reject_worst(system, work, y, w, reason[snapshot], surprise)
+            for row in range(len(used)):
+                for kind in range(4):
+                    if used[row, kind]:
+                        residuals[snapshot, row, kind] = surprise[row, kind]
             if not worst:
                 break
 
         metered, slacks, slack_voltage = 0, 0, 0.0
         misfit[snapshot] = misfit_of(system, w, reason[snapshot], surprise)
         for node in range(nodes):
-            doubt[snapshot] += (variance[node, 0] + variance[node, 1]) / nodes
+            mean_variance[snapshot] += (variance[node, 0] + variance[node, 1]) / nodes
             metered += w[node, 0] + w[node, 1] + w[node, 2] + w[node, 3] > 0
             if slack[node]:
                 slacks, slack_voltage = slacks + 1, slack_voltage + u[node].real - 1
@@ -167,7 +167,7 @@ def screen(
                 clues[snapshot, node, 6] = _soft_log(fitted[node, 0] / 0.01)
                 for index in range(6):
                     clues[snapshot, node, 7 + index] = shared[index]
-    return voltage, clues, doubt, misfit
+    return voltage, clues, residuals, mean_variance, misfit
 
 
 @compiled
@@ -178,7 +178,7 @@ def condition(
     weight: np.ndarray,
     start: np.ndarray,
     converge: bool,
-    spread: bool,
+    with_std: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Voltages [snapshots, nodes] under ``prior``, and if asked the variances of their magnitudes and angles.
 
@@ -189,13 +189,11 @@ def condition(
     for snapshot in range(len(start)):
         y, w = values[snapshot], weight[snapshot]
         _converge(system, work, prior[snapshot], factors, y, w, voltage[snapshot], tolerance, np.bool_(False))
-        if spread:
+        if with_std:
             variances(system, work, factors)
             for node in range(start.shape[1]):
-                variance[snapshot, node, 0], variance[snapshot, node, 1] = (
-                    work.variance[node, 0],
-                    work.variance[node, 1],
-                )
+                for kind in range(2):
+                    variance[snapshot, node, kind] = work.variance[node, kind]
     return voltage, variance
 
 

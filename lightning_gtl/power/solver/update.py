@@ -58,7 +58,7 @@ def _add_factors(work: Work, factors: int, side: int) -> None:
 
 @compiled
 def _power_change(
-    spread: np.ndarray,
+    covariance: np.ndarray,
     loading: np.ndarray,
     factor: np.ndarray,
     factors: int,
@@ -68,7 +68,7 @@ def _power_change(
     part: int,
 ) -> float:
     """How far the solution ``side`` takes P (``part`` 0) or Q from its centre."""
-    change = spread[node, part] * sides[node, side, 2] + spread[node, part + 1] * sides[node, side, 3]
+    change = covariance[node, part] * sides[node, side, 2] + covariance[node, part + 1] * sides[node, side, 3]
     for f in range(factors):
         change += loading[node, f, part] * factor[f]
     return change
@@ -91,11 +91,11 @@ def solve(system: System, work: Work, factors: int) -> None:
             work.corner[g, f] = work.corner[f, g]
     _invert_in_place(work.corner, factors)
     _add_factors(work, factors, DATA)
-    spread, loading, centre, factor = work.spread, work.loading, work.centre, work.factor
+    covariance, loading, centre, factor = work.covariance, work.loading, work.centre, work.factor
     for node in range(nodes):
         for kind in range(2):
             fitted[node, kind] += _along(sides, node, DATA, slope[node, kind, 0])
-            change = _power_change(spread, loading, factor, factors, sides, DATA, node, kind)
+            change = _power_change(covariance, loading, factor, factors, sides, DATA, node, kind)
             fitted[node, 2 + kind] = centre[node, kind] + change
     for row in range(nodes, len(fitted)):
         for kind in (0, 2, 3):
@@ -124,7 +124,13 @@ def _common_variance(covariance: np.ndarray, exposure: np.ndarray, factors: int)
 def variances(system: System, work: Work, factors: int) -> None:
     """After ``solve``: fill ``variance`` for every voltage, and for every other value that is read."""
     pivot, sides, slope, variance, weight = work.pivot, work.sides, work.slope, work.variance, work.weight
-    spread, loading, corner, exposure, nodes = work.spread, work.loading, work.corner, work.pull, len(work.sides)
+    covariance, loading, corner, exposure, nodes = (
+        work.covariance,
+        work.loading,
+        work.corner,
+        work.pull,
+        len(work.sides),
+    )
     invert_on_pattern(system, pivot, work.link, work.lower)
     for node in range(nodes):
         for kind in range(2):
@@ -133,11 +139,11 @@ def variances(system: System, work: Work, factors: int) -> None:
                 exposure[f] = _along(sides, node, BORDER + f, h)
             variance[node, kind] = _form(pivot, node, 0, h, h) + _common_variance(corner, exposure, factors)
             if weight[node, 2 + kind]:
-                h = complex(spread[node, kind], spread[node, kind + 1])
+                h = complex(covariance[node, kind], covariance[node, kind + 1])
                 for f in range(factors):
                     exposure[f] = loading[node, f, kind]
                     exposure[f] += h.real * sides[node, BORDER + f, 2] + h.imag * sides[node, BORDER + f, 3]
-                own = spread[node, 2 * kind] + _form(pivot, node, 2, h, h)
+                own = covariance[node, 2 * kind] + _form(pivot, node, 2, h, h)
                 variance[node, 2 + kind] = own + _common_variance(corner, exposure, factors)
     for row in range(nodes, len(variance)):
         near, far = system.terminal[row - nodes, 0], system.terminal[row - nodes, 1]
@@ -166,7 +172,7 @@ def prior_gradient(
 ) -> np.ndarray:
     """For one update about ``u`` [snapshots, nodes], take a loss's gradient by the voltages back to the prior."""
     work, gradient, factors = new_work(system), np.zeros_like(prior), np.int64(FACTORS)
-    sides, fitted, used, spread, loading = work.sides, work.fitted, work.weight, work.spread, work.loading
+    sides, fitted, used, covariance, loading = work.sides, work.fitted, work.weight, work.covariance, work.loading
     for snapshot in range(len(u)):
         own, y, out = prior[snapshot], values[snapshot], gradient[snapshot]
         assemble(system, work, own, factors, y, weight[snapshot], u[snapshot], np.bool_(True))
@@ -191,7 +197,7 @@ def prior_gradient(
                 w, force = used[node, 2 + part], sides[node, DATA, 2 + part]
                 if w:
                     force += w * (y[node, 2 + part] - fitted[node, 2 + part])
-                change = _power_change(spread, loading, work.factor, factors, sides, ADJOINT, node, part)
+                change = _power_change(covariance, loading, work.factor, factors, sides, ADJOINT, node, part)
                 adjoint = sides[node, ADJOINT, 2 + part] - w * change
                 out[node, MEAN + part], out[node, COVARIANCE + 2 * part] = adjoint, force
                 for f in range(factors):

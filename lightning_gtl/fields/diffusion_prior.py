@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from lightning_gtl.data.batch import Observation
+from lightning_gtl.data.observation import Observation
+from lightning_gtl.fields.spreading import Walks
+from lightning_gtl.inference.gaussian import GaussianUpdate
 
-MOST_NODES = 4096
 # Its few numbers must cross orders of magnitude at the rate that suits the network's many.
 _PACE = 10.0
 
@@ -21,8 +22,8 @@ class DiffusionPrior(nn.Module):
         self.filter = nn.Parameter(torch.zeros(channels, steps + 1))
         self.spreads = nn.Parameter(torch.zeros(3, channels))
 
-    def forward(self, values: Tensor, observation: Observation) -> tuple[Tensor, Tensor]:
-        """The posterior mean and standard deviation of standardised ``values`` [G, S, N, X], NaN where unread."""
+    def forward(self, values: Tensor, observation: Observation[Walks]) -> tuple[Tensor, Tensor, Tensor]:
+        """The posterior's mean, standard deviation and residuals, for standardised ``values`` [G, S, N, X]."""
         with torch.autocast(values.device.type, enabled=False):
             size, constant, noise = (_PACE * self.spreads).exp()
             response = size[:, None] * (_PACE * self.filter).softmax(-1)
@@ -35,17 +36,15 @@ class DiffusionPrior(nn.Module):
             cross = covariance[graph[:, None, None, None], channel[:, None], meters] * read[..., None]
             among = cross.gather(-1, meters[..., None, :].expand(*meters.shape, -1)) * read[..., None, :]
             jitter = ((0.05 * noise[:, None]).square() + 1e-6).expand_as(found)
-            lower = torch.linalg.cholesky_ex(among + torch.diag_embed(jitter)).L
-            white = torch.linalg.solve_triangular(
-                lower, torch.cat([cross, found.nan_to_num()[..., None]], -1), upper=False
-            )
-            mean = (white[..., :-1] * white[..., -1:]).sum(-2)
-            variance = covariance.diagonal(dim1=-2, dim2=-1)[:, None] - white[..., :-1].square().sum(-2)
-            return mean.mT.float(), (variance.clamp(min=0) + 1e-6).sqrt().mT.float()
+            update = GaussianUpdate(among + torch.diag_embed(jitter), found.nan_to_num())
+            variance = covariance.diagonal(dim1=-2, dim2=-1)[:, None] - update.explained(cross)
+            with torch.no_grad():
+                residuals = (values * 0).scatter_add(2, meters.mT, update.residuals().mT.float())
+            return update.shift(cross).mT.float(), (variance.clamp(min=0) + 1e-6).sqrt().mT.float(), residuals
 
-    def _powers(self, observation: Observation) -> Tensor:
+    def _powers(self, observation: Observation[Walks]) -> Tensor:
         """[G, steps + 1, N, N]. A walk from a lone node stays there."""
-        (rows, columns), steps = observation.physics["walk_edges"], observation.physics["walk_steps"]
+        (rows, columns), steps = observation.physics
         graphs, nodes = observation.node_mask.shape
         walk = steps.new_zeros(graphs * nodes * nodes).index_copy_(0, rows * nodes + columns % nodes, steps)
         walk = walk.view(graphs, nodes, nodes)

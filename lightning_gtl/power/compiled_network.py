@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.power.prior import FLEXIBLE_SCATTER, LEAST_SCATTER, SHAPING
+from lightning_gtl.power.screening import MOST_TOKENS, system_of, token_order
 from lightning_gtl.power.solver.jit import compiled_loosely
 from lightning_gtl.power.solver.system import COVARIANCE, LOADINGS, MEAN, PRIOR_COLUMNS, SLACK_MEAN
 
-# Attention is quadratic. Past the most meters seen in training, an even sample of them says as much.
-MOST_TOKENS = 192
 _ONE, _ZERO = np.float32(1), np.float32(0)
 
 
@@ -22,7 +22,7 @@ class Weights(NamedTuple):
     """Each linear map is [inputs + 1, outputs], with its bias as the last row. Layers stack on a leading axis."""
 
     heads: int
-    scaling: np.ndarray  # mean and spread of the readings
+    scaling: np.ndarray  # mean and standard deviation of the readings
     token: np.ndarray
     embed: np.ndarray
     attend: np.ndarray  # with the layer norm before it folded in, as in ``expand``
@@ -40,7 +40,7 @@ class Weights(NamedTuple):
 class Anchors(NamedTuple):
     """What depends on the grid alone, by node."""
 
-    order: np.ndarray  # slacks, then by rated voltage drop: the same however the buses are numbered
+    order: np.ndarray
     slack: np.ndarray
     unit: np.ndarray
     rating: np.ndarray
@@ -49,13 +49,13 @@ class Anchors(NamedTuple):
     first: np.ndarray  # and its first layer, before the latent acts
 
 
-def _matrix(weight: Any, bias: Any, norm: Any = None) -> np.ndarray:
+def _matrix(weight: Tensor, bias: Tensor, norm: nn.LayerNorm | None = None) -> np.ndarray:
     if norm is not None:
         weight, bias = weight * norm.weight, bias + weight @ norm.bias
     return np.ascontiguousarray(torch.cat([weight.T, bias[None]]).numpy(), dtype=np.float32)
 
 
-def _linear(layer: Any, norm: Any = None) -> np.ndarray:
+def _linear(layer: nn.Linear, norm: nn.LayerNorm | None = None) -> np.ndarray:
     return _matrix(layer.weight, layer.bias, norm)
 
 
@@ -63,7 +63,7 @@ def compile_weights(network: Any) -> Weights:
     student, decoder, layers = network.student, network.decoder, network.student.layers
     return Weights(
         heads=network.architecture.heads,
-        scaling=torch.stack([network.signal_scaling.mean, network.signal_scaling.std]).numpy(),
+        scaling=torch.stack([network.domain.signal_scaling.mean, network.domain.signal_scaling.std]).numpy(),
         token=_matrix(student.embed[0].weight[:, : -network.channels.descriptors], student.embed[0].bias),
         embed=_linear(student.embed[2]),
         attend=np.stack([_matrix(x.self_attn.in_proj_weight, x.self_attn.in_proj_bias, x.norm1) for x in layers]),
@@ -80,10 +80,10 @@ def compile_weights(network: Any) -> Weights:
 
 
 def compile_anchors(network: Any, structure: Structure) -> Anchors:
-    system, descriptors = structure.solver, network.scaled(torch.from_numpy(structure.descriptors).float())
+    system, descriptors = system_of(structure), network.described(torch.from_numpy(structure.descriptors).float())
     hidden = network.decoder.embed(descriptors)
     return Anchors(
-        order=np.lexsort((system.unit, structure.descriptors[:, 0].round(9), ~system.slack)),
+        order=token_order(structure),
         slack=system.slack,
         unit=system.unit,
         rating=system.rating,
@@ -218,14 +218,8 @@ def _decode(weights: Weights, anchors: Anchors, latent: np.ndarray) -> np.ndarra
 @compiled_loosely
 def _fill_prior(outputs: np.ndarray, rating: np.ndarray, prior: np.ndarray) -> None:
     for k in range(len(prior)):
-        lp, lq, gp, gq, flexible, total = (
-            rating[k, 0],
-            rating[k, 1],
-            rating[k, 2],
-            rating[k, 3],
-            rating[k, 4],
-            rating[k, 5],
-        )
+        lp, lq, gp, gq = rating[k, 0], rating[k, 1], rating[k, 2], rating[k, 3]
+        flexible, total = rating[k, 4], rating[k, 5]
         by_load, by_generation = np.float64(outputs[k, 3]) ** 2, np.float64(outputs[k, 4]) ** 2
         even = (FLEXIBLE_SCATTER * flexible) ** 2 + (LEAST_SCATTER * total) ** 2
         prior[k, MEAN] = outputs[k, 0] * lp - outputs[k, 1] * gp

@@ -34,7 +34,7 @@ def _to_rows(values: np.ndarray, row: np.ndarray, scale: np.ndarray, offset: np.
     return signal
 
 
-class Metering:
+class ReadingRows:
     """The places where a grid can be read: its buses, then the given ``Places.terminals``."""
 
     def __init__(self, network: PandapowerGrid, terminals: np.ndarray, with_branches: bool = True) -> None:
@@ -81,11 +81,14 @@ class Metering:
         """Readings [snapshots, places, 4] in the user's units, as the solver's."""
         return _to_rows(values, self.row, self._scale, self._offset, len(self.system.unit))
 
-    def accuracy(self, std: np.ndarray) -> np.ndarray:
-        """The same for standard deviations."""
-        rows = np.full((len(std), len(self.system.unit), 4), np.nan)
-        rows[:, self.row[self.row >= 0]] = (std * self._scale)[:, self.row >= 0]
-        return rows
+    def of(self, readings: Readings, times: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The solver's values and standard deviations at some of the times."""
+        values = self.signal(readings.values[times])
+        if readings.std is None:
+            return values, gross_errors.DEFAULT_STD
+        std = np.full_like(values, np.nan)
+        std[:, self.row[self.row >= 0]] = (readings.std[times] * self._scale)[:, self.row >= 0]
+        return values, std
 
     def live_but_dead(self, readings: Readings) -> list[str]:
         """The elements that the net has dead, and whose meters keep saying otherwise."""

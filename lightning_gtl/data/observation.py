@@ -1,0 +1,105 @@
+"""What the deployed path sees of G graphs with S snapshots each, padded to N nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from lightning_gtl.data.graph import Structure
+from lightning_gtl.kernels import SparseOperator
+
+Physics = TypeVar("Physics")
+_Screened = TypeVar("_Screened")
+
+
+@dataclass
+class Observation(Generic[Physics]):
+    """Graphs and their sparse readings of X channels. M is the most metered nodes that any snapshot has."""
+
+    node_mask: Bool[Tensor, "G N"]  # False on padding
+    operator: SparseOperator  # [G * N, G * N], block-diagonal: each graph's, as ``bounded_shift`` scales it
+    descriptors: Float[Tensor, "G N P"]
+    unit: Float[Tensor, "G N X"]
+    physics: Physics  # from the domain's ``gather``
+    times: Int[Tensor, "G S"]  # each snapshot's place in its graph's series
+    readings: Float[Tensor, "G S N X"]  # NaN where unread
+    metered: Int[Tensor, "G S M"]  # the nodes that the student reads
+    present: Bool[Tensor, "G S M"]  # False past a snapshot's own
+
+    def at_meters(self, values: Tensor) -> Tensor:
+        """Pick [G, S, M, C] from ``values`` [G, S or 1, N, C]."""
+        index = self.metered[..., None].expand(-1, -1, -1, values.shape[-1])
+        return values.expand(-1, index.shape[1], -1, -1).gather(2, index)
+
+    def node_mean(self, values: Float[Tensor, "G S N"]) -> Float[Tensor, "G S"]:
+        """Over each graph's own nodes."""
+        mask = self.node_mask[:, None]
+        return values.where(mask, 0).sum(-1) / mask.sum(-1)
+
+
+@dataclass
+class Screened(Observation[Physics]):
+    """An observation after its domain's screen: without the readings set aside, and with what the screen found."""
+
+    clues: Float[Tensor, "G S N C"]  # for the student, and if the domain says so for the decoder
+    residuals: Float[Tensor, "G S N X"]  # as in ``Posterior``
+
+    @classmethod
+    def of(cls: type[_Screened], observation: Observation, **found: Any) -> _Screened:
+        """``observation`` with the fields in ``found``. By default there are no clues, and the residuals are NaN."""
+        readings = observation.readings
+        kept = {field.name: getattr(observation, field.name) for field in fields(Observation)}
+        return cls(**kept | {"clues": readings[..., :0], "residuals": readings * torch.nan} | found)
+
+
+def padded(arrays: Sequence[np.ndarray], dtype: torch.dtype = torch.float32, fill: float = 0.0) -> Tensor:
+    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
+    stacked = torch.full((len(arrays), *shape), fill, dtype=dtype)
+    for place, array in zip(stacked.numpy(), arrays, strict=True):
+        place[tuple(map(slice, array.shape))] = array
+    return stacked
+
+
+def block_diagonal(blocks: Sequence[sp.csr_array], sizes: np.ndarray, least: type = np.float32) -> SparseOperator:
+    """In single precision, with each block padded to its size."""
+    starts, entries = sizes.cumsum() - sizes, np.array([block.nnz for block in blocks])
+    rows = np.full(sizes.sum() + 1, 0)
+    for block, start in zip(blocks, starts, strict=True):
+        rows[start + 1 : start + len(block.indptr)] = block.indptr[1:] - block.indptr[:-1]
+    values = np.concatenate([block.data for block in blocks])
+    values = values.astype(np.complex64 if np.iscomplexobj(values) else least)
+    columns = np.concatenate([block.indices for block in blocks]) + np.repeat(starts, entries)
+    return SparseOperator.from_scipy(sp.csr_array((values, columns, rows.cumsum()), shape=(sizes.sum(),) * 2))
+
+
+def first_true(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices of ``mask``'s True entries along its last axis, padded to the most, and which are no padding."""
+    indices = (~mask).byte().argsort(dim=-1, stable=True)[..., : max(1, int(mask.sum(-1).max()))]
+    return indices, mask.gather(-1, indices)
+
+
+def stack(
+    structures: Sequence[Structure],
+    descriptors: Sequence[np.ndarray],
+    physics: Physics,
+    times: Sequence[np.ndarray],
+    readings: Sequence[np.ndarray],
+) -> Observation[Physics]:
+    """Each structure with its descriptors [N, P], times [S] and readings [S, N, X]."""
+    values = padded(readings, fill=np.nan)
+    graphs, _, nodes, channels = values.shape
+    return Observation(
+        torch.arange(nodes) < torch.tensor([each.nodes for each in structures])[:, None],
+        block_diagonal([each.shift for each in structures], np.full(graphs, nodes)),
+        padded(descriptors),
+        padded([np.broadcast_to(each.unit, (each.nodes, channels)) for each in structures], fill=1.0),
+        physics,
+        padded(times, torch.int64),
+        values,
+        *first_true(~values.isnan().all(-1)),
+    )

@@ -1,0 +1,1 @@
+"""Gaussian conditioning, and the posterior that any domain returns."""

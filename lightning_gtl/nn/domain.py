@@ -1,0 +1,133 @@
+"""All that differs between kinds of graphs. docs/domains.md shows how to add one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, Generic, cast
+
+import numpy as np
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.graph import Structure
+from lightning_gtl.data.observation import Observation, Physics, Screened, stack
+from lightning_gtl.data.scaling import Standardizer
+from lightning_gtl.errors import InputError
+from lightning_gtl.inference.posterior import Posterior
+from lightning_gtl.nn.architecture import Architecture, Channels
+
+LEAST_STD = 1e-3
+BY_NAME: dict[str, type["Domain"]] = {}
+
+
+class Domain(nn.Module, Generic[Physics]):
+    """What a kind of graphs knows: how to screen its readings, and how to condition the decoder's outputs on them.
+
+    Subclass it with a ``name``, override what differs, and pass the class to ``GraphDataModule(domain=...)``. As it
+    stands it screens nothing, and the decoder's outputs are the standardised target. Its own parameters are trained
+    and saved with the network.
+
+    Attributes:
+        name: Stored in model files, and finds the class again.
+        noun, units: What verdicts and reports call a graph, and the target's units.
+        hypotheses: What could explain readings that do not fit. A refusal says "check" and then these words.
+        outputs: The decoder's channels at each node.
+        clue_channels: The width of the screen's clues.
+        decoder_reads_clues: Whether the decoder gets them, as the student does.
+        screens_on_host: Whether ``screen`` runs on the CPU, before a batch is moved. It then gets no trained weights.
+        signal_scaling, target_scaling: Standardise by the training data's ``mean`` and ``std``; ``inverse`` undoes it.
+    """
+
+    name: ClassVar[str]
+    noun, units, hypotheses = "graph", "the target's units", "their units and nodes, and the meters"
+    clue_channels, decoder_reads_clues, screens_on_host = 0, False, False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls):
+            BY_NAME[cls.name] = cls
+
+    def __init__(self, architecture: Architecture, channels: Channels) -> None:
+        super().__init__()
+        self.architecture, self.channels, self.outputs = architecture, channels, channels.target
+        self.signal_scaling, self.target_scaling = Standardizer(channels.signal), Standardizer(channels.target)
+
+    @classmethod
+    def build(cls, architecture: Architecture, channels: Channels) -> "Domain":
+        """A domain with several models picks its subclass here."""
+        if architecture.diffusion_steps:
+            raise InputError(
+                "diffusion_steps is for 'anchored' with conditioning, off grids, whose target is the signal"
+            )
+        return cls(architecture, channels)
+
+    @classmethod
+    def describe(cls, structure: Structure, architecture: Architecture) -> Float[np.ndarray, "N P"]:
+        """The nodes' descriptors. ``structure`` has a graph's ``operator``, ``descriptors`` and ``nodes``."""
+        return structure.described(architecture.spectral, architecture.descriptors)
+
+    def gather(self, structures: Sequence[Structure], nodes: int) -> Physics:
+        """An observation's ``physics``, for graphs padded to ``nodes``. Its tensors follow the batch to its device."""
+        return cast(Physics, None)
+
+    def screen(self, observation: Observation[Physics]) -> Screened[Physics]:
+        """Set gross errors aside and find clues, before the student reads anything."""
+        return Screened.of(observation)
+
+    def condition(self, decoded: Float[Tensor, "G S N outputs"], screened: Screened[Physics]) -> Posterior:
+        """The posterior, from the decoder's outputs and the readings."""
+        decoded = self.pooled(decoded, screened)
+        if not self.channels.labelled:
+            return Posterior(self.target_scaling.inverse(decoded), None, screened.residuals)
+        chance = decoded.softmax(-1)
+        std = (chance * (1 - chance) + LEAST_STD**2).sqrt().detach()
+        return Posterior(chance, std, screened.residuals, log_probability=decoded.log_softmax(-1))
+
+    def baselines(self, observation: Observation[Physics]) -> dict[str, Float[Tensor, "G S N Y"]]:
+        """Estimates that need no training, by name, for an observation on the CPU."""
+        return {"the training mean": self.target_scaling.mean.cpu().expand(*observation.readings.shape[:3], -1)}
+
+    @property
+    def tolerance(self) -> float:
+        """The RMSE that counts as a success, unless the user sets one: a tenth of the target's standard deviation."""
+        return 0.1 * float(self.target_scaling.std.norm())
+
+    # The rest is not public.
+
+    def observe(
+        self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
+    ) -> Observation[Physics]:
+        descriptors = [self.describe(each, self.architecture) for each in structures]
+        physics = self.gather(structures, max(each.nodes for each in structures))
+        return stack(structures, descriptors, physics, times, readings)
+
+    def on_host(self, batch: Batch) -> Batch:
+        """The batch, ready to be moved to a device."""
+        return replace(batch, screened=self.screen(batch)) if self.screens_on_host and not batch.screened else batch
+
+    def condition_each(self, decodings: Sequence[Tensor], screened: Screened, with_std: bool) -> list[Posterior]:
+        """An override may share work, and leave out any ``std`` but the first's ``with_std``."""
+        return [self.condition(decoded, screened) for decoded in decodings]
+
+    def signal(self, observation: Observation) -> Tensor:
+        """The readings as the student gets them, before they are standardised."""
+        return observation.readings
+
+    def pooled(self, decoded: Tensor, observation: Observation) -> Tensor:
+        """For a target of the whole graph, the nodes' mean at every node."""
+        if not self.channels.pooled:
+            return decoded
+        mask = observation.node_mask[:, None, :, None]
+        return (decoded.where(mask, 0).sum(2, keepdim=True) / mask.sum(2, keepdim=True)).expand_as(decoded)
+
+    def errors(self, posterior: Posterior, target: Tensor) -> Tensor:
+        """Along the axes that ``posterior.std`` refers to."""
+        return posterior.mean.detach() - target
+
+    def prior_loss(self, posterior: Posterior, batch: Batch) -> Tensor | None:
+        """By graph: how badly the decoder's prior alone explains the true state."""
+        return None
+
+    def exported(self, decoded: Tensor, screened: Screened) -> Tensor:
+        """What an ONNX file returns. It has no ``physics`` to condition with."""
+        return decoded

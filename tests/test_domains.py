@@ -1,0 +1,211 @@
+"""One conformance suite, over the package's domains and over one that it has never heard of."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import WeightAveraging
+
+import lightning_gtl as gtl
+from lightning_gtl.cli.main import main
+from lightning_gtl.data.batch import collate
+from lightning_gtl.deploy.model_file import load_model
+from lightning_gtl.nn.domain import BY_NAME
+from lightning_gtl.power.feeders import generate_feeders
+from lightning_gtl.report.page import render_report
+from tests.support import TINY, feeder_readings, fitted, small_feeders
+from tests.toy_domain import Rings, ring
+
+
+def fields(**options):
+    graphs = [ring(nodes, nodes) for nodes in range(12, 60)]
+    return gtl.GraphDataModule(graphs, gtl.Meters((0.4, 0.6)), validation=5, calibration=19, **options)
+
+
+MODELS = {
+    "grids": ({}, small_feeders),
+    "grids, direct": ({"conditioning": False}, small_feeders),
+    "fields": ({}, fields),
+    "fields, Gaussian": ({"diffusion_steps": 4}, fields),
+    "fields, direct": ({"form": "paper"}, fields),
+    "toy": ({}, lambda **options: fields(domain=Rings, **options)),
+}
+each_model = pytest.mark.parametrize("name", MODELS)
+
+
+@cache
+def trained(name):
+    settings, data = MODELS[name]
+    module, callback, data = gtl.DualPathModule(gtl.Architecture(**TINY | settings)), gtl.CertificateCallback(), data()
+    fitted(module, data, callbacks=callback, check_val_every_n_epoch=2)
+    return module, callback.report, data.splits["validation"][:3]
+
+
+def batch_of(name, chosen=slice(None)):
+    module, _, graphs = trained(name)
+    readings = [
+        gtl.Meters((0.7, 0.7), (1e-3,)).read(each.signal[:4], each.unit, np.random.default_rng(0)) for each in graphs
+    ]
+    return collate(
+        graphs[chosen], [np.arange(4)] * len(graphs[chosen]), readings[chosen], module.network.domain.observe
+    )
+
+
+@torch.no_grad()
+def posterior_of(name, batch):
+    return trained(name)[0].network.eval()(batch)[1]
+
+
+@each_model
+def test_a_posterior_is_finite_and_neither_padding_nor_the_truth_changes_it(name):
+    batch = batch_of(name)
+    together = posterior_of(name, replace(batch, state=0 * batch.state, target=0 * batch.target))
+    assert together.mean.shape == batch.target.shape
+    assert together.residuals[batch.readings.isnan()].isnan().all()
+    assert not batch.node_mask.all()
+    for index, nodes in enumerate(batch.node_mask.sum(1)):
+        alone = posterior_of(name, batch_of(name, slice(index, index + 1)))
+        assert alone.mean.isfinite().all()
+        assert alone.std is None or (alone.std > 0).all()
+        for part in filter(lambda part: getattr(alone, part) is not None, ("mean", "std", "residuals")):
+            own = getattr(together, part)[index, :, :nodes]
+            torch.testing.assert_close(
+                getattr(alone, part)[0], own, rtol=1e-3, atol=2e-3 if part == "residuals" else 1e-5, equal_nan=True
+            )
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "direct" not in name])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_wrong_reading_has_the_largest_residual_with_its_sign(name, sign):
+    batch = batch_of(name, slice(1))
+    node = batch.metered[0, 0, 3]
+    batch.readings[0, 0, node, 0] += (
+        sign * 8 * batch.readings[0, :, :, 0].nan_to_num(batch.readings[0, 0, node, 0]).std()
+    )
+    residuals = posterior_of(name, batch).residuals[0, 0, :, 0]
+    assert (sign * residuals).nan_to_num().argmax() == node
+    assert residuals.isnan().sum() == batch.readings[0, 0, :, 0].isnan().sum()
+
+
+@each_model
+def test_baselines_are_estimates_and_the_domains_own_beat_the_mean(name):
+    batch, domain = batch_of(name), trained(name)[0].network.domain
+    errors = [
+        batch.node_mean((each - batch.target).square().sum(-1)).mean() for each in domain.baselines(batch).values()
+    ]
+    assert errors[0] > 0
+    assert len(errors) == 1 if name == "toy" else errors[1] < errors[0] / 3
+
+
+@each_model
+def test_a_model_certifies_in_its_own_words_and_deploys_as_it_was_trained(name, tmp_path):
+    (module, report, graphs), batch = trained(name), batch_of(name, slice(1))
+    module.save_model(tmp_path / "model")
+    network, calibration = load_model(tmp_path / "model")
+    torch.testing.assert_close(network(batch)[1].mean, posterior_of(name, batch).mean)
+    assert calibration.lipschitz == report["summary"]["lipschitz"]
+    if "grids" in name:
+        (feeder,) = generate_feeders(1, 4, gtl.FeederFamily(), seed=9)
+        certificate = (
+            gtl.Estimator.load(tmp_path / "model").estimate(feeder.to_pandapower(), feeder_readings(feeder)).certificate
+        )
+        assert report["tolerance"] == 0.004
+    else:
+        readings = gtl.Meters((0.5, 0.5)).read(graphs[0].signal, 1, np.random.default_rng(0))
+        found = gtl.Predictor.load(tmp_path / "model").predict(graphs[0].operator, readings)
+        certificate = found.certificate
+        assert (found.low < found.values).all()
+        assert report["tolerance"] == pytest.approx(0.1 * np.std([ring(40, seed).state for seed in range(50)]), rel=0.2)
+        assert not re.search(
+            r"\bpu\b|_pu|grid |switch", repr(certificate) + re.sub('data:image[^"]*', "", render_report(report))
+        )
+    assert (certificate.verdict, certificate.code) == ("certified", "like_calibration")
+    assert f"the {network.domain.noun} and readings" in certificate.reason
+    assert certificate.bound == certificate.bound_pu > 0
+
+
+def test_the_toy_domain_learns_its_own_parameter_and_its_residuals_refuse_a_fault(tmp_path):
+    module, graph = trained("toy")[0], ring(33, 0)
+    module.save_model(tmp_path / "model")
+    assert load_model(tmp_path / "model").network.domain.log_scatter == module.network.domain.log_scatter != -2
+    predictor, readings = (
+        gtl.Predictor.load(tmp_path / "model"),
+        np.where(np.arange(33)[:, None] % 2, graph.state, np.nan),
+    )
+    assert np.std(predictor.predict(graph, readings).values - graph.state) < 0.2
+    readings[:, 5] += 4
+    certificate = predictor.predict(graph, readings).certificate
+    assert certificate.code == "misfit"
+    assert re.match(
+        "the readings do not fit the ring .*: check whether a thermometer is in the sun", certificate.reason
+    )
+
+
+def test_a_file_never_imports_its_domain_and_a_domain_needs_its_own_name(tmp_path, monkeypatch):
+    trained("toy")[0].save_model(tmp_path / "model")
+    monkeypatch.delitem(BY_NAME, "rings")
+    with pytest.raises(gtl.InputError, match="domain 'rings', and files never import code"):
+        gtl.Predictor.load(tmp_path / "model")
+    (tmp_path / "own_rings.py").write_text("from tests.toy_domain import Rings\nclass Own(Rings): name = 'rings'")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("LIGHTNING_GTL_IMPORT", "own_rings")
+    assert type(load_model(tmp_path / "model").network.domain).__name__ == "Own"
+    for domain, cause in (
+        (type("Unnamed", (Rings,), {}), "name of its own"),
+        (gtl.Domain, "has a name"),
+        (int, "subclass"),
+    ):
+        with pytest.raises(gtl.InputError, match=cause):
+            fields(domain=domain)
+
+
+def test_a_config_names_a_domain(tmp_path):
+    for nodes in range(12, 60):
+        np.savez(tmp_path / f"{nodes}.npz", operator=ring(nodes, 0).operator.toarray(), state=ring(nodes, nodes).state)
+    arguments = {"graphs": str(tmp_path), "domain": "tests.toy_domain.Rings"}
+    data = {"class_path": "lightning_gtl.GraphDataModule", "init_args": arguments}
+    (tmp_path / "own.yaml").write_text(f"model: lightning_gtl.DualPathModule\ndata: {data}")
+    settings = [f"--trainer.default_root_dir={tmp_path}", "--trainer.max_epochs=1", "--trainer.accelerator=cpu"]
+    assert main(["fit", f"--config={tmp_path / 'own.yaml'}", *settings]) == 0
+    assert "Errors are in kelvin" in (tmp_path / "report.html").read_text()
+    assert "tests.toy_domain.Rings" in (tmp_path / "config.yaml").read_text()
+
+
+def test_the_network_exists_when_callbacks_are_set_up():
+    weights = []
+    for callbacks in ([], [WeightAveraging()]):
+        torch.manual_seed(0)
+        fitted(module := gtl.DualPathModule(gtl.Architecture(**TINY)), fields(), callbacks=callbacks)
+        weights.append(module.network.decoder.output.weight)
+    assert 0 < weights[1].norm() < 0.9 * weights[0].norm()
+
+
+@pytest.mark.parametrize("package", ["nn", "inference", "certificate", "training"])
+def test_the_method_holds_no_branch_on_a_domain(package):
+    text = "".join(path.read_text() for path in (Path(gtl.__file__).parent / package).rglob("*.py"))
+    assert not re.findall(
+        r"(?:==|!=|\bis|\bis not|isinstance\(.*,) *(?:\w*(?:Grid|Field)Domain|\"grid\"|\"graph\")|\.domain *[=!]=", text
+    )
+
+
+def test_the_gaussian_update_is_the_textbooks():
+    rng = np.random.default_rng(0)
+    root, readings = rng.standard_normal((9, 9)), rng.standard_normal(5)
+    prior = root @ root.T
+    among = prior[:5, :5] + 0.1 * np.eye(5)
+    update, cross = gtl.GaussianUpdate(torch.tensor(among), torch.tensor(readings)), torch.tensor(prior[:5])
+    np.testing.assert_allclose(update.shift(cross), prior[:, :5] @ np.linalg.solve(among, readings))
+    np.testing.assert_allclose(update.explained(cross), np.diag(prior[:, :5] @ np.linalg.solve(among, prior[:5])))
+    for left_out, rest in enumerate(~np.eye(5, dtype=bool)):
+        gain = np.linalg.solve(among[rest][:, rest], among[rest, left_out])
+        deviation = np.sqrt(among[left_out, left_out] - gain @ among[rest, left_out])
+        assert update.residuals()[left_out] == pytest.approx((readings[left_out] - gain @ readings[rest]) / deviation)
+
+
+def test_shapes_are_checked_under_test():
+    with pytest.raises(TypeError, match="residuals"):
+        gtl.Posterior(torch.zeros(1, 2, 3, 1), None, torch.zeros(1, 2, 4, 1))

@@ -1,0 +1,84 @@
+"""The compiled solver and the compiled network against their references in torch, past every cap."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from lightning_gtl.deploy.snapshots import ByNetwork, ByTwin
+from lightning_gtl.power.dense_update import MOST_NODES, dense_update
+from lightning_gtl.power.meters import GridMeters
+from lightning_gtl.power.prior import OUTPUTS, prior_columns, shaped
+from lightning_gtl.power.screening import MOST_TOKENS
+from lightning_gtl.power.solver.gross_errors import DEFAULT_STD
+from lightning_gtl.power.sparse_update import sparse_update
+from lightning_gtl.power.synthetic.family import simulate_grids
+from tests.test_networks import domain_of, network_of
+
+
+def metered(buses, terminals, seed):
+    """A grid's structure, with meters on some branches, and its faulty readings [2, nodes + terminals, 4]."""
+    (simulation,), rng = simulate_grids(1, 2, (buses, buses), seed=seed), np.random.default_rng(seed)
+    grid, structure = simulation.grid, simulation.grid.structure()
+    graph = grid.graph(simulation.voltage, simulation.power)
+    values = GridMeters(rate=(0.6, 0.6), faulty=1).read_graph(graph, np.arange(2), rng)
+    links = np.transpose(grid.operator.nonzero()).astype(np.int64)
+    ends = np.ascontiguousarray(rng.choice(links[links[:, 0] != links[:, 1]], terminals, replace=False))
+    admittance = np.array([grid.operator[tuple(end)] for end in ends], complex)[:, None] * [-1, 1]
+    u = (simulation.voltage / grid.idle_voltage)[:, ends]
+    current = (admittance * u).sum(-1)
+    flow = u[..., 0] * current.conj()
+    flows = np.stack([abs(current), np.nan * flow.real, flow.real, flow.imag], axis=-1) * 1.002
+    unit = np.r_[grid.power_unit, np.full(terminals, grid.rating.sum())]
+    structure.physics = grid.system._replace(unit=unit, terminal=ends, terminal_admittance=admittance)
+    return structure, np.concatenate([values, flows], axis=1).astype(np.float32).astype(float)
+
+
+@pytest.mark.parametrize("sizes", [[(30, 0), (12, 4), (45, 2)], [(MOST_NODES + 30, 6)]])
+def test_the_sparse_update_is_the_dense_one(sizes, monkeypatch):
+    monkeypatch.setattr("lightning_gtl.power.screening.MOST_NODES", 2 * MOST_NODES)
+    structures, values = zip(*(metered(*size, seed) for seed, size in enumerate(sizes)), strict=True)
+    domain, branches = domain_of("conditioned"), torch.full((len(sizes), 2, max(t for _, t in sizes), 4), np.nan)
+    for own, structure, rows in zip(branches, structures, values, strict=True):
+        own[:, : len(structure.physics.terminal)] = torch.from_numpy(rows[:, structure.nodes :])
+    at_buses = [rows[:, : each.nodes] for each, rows in zip(structures, values, strict=True)]
+    observation = domain.observe(structures, [np.arange(2)] * len(sizes), at_buses)
+    grids = domain.screen(replace(observation, physics=observation.physics._replace(branch_readings=branches)))
+    nodes = grids.node_mask.shape[1]
+    assert set((grids.dense.reading[grids.dense.reading >= 4 * nodes] % 4).tolist()) >= {0, 2, 3}
+
+    torch.manual_seed(0)
+    decoded = torch.randn(2, len(sizes), 2, nodes, len(OUTPUTS), dtype=torch.float64, requires_grad=True)
+    push, found = torch.randn(*decoded.shape[:-1], 2), []
+    for update, arguments in (
+        (dense_update, (grids.dense, grids.physics.slack, grids.node_mask)),
+        (sparse_update, (grids.sparse, False)),
+    ):
+        means, variance = update(prior_columns(shaped(decoded), grids.physics.rating[:, None]), *arguments, True)
+        found.append((means, variance, *torch.autograd.grad((means * push).sum(), decoded)))
+    (means, variance, gradient), sparse = found
+    torch.testing.assert_close(sparse[0], means, rtol=0, atol=1e-7)
+    torch.testing.assert_close(sparse[1], variance, rtol=1e-3, atol=1e-12)
+    assert (sparse[2] - gradient).norm() < 1e-4 * gradient.norm()
+
+
+@pytest.mark.parametrize("sizes", [{}, {"student_layers": 2, "decoder_layers": 3, "heads": 4}])
+@pytest.mark.parametrize(("buses", "terminals"), [(15, 0), (50, 3), (MOST_NODES + 200, 5)])
+def test_the_compiled_network_is_the_trained_one(sizes, buses, terminals):
+    network, (structure, values) = (
+        network_of("conditioned", **sizes).requires_grad_(False),
+        metered(buses, terminals, 3),
+    )
+    std = np.where(np.arange(4) == 0, 0.004, np.nan) + 0 * values if terminals else DEFAULT_STD
+    (found, update), (expected, reference) = (
+        solver(network, structure).solve(structure.physics, values, std, True) for solver in (ByTwin, ByNetwork)
+    )
+    assert (update[1].any(axis=2).sum(axis=1).min() > 2 * MOST_TOKENS) == (buses > 50)
+    np.testing.assert_array_equal(found.reason, expected.reason)
+    np.testing.assert_allclose(found.latent, expected.latent, atol=2e-5)
+    np.testing.assert_allclose(found.voltage, expected.voltage, atol=1e-6)
+    np.testing.assert_allclose(found.std, expected.std, rtol=1e-3)
+    np.testing.assert_allclose(found.misfit, expected.misfit, rtol=1e-5)
+    for own, other in zip(update, reference, strict=True):
+        np.testing.assert_allclose(own, other, rtol=1e-3, atol=1e-6)
