@@ -11,6 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import lightning_gtl as gtl
+from lightning_gtl.cli.main import main
 from tests.support import awkward_net, exact_readings, fitted, in_use, phasors, small_feeders
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
@@ -59,3 +60,13 @@ def test_a_newer_or_damaged_model_is_refused(tmp_path, damage, cause):
     save_file(tensors, tmp_path / "model", {"lightning_gtl": json.dumps(metadata)})
     with pytest.raises(gtl.InputError, match=cause):
         gtl.Estimator.load(tmp_path / "model")
+
+
+def test_a_released_config_resumes_its_checkpoint_to_the_released_result(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored = FORMAT_1 / "run"
+    assert main(["fit", f"--config={stored / 'config.yaml'}", f"--ckpt_path={stored / 'halfway.ckpt'}"]) == 0
+    found, expected = (load_file(folder / "model.safetensors") for folder in (tmp_path / "run", stored))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+    history = json.loads((tmp_path / "run/certificate.json").read_text())["history"]
+    assert [entry["expansion/training_graphs"] for entry in history] == [16, 19, 22, 24]
