@@ -28,3 +28,9 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     assert gtl_fit(folder, "--data.train=200", "--data.pool=40", "--trainer.max_epochs=4") == 0
     return folder
+
+
+@pytest.fixture
+def unchecked_shapes(monkeypatch):
+    """For tracing, which cannot see through the checks."""
+    monkeypatch.setattr("jaxtyping.config.jaxtyping_disable", True)

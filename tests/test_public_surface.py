@@ -12,5 +12,9 @@ def test_all_that_was_released_is_still_there():
 def test_nothing_is_exported_by_accident():
     released = (Path(__file__).parent / "fixtures/surface.txt").read_text().splitlines()
     exported = {path.rpartition(".") for path in surface().difference(released) if "(" not in path}
-    new = {name for module, _, name in exported if module in ("lightning_gtl", "lightning_gtl.kernels", "lightning_gtl.gauge")}
+    new = {
+        name
+        for module, _, name in exported
+        if module in ("lightning_gtl", "lightning_gtl.kernels", "lightning_gtl.gauge")
+    }
     assert new == {"Domain", "Observation", "Screened", "Posterior", "GaussianUpdate", "ChebConv", "ComplexChebConv"}

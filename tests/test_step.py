@@ -73,6 +73,7 @@ def test_a_precision_that_would_lose_imaginary_parts_is_refused():
         trained(precision="bf16-true")
 
 
+@pytest.mark.usefixtures("unchecked_shapes")
 def test_a_compiled_module_tracks_the_plain_one(monkeypatch):
     # Traced as usual, but not lowered: that takes minutes on a CPU.
     graphs = []

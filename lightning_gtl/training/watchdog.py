@@ -81,7 +81,7 @@ class Watchdog:
             rank_zero_info(f"Told to stop by {'the time limit' if self._requeuing else 'SIGTERM'}. Resume from {path}")
         if self._requeuing:
             # Where Lightning looks under SLURM if a fit names no checkpoint. Only its connector knows the next name.
-            own = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)  # noqa: SLF001
+            own = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)
             trainer.save_checkpoint(own, weights_only=False)
 
     def leave(self, trainer: Trainer) -> None:

@@ -59,7 +59,7 @@ def substructures(
 def grid_graph(network: PandapowerGrid, name: str) -> FeatureGraph:
     """Its electrical nodes, with the descriptors that the estimator reads as their features."""
     buses, grid = network.buses, network.grid
-    graph = feature_graph(grid.structure().descriptors.astype(np.float32), np.array(grid.admittance.nonzero()))
+    graph = feature_graph(grid.descriptors().astype(np.float32), np.array(grid.admittance.nonzero()))
     ids = np.full(graph.nodes, "(open line end)", object)
     ids[buses.node[buses.node >= 0]] = np.asarray(buses.labels)[buses.node >= 0]
     return replace(graph, name=name, ids=ids, places=node_places(network))
