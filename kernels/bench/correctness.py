@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_gtl.errors import InputError
 from lightning_gtl.kernels.bench.graphs import Matrix, scaled_laplacian
 from lightning_gtl.kernels.bench.workloads import Workload
 
@@ -57,6 +58,8 @@ def pose(workload: Workload, device: torch.device) -> Problem:
         passed = torch.view_as_complex(grad_pairs * (pairs > 0))
         pairs.relu_()
     exact = [tensor.to(device) for tensor in (y, *_exact_gradients(operator, x, weight, passed))]
+    if not all(tensor.isfinite().all() for tensor in exact):
+        raise InputError(f"{orders} Chebyshev terms overflow float32 on this graph, whose spectrum passes [-1, 1]")
     x, weight, bias = (tensor.to(device).requires_grad_() for tensor in (x, weight, bias))
     return Problem(workload, graph, operator, x, weight, bias, grad.to(device), exact)
 

@@ -81,7 +81,7 @@ class Bench:
         return list(rows.values())
 
     def trace(self, workloads: Sequence[Workload]) -> torch.profiler.profile:
-        runs = {}
+        runs: dict[str, Run] = {}
         for workload in workloads:
             problem = pose(workload, self.device)
             field = contenders(problem, self.with_compiled)
@@ -101,11 +101,10 @@ class Bench:
     def _time(
         self, runs: Mapping[str, Run], rows: dict[str, Row], yardsticks: Mapping[str, Run]
     ) -> dict[str, list[float]]:
-        # The peaks come first, so that their calls also finish the warm-up.
-        peaks = {name: measuring.peak_bytes(run, self.device) for name, run in runs.items()}
         seconds = measuring.time_in_turns({**runs, **yardsticks}, measuring.eager_clock(self.device), self.rounds)
-        for name, peak in peaks.items():
-            rows[name] |= time_columns(seconds, name, next(iter(runs))) | {"peak_mb": peak / 1e6}
+        for name, run in runs.items():
+            rows[name] |= time_columns(seconds, name, next(iter(runs)))
+            rows[name]["peak_mb"] = measuring.peak_bytes(run, self.device) / 1e6
         return seconds
 
     def _replays(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from lightning_gtl.errors import InputError
 from lightning_gtl.kernels.bench.graphs import (
     Matrix,
     feeders,
@@ -26,7 +27,7 @@ SWEEP_TITLES = {
     "training": "Whole training step",
     "file": "ChebConv: signals x graph",
 }
-_MOST_SIGNALS, _MOST_MESSAGES = 32, 2**26
+_MOST_SIGNALS, _MOST_MESSAGES, _MOST_NUMBERS = 32, 2**26, 2**31
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ def on_graph(name: str, weights: Matrix, orders: int, inputs: int, outputs: int,
     """By default, as many signals as keep message passing's temporaries within a few GB."""
     fitting = _MOST_MESSAGES // ((weights.nnz + weights.shape[0]) * max(inputs, outputs))
     signals = signals or min(max(fitting, 1), _MOST_SIGNALS)
+    if (numbers := orders * max(signals * weights.shape[0] * max(inputs, outputs), inputs * outputs)) > _MOST_NUMBERS:
+        raise InputError(f"the layer would hold {numbers:,} numbers: ask for fewer signals, channels or terms")
     return Workload("file", f"{signals} x {name}", lambda: weights, orders, inputs, outputs, signals)
 
 

@@ -50,6 +50,8 @@ def bench(
         with matmul_precision(precision):
             setting = report.environment(runner.device)
             print(f"backend {backend},", ", ".join(f"{key} {value}" for key, value in setting.items() if value))
+            if runner.with_compiled:
+                print("The torch.compile baselines may take minutes to build: --no-compiled leaves them out.")
             if profile:
                 _write_trace(runner, workloads, profile)
                 return 0

@@ -227,6 +227,8 @@ def test_names_what_is_wrong_with_a_graph(arrays, message, bench, capsys):
     [
         (["absent.npz"], "does not exist"),
         (["--signals=2"], "go with a graph file"),
+        (["edges.csv", "--signals=1000000000"], "fewer signals"),
+        (["ring.npz", "--K=200", "--signals=1"], "overflow float32"),
         (["--out=."], "is a folder"),
         (["--out=a.png"], "another suffix"),
         (["--out=edges.csv/a.csv"], "is a file"),
@@ -236,6 +238,7 @@ def test_names_what_is_wrong_with_a_graph(arrays, message, bench, capsys):
 )
 def test_refuses_bad_flags(options, message, bench, capsys, tmp_path):
     (tmp_path / "edges.csv").write_text("0,1\n")
+    np.savez("ring.npz", edge_index=[[0, 1, 2], [1, 2, 0]])
     assert bench(*options) == 2
     assert message in capsys.readouterr().err
 
