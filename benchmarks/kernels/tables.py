@@ -31,7 +31,7 @@ def tables() -> dict[str, str]:
     by_kind: dict[str, dict[str, Field]] = defaultdict(dict)
     for (sweep, workload), field in main.items():
         kind = {"layer": "layer", "file": "layer", "scaling": "scaling"}.get(sweep, "op")
-        by_kind[kind][_LABELS.get(sweep, "{}").format(workload).replace("degree 4 hubs", "4 hubs")] = field
+        by_kind[kind][_label(sweep, workload)] = field
     runs = {f"{run}, {name}": field for run, fields in others.items() for (_, name), field in fields.items()}
     first = _ours(next(iter(main.values())))
     versions = f"torch {first['torch']}, numba {first['numba']} and PyG {first['torch_geometric']}"
@@ -39,6 +39,7 @@ def tables() -> dict[str, str]:
         "setting": f"Measured on one thread of a 2-core virtual machine ({first['device']}), with {versions}.",
         "layer": _table("Signals x graph", by_kind["layer"]),
         "op": _table("Workload", by_kind["op"]),
+        "compiled": _table("Workload", {_label(*key): field for key, field in _read("kernels-compiled.csv").items()}),
         "scaling": _table("Nodes", by_kind["scaling"]),
         "runs": _table("Run", runs),
     }
@@ -57,6 +58,10 @@ def _read(name: str) -> dict[tuple[str, str], Field]:
     for row in csv.DictReader((RESULTS / name).read_text(encoding="utf-8").splitlines()):
         fields[row["sweep"], row["workload"]][row["contender"]] = row
     return fields
+
+
+def _label(sweep: str, workload: str) -> str:
+    return _LABELS.get(sweep, "{}").format(workload).replace("degree 4 hubs", "4 hubs")
 
 
 def _ours(field: Field) -> Row:
