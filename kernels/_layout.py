@@ -7,7 +7,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-TILE_ROWS = 64
+TILE_ROWS = 128
 HUB_DEGREE = 64
 SHORTEST_PIECE = 256
 # Node numbers are int32, and kernels round the count up to a whole block.

@@ -1,1 +1,1 @@
-"""The Triton back end: ``tiles`` for batches of small graphs, ``rows`` for any graph."""
+"""The Triton back end. docs/triton.md describes its kernels."""

@@ -1,8 +1,7 @@
-"""Device functions that both strategies use.
+"""Device functions on dense blocks.
 
 Features are rows of real numbers, a complex one as re, im. A row's length is passed as ``quads``, a count of groups
-of four, so that the compiler knows it can use 16-byte loads. Loops are ``while``: the interpreter of triton 3.6
-cannot run ``range`` on a run-time value.
+of four, so that the compiler knows it can use 16-byte loads.
 """
 
 import triton
@@ -16,17 +15,12 @@ def only_if(mask: tl.tensor, condition: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def load_block(array: tl.tensor, quads: tl.tensor, rows: tl.tensor, inside: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    """array[rows, columns], with zeros past the end of a row and in the rows that are not ``inside``."""
-    return load_strided(array, quads, quads, rows, inside, columns)
-
-
-@triton.jit
-def load_strided(
+def load_block(
     array: tl.tensor, stride: tl.tensor, quads: tl.tensor, rows: tl.tensor, inside: tl.tensor, columns: tl.tensor
 ) -> tl.tensor:
+    """array[rows, columns] in single precision, with zeros past a row's end and in the rows that are not ``inside``."""
     mask = inside[:, None] & (columns[None, :] < 4 * quads)
-    return tl.load(_pointers(array, stride, rows, columns), mask=mask, other=0.0)
+    return tl.load(pointers(array, stride, rows[:, None], columns[None, :]), mask=mask, other=0.0).to(tl.float32)
 
 
 @triton.jit
@@ -39,24 +33,20 @@ def store_block(
     columns: tl.tensor,
     block: tl.tensor,
 ) -> None:
-    tl.store(_pointers(array, stride, rows, columns), block, mask=inside[:, None] & (columns[None, :] < 4 * quads))
+    mask = inside[:, None] & (columns[None, :] < 4 * quads)
+    tl.store(pointers(array, stride, rows[:, None], columns[None, :]), block, mask=mask)
 
 
 @triton.jit
-def _pointers(array: tl.tensor, stride: tl.tensor, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    # The one place where a row number becomes an offset, which can pass 2^31.
-    return array + rows.to(tl.int64)[:, None] * (4 * stride) + columns[None, :]
+def from_row(array: tl.tensor, stride: tl.tensor, row: tl.tensor) -> tl.tensor:
+    """array[row:]. Offsets can pass 2^31; rows counted from here do not."""
+    return array + row.to(tl.int64) * (4 * stride)
 
 
 @triton.jit
-def load_entries(
-    indices: tl.tensor, values: tl.tensor, parts: tl.tensor, entries: tl.tensor, present: tl.tensor
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Column (-1 if absent), real part and imaginary part. The last means nothing unless ``parts`` is 2."""
-    node = tl.load(indices + entries, mask=present, other=-1)
-    re = tl.load(values + entries * parts, mask=present, other=0.0)
-    im = tl.load(values + entries * parts + (parts - 1), mask=present, other=0.0)
-    return node, re, im
+def pointers(array: tl.tensor, stride: tl.tensor, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    # Unsigned, the 64-bit product of two 32-bit numbers takes fewer instructions.
+    return array + columns + rows.to(tl.uint32).to(tl.int64) * (4 * stride).to(tl.uint32).to(tl.int64)
 
 
 @triton.jit
@@ -66,33 +56,28 @@ def times_i(block: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def add_product(
-    total: tl.tensor,
-    x: tl.tensor,
-    in_quads: tl.tensor,
+def load_slabs(
+    array: tl.tensor,
+    quads: tl.tensor,
     rows: tl.tensor,
     inside: tl.tensor,
-    weight: tl.tensor,
-    out_quads: tl.tensor,
-    columns: tl.tensor,
-    DEPTH: tl.constexpr,
-    PRECISION: tl.constexpr,
+    first_column: tl.tensor,
+    COLUMNS: tl.constexpr,
 ) -> tl.tensor:
-    """total + x[rows] @ weight[:, columns], DEPTH inputs at a time."""
-    first = 0
-    while first < 4 * in_quads:
-        inputs = first + tl.arange(0, DEPTH)
-        left = load_block(x, in_quads, rows, inside, inputs)
-        right = load_block(weight, out_quads, inputs, inputs < 4 * in_quads, columns)
-        total = tl.dot(left, right, total, input_precision=PRECISION)
-        first += DEPTH
-    return total
+    """``load_block`` for an operand whose rows a product sums over, which TF32 instructions need transposed.
+
+    A warp that holds whole rows would hit few banks of shared memory as it transposes. In slabs it holds 8 by 16.
+    """
+    columns = first_column + 16 * tl.arange(0, COLUMNS // 16)[:, None, None] + tl.arange(0, 16)[None, None, :]
+    mask = inside[None, :, None] & (columns < 4 * quads)
+    slabs = tl.load(pointers(array, quads, rows[None, :, None], columns), mask=mask, other=0.0).to(tl.float32)
+    return tl.reshape(tl.permute(slabs, (1, 0, 2)), (rows.shape[0], COLUMNS))
 
 
 @triton.jit
-def finish(
-    total: tl.tensor, bias: tl.tensor, quads: tl.tensor, columns: tl.tensor, has_bias: tl.tensor, relu: tl.tensor
-) -> tl.tensor:
-    total += tl.load(bias + columns, mask=only_if(columns < 4 * quads, has_bias != 0), other=0.0)[None, :]
-    # Unlike a maximum, this lets NaN through, as torch's ReLU does.
-    return tl.where(only_if(total < 0, relu != 0), 0.0, total)
+def expanded(block: tl.tensor, inputs: tl.tensor, is_complex: tl.tensor) -> tl.tensor:
+    """Rows of the real matrix that acts as a weight does, from the weight's rows ``inputs >> is_complex``.
+
+    An input's real part meets the weight's row, and its imaginary part i times that row.
+    """
+    return tl.where((inputs & is_complex)[:, None] != 0, times_i(block), block)

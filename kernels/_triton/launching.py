@@ -2,74 +2,83 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 
-from lightning_gtl.kernels._layout import TILE_ROWS, Csr
-
-PROGRAMS_PER_PROCESSOR = 2
+Argument = Tensor | int
 
 
 class Config(NamedTuple):
-    """Block sizes, in real numbers, and the warps that share a block."""
+    """A block's sizes, in real numbers, and what runs it. The kernel says which axes they belong to."""
 
-    columns: int  # of the output
-    depth: int  # columns of x
-    warps: int
-    precision: str  # of tl.dot
-    rows: int = TILE_ROWS
-
-
-class Tuning(NamedTuple):
-    """One choice for the autotuner: the block sizes of a strategy's two kernels."""
-
-    mixing: Config
-    gradient: Config
+    rows: int
+    columns: int
+    depth: int = 0  # of one step of a matrix product
+    warps: int = 8
+    stages: int = 3  # of the software pipeline over dense blocks
+    gather_stages: int = 3  # of that over the operator's entries. With 1 they come through L1, straight to registers
+    most_registers: int = 128  # for a thread, on NVIDIA cards
+    precision: str = "ieee"  # of tl.dot
 
 
-def kernel(function: Callable[..., None]) -> Any:
-    """``triton.jit`` that ignores the values of numbers: a configuration is then one binary, which can be checked."""
-    numbers = [name for name, kind in inspect.get_annotations(function).items() if kind is int]
-    return triton.jit(function, do_not_specialize=numbers)
+class Kernel:
+    """``triton.jit`` that ignores the values of its arguments, so that a configuration and a dtype make one binary.
 
-
-def launch(function: Any, grid: tuple[int, ...], config: Config, *arguments: Any) -> None:
-    function[grid](*arguments, **options(function, config))
-
-
-def options(function: Any, config: Config) -> dict[str, Any]:
-    sizes = {"ROWS": config.rows, "COLUMNS": config.columns, "DEPTH": config.depth, "PRECISION": config.precision}
-    taken = {name: size for name, size in sizes.items() if name in function.arg_names}
-    # Left alone, NVIDIA's assembler spills a few registers in order to stay at 128.
-    registers = {} if torch.version.hip else {"maxnreg": 255}
-    return taken | registers | {"num_warps": config.warps, "enable_fp_fusion": True}
-
-
-def allocate(like: Tensor, *shape: int) -> Tensor:
-    """Every buffer that a kernel writes comes from here."""
-    return like.new_empty(shape)
-
-
-def quads(rows: Tensor) -> int:
-    return rows.shape[-1] // 4
-
-
-def entries(matrix: Csr) -> tuple[Tensor, Tensor, Tensor, int]:
-    """Column indices, values as real numbers, and real numbers per value, after the row starts."""
-    if matrix.values.is_complex():
-        return matrix.starts, matrix.columns, torch.view_as_real(matrix.values), 2
-    return matrix.starts, matrix.columns, matrix.values, 1
-
-
-def gradient_grid(x: Tensor, grad: Tensor, row_blocks: int, config: Config) -> tuple[int, int, int]:
-    """(slots, blocks of outputs, blocks of inputs): enough to fill the device.
-
-    A slot sums its share of the rows into its own copy of the weight gradient. With no atomic additions, the result
-    is the same on every run.
+    That binary can be checked without a GPU, and launched without Triton's inspection of every argument.
     """
-    across, down = triton.cdiv(grad.shape[1], config.columns), triton.cdiv(x.shape[1], config.depth)
-    processors = torch.cuda.get_device_properties(x.device).multi_processor_count if x.is_cuda else 1
-    return min(row_blocks, triton.cdiv(PROGRAMS_PER_PROCESSOR * processors, across * down)), across, down
+
+    def __init__(self, function: Callable[..., None], features: list[str]) -> None:
+        kinds = inspect.get_annotations(function)
+        numbers = [name for name, kind in kinds.items() if kind is int or kind is tl.int64]
+        arrays = [name for name, kind in kinds.items() if kind is tl.tensor and name not in features]
+        self.name = function.__name__
+        self.jit = triton.jit(function, do_not_specialize=numbers, do_not_specialize_on_alignment=arrays)
+        self._constants = [name for name, kind in kinds.items() if kind is tl.constexpr]
+        self._features = itemgetter(*map(list(kinds).index, features))
+        self._binaries: dict[tuple[object, ...], tuple[triton.compiler.CompiledKernel, list[object]]] = {}
+
+    def options(self, config: Config) -> dict[str, object]:
+        constants = {name: getattr(config, name.lower()) for name in self._constants}
+        registers = {} if torch.version.hip else {"maxnreg": config.most_registers}
+        return constants | registers | {"num_warps": config.warps, "num_stages": 1, "enable_fp_fusion": True}
+
+    def run(self, programs: int, config: Config, arguments: tuple[Argument, ...]) -> None:
+        features = self._features(arguments)
+        key = (config, features[0].get_device(), *[tensor.dtype for tensor in features])
+        if known := self._binaries.get(key):
+            known[0][programs, 1, 1](*arguments, *known[1])
+            return
+        options = self.options(config)
+        binary = self.jit[programs, 1, 1](*map(as_real, arguments), **options)
+        # The interpreter makes no binary, and AMD's depend on the sizes of the tensors.
+        if binary is not None and not torch.version.hip:
+            self._binaries[key] = binary, [options[name] for name in self._constants]
+
+
+def kernel(features: list[str]) -> Callable[[Callable[..., None]], Kernel]:
+    """``features`` names the arguments that start on a 16-byte boundary. No other argument's dtype may vary."""
+    return partial(Kernel, features=features)
+
+
+def launch(function: Kernel, programs: int, config: Config, *arguments: Argument) -> None:
+    """Every launch goes through here."""
+    function.run(programs, config, arguments)
+
+
+def allocate(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Every buffer that a kernel writes comes from here. Under graph capture, torch takes it from the graph's pool."""
+    return like.new_empty(shape, dtype=dtype)
+
+
+def as_real(argument: Argument) -> Argument:
+    return torch.view_as_real(argument) if isinstance(argument, Tensor) and argument.is_complex() else argument
+
+
+def blocks_of(size: int, block: int) -> int:
+    return -(-size // block)

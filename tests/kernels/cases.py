@@ -16,8 +16,8 @@ INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 GPU = torch.cuda.is_available() and not INTERPRETING
 TRITON_DEVICE = "cuda" if GPU else "cpu"
 
-SMALL_GRAPHS = (1, 37, 2, 64, 9)
-LARGE_GRAPHS = (3, 67, 5)
+SMALL_GRAPHS = (1, 37, 2, 88, 9)
+LARGE_GRAPHS = (3, 131, 5)
 
 
 def random_matrix(sizes, is_complex=True, degree=1.5, hub=False, seed=0):

@@ -1,6 +1,7 @@
 """Triton's tests run in this process on a GPU or under TRITON_INTERPRET=1. Otherwise test_interpreter.py runs them."""
 
 import math
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
@@ -9,9 +10,15 @@ import torch
 from tests.kernels.cases import GPU, INTERPRETING, TRITON_DEVICE
 
 TRITON_RUNS_HERE = (GPU or INTERPRETING) and find_spec("triton") is not None
-GUARD, GUARD_LENGTH = 12345.0, 16384
+GUARD, GUARD_LENGTH = 12288.0, 16384
 
 collect_ignore = [] if TRITON_RUNS_HERE else ["test_triton.py"]
+
+if TRITON_RUNS_HERE and INTERPRETING:
+    from triton.runtime.interpreter import interpreter_builder
+
+    # Outside debug mode these checks report nothing, and they take a quarter of the time.
+    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
 
 
 @pytest.fixture(params=["reference", "cpu", *(["triton"] if TRITON_RUNS_HERE else [])])
@@ -35,8 +42,8 @@ def guarded_buffers(monkeypatch):
 
     wholes = []
 
-    def allocate(like, *shape):
-        whole = like.new_full((math.prod(shape) + 2 * GUARD_LENGTH,), GUARD)
+    def allocate(like, shape, dtype):
+        whole = like.new_full((math.prod(shape) + 2 * GUARD_LENGTH,), GUARD, dtype=dtype)
         wholes.append(whole)
         # Through DLPack the middle becomes a tensor with no storage offset, as the op's outputs must be.
         return torch.from_dlpack(whole[GUARD_LENGTH:-GUARD_LENGTH].fill_(math.nan).view(shape))

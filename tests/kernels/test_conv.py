@@ -29,7 +29,7 @@ def test_matches_dense_float64(backend, device, sizes, shape):
     assert_matches_dense(random_matrix(sizes), *random_inputs(sum(sizes), *shape, device=device), backend)
 
 
-@pytest.mark.parametrize("sizes", [(50, 11), (70,)], ids=["small", "large"])
+@pytest.mark.parametrize("sizes", [(50, 11), (130,)], ids=["small", "large"])
 def test_channels_wider_than_any_block(backend, device, sizes):
     assert_matches_dense(random_matrix(sizes), *random_inputs(sum(sizes), 2, 67, 69, device=device), backend)
 
@@ -59,7 +59,7 @@ def test_real_and_complex_mix(backend, device, sizes, complex_operator, x_dtype,
     assert_matches_dense(random_matrix(sizes, complex_operator), x, weight, bias, backend)
 
 
-@pytest.mark.parametrize(("nodes", "is_complex", "orders"), [(40, True, 3), (515, True, 2), (70, False, 3)])
+@pytest.mark.parametrize(("nodes", "is_complex", "orders"), [(40, True, 3), (515, True, 2), (130, False, 3)])
 def test_hubs(backend, device, nodes, is_complex, orders):
     matrix = random_matrix([nodes], is_complex, degree=0.3, hub=True)
     assert_matches_dense(matrix, *random_inputs(nodes, orders, 3, 3, device=device), backend)
@@ -190,7 +190,7 @@ def test_inference_mode(backend, device):
     assert_near(found, expected.cpu(), 1e-5)
 
 
-@pytest.mark.parametrize("nodes", [9, 66])
+@pytest.mark.parametrize("nodes", [9, 130])
 def test_opcheck(backend, device, nodes):
     if backend == "reference":
         pytest.skip("the reference runs outside the op")
@@ -208,7 +208,7 @@ def test_compiles_as_one_graph(backend, device):
     torch.compiler.reset()
     # Inductor would spend half a minute building C++ for the reference, and has nothing to build for the op.
     compiled = torch.compile(cheb_conv, fullgraph=True, backend="aot_eager" if backend == "reference" else "inductor")
-    for sizes in [(5, 9), (8, 3, 20), (67,)]:
+    for sizes in [(5, 9), (8, 3, 20), (131,)]:
         matrix = random_matrix(sizes).astype(np.complex64)
         assert_matches_dense(matrix, *random_inputs(sum(sizes), 3, 2, 3, device=device), backend, layer=compiled)
 

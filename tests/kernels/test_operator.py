@@ -45,7 +45,7 @@ def test_to_moves_everything():
 
 @pytest.mark.parametrize(
     ("sizes", "tiles", "small"),
-    [((30, 34, 1, 64, 5), [0, 64, 65, 129, 134], True), ((3, 65, 4, 4), [0, 3, 68, 76], False)],
+    [((30, 98, 1, 128, 5), [0, 128, 129, 257, 262], True), ((3, 129, 4, 4), [0, 3, 132, 140], False)],
 )
 def test_tiles_hold_whole_graphs(sizes, tiles, small):
     layout = SparseOperator.from_scipy(random_matrix(sizes)).layout

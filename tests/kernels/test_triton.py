@@ -5,163 +5,355 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from torch.profiler import ProfilerActivity, profile
+from triton.runtime.errors import OutOfResources
 
 from lightning_gtl.kernels import SparseOperator, _choice, _reference, cheb_conv
-from lightning_gtl.kernels._triton import launching, passes, rows, tiles, tuning
-from tests.kernels.cases import GPU, TRITON_DEVICE, assert_matches_dense, assert_near, random_inputs, random_matrix
-
-pytestmark = pytest.mark.usefixtures("guarded_buffers")
-both_strategies = pytest.mark.parametrize(
-    ("sizes", "kernels"), [((40, 23, 50), tiles), ((75,), rows)], ids=["tiles", "rows"]
+from lightning_gtl.kernels._triton import adjoint, clenshaw, gradients, launching, passes, trial, tuning
+from lightning_gtl.kernels._triton.shape import shape_of
+from tests.kernels.cases import (
+    GPU,
+    TRITON_DEVICE,
+    assert_matches_dense,
+    assert_near,
+    pairs,
+    random_inputs,
+    random_matrix,
 )
+
+guarded = pytest.mark.usefixtures("guarded_buffers")
+on_a_gpu = pytest.mark.skipif(not GPU, reason="needs a GPU")
+both_strategies = pytest.mark.parametrize("sizes", [(40, 23, 70), (131,)], ids=["tiles", "rows"])
+every_variant = pytest.mark.parametrize("variant", range(passes.VARIANTS))
+TUNED = {"clenshaw_kernel": clenshaw, "adjoint_kernel": adjoint, "products_kernel": gradients}
 
 
 @pytest.fixture
 def launches(monkeypatch):
     made, launch = [], launching.launch
 
-    def record(function, grid, config, *arguments):
-        made.append((function, config))
-        launch(function, grid, config, *arguments)
+    def record(kernel, programs, config, *arguments):
+        made.append((kernel.name, config))
+        launch(kernel, programs, config, *arguments)
 
     monkeypatch.setattr(launching, "launch", record)
     return made
 
 
-@pytest.fixture(params=["highest", "high"])
-def precision(request):
+@pytest.fixture
+def no_launches(monkeypatch, untried):
+    """For tests of the host's side alone."""
+    monkeypatch.setattr(launching, "launch", lambda *_: None)
+    monkeypatch.setattr(tuning, "can_time", lambda _: False)
+
+
+# The interpreter computes both alike.
+@pytest.fixture(params=["highest", "high"] if GPU else ["highest"])
+def tolerance(request):
     torch.set_float32_matmul_precision(request.param)
-    yield {"highest": "ieee", "high": "tf32"}[request.param]
+    yield {"highest": 1e-5, "high": 5e-3}[request.param]
     torch.set_float32_matmul_precision("highest")
 
 
 @pytest.fixture
-def untried():
-    _choice._passes_trial.cache_clear()
-    yield
-    _choice._passes_trial.cache_clear()
+def untried(monkeypatch):
+    monkeypatch.setattr(trial, "verdicts", {})
+    monkeypatch.setattr(tuning, "chosen", {})
 
 
-def layer_on(sizes, orders=2):
+def layer_on(sizes, orders=2, channels=2):
     op = SparseOperator.from_scipy(random_matrix(sizes).astype(np.complex64)).to(TRITON_DEVICE)
-    return op, *random_inputs(sum(sizes), orders, 2, 2, device=TRITON_DEVICE)
+    return op, *random_inputs(sum(sizes), orders, channels, channels, device=TRITON_DEVICE)
 
 
-@both_strategies
-@pytest.mark.parametrize("choice", [0, 1])
-def test_every_configuration_in_torchs_precision(sizes, kernels, choice, precision, launches, monkeypatch):
-    monkeypatch.setattr(tuning, "choose", lambda run, candidates, *_: candidates[choice])
-    given = random_inputs(sum(sizes), 3, 19, 17, device=TRITON_DEVICE)
-    assert_matches_dense(
-        random_matrix(sizes), *given, "triton", tolerance=5e-3 if GPU and precision == "tf32" else None
+def step(op, x, weight, bias, grad, backend="triton"):
+    y = cheb_conv(x, op, weight, bias, backend=backend)
+    return y.detach(), *torch.autograd.grad(y, (x, weight, bias), grad)
+
+
+def assert_matches_reference(backend, matrix, signals, shape, tolerance=1e-5, dtype=torch.complex64):
+    """All of a back end's results, against the reference in double precision, which test_conv.py holds to dense."""
+    narrow, wide = (np.complex64, np.complex128) if matrix.dtype.kind == "c" else (np.float32, np.float64)
+    layout, exact = (SparseOperator.from_scipy(matrix.astype(kind)).to(TRITON_DEVICE).layout for kind in (narrow, wide))
+    x, weight, bias = (t.detach() for t in random_inputs(signals * matrix.shape[0], *shape, dtype, TRITON_DEVICE))
+    x = x.unflatten(0, (signals, -1))
+    y = backend.forward(x, layout, weight, bias, True)
+    grad = torch.randn(y.shape, dtype=dtype, generator=torch.Generator().manual_seed(0)).to(TRITON_DEVICE)
+    saved = (grad, y, x, layout, weight)
+    found = (y, *backend.backward(*saved, True), backend.values_gradient(*saved))
+    grad, y, x, weight, bias = (t.to(torch.promote_types(dtype, torch.float64)) for t in (grad, y, x, weight, bias))
+    saved = (grad, y, x, exact, weight)
+    expected = (_reference.forward(x, exact, weight, bias, True), *_reference.backward(*saved, True))
+    for one, other in zip(found, (*expected, _reference.values_gradient(*saved)), strict=True):
+        assert_near(one, other.cpu(), tolerance)
+    return found
+
+
+@guarded
+@every_variant
+@pytest.mark.parametrize(("sizes", "orders"), [((40, 23, 70), 4), ((131,), 2)], ids=["tiles", "rows"])
+def test_every_configuration(sizes, orders, variant, tolerance, launches):
+    matrix = random_matrix(sizes, degree=0.5)
+    assert_matches_reference(passes.Passes(variant), matrix, 1, (orders, 9, 3), tolerance)
+    precision = tuning.precision(torch.device(TRITON_DEVICE))
+    for name, module in TUNED.items():
+        wanted = tuning.in_precision(module.CONFIGS[variant % len(module.CONFIGS)], precision)
+        assert {config for kernel, config in launches if kernel == name} == {wanted}
+
+
+@on_a_gpu
+@guarded
+@every_variant
+@pytest.mark.parametrize(("sizes", "signals"), [((33, 29, 38) * 50, 3), ((3000,), 2)], ids=["tiles", "rows"])
+def test_every_configuration_repeats_bit_for_bit_on_a_busy_device(sizes, signals, variant, tolerance):
+    """A missing barrier shows only where warps drift apart."""
+    matrix = random_matrix(sizes, degree=4, hub=True)
+    first, *others = (
+        assert_matches_reference(passes.Passes(variant), matrix, signals, (5, 67, 70), 3 * tolerance) for _ in range(3)
     )
-    assert {config for _, config in launches} == set(kernels.TUNINGS[precision][choice])
-    assert {config.precision for _, config in launches} == {precision}
+    assert all(all(map(torch.equal, first, other)) for other in others)
 
 
-@pytest.mark.usefixtures("deterministic")
+@guarded
 @pytest.mark.parametrize(
-    ("sizes", "forward", "backward"),
+    ("sizes", "signals", "dtype", "launched"),
     [
-        ((64, 3), [tiles.filter_kernel], [tiles.weight_gradient_kernel, tiles.filter_kernel]),
-        ((65, 3), [rows.step_kernel] * 4, [rows.weight_gradient_kernel] * 4 + [rows.step_kernel]),
+        ((9,), 16, torch.float32, 1),
+        ((70, 60), 2, torch.complex64, 1),
+        ((140,), 2, torch.float32, 1),
+        ((260,), 2, torch.complex64, 3),
     ],
+    ids=["many-to-a-tile", "several-tiles", "two-blocks-to-a-tile", "blocks-across-signals"],
 )
-def test_launches_once_for_small_graphs_and_once_an_order_for_large(sizes, forward, backward, launches):
+def test_signals_share_the_operator(sizes, signals, dtype, launched, launches, deterministic):
+    matrix = random_matrix(sizes, is_complex=False, degree=0.5, hub=launched > 1)
+    assert_matches_reference(passes.Passes(), matrix, signals, (3, 4, 4), dtype=dtype)
+    assert [name for name, _ in launches].count("adjoint_kernel") == 2 * launched
+
+
+@guarded
+@pytest.mark.usefixtures("deterministic")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_read_as_it_is_and_rounded_once(dtype, monkeypatch):
+    seen, launch = set(), launching.launch
+
+    def record(kernel, programs, config, *arguments):
+        seen.update(argument.data_ptr() for argument in arguments if isinstance(argument, torch.Tensor))
+        launch(kernel, programs, config, *arguments)
+
+    monkeypatch.setattr(launching, "launch", record)
+    op = SparseOperator.from_scipy(random_matrix([30], is_complex=False).astype(np.float32)).to(TRITON_DEVICE)
+    x, weight, bias = random_inputs(30, 4, 4, 8, torch.float32, TRITON_DEVICE)
+    x, grad = x.detach().to(dtype).requires_grad_(), torch.randn(30, 8, device=TRITON_DEVICE).to(dtype)
+    found = step(op, x, weight, bias, grad)
+    assert {x.data_ptr(), grad.data_ptr(), found[0].data_ptr(), found[1].data_ptr()} <= seen
+    expected = step(op, x.detach().float().requires_grad_(), weight, bias, grad.float(), "reference")
+    for one, other, kind in zip(found, expected, (dtype, dtype, torch.float32, torch.float32), strict=True):
+        assert one.dtype == kind
+        torch.testing.assert_close(one.float(), other, rtol=torch.finfo(kind).eps, atol=1e-5 * float(other.abs().max()))
+
+
+@pytest.mark.usefixtures("no_launches")
+@pytest.mark.parametrize(("sizes", "each"), [((128, 3), 1), ((129, 3), 4)], ids=["tiles", "rows"])
+def test_four_launches_for_small_graphs_and_no_work_for_torch(sizes, each, launches):
     op, x, weight, bias = layer_on(sizes, orders=4)
-    cheb_conv(x, op, weight, bias, backend="triton").abs().sum().backward()
-    assert [function for function, _ in launches] == forward + backward
+    grad = torch.ones_like(x)
+    with profile(activities=[ProfilerActivity.CPU]) as trace:
+        step(op, x, weight, bias, grad)
+    expected = ["clenshaw_kernel"] * each + ["adjoint_kernel"] * each + ["products_kernel", "fold_kernel"]
+    assert [name for name, _ in launches] == expected
+    called = {event.name.removeprefix("aten::") for event in trace.events() if event.name.startswith("aten::")}
+    assert "new_empty" in called
+    assert called <= {"new_empty", "empty", "as_strided", "squeeze", "unsqueeze", "detach", "view", "alias"}
 
 
-@pytest.mark.parametrize("nodes", [9, 70], ids=["tiles", "rows"])
-def test_offsets_past_two_to_the_31(nodes):
-    """A small graph in the last rows of an array of over 2^31 numbers, which is never touched elsewhere."""
-    width, config = 64, launching.Config(columns=32, depth=32, warps=4, precision="ieee")
-    far = 2**31 // width + 5
+def test_tf32_is_used_where_torch_would_use_it(no_launches, launches):
+    op, x, weight, bias = layer_on([5])
     try:
-        huge = torch.empty(far + nodes, width, device=TRITON_DEVICE)
-    except RuntimeError:
-        pytest.skip("cannot reserve 9 GB")
-    matrix = random_matrix([nodes], is_complex=False, hub=True).astype(np.float32)
-    x, weight, _ = (tensor.detach() for tensor in random_inputs(nodes, 2, width, 4, torch.float32, TRITON_DEVICE))
-    huge[far:] = x
-    csr = SparseOperator.from_scipy(matrix).to(TRITON_DEVICE)._layout.matrix
-    csr = csr._replace(columns=csr.columns + far)
-    neighbours = torch.from_numpy(matrix.toarray()).double() @ x.cpu().double()
-    if nodes > 64:
-        found = torch.empty_like(x)
-        rows._step(csr, huge, 1.0, False, x, x.new_zeros(width, width), None, False, found, config)
-        assert_near(found, neighbours, 1e-5)
-    else:
-        starts = csr.starts.new_empty(far + nodes + 1)
-        starts[far:] = csr.starts
-        ends, found = csr.columns.new_tensor([far, far + nodes]), huge.new_empty(far + nodes, 4)
-        operator = (ends, starts, csr.columns, csr.values, 1)
-        launching.launch(
-            tiles.filter_kernel, (1,), config, *operator, huge, width // 4, weight, 2, weight, 0, 0, found, 1
-        )
-        assert_near(found[far:], torch.cat([x.cpu(), neighbours], dim=1) @ weight.cpu().double().flatten(0, 1), 1e-5)
+        for setting in ("high", "highest"):
+            torch.set_float32_matmul_precision(setting)
+            launches.clear()
+            step(op, x, weight, bias, x.detach())
+            used = {config.precision for _, config in launches if config.depth}
+            assert used == {"tf32"} if setting == "high" else used <= {"tf32x3", "ieee"}
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
-@both_strategies
+def test_offsets_past_two_to_the_31():
+    """Two small graphs in the last rows of arrays of over 2^31 numbers, which are never touched elsewhere."""
+    far, matrix = 2**31 // 64 + 5, random_matrix([4, 5], is_complex=False).astype(np.float32)
+    near = SparseOperator.from_scipy(matrix).to(TRITON_DEVICE).layout
+    x, weight, bias = (tensor.detach() for tensor in random_inputs(9, 2, 64, 64, torch.float32, TRITON_DEVICE))
+
+    def far_away(tensor):
+        moved = tensor.new_empty(far + len(tensor), *tensor.shape[1:])
+        moved[far:] = tensor
+        return moved
+
+    csrs = (csr._replace(starts=far_away(csr.starts), columns=csr.columns + far) for csr in near[:2])
+    layout = type(near)(*csrs, near.tiles.new_tensor([far, far + 4, far + 9]), True)
+    try:
+        huge = far_away(x)[None]
+        y = passes.Passes(0).forward(huge, layout, weight, bias, False)[0, far:].cpu()
+        terms = adjoint.terms_of(huge, None, layout, shape_of(huge, weight[:1]), adjoint.CONFIGS[0])[0, far:].cpu()
+    except RuntimeError as error:
+        if "memory" not in str(error):
+            raise
+        pytest.skip("cannot reserve 26 GB")
+    x, weight, bias = (tensor.cpu().double() for tensor in (x, weight, bias))
+    assert_near(y, x @ weight[0] + torch.from_numpy(matrix.toarray()).double() @ x @ weight[1] + bias, 1e-5)
+    assert_near(terms[:, 0], x, 0)
+
+
+@on_a_gpu
+def test_a_backward_pass_over_more_than_two_to_the_31_numbers():
+    op = SparseOperator.from_scipy(random_matrix([128], is_complex=False).astype(np.float32)).to("cuda")
+    last, weight, bias = random_inputs(128, 4, 4, 16, torch.float32, "cuda")
+    x, grad = (torch.zeros(2**18 + 1, 128, width, device="cuda") for width in (4, 16))
+    x[-1], grad[-1] = last.detach(), torch.randn(128, 16, device="cuda")
+    found = passes.Passes(0).backward(grad, None, x, op.layout, weight.detach(), True)
+    y = cheb_conv(last, op, weight, bias, activation=False, backend="reference")
+    for one, other in zip(
+        (found[0][-1], *found[1:]), torch.autograd.grad(y, (last, weight, bias), grad[-1]), strict=True
+    ):
+        assert_near(one, other.cpu(), 1e-5)
+
+
+@on_a_gpu
 @pytest.mark.usefixtures("untried")
-def test_auto_tries_a_strategy_once_and_then_trusts_it(sizes, kernels, launches):
-    op, x, _, _ = layer_on(sizes)
+@pytest.mark.parametrize("backend", ["auto", "triton"])
+@pytest.mark.parametrize(("warm", "captured"), [(8, 8), (8, 20)], ids=["tuned", "new-shape"])
+@pytest.mark.parametrize("sizes", [(40, 23, 70), (300,)], ids=["tiles", "hubs"])
+def test_a_captured_graph_replays_on_new_data(sizes, warm, captured, backend, launches):
+    op = SparseOperator.from_scipy(random_matrix(sizes, hub=True).astype(np.complex64)).to("cuda")
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    early, given = (random_inputs(sum(sizes), 4, width, width, device="cuda") for width in (warm, captured))
+    grad = torch.randn_like(given[0])
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step(op, *early, early[0].detach(), backend)
+    torch.cuda.current_stream().wait_stream(side)
+    launches.clear()
+    with torch.cuda.graph(graph):
+        found = step(op, *given, grad, backend)
+    assert launches
+    for _ in range(2):
+        for tensor in (*given, grad):
+            tensor.detach().copy_(torch.randn_like(tensor))
+        graph.replay()
+        x, weight, bias = (tensor.detach() for tensor in given)
+        y = _reference.forward(x, op.layout, weight, bias, True)
+        for one, other in zip(
+            found, (y, *_reference.backward(grad, found[0], x, op.layout, weight, True)), strict=True
+        ):
+            assert_near(pairs(one), pairs(other).cpu(), 2e-5)
+
+
+@on_a_gpu
+@both_strategies
+def test_auto_launches_the_kernels_and_never_waits_for_the_device(sizes, launches):
+    assert_matches_dense(random_matrix(sizes), *random_inputs(sum(sizes), 4, 64, 64, device="cuda"), "auto")
+    op, x, weight, bias = layer_on(sizes, 4, 64)
+    launches.clear()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step(op, x, weight, bias, x.detach(), "auto")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert {name for name, _ in launches} == {*TUNED, "fold_kernel"}
+
+
+@pytest.fixture
+def one_variant(monkeypatch):
+    """Under the interpreter a whole trial takes minutes, and test_every_configuration has the others."""
+    if not GPU:
+        monkeypatch.setattr(trial, "VARIANTS", 1)
+
+
+def proven():
+    return _choice.proven_triton(torch.ones(1, device=TRITON_DEVICE))
+
+
+@guarded
+@pytest.mark.usefixtures("untried", "one_variant")
+def test_auto_tries_the_back_end_once_and_then_trusts_it(launches):
     state = torch.get_rng_state()
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "cheb_conv")
-        assert _choice.proven_triton(x, op._layout) is passes.strategy_for(op._layout)
-    assert {config for _, config in launches} >= {config for pair in kernels.TUNINGS["ieee"] for config in pair}
+        assert isinstance(proven(), passes.Passes)
+    assert {name for name, _ in launches} == {*TUNED, "fold_kernel", "hub_kernel", "values_kernel"}
     launches.clear()
-    _choice.proven_triton(x, op._layout)
+    proven()
     assert not launches
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.skipif(not GPU, reason="needs a GPU")
-@both_strategies
-def test_auto_launches_the_strategy_on_a_gpu(sizes, kernels, launches):
-    op, x, _, _ = layer_on(sizes)
-    _choice.proven_triton(x, op._layout)
-    launches.clear()
-    assert_matches_dense(random_matrix(sizes), *random_inputs(sum(sizes), 4, 64, 64, device="cuda"), "auto")
-    assert kernels.weight_gradient_kernel in {function for function, _ in launches}
+class Imitation:
+    """The reference in the kernels' place, with a fault in one variant's backward pass."""
+
+    forward, values_gradient = staticmethod(_reference.forward), staticmethod(_reference.values_gradient)
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def backward(self, *arguments):
+        *others, grad_bias = _reference.backward(*arguments)
+        return *others, self.fault(grad_bias)
 
 
-def fail_to_launch(*_):
+def no_image(_):
     raise RuntimeError("no kernel image")
 
 
-@both_strategies
-@pytest.mark.usefixtures("untried")
-@pytest.mark.parametrize(("launch", "message"), [(fail_to_launch, "failed to launch"), (lambda *_: None, "disagrees")])
-def test_auto_falls_back_with_a_warning(sizes, kernels, launch, message, monkeypatch):
-    monkeypatch.setattr(launching, "launch", launch)
-    op, x, _, _ = layer_on(sizes)
-    with pytest.warns(UserWarning, match=message):
-        assert _choice.proven_triton(x, op._layout) is _reference
+def no_room(_):
+    raise OutOfResources(2, 1, "shared memory")
 
 
 @pytest.mark.usefixtures("untried")
-def test_auto_notices_a_slightly_wrong_gradient(monkeypatch):
-    gate = passes.gate
-    monkeypatch.setattr(passes, "gate", lambda grad, y: 1.001 * gate(grad, y))
-    op, x, _, _ = layer_on([5])
-    with pytest.warns(UserWarning, match="disagrees"):
-        assert _choice.proven_triton(x, op._layout) is _reference
+@pytest.mark.parametrize(
+    ("faulty", "fault", "message"),
+    [
+        (passes.VARIANTS - 1, lambda grad: 1.001 * grad, "disagrees"),
+        (1, lambda grad: np.nan * grad, "disagrees"),
+        (1, no_image, "failed to launch"),
+        (0, no_room, "failed to launch"),
+        (1, no_room, None),
+    ],
+)
+def test_auto_falls_back_with_a_warning(faulty, fault, message, monkeypatch, recwarn):
+    monkeypatch.setattr(trial, "Passes", lambda variant: Imitation(fault if variant == faulty else torch.clone))
+    assert (proven() is _reference) == bool(message)
+    assert [message in str(each.message) for each in recwarn if "cheb_conv" in str(each.message)] == [True] * bool(
+        message
+    )
 
 
-def test_the_tuner_keeps_the_fastest_unless_deterministic(monkeypatch, request):
-    candidates, device, timed = rows.TUNINGS["ieee"], torch.device(TRITON_DEVICE), []
+@pytest.mark.usefixtures("untried")
+def test_no_trial_is_held_during_a_capture(monkeypatch, launches):
+    monkeypatch.setattr(tuning, "capturing", lambda _: True)
+    with pytest.warns(UserWarning, match="once before it"):
+        assert proven() is _reference
+    assert not launches
+    assert not trial.verdicts
 
-    def cost(candidate):
-        timed.append(candidate)
-        return -candidates.index(candidate)
 
-    monkeypatch.setattr(tuning, "_fastest", {})
+@pytest.mark.usefixtures("untried")
+def test_the_tuner_keeps_the_fastest_that_fits_and_times_nothing_if_deterministic_or_capturing(monkeypatch):
+    configs, timed = tuple(launching.Config(128, columns) for columns in (32, 16, 8, 64)), []
+    job = tuning.Job(torch.device(TRITON_DEVICE), "ieee", False, "shape")
+
+    def cost(config):
+        timed.append(config.columns)
+        return no_room(config) if config.columns == 8 else config.columns
+
     monkeypatch.setattr(tuning, "can_time", lambda _: True)
     monkeypatch.setattr(tuning, "do_bench", lambda run, **_: run())
-    assert [tuning.choose(cost, candidates, device, "shape") for _ in range(2)] == [candidates[-1]] * 2
-    assert timed == list(candidates)
-    request.getfixturevalue("deterministic")
-    assert tuning.choose(cost, candidates, device, "shape") == candidates[0]
+    assert tuning.choose(cost, configs, 32, job._replace(deterministic=True)) == configs[0]
+    with monkeypatch.context() as capture:
+        capture.setattr(tuning, "capturing", lambda _: True)
+        assert tuning.choose(cost, configs, 32, job) == configs[0]
+    assert tuning.choose(cost, configs, 1, job) == configs[2]
+    assert not timed
+    assert [tuning.choose(cost, configs, 32, job) for _ in range(2)] == [configs[1]] * 2
+    assert timed == [32, 16, 8]
