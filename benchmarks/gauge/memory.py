@@ -1,13 +1,11 @@
-"""The memory that a pre-training step of the published form adds, by the number of graphs.
-
-On a CPU, set MALLOC_MMAP_THRESHOLD_=65536, or freed blocks that the heap keeps count too.
-"""
+"""The memory that a pre-training step of the published form adds, by the number of graphs."""
 
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from benchmarks.gauge.speed import apart
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.kernels.bench.measuring import peak_bytes
 from lightning_gtl.training.gauge.pretraining import PretrainDataModule, PretrainModule
@@ -33,9 +31,8 @@ def added(kind: type[PretrainModule], graphs: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    added(PretrainModule, 1)  # loads what is loaded on first use
     for graphs in (1, 2, 8):
-        (ours, nodes), (theirs, _) = (added(kind, graphs) for kind in (PretrainModule, AllAtOnce))
+        (ours, nodes), (theirs, _) = (apart(added, kind, graphs) for kind in (PretrainModule, AllAtOnce))
         print(f"{graphs} graphs of {nodes} nodes: {ours / 1e9:.2f} GB, against {theirs / 1e9:.2f} GB all at once")
 
 
