@@ -24,7 +24,7 @@ def fit(data: str, result: Path, ranks: int, ddp: str | None, precision: str) ->
     pool = each * ranks
     architecture = gtl.Architecture(latent=16, width=32, heads=2, teacher_channels=16, student_layers=1)
     # Each device would draw other noise.
-    objective, backend = gtl.Objective(noise=0), "triton" if ddp == "cuda" else "cpu"
+    objective, backend = gtl.Objective(noise=0), "triton" if ddp == "cuda" else "reference"
     module = gtl.DualPathModule(architecture, objective=objective, learning_rate=0.003, backend=backend)
     # The whole pool joins, so that rounding cannot change which graphs do.
     certificate = gtl.CertificateCallback(

@@ -90,7 +90,7 @@ class Plan:
         result = self.fit_result(data, precision)
         command = _python("benchmarks.gpu_check.fit", data, str(result), f"--ranks={self.ranks}")
         command += [f"--ddp={self.device}", f"--precision={PRECISIONS[precision]}"] if precision else []
-        lacking = self._lacking("lightning", "numba", *FIT_NEEDS[data])
+        lacking = self._lacking("lightning", "numba", "pandas", "matplotlib", "safetensors", *FIT_NEEDS[data])
         return _untimed(fit_name(data, precision), command, lacking, LIGHTNING_GTL_CACHE=str(result.with_suffix("")))
 
 
