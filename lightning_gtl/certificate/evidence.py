@@ -39,7 +39,7 @@ class Outcomes(Signals):
 
 @dataclass
 class Evidence(Outcomes):
-    """With the teacher too. All on the CPU."""
+    """With the teacher too, for which the student stands in where there is none. All on the CPU."""
 
     names: list[str]
     teacher_latents: Tensor  # [G, n, d]
@@ -52,8 +52,12 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
     """Calibration never reads the teacher's risk, so without ``score_teacher`` that is left at 0."""
     batch = network.moved(batch)
     screened = network.screen(batch)
-    teacher, student = network.encode_state(batch), network.encode_readings(screened)
-    deployed, *taught = network.posteriors([student, teacher] if score_teacher else [student], screened)
+    student = network.encode_readings(screened)
+    teacher = student if network.teacher is None else network.encode_state(batch)
+    deployed, *taught = network.posteriors(
+        [student, teacher] if score_teacher and teacher is not student else [student], screened
+    )
+    taught = [deployed] if teacher is student else taught
     errors, ones = network.domain.errors(deployed, batch.target).abs(), student.new_ones(len(student))
     if deployed.std is not None:
         errors = errors / deployed.std
@@ -91,6 +95,12 @@ def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evid
 
 @torch.no_grad()
 def teacher_latents(network: DualPathNetwork, batches: Iterable[Batch]) -> dict[str, Tensor]:
-    """Each graph's [n, d], by name. The host waits for the device only once."""
-    parts = to_device([(batch.names, network.encode_state(network.moved(batch))) for batch in batches], "cpu")
+    """Each graph's [n, d], by name; without a teacher, the student's. The host waits for the device only once."""
+
+    def encoded(batch: Batch) -> Tensor:
+        if network.teacher is None:
+            return network.encode_readings(network.screen(network.moved(network.domain.on_host(batch))))
+        return network.encode_state(network.moved(batch))
+
+    parts = to_device([(batch.names, encoded(batch)) for batch in batches], "cpu")
     return {name: own for names, latents in parts for name, own in zip(names, latents, strict=True)}

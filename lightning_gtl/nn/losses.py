@@ -17,7 +17,7 @@ _LIPSCHITZ_STEP = 0.05
 
 @dataclass(frozen=True)
 class Objective:
-    """Weights of the loss terms. Both reconstructions have weight 1.
+    """Weights of the loss terms. The student's reconstruction has weight 1.
 
     Args:
         consistency: Weight of the cosine plus Euclidean consistency, lambda_c.
@@ -29,6 +29,8 @@ class Objective:
         lipschitz: Weight of the decoder's squared slope along a random latent direction.
         prior: With conditioning, weight of the true injections' negative log-likelihood under the prior.
         likelihood: With conditioning, weight of the Gaussian negative log-likelihood that scales the intervals.
+        teacher: Weight of the teacher's reconstruction, and of its part in ``prior`` and ``likelihood``. At 0 its
+            latent is not decoded, and it learns from the consistency alone.
     """
 
     consistency: float = 0.03
@@ -40,6 +42,7 @@ class Objective:
     lipschitz: float = 0.0
     prior: float = 0.1
     likelihood: float = 0.1
+    teacher: float = 1.0
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -48,7 +51,7 @@ class Objective:
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
         """The weighted sum, of the terms' own shape."""
-        weights = {"teacher": 1.0, "student": 1.0, **asdict(self)}
+        weights = {"student": 1.0, **asdict(self)}
         return torch.stack([weights[name] * value for name, value in terms.items()]).sum(0)
 
 
@@ -82,13 +85,17 @@ def _error_scale(domain: Domain, posterior: Posterior) -> Tensor:
     return domain.target_scaling.std if posterior.scale is None else posterior.scale
 
 
-def _path_terms(
-    domain: Domain, objective: Objective, latent: Tensor, posterior: Posterior, batch: Batch
-) -> dict[str, Tensor]:
-    """The terms that each path adds to."""
-    scale, terms = domain.target_scaling.std, {"regulariser": latent.square().sum(-1).mean(1)}
+def _latent_terms(domain: Domain, objective: Objective, latent: Tensor, batch: Batch) -> dict[str, Tensor]:
+    """Each path adds to these. The regulariser is there at any weight, so that DDP finds no parameter unused."""
+    terms = {"regulariser": latent.square().sum(-1).mean(1)}
     if objective.local:
-        terms["local"] = local_consistency(latent, batch, scale, objective.local_radius)
+        terms["local"] = local_consistency(latent, batch, domain.target_scaling.std, objective.local_radius)
+    return terms
+
+
+def _posterior_terms(domain: Domain, objective: Objective, posterior: Posterior, batch: Batch) -> dict[str, Tensor]:
+    """Each decoded path adds to these."""
+    scale, terms = domain.target_scaling.std, {}
     if objective.prior and (loss := domain.prior_loss(posterior, batch)) is not None:
         terms["prior"] = loss
     if posterior.std is not None and posterior.log_probability is None:
@@ -103,8 +110,13 @@ def _reconstruction(domain: Domain, posterior: Posterior, batch: Batch) -> Tenso
     return squared_error(posterior.mean, batch.target, batch, _error_scale(domain, posterior))
 
 
-def loss_terms(network: DualPathNetwork, objective: Objective, batch: Batch) -> tuple[dict[str, Tensor], Posterior]:
-    """The unweighted terms [G], in standardised units, and the deployed path's posterior."""
+def loss_terms(
+    network: DualPathNetwork, objective: Objective, batch: Batch, following: bool = False
+) -> tuple[dict[str, Tensor], Posterior]:
+    """The unweighted terms [G], in standardised units, and the deployed path's posterior.
+
+    A teacher that is ``following`` learns the student's latents, and gives no gradient to any other part.
+    """
     domain, screened, paths = network.domain, network.screen(batch), {}
     if network.teacher is not None:
         paths["teacher"] = network.encode_state(batch)
@@ -112,18 +124,24 @@ def loss_terms(network: DualPathNetwork, objective: Objective, batch: Batch) -> 
         paths["student"] = network.encode_readings(screened, float(objective.noise * network.training), batch.seeds)
     # The deployed path goes first, since the variances that matter are its own.
     deployed = next(reversed(paths))
-    latents = {deployed: paths[deployed]} | paths
+    latents = {deployed: paths[deployed]} | (paths if objective.teacher else {})
     if objective.lipschitz:
         latents |= _slope_probes(paths[deployed], batch.seeds)
     posteriors = dict(zip(latents, network.posteriors([*latents.values()], screened), strict=True))
 
     terms: dict[str, Tensor] = {}
     for path, latent in paths.items():
-        terms[path] = _reconstruction(domain, posteriors[path], batch)
-        for name, value in _path_terms(domain, objective, latent, posteriors[path], batch).items():
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not (following and path == "teacher")):
+            if path in posteriors:
+                terms[path] = _reconstruction(domain, posteriors[path], batch)
+            own = _posterior_terms(domain, objective, posteriors[path], batch) if path in posteriors else {}
+        if path == "teacher" and objective.teacher != 1:
+            own = {name: objective.teacher * value for name, value in own.items()}
+        for name, value in (_latent_terms(domain, objective, latent, batch) | own).items():
             terms[name] = terms.get(name, 0) + value
     if len(paths) == 2:
-        terms["consistency"] = consistency(paths["student"], paths["teacher"], objective.euclidean)
+        student = paths["student"].detach() if following else paths["student"]
+        terms["consistency"] = consistency(student, paths["teacher"], objective.euclidean)
     if objective.lipschitz:
         here, there = posteriors["here"], posteriors["there"]
         terms["lipschitz"] = squared_error(there.mean, here.mean, batch, _error_scale(domain, here) * _LIPSCHITZ_STEP)

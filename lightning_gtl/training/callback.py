@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_gtl.certificate.calibration import Calibration, calibrate, conformal_rank
+from lightning_gtl.certificate.calibration import Calibration, calibrate
 from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
 from lightning_gtl.certificate.distances import DISTANCES
@@ -107,8 +107,7 @@ class CertificateCallback(Callback):
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
             self._subject = UsersOwn(trainer, pl_module, self._own_calibration())
         elif pl_module.has_student:
-            conformal_rank(len(attached_data(trainer).splits["calibration"]), self._level)
-            self._subject = BuiltIn(trainer, pl_module, attached_data(trainer), self.reference_graphs)
+            self._subject = BuiltIn.of(trainer, pl_module, self.reference_graphs, self._level)
         else:
             rank_zero_warn("a certificate needs a student, so CertificateCallback does nothing with a TeacherModule")
             self._subject = None
@@ -177,6 +176,7 @@ class CertificateCallback(Callback):
             "format": REPORT_FORMAT,
             "distance": self._distance,
             "level": self._level,
+            "teacher": subject.has_teacher,
             "tolerance": tolerance,
             "units": (subject.domain or Domain).units,
             "snapshots": calibration.snapshots,

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
 
+from lightning_gtl.certificate.calibration import conformal_rank
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
@@ -199,6 +200,14 @@ class GraphDataModule(LightningDataModule):
         kept = {name: [each for each in graphs if each.topology not in taken] for name, graphs in self.splits.items()}
         self.splits = kept | {"train": self.sample_of_training(epoch, count), "pool": added}
         self._additions = [(0, [graph.name for graph in added])]
+
+    def hold_out(self, level: float) -> bool:
+        """Whether a certificate can be made in this stage. Raises if one should be, and cannot."""
+        conformal_rank(len(self.splits["calibration"]), level)
+        return True
+
+    def training_count(self, epoch: int) -> int:
+        return len(self.training_graphs(epoch))
 
     def has_grown(self, epoch: int) -> bool:
         return any(names for first_epoch, names in self._additions if first_epoch <= epoch)

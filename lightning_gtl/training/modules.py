@@ -56,6 +56,10 @@ def _import_parts(*parts: Part | None) -> None:
         import_named(part["class_path"].rpartition(".")[0])
 
 
+def _has_teacher(checkpoint: Mapping[str, Mapping[str, Tensor]]) -> bool:
+    return any(name.startswith("network.teacher.") for name in checkpoint["state_dict"])
+
+
 class _BuildFirst(Callback):
     """Callbacks are set up before the module is, and those that average its weights copy it then."""
 
@@ -67,7 +71,7 @@ class _BuildFirst(Callback):
 class PathModule(GuardedModule):
     """What the three modules share. The network is built as soon as the data's channels are known."""
 
-    has_student = True
+    has_student = has_teacher = True
     _shown = ("rmse",)
     network: DualPathNetwork
 
@@ -90,6 +94,8 @@ class PathModule(GuardedModule):
         super().__init__(learning_rate, weight_decay)
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
         self.objective = Objective(**objective) if isinstance(objective, Mapping) else objective
+        if not (self.has_student or self.objective.teacher):
+            raise InputError("a teacher alone learns only from its reconstruction, so that cannot have the weight 0")
         self._backend, self._compile = backend, compile
         self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
         self._trained_on: set[str] = set()
@@ -171,6 +177,8 @@ class PathModule(GuardedModule):
         if checkpoints.has_student(checkpoint) != self.has_student:
             holds = "has no student" if self.has_student else "has a student"
             raise InputError(f"the checkpoint {holds}, so it is not a {type(self).__name__}'s")
+        if _has_teacher(checkpoint) != self.has_teacher:
+            raise InputError(f"the checkpoint's run had teacher={not self.has_teacher}, and so must this module")
         if not hasattr(self, "network"):
             self._build(architecture, channels)
         elif (architecture, channels) != (self.network.architecture, self.network.channels):
@@ -188,13 +196,15 @@ class PathModule(GuardedModule):
 
     def _remember(self, **own: object) -> None:
         shared = {"learning_rate": self.learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
-        self.save_hyperparameters({**own, "objective": asdict(self.objective), "compile": self._compile, **shared})
+        self.save_hyperparameters(
+            {**self.hparams, **own, "objective": asdict(self.objective), "compile": self._compile, **shared}
+        )
 
     def _create_network(self, data: GraphDataModule) -> None:
         raise NotImplementedError
 
     def _build(self, architecture: Architecture, channels: Channels) -> None:
-        self.network = build_network(architecture, channels, teacher=True, student=self.has_student)
+        self.network = build_network(architecture, channels, teacher=self.has_teacher, student=self.has_student)
         if self.network.teacher is not None:
             self.network.teacher.backend = self._backend
 
@@ -225,6 +235,17 @@ class DualPathModule(_FromScratch):
         >>> Trainer(max_epochs=10, callbacks=CertificateCallback()).fit(module, datamodule=FeederDataModule())
         >>> module.save_model("model.safetensors")
     """
+
+    def __init__(self, architecture: Architecture = Architecture(), *, teacher: bool = True, **kwargs: Any) -> None:  # noqa: B008
+        """
+        Args:
+            architecture: The form and sizes of the network.
+            teacher: Without one, the student and the decoder train alone, and expansion screens the student's latents.
+            **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
+        """
+        super().__init__(architecture, **kwargs)
+        self.has_teacher = teacher
+        self._remember(teacher=teacher)
 
 
 class TeacherModule(_FromScratch):
@@ -269,6 +290,8 @@ class StudentModule(PathModule):
     def _create_network(self, data: GraphDataModule) -> None:
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
         architecture, channels, _ = checkpoints.description(checkpoint)
+        if not _has_teacher(checkpoint):
+            raise InputError(f"the checkpoint {self._teacher_checkpoint} is of a run without a teacher")
         _import_parts(self._student)
         self._build(replace(architecture, student=self._student or architecture.student), channels)
         self._trained_on = checkpoints.trained_on(checkpoint)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -17,7 +17,7 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.training import checkpoints
-from lightning_gtl.training.datamodules import GraphDataModule
+from lightning_gtl.training.datamodules import GraphDataModule, attached_data
 from lightning_gtl.training.modules import PathModule
 from lightning_gtl.training.ranks import shows_progress, undealt
 
@@ -29,6 +29,13 @@ class BuiltIn:
     def __init__(self, trainer: Trainer, module: PathModule, data: GraphDataModule, reference_graphs: int) -> None:
         self._trainer, self._module, self._data = trainer, module, data
         self._reference_graphs, self.domain = reference_graphs, module.network.domain
+        self.has_teacher = module.network.teacher is not None
+
+    @classmethod
+    def of(cls, trainer: Trainer, module: PathModule, reference_graphs: int, level: float) -> Self | None:
+        """None if this stage has no graphs to certify with."""
+        data = attached_data(trainer)
+        return cls(trainer, module, data, reference_graphs) if data.hold_out(level) else None
 
     def evidence(self, split: str) -> Evidence:
         """Of "reference", "calibration" or "validation": computed in shares, and whole on every rank."""
@@ -49,7 +56,7 @@ class BuiltIn:
         self._data.add(names, first_epoch=self._trainer.current_epoch + 1)
 
     def training_graphs(self, reference: Evidence) -> int:
-        return len(self._data.training_graphs(self._trainer.current_epoch))
+        return self._data.training_count(self._trainer.current_epoch)
 
     def diagnostics(self) -> dict[str, float]:
         probe = replace(self._data.evaluation_batches(self._data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
@@ -71,7 +78,7 @@ class BuiltIn:
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
 
-    domain = None
+    domain, has_teacher = None, True
 
     def __init__(self, trainer: Trainer, module: LightningModule, calibrated: tuple[bytes, Calibration | None]) -> None:
         if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:
