@@ -6,6 +6,8 @@ from typing import ParamSpec, TypeVar
 import numba
 from llvmlite.binding import get_host_cpu_features
 
+from lightning_gtl.io.numba_cache import cached
+
 Given, Result = ParamSpec("Given"), TypeVar("Result")
 
 # Those that numba compiles for, and keys its cache by.
@@ -17,10 +19,7 @@ HAS_AVX512 = "+avx512f" in FEATURES
 
 def compiled(function: Callable[Given, Result]) -> Callable[Given, Result]:
     """For Python to call."""
-    try:
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
-    except RuntimeError:  # no folder that the cache can be written to
-        return numba.njit(function, nogil=True, error_model="numpy")
+    return cached(numba.njit(function, nogil=True, error_model="numpy"))
 
 
 def inlined(function: Callable[Given, Result]) -> Callable[Given, Result]:

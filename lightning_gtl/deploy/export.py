@@ -1,7 +1,6 @@
 """The student and the decoder as ONNX. docs/files.md lists the inputs and outputs."""
 
 import logging
-import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from lightning_gtl.data.observation import Screened
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import replacing
+from lightning_gtl.io.silence import silenced
 from lightning_gtl.kernels import SparseOperator
 from lightning_gtl.nn.network import DualPathNetwork
 
@@ -75,8 +75,7 @@ def export_onnx(network: DualPathNetwork, path: Path) -> float:
     nodes = torch.export.Dim("nodes", max=largest)
     shapes = {name: {0: torch.export.Dim("meters") if name == "metered" else nodes} for name in traced}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with silenced():
         program = torch.onnx.export(
             module, kwargs=traced, dynamic_shapes=shapes, output_names=["latent", "outputs"], dynamo=True, verbose=False
         )

@@ -1,6 +1,5 @@
 """Frozen embeddings over seeded splits, beside the simple baselines and the same backbone untrained."""
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,6 +17,7 @@ from lightning_gtl.gauge.probes import area_under_roc, cosines, nearest_prototyp
 from lightning_gtl.gauge.sampling import seeded
 from lightning_gtl.gauge.splits import Split, split_edges, split_labels
 from lightning_gtl.gauge.unification import normalised_adjacency
+from lightning_gtl.io.silence import silenced
 
 GAUGE, UNTRAINED = "GAUGE", "untrained backbone"
 TWO_HOP, RAW, ADAMIC_ADAR = "two-hop features", "features", "Adamic-Adar"
@@ -51,7 +51,7 @@ def few_shot_splits(graph: FeatureGraph, shots: int, splits: int) -> list[Split]
     found = [split_labels(graph, shots, None, 0)]
     if not len(found[0].test):
         raise InputError(f"{shots} shots take every label of {graph.name}, and leave none to test on")
-    with warnings.catch_warnings(action="ignore"):  # the first has warned of small classes
+    with silenced():  # the first has warned of small classes
         return found + [split_labels(graph, shots, None, seed) for seed in range(1, splits)]
 
 

@@ -4,7 +4,6 @@ Through openpyxl, since python-calamine shows no formulas, and so gives a gap or
 """
 
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from openpyxl.utils import column_index_from_string
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.limits import check_limit, check_table_size
+from lightning_gtl.io.silence import silenced
 from lightning_gtl.io.tables import HEAD, Table, Vocabulary
 
 Rows = list[list[object]]
@@ -24,7 +24,7 @@ _NO_RESULT = re.compile(rb'(?<!t="str")><f>[^<]*</f>(?:<v ?/>|<v></v>|</c>)')
 def read_workbook(path: Path, vocabulary: Vocabulary, warn: Callable[[str], None]) -> Table:
     """The sheet with the most known columns, and below it every other sheet with the same header."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             sheets = {name: (rows, vocabulary.find_header(rows[:HEAD])) for name, rows in _sheets(path)}
     except InputError:
         raise

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from pathlib import Path
 
 import pandapower as pp
@@ -12,6 +11,7 @@ from pandapower.io_utils import from_dict_of_dfs
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import file_kind
+from lightning_gtl.io.silence import silenced
 from lightning_gtl.io.text import read_text
 from lightning_gtl.power.grid_checks import CONNECTED
 from lightning_gtl.power.matpower.conversion import case_to_net
@@ -34,7 +34,7 @@ def load_net(source: object) -> pp.pandapowerNet:
     if not content.startswith("{") and (path.suffix.lower() == ".m" or "mpc.bus" in content):
         return case_to_net(read_m_file(content, path))
     # pandapower's decoders raise many types. Both keep its checks on the classes that a file names.
-    with blaming(f"the grid file {path} is not {_FORMS}", Exception), warnings.catch_warnings(action="ignore"):
+    with blaming(f"the grid file {path} is not {_FORMS}", Exception), silenced():
         net = _from_excel(path) if kind == "xlsx" else pp.from_json_string(content, convert=True)
     if not isinstance(net, pp.pandapowerNet) or not len(net.bus):
         raise InputError(f"the grid file {path} holds no pandapower network")

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from lightning_gtl.errors import InputError, blaming, listing, refusing
+from lightning_gtl.io.silence import silenced
 from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
 from lightning_gtl.power.grid import Grid
@@ -154,7 +155,7 @@ def _solve_unloaded(net: "pandapowerNet") -> dict[str, np.ndarray]:
     # With this tolerance pandapower builds its model, and takes no step.
     settings = {"tolerance_mva": np.inf, "init": "flat", "numba": False, "lightsim2grid": False}
     # pandapower raises many types on a faulty network.
-    with blaming("pandapower cannot model the grid", Exception), warnings.catch_warnings(action="ignore"):
+    with blaming("pandapower cannot model the grid", Exception), silenced():
         pp.runpp(net, calculate_voltage_angles=True, **settings)
     internal = net["_ppc"]["internal"]
     if "V" not in internal:

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import numba
-from numba.core.dispatcher import Dispatcher
+
+from lightning_gtl.io.numba_cache import cached
 
 Function = TypeVar("Function", bound=Callable[..., object])
 _SOLVER_SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
@@ -23,18 +23,11 @@ def compiled(function: Function) -> Function:
     Each caller holds its own optimised copy of a callee, and a process uses whichever it loaded first. Only with strict
     arithmetic do the copies round alike, and does a resumed run repeat an unbroken one.
     """
-    return _cached(numba.njit(error_model="numpy", nogil=True)(function))
+    return cached(numba.njit(error_model="numpy", nogil=True)(function), _SOLVER_SOURCE.hexdigest())
 
 
 def compiled_loosely(function: Function) -> Function:
     """For code that training does not run: sums may be reordered, and so vectorised."""
-    return _cached(numba.njit(fastmath=_LOOSE_MATH, error_model="numpy", nogil=True)(function))
-
-
-def _cached(dispatcher: Dispatcher) -> Dispatcher:
-    with suppress(RuntimeError, AttributeError):
-        dispatcher.enable_caching()
-        # numba watches only a function's own file, and would keep stale copies of what it calls in the others.
-        index = dispatcher._cache._cache_file
-        index._source_stamp = (index._source_stamp, _SOLVER_SOURCE.hexdigest())
-    return dispatcher
+    return cached(
+        numba.njit(fastmath=_LOOSE_MATH, error_model="numpy", nogil=True)(function), _SOLVER_SOURCE.hexdigest()
+    )
