@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -33,3 +34,9 @@ def refusing(message: str, *foreign: type[Exception]) -> Iterator[None]:
         yield
     except foreign as error:
         raise InputError(message) from error
+
+
+def require_at_least(minimum: int, **values: object) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, Integral) and int(value) >= minimum):
+            raise InputError(f"{name} must be a whole number from {minimum}, not {value!r}")

@@ -53,7 +53,7 @@ def test_the_sparse_update_is_the_dense_one(sizes, monkeypatch):
     push, found = torch.randn(*decoded.shape[:-1], 2), []
     for update, arguments in (
         (dense_update, (grids.dense, grids.physics.slack, grids.node_mask)),
-        (sparse_update, (grids.sparse, False)),
+        (sparse_update, (grids.sparse, grids.by_node, False)),
     ):
         means, variance = update(prior_columns(shaped(decoded), grids.physics.rating[:, None]), *arguments, True)
         found.append((means, variance, *torch.autograd.grad((means * push).sum(), decoded)))

@@ -1,7 +1,7 @@
 """One graph: its structure, and the simulated snapshots on it."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,11 +13,11 @@ from lightning_gtl.data.descriptors import encode
 from lightning_gtl.errors import InputError
 
 Values = ArrayLike | torch.Tensor
-Matrix = Values | sp.sparray | sp.spmatrix
+Matrix: TypeAlias = Values | sp.sparray | sp.spmatrix
 _MOST_CLASSES = 10_000
 
 
-def as_array(values: Values) -> np.ndarray:
+def as_array(values: object) -> np.ndarray:
     """Tensors too, on any device."""
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map  # noqa: PLC2701 (it has no public name yet)
 
 Tree = TypeVar("Tree")
 # What a device's own allocator gives, and its kernels may assume.

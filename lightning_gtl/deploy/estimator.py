@@ -1,7 +1,7 @@
 """State estimation on a pandapower network with a trained student and decoder."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from lightning_gtl.power.readings import Options, Readings, read_readings
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
-Table = pd.DataFrame | PathLike | Readings | None
+Table: TypeAlias = pd.DataFrame | PathLike | Readings | None
 
 
 class Estimator:

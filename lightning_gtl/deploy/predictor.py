@@ -13,6 +13,7 @@ from lightning_gtl.data.sources import read_fields
 from lightning_gtl.deploy.model_file import Model, load_model
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.graph_files import Fields
 from lightning_gtl.power.domain import GridDomain
 
 # Nodes times snapshots predicted at once.
@@ -103,7 +104,7 @@ class Predictor:
 
 
 def _structure(graph: object, descriptors: Values | None) -> Structure:
-    fields = {"operator": graph}
+    fields: Fields = {"operator": graph}
     if isinstance(graph, Structure):
         fields = {"operator": graph.operator, "descriptors": graph.descriptors if graph.has_descriptors else None}
     elif isinstance(graph, str | os.PathLike) or hasattr(graph, "num_edges"):

@@ -54,8 +54,8 @@ class GridDomain(Domain[GridPhysics]):
         return gather_grids(structures)
 
     def baselines(self, observation: Observation[GridPhysics]) -> dict[str, Tensor]:
-        problem = screen_grids(observation, self.accuracy, sample_tokens=False).sparse
-        fixed = torch.view_as_real(problem.by_node.padded(problem.start - 1)).float()
+        grids = screen_grids(observation, self.accuracy, sample_tokens=False)
+        fixed = torch.view_as_real(grids.by_node.padded(grids.sparse.start - 1)).float()
         return super().baselines(observation) | {"the physics with a fixed prior": fixed}
 
     def signal(self, observation: Observation) -> Tensor:
@@ -103,7 +103,7 @@ class ConditionedGrid(GridDomain):
     def _update(self, priors: Tensor, grids: ScreenedGrids, with_std: bool) -> tuple[Tensor, Tensor]:
         if self.training and priors.device.type != "cpu" and grids.dense is not None:
             return dense_update(priors, grids.dense, grids.physics.slack, grids.node_mask, with_std)
-        return sparse_update(priors, grids.sparse, not self.training, with_std)
+        return sparse_update(priors, grids.sparse, grids.by_node, not self.training, with_std)
 
     def errors(self, posterior: Posterior, target: Tensor) -> Tensor:
         """Along the estimated voltage and across it, as the variances are."""

@@ -11,9 +11,9 @@ from torch import Tensor
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.observation import Observation, Screened, first_true, padded
 from lightning_gtl.power.dense_update import MOST_NODES, DenseProblem, dense_problem
-from lightning_gtl.power.solver.batched import Grids, pack, screen_all
+from lightning_gtl.power.solver.batched import Grids, Problem, pack, screen_all
 from lightning_gtl.power.solver.system import System
-from lightning_gtl.power.sparse_update import Rows, SparseProblem
+from lightning_gtl.power.sparse_update import Rows
 
 # Attention is quadratic. Past the most meters seen in training, an even sample of them says as much.
 MOST_TOKENS = 192
@@ -30,7 +30,8 @@ class GridPhysics(NamedTuple):
 
 @dataclass
 class ScreenedGrids(Screened[GridPhysics]):
-    sparse: SparseProblem
+    by_node: Rows
+    sparse: Problem
     dense: DenseProblem | None
     reason: np.ndarray  # like ``sparse.values``: why a reading was set aside
     variance: Tensor  # [G, S]: the voltages' mean under the screen's fixed prior
@@ -85,7 +86,8 @@ def screen_grids(observation: Observation[GridPhysics], accuracy: np.ndarray, sa
         present=present,
         clues=by_node.padded(clues),
         residuals=by_row.padded(residuals)[:, :, :nodes].masked_fill(unread, torch.nan),
-        sparse=SparseProblem(by_node, physics.grids, values, weight, start),
+        by_node=by_node,
+        sparse=Problem(physics.grids, values, weight, start),
         dense=dense,
         reason=reason,
         variance=torch.from_numpy(variance).float(),

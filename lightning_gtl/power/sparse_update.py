@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.data.transfer import to_device
-from lightning_gtl.power.solver.batched import Grids, condition_all, gradient_all
+from lightning_gtl.power.solver.batched import Problem, condition_all, gradient_all
+
+Outputs = tuple[Tensor, Tensor]
 
 
 class Rows(NamedTuple):
@@ -30,22 +32,13 @@ class Rows(NamedTuple):
         return torch.from_numpy(values)
 
 
-class SparseProblem(NamedTuple):
-    by_node: Rows
-    grids: Grids
-    values: np.ndarray
-    weight: np.ndarray
-    start: np.ndarray
-
-
 class _Update(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, priors: Tensor, problem: SparseProblem, converge: bool, with_std: bool) -> tuple[Tensor, ...]:
-        rows, grids, *readings = ctx.problem = problem
+    def forward(ctx: Any, priors: Tensor, problem: Problem, rows: Rows, converge: bool, with_std: bool) -> Outputs:
+        ctx.problem, ctx.rows = problem, rows
         ctx.priors = [rows.packed(prior) for prior in to_device(priors, "cpu")]
         found = [
-            condition_all(*grids, *readings, prior, converge, with_std and not index)
-            for index, prior in enumerate(ctx.priors)
+            condition_all(problem, prior, converge, with_std and not index) for index, prior in enumerate(ctx.priors)
         ]
         means = torch.stack([rows.padded((voltage - 1)[:, None].view(float)) for voltage, _ in found])
         means, variance = to_device((means.to(priors.dtype), rows.padded(found[0][1]).to(priors.dtype)), priors.device)
@@ -53,15 +46,15 @@ class _Update(torch.autograd.Function):
         return means, variance
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        rows, grids, *readings = ctx.problem
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None, None, None]:
+        problem, rows = ctx.problem, ctx.rows
         gradients = [
-            rows.padded(gradient_all(*grids, *readings, prior, rows.packed(push).view(complex).ravel()))
+            rows.padded(gradient_all(problem, prior, rows.packed(push).view(complex).ravel()))
             for prior, push in zip(ctx.priors, to_device(upstream[0], "cpu"), strict=True)
         ]
-        return to_device(torch.stack(gradients).to(upstream[0].dtype), upstream[0].device), None, None, None
+        return to_device(torch.stack(gradients).to(upstream[0].dtype), upstream[0].device), None, None, None, None
 
 
-def sparse_update(priors: Tensor, problem: SparseProblem, converge: bool, with_std: bool) -> tuple[Tensor, Tensor]:
+def sparse_update(priors: Tensor, problem: Problem, rows: Rows, converge: bool, with_std: bool) -> Outputs:
     """As ``dense_update``. With ``converge`` it is repeated about its own result, and the gradient is the first's."""
-    return _Update.apply(priors, problem, converge, with_std)
+    return _Update.apply(priors, problem, rows, converge, with_std)

@@ -22,7 +22,7 @@ from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.deploy.model_file import find_domain
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, listing, require_at_least
 from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
@@ -30,12 +30,6 @@ from lightning_gtl.training.loader import Loader
 from lightning_gtl.training.ranks import gathered
 
 _EVALUATION_SNAPSHOTS = 16
-
-
-def require_at_least(minimum: int, **values: int) -> None:
-    for name, value in values.items():
-        if not (isinstance(value, int | np.integer) and value >= minimum):
-            raise InputError(f"{name} must be a whole number from {minimum}, not {value!r}")
 
 
 class GraphDataModule(LightningDataModule):

@@ -9,7 +9,7 @@ import numpy as np
 from lightning_gtl.data.cache import SimulatedSet, cache_root
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.fields.graphons import FAMILIES, Family, draw_graphon
 from lightning_gtl.power.domain import GridDomain
@@ -17,7 +17,7 @@ from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feed
 from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.solver.system import System
 from lightning_gtl.power.synthetic.family import simulate_grids
-from lightning_gtl.training.datamodules import GraphDataModule, require_at_least
+from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.ranks import shows_progress
 
 # Part of the cache's key. Raise it when a simulator or a descriptor changes what it gives for a seed.

@@ -27,6 +27,13 @@ class Grids(NamedTuple):
         return np.concatenate([np.arange(each.max()) < each[:, None] for each in (nodes, rows - nodes)], axis=1)
 
 
+class Problem(NamedTuple):
+    grids: Grids
+    values: np.ndarray
+    weight: np.ndarray
+    start: np.ndarray
+
+
 def pack(systems: Sequence[System]) -> Grids:
     columns = [each if np.ndim(each[0]) else np.array(each)[:, None] for each in zip(*systems, strict=True)]
     bounds = np.cumsum([[0, *map(len, column)] for column in columns], axis=1)
@@ -93,16 +100,8 @@ def screen_all(
 
 
 @compiled
-def condition_all(
-    systems: System,
-    bounds: np.ndarray,
-    values: np.ndarray,
-    weight: np.ndarray,
-    start: np.ndarray,
-    prior: np.ndarray,
-    converge: bool,
-    with_std: bool,
-) -> tuple[np.ndarray, np.ndarray]:
+def condition_all(problem: Problem, prior: np.ndarray, converge: bool, with_std: bool) -> tuple[np.ndarray, np.ndarray]:
+    (systems, bounds), values, weight, start = problem
     voltage, variance = np.empty_like(start), np.empty((len(start), 2))
     nodes, rows = bounds[_NODES], bounds[_READINGS]
     for grid in range(len(nodes) - 1):
@@ -114,15 +113,8 @@ def condition_all(
 
 
 @compiled
-def gradient_all(
-    systems: System,
-    bounds: np.ndarray,
-    values: np.ndarray,
-    weight: np.ndarray,
-    start: np.ndarray,
-    prior: np.ndarray,
-    upstream: np.ndarray,
-) -> np.ndarray:
+def gradient_all(problem: Problem, prior: np.ndarray, upstream: np.ndarray) -> np.ndarray:
+    (systems, bounds), values, weight, start = problem
     gradient = np.empty_like(prior)
     nodes, rows = bounds[_NODES], bounds[_READINGS]
     for grid in range(len(nodes) - 1):

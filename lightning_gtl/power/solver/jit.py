@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numba
 
 from lightning_gtl.io.numba_cache import cached
 
-Function = TypeVar("Function", bound=Callable[..., object])
+Function = Callable[..., Any]
 _SOLVER_SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 # Everything but the assumptions that NaN and infinity never occur.
 _LOOSE_MATH = {"contract", "reassoc", "arcp", "nsz"}

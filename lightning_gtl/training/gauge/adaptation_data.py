@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.graph import FeatureGraph, Matrix, with_numbers
 from lightning_gtl.gauge.sampling import sample_neighbours
@@ -14,7 +14,6 @@ from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import Split, labelled, split_labels
 from lightning_gtl.gauge.task_inputs import Task, TaskInputs
 from lightning_gtl.gauge.task_network import Sample, rows_of, some_graphs, whole_graph
-from lightning_gtl.training.datamodules import require_at_least
 from lightning_gtl.training.gauge.steps import SampledData, Step
 from lightning_gtl.training.loader import Loader
 

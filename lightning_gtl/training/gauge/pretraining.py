@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone
 from lightning_gtl.gauge.graph import FeatureGraph
@@ -18,7 +18,6 @@ from lightning_gtl.gauge.sampling import sample_neighbours
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.task_network import Sample
 from lightning_gtl.gauge.unification import FeatureMap, Unified, randomly_projected, standardising, with_features
-from lightning_gtl.training.datamodules import require_at_least
 from lightning_gtl.training.gauge.base import GaugeModule, Terms
 from lightning_gtl.training.gauge.steps import SampledData, Step
 from lightning_gtl.training.loader import Loader

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from lightning.pytorch import LightningDataModule
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.sampling import ALL
 from lightning_gtl.gauge.task_network import Sample
-from lightning_gtl.training.datamodules import require_at_least
 from lightning_gtl.training.loader import Loader
 
 
