@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack, is_in
 from lightning_gtl.kernels import _flops, _passes, _reference
 from lightning_gtl.kernels._layout import Layout, unflatten
 from lightning_gtl.kernels._op import TENSORS, cheb_conv_backward_op, cheb_conv_op, values_backward_op
+from lightning_gtl.kernels.timing import Stopwatch
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 Gradients = tuple[Tensor | None, ...]
@@ -31,8 +32,13 @@ class Context(Protocol):
 def convolve(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, backend: str) -> Tensor:
     """The layer on checked arguments."""
     if takes_plain_torch(backend):
-        with _passes.without_autocast(x):
-            return _reference.forward(x.to(weight.dtype), layout, weight, bias, activation).to(x.dtype)
+
+        def layer(weight: Tensor) -> Tensor:
+            with _passes.without_autocast(x):
+                return _reference.forward(x.to(weight.dtype), layout, weight, bias, activation).to(x.dtype)
+
+        watch = None if torch.compiler.is_compiling() else Stopwatch.running
+        return watch.plain(layer, weight) if watch else layer(weight)
     if torch.compiler.is_compiling() or _watched(x, weight):
         return cheb_conv_op(x, weight, bias, activation, backend, layout.small_graphs, *layout.tensors())
     if not torch.is_grad_enabled():

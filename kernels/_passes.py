@@ -1,6 +1,7 @@
 """Brings a call's tensors into the form that back ends take, and their results back. Nothing here is differentiated."""
 
 from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from lightning_gtl.kernels import _reference
 from lightning_gtl.kernels._choice import Backend, choose_backend
 from lightning_gtl.kernels._layout import Layout
+from lightning_gtl.kernels.timing import Stopwatch
 
 _UNCHANGED = nullcontext()
 
@@ -15,8 +17,12 @@ _UNCHANGED = nullcontext()
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, name: str) -> Tensor:
     backend, dtype, flatten = _choose(name, x, layout, weight)
     bias = None if bias is None else _dense(bias)
+    if watch := Stopwatch.running:
+        watch.start(x, _name(backend))
     with without_autocast(x):
         y = backend.forward(_signals(x, dtype, flatten), layout, _dense(weight), bias, activation)
+    if watch:
+        watch.stop(x)
     return _shaped_like(x, y, flatten)
 
 
@@ -25,8 +31,12 @@ def backward(
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     backend, dtype, flatten = _choose(name, x, layout, weight)
     grad, y = _signals(grad, dtype, flatten), None if y is None else _signals(y, dtype, flatten)
+    if watch := Stopwatch.running:
+        watch.start(x, _name(backend))
     with without_autocast(x):
         grads = backend.backward(grad, y, _signals(x, dtype, flatten), layout, _dense(weight), needs_x)
+    if watch:
+        watch.stop(x)
     return None if grads[0] is None else _shaped_like(x, grads[0], flatten), grads[1], grads[2]
 
 
@@ -52,6 +62,11 @@ def _choose(name: str, x: Tensor, layout: Layout, weight: Tensor) -> tuple[Backe
     backend = choose_backend(name, weight, layout) if x.numel() else _reference
     dtype = x.dtype if getattr(backend, "takes_half", False) else weight.dtype
     return backend, dtype, not getattr(backend, "takes_any_rank", False)
+
+
+def _name(backend: Backend) -> str:
+    """Triton's strategies are objects, and the other back ends are modules."""
+    return backend.__name__.rpartition("._")[2] if isinstance(backend, ModuleType) else "triton"
 
 
 def _dense(tensor: Tensor) -> Tensor:

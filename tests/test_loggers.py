@@ -14,7 +14,7 @@ import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.report import dashboard
 from lightning_gtl.report.figures import CAPTIONS
-from lightning_gtl.report.metrics import EXPANSION_TABLE, GAUGE_METRICS, GRAPH_TABLE, LOSSES, METRICS, figure_key
+from lightning_gtl.report.metrics import BY_STEP, EXPANSION_TABLE, GAUGE_METRICS, GRAPH_TABLE, LOSSES, METRICS, figure_key
 from tests.support import TINY, fitted, gtl_fit, small_feeders
 
 ROOT = Path(__file__).parent.parent
@@ -95,7 +95,7 @@ def test_tensorboard_gets_the_figures_and_exactly_the_defined_metrics(tmp_path):
     module = tiny(objective=gtl.Objective(local=0.01, lipschitz=1e-4))
     fitted(module, small_feeders(pool=4), callbacks=callback, logger=logger)
     tags = EventAccumulator(logger.log_dir).Reload().Tags()
-    assert set(tags["scalars"]) - {"epoch"} == SCALARS
+    assert set(tags["scalars"]) - {"epoch"} == SCALARS | set(BY_STEP) - {"speed/device_memory_mb"}
     assert set(tags["images"]) == FIGURES
 
 

@@ -50,6 +50,19 @@ METRICS = {
     "expansion/added": "At a round of expansion: graphs added.",
 }
 
+# Of both methods. They go straight to the loggers, so no monitor sees them.
+BY_STEP = {
+    "step/loss": "The weighted total on one step's graphs.",
+    "step/learning_rate": "The rate of that step.",
+    "step/gradient_norm": "The gradient's Euclidean norm, before clipping.",
+    "speed/samples_per_second": "Throughput over all processes.",
+    "speed/step_ms": "A step, with its wait for data.",
+    "speed/data_wait_ms": "From the end of a step until the next batch is on its way to the device.",
+    "speed/cheb_conv_ms": "A step's forward and backward passes of `cheb_conv`, if it has any.",
+    "speed/host_memory_mb": "The process's resident memory, without its workers'.",
+    "speed/device_memory_mb": "On CUDA: the most that tensors have held.",
+}
+
 # GAUGE's, each under train/, val/ and test/ where it applies.
 GAUGE_METRICS = {
     "loss": "The weighted total.",

@@ -15,6 +15,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.training import loggers
 from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.ranks import gathered
+from lightning_gtl.training.step_log import StepLog
 from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
 
 _WARM_UP = 0.05
@@ -51,6 +52,7 @@ class GuardedModule(LightningModule):
                 f"learning_rate ({learning_rate}) must be above 0, weight_decay ({weight_decay}) not below"
             )
         self.learning_rate, self._weight_decay, self._watchdog = learning_rate, weight_decay, Watchdog()
+        self.step_log = StepLog()
         self._unlogged: tuple[list[str], Tensor, int] | None = None
         self._samples, self._started = 0, time.perf_counter()
 
@@ -61,10 +63,14 @@ class GuardedModule(LightningModule):
         warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device` in `LightningModule` but")
         self._watchdog = Watchdog()
         if stage == "fit":
+            self.step_log = StepLog()
             self._watchdog.listen_to_slurm(self.trainer)
 
     def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
-        return to_device(batch, device)
+        batch = to_device(batch, device)
+        if self._trainer is not None and self.trainer.training:
+            self.step_log.note_batch()
+        return batch
 
     def on_fit_start(self) -> None:
         resumed = self.trainer.ckpt_path and Path(self.trainer.ckpt_path).name
@@ -75,23 +81,28 @@ class GuardedModule(LightningModule):
 
     def on_train_start(self) -> None:
         self._watchdog.arm(self.trainer)
+        self.step_log.resume_clock()
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
         # A checkpoint from within an epoch restores the logged sums but not their counts. Nothing public resets them.
         self.trainer._logger_connector.reset_results()  # noqa: SLF001
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self._watchdog.note_gradients(self.trainer, [each.grad for each in self.parameters() if each.grad is not None])
+        norm = torch.nn.utils.get_total_norm([each.grad for each in self.parameters() if each.grad is not None])
+        self._watchdog.note_gradients(self.trainer, norm)
+        self.step_log.note_update(self.trainer, optimizer, norm)
 
     def on_train_epoch_start(self) -> None:
         # Only now, so that the last epoch's logs and checkpoints were written.
         if self._watchdog.stopping:
             self._watchdog.leave(self.trainer)
+        self.step_log.resume_clock()
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
 
     def on_train_batch_end(self, outputs: object, batch: Counted, batch_index: int) -> None:
         self._samples += self._samples_in(batch)
+        self.step_log.note_batch_end(self._samples_in(batch))
         trainer = self.trainer
         step, within = divmod(batch_index + 1, trainer.accumulate_grad_batches)
         ending = batch_index + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
@@ -99,7 +110,8 @@ class GuardedModule(LightningModule):
             return
         (names, sums, graphs), self._unlogged = self._unlogged or ([], 0, 0), None
         rate = self._samples / (time.perf_counter() - self._started)
-        rate, counted, *totals = self._watchdog.check(trainer, rate, graphs, sums)
+        rate, counted, *totals = self._watchdog.check(trainer, rate, graphs, sums, self.step_log.unread(self.device))
+        self.step_log.write(trainer, totals[len(names) or 1 :], ending)
         for name, total in zip(names, totals, strict=False):
             log_agreed(self, f"train/{name}", total / max(counted, 1), round(counted), name in self._shown)
         if ending:
@@ -115,6 +127,9 @@ class GuardedModule(LightningModule):
 
     def on_validation_start(self) -> None:
         self._watchdog.check(self.trainer)
+
+    def on_validation_end(self) -> None:
+        self.step_log.resume_clock()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -146,6 +161,7 @@ class GuardedModule(LightningModule):
         sums = torch.stack(list(losses.values())).detach().mean(1) * batch.counted
         if stage == "train":
             self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
+            self.step_log.note_loss(sums[list(losses).index("loss")], batch.counted)
             # Logging every batch would take a tenth of a small model's step.
             _, earlier, graphs = self._unlogged or ([], 0, 0)
             self._unlogged = list(losses), earlier + sums, graphs + batch.counted

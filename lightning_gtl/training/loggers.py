@@ -52,6 +52,14 @@ def publish_figures(trainer: Trainer, report: dict[str, Any]) -> None:
             _survive(_send_figures, logger, report, trainer.global_step)
 
 
+def publish_text(trainer: Trainer, name: str, text: str) -> None:
+    for logger in trainer.loggers if trainer.is_global_zero else ():
+        if isinstance(logger, TensorBoardLogger):
+            _survive(logger.experiment.add_text, name, text, trainer.global_step)
+        elif isinstance(logger, WandbLogger):
+            _survive(logger.experiment.summary.update, {name: text})
+
+
 def _send_model(logger: WandbLogger, save: Callable[[Path], None], report: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         save(path := Path(folder) / "model.safetensors")

@@ -50,12 +50,11 @@ class Watchdog:
     def note_losses(self, trainer: Trainer, names: list[str], losses: Tensor) -> None:
         self._note(trainer, "loss", names, losses.isfinite())
 
-    def note_gradients(self, trainer: Trainer, gradients: list[Tensor]) -> None:
+    def note_gradients(self, trainer: Trainer, norm: Tensor) -> None:
         # With a loss scaler, an overflow is expected, and its step is skipped.
         if getattr(trainer.precision_plugin, "scaler", None) is None and self._unread:
             names = self._unread[-1][2]
-            finite = torch.nn.utils.get_total_norm(gradients).isfinite()
-            self._note(trainer, "gradient", names, finite.expand(len(names)))
+            self._note(trainer, "gradient", names, norm.isfinite().expand(len(names)))
 
     def check_alone(self) -> None:
         """Raise if this rank has seen a non-finite value."""
