@@ -1,14 +1,22 @@
 """What a crash, a bad disk or another thread leaves behind."""
 
+import io
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numba
 import pytest
+import torch
 
+import lightning_gtl as gtl
 from lightning_gtl.io.numba_cache import cached
 from lightning_gtl.io.silence import silenced
+from lightning_gtl.training import checkpoints
+from tests.idioms import both_methods, command, small
+from tests.support import fitted
 
 
 def doubled(x):
@@ -74,3 +82,46 @@ def test_silence_keeps_to_its_thread_and_leaves_no_filter():
         list(calls)
         assert warnings.filters == before
     assert [str(each.message) for each in seen] == ["the user's"]
+
+
+@both_methods
+def test_a_checkpoint_with_damaged_bytes_is_refused_by_name(kind, tmp_path):
+    module, data = small(kind)
+    fitted(module, data, max_epochs=1, limit_val_batches=0).save_checkpoint(path := tmp_path / "spoilt.ckpt")
+    whole = path.read_bytes()
+    weight = whole.index(module.trainable()[0].detach().numpy().tobytes())
+    for damaged in (flipped(whole, weight), flipped(whole, 0), whole[:-100], b""):
+        path.write_bytes(damaged)
+        with pytest.raises(gtl.InputError, match=r"spoilt\.ckpt is truncated or damaged"):
+            fitted(*small(kind), path)
+        with pytest.raises(gtl.InputError, match=r"spoilt\.ckpt is truncated or damaged"):
+            type(module).load_from_checkpoint(path)
+
+
+def test_no_damaged_byte_changes_what_is_read(tmp_path):
+    torch.save(stored := {"weight": torch.arange(64.0), "step": 3}, path := tmp_path / "small.ckpt")
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(flipped(whole, place))
+        with suppress(gtl.InputError):
+            torch.testing.assert_close(checkpoints.read(path, "the checkpoint"), stored, rtol=0, atol=0)
+
+
+def test_a_released_checkpoint_is_checked_too(tmp_path):
+    whole = (Path(__file__).parent / "fixtures/format-1/conditioned.ckpt").read_bytes()
+    largest = max(torch.load(io.BytesIO(whole))["state_dict"].values(), key=torch.numel)
+    (path := tmp_path / "old.ckpt").write_bytes(flipped(whole, whole.index(largest.numpy().tobytes())))
+    with pytest.raises(gtl.InputError, match=r"old\.ckpt is truncated or damaged"):
+        gtl.DualPathModule.load_from_checkpoint(path)
+
+
+def test_the_last_checkpoint_is_passed_over_if_damaged(tmp_path, capsys):
+    keep = ["--trainer.callbacks=ModelCheckpoint", "--trainer.callbacks.save_top_k=-1"]
+    run = tmp_path / "run"
+    assert command("pretrain", run, *keep) == 0
+    expected, (newest,) = torch.load(run / "final.ckpt")["state_dict"], run.rglob("epoch=1*")
+    whole = newest.read_bytes()
+    newest.write_bytes(flipped(whole, whole.index(max(expected.values(), key=torch.numel).numpy().tobytes())))
+    assert command("pretrain", run, *keep, "--ckpt_path=last") == 0
+    assert f"{newest} is truncated or damaged, or is not a checkpoint, so it is passed over" in capsys.readouterr().err
+    torch.testing.assert_close(torch.load(run / "final.ckpt")["state_dict"], expected, rtol=0, atol=0)

@@ -90,7 +90,6 @@ def test_mps_is_refused_with_what_to_pass(tmp_path, capsys):
         ("deepspeed_stage_2", "DeepSpeed"),
         ("ModelParallelStrategy", "ModelParallelStrategy"),
         ("xla", "XLA"),
-        ("ddp_notebook", "ddp_notebook"),
     ],
 )
 def test_the_command_refuses_a_strategy_by_name(tmp_path, capsys, strategy, name):
@@ -100,7 +99,7 @@ def test_the_command_refuses_a_strategy_by_name(tmp_path, capsys, strategy, name
 
 @on_gpu
 def test_a_trainers_strategy_is_refused_by_name():
-    for strategy, name in (("fsdp", "FSDP"), (ModelParallelStrategy(), "ModelParallel"), ("ddp_fork", "ddp_fork")):
+    for strategy, name in (("fsdp", "FSDP"), (ModelParallelStrategy(), "ModelParallel")):
         with pytest.raises(gtl.InputError, match=f"the strategy {name}"):
             check_trainer(Trainer(strategy=strategy, logger=False))
     check_trainer(Trainer(strategy="ddp_find_unused_parameters_true", logger=False))

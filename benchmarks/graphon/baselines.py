@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch_geometric import nn as pyg
 
@@ -13,7 +14,7 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.fields.graphons import diffuse
-from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.schedule import Pace, scheduled
 
 LAYERS, HEADS = 3, 4
 CONVOLUTIONS: dict[str, Any] = {
@@ -28,9 +29,6 @@ CONVOLUTIONS: dict[str, Any] = {
 
 class Baseline(LightningModule):
     """Residual layers on each node's reading, its mask and the descriptors. "mlp" gets the descriptors alone."""
-
-    # The dual path's schedule.
-    on_train_batch_start = PathModule.on_train_batch_start  # type: ignore[assignment]
 
     def __init__(self, method: str, width: int, learning_rate: float, spread: float) -> None:
         super().__init__()
@@ -58,8 +56,12 @@ class Baseline(LightningModule):
     def training_step(self, batch: Batch) -> Tensor:
         return torch.segment_reduce(self(batch).square(), "mean", offsets=batch.pointers).mean()
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), self.learning_rate)
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """With the dual path's schedule."""
+        return scheduled(torch.optim.AdamW(self.parameters(), self.learning_rate), self)
+
+    def configure_callbacks(self) -> Pace:
+        return Pace()
 
 
 def without_learning(graph: Graph, readings: np.ndarray, noise: float) -> dict[str, np.ndarray]:

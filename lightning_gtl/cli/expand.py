@@ -84,7 +84,6 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
         added = [graph for path in chosen for graph in own[path]]
         data.replay(added, max(_LEAST_REPLAY, _REPLAY * len(added)), finished)
         module.learning_rate *= _RATE_SHARE
-        cli.trainer.fit(module.train(), datamodule=data)
+        module.train()
         # No config could repeat this run, so it gets none.
-        fit.write_outputs(cli, out, with_config=False)
-        (out / fit.CONFIG).unlink(missing_ok=True)
+        fit.run(cli, with_config=False)

@@ -11,8 +11,6 @@ from lightning_gtl.cli.runs import (
     CONFIG,
     MODEL,
     RunCLI,
-    check_trained,
-    config_text,
     parsed,
     quietly,
     train,
@@ -43,18 +41,9 @@ def certificate_callback(trainer: Trainer) -> CertificateCallback:
     return next(each for each in trainer.callbacks if isinstance(each, CertificateCallback))  # type: ignore[attr-defined]
 
 
-def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
-    trainer, module = cli.trainer, cli.model
-    check_trained(trainer)
-    report = None
-    if module.has_student:
-        # Another callback, such as weight averaging, may have moved the weights after ours ran.
-        certificate_callback(trainer).catch_up(trainer, module)
-        report = certificate_callback(trainer).report
-    trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
-    if not trainer.is_global_zero:
-        return
-    texts = {CONFIG: config_text(cli)} if with_config else {}
+def _write_outputs(module: PathModule, folder: Path, config: str | None) -> None:
+    report = certificate_callback(module.trainer).report if module.has_student else None
+    texts = {CONFIG: config} if config else {}
     if report is not None:
         texts |= {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": render_report(report)}
     with ExitStack() as outputs:
@@ -64,6 +53,8 @@ def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
             print(f"Wrote {folder / CHECKPOINT}, for StudentModule's teacher_checkpoint")
             return
         module.save_model(folder / MODEL)
+    if config is None:
+        (folder / CONFIG).unlink(missing_ok=True)
     summary = report["summary"]
     print(
         f"On {len(report['graphs']['name'])} unseen graphs: RMSE {summary['risk'] ** 0.5:.3g}, "
@@ -72,9 +63,13 @@ def write_outputs(cli: _FitCLI, folder: Path, with_config: bool = True) -> None:
     )
 
 
+def run(cli: _FitCLI, with_config: bool = True) -> None:
+    train(cli, DUAL_PATH, _write_outputs, with_config)
+
+
 def fit(arguments: list[str]) -> GraphDataModule:
     """Train, write the outputs, and return the data that the run used."""
     with quietly():
         cli = configure(arguments)
-        write_outputs(cli, train(cli, DUAL_PATH))
+        run(cli)
     return cli.datamodule

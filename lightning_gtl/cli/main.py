@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning_gtl import __version__
 from lightning_gtl.cli.gauge import gauge
+from lightning_gtl.cli.process import terminable
 from lightning_gtl.errors import InputError
 
 # Repeated from kernels/bench, because importing that would load torch.
@@ -112,7 +113,11 @@ def _options(arguments: list[str]) -> dict[str, Any]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    with terminable():
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _run(arguments: list[str]) -> int:
     try:
         if arguments[:1] == ["fit"]:
             from lightning_gtl.cli.fit import fit

@@ -1,33 +1,45 @@
 """LightningCLI as every training command uses it: bundled configs, short errors, logs and resuming."""
 
 import argparse
+import re
+import signal
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
 
 import yaml
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
+from lightning_gtl.cli.optimizers import choose_optimizers
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
 from lightning_gtl.training import checkpoints
+from lightning_gtl.training.averaging import callbacks_of
 from lightning_gtl.training.hardware import automatic_accelerator, check_strategy, check_trainer
+from lightning_gtl.training.signals import exit_terminated
 
 CONFIG, CHECKPOINT, MODEL = "config.yaml", "final.ckpt", "model.safetensors"
 LAST, LOGS = "last", "logs"
+# Takes the module, the run's folder, and the text of its config if it has one.
+Module = TypeVar("Module", bound=LightningModule)
+Writer = Callable[[Module, Path, str | None], None]
 # Advice that does not apply: batches are cheap to build, and metrics are logged by the epoch.
 _NOISE = (
     ".*does not have many workers",
     ".*smaller than the logging interval",
     ".*LeafSpec",
+    "SWA is currently only supported every epoch",
     "GPU available but not used",
     ".*in eval mode at the start of training",
     ".*args parameter is intended",
@@ -43,6 +55,11 @@ class RunCLI(LightningCLI):
             default=None,
             help="A checkpoint to resume from, or 'last' for the run's newest, if it has one.",
         )
+        parser.add_optimizer_args()
+        parser.add_lr_scheduler_args()
+
+    def after_instantiate_classes(self) -> None:
+        choose_optimizers(self.model, self.config_init.get("optimizer"), self.config_init.get("lr_scheduler"))
 
     def missing_callbacks(self, given: list[Callback]) -> list[Callback]:
         return []
@@ -173,24 +190,60 @@ def _start_loggers(trainer: Trainer) -> None:
                 raise InputError(f"W&B cannot start ({str(error)[:200]}): log in, or set WANDB_MODE=offline") from error
 
 
-def train(cli: RunCLI, method: str | None) -> Path:
-    """Fit, from the start or from the config's checkpoint. Returns the run's folder."""
-    folder, resume = Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
+class _Outputs(Callback):
+    """Writes them within the fit: there, SIGTERM waits for them, and ranks that were spawned still exist."""
+
+    def __init__(self, write: Writer, config: str | None) -> None:
+        self._write, self._config = write, config
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.global_step:
+            raise InputError("nothing was trained, so no model was written: raise max_epochs or max_steps")
+        # A run resumed from its last epoch has had no training to end.
+        for callback in callbacks_of(trainer, Callback):
+            if hasattr(callback, "catch_up"):
+                callback.catch_up(trainer, pl_module)
+        trainer.save_checkpoint((folder := Path(trainer.default_root_dir)) / CHECKPOINT, weights_only=False)
+        if trainer.is_global_zero:
+            self._write(pl_module, folder, self._config)
+
+
+def _warn(message: str) -> None:
+    print(f"gtl: warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def _as_the_ranks_end() -> Iterator[None]:
+    """torch wraps whatever ends a spawned or forked rank."""
+    try:
+        yield
+    except ProcessExitedException as error:
+        if error.exit_code in (128 + signal.SIGTERM, -signal.SIGTERM):
+            exit_terminated()
+        raise
+    except ProcessRaisedException as error:
+        if found := re.search(r"^lightning_gtl\.errors\.InputError: (.*)\s*\Z", str(error), re.MULTILINE):
+            raise InputError(found[1]) from error
+        raise
+
+
+def train(cli: RunCLI, method: str | None, write: Writer[Module], with_config: bool = True) -> None:
+    """Fit, from the start or from the config's checkpoint. Then write ``final.ckpt``, and on rank 0 ``write``."""
+    trainer, folder, resume = cli.trainer, Path(cli.trainer.default_root_dir), cli.config["ckpt_path"]
     check_folder(folder)
-    check_trainer(cli.trainer)
+    check_trainer(trainer)
     if resume == LAST:
-        given = (getattr(each, "dirpath", None) for each in cli.trainer.checkpoint_callbacks)
-        resume = checkpoints.newest([folder / LOGS, *map(Path, filter(None, given))])
+        given = (getattr(each, "dirpath", None) for each in trainer.checkpoint_callbacks)
+        resume = checkpoints.newest([folder / LOGS, *map(Path, filter(None, given))], rank_zero_only(_warn))
     if resume is not None:
         checkpoints.own_entry(checkpoints.read(resume, "the checkpoint"), method)
-    _start_loggers(cli.trainer)
-    cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
-    return folder
-
-
-def check_trained(trainer: Trainer) -> None:
-    if not trainer.global_step:
-        raise InputError("nothing was trained, so no model was written: raise max_epochs or max_steps")
+    _start_loggers(trainer)
+    if not trainer.fast_dev_run:
+        vars(trainer)["callbacks"].append(_Outputs(write, config_text(cli) if with_config else None))
+    with _as_the_ranks_end():
+        trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
+    if trainer.fast_dev_run and trainer.is_global_zero:
+        print("The fast_dev_run went through, and wrote nothing.")
 
 
 def config_text(cli: RunCLI) -> str:

@@ -1,25 +1,27 @@
-"""What both methods' modules do around a step: the schedule, the logs, and stopping cleanly."""
+"""What both methods' modules do around a step: the optimizer, the logs, and stopping cleanly."""
 
-import math
 import time
 import warnings
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol, Self
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import _restricted_classmethod  # noqa: PLC2701 (as Lightning's own)
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from lightning_gtl.data.transfer import Tree, to_device
-from lightning_gtl.errors import InputError
-from lightning_gtl.training import loggers
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.io.files import PathLike
+from lightning_gtl.training import averaging, checkpoints, handback, loggers
 from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.ranks import gathered
+from lightning_gtl.training.schedule import Pace, scheduled
 from lightning_gtl.training.step_log import StepLog
 from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
 
-_WARM_UP = 0.05
-_FINAL_RATE = 0.01
+_OPTIMIZERS = "optimizer_classes"
 
 
 class Counted(Protocol):
@@ -42,6 +44,37 @@ def log_agreed(module: LightningModule, name: str, value: float, weight: int = 1
     )
 
 
+def _optimizers(trainer: Trainer) -> list[str]:
+    return [type(each).__name__ for each in trainer.optimizers]
+
+
+class _First(Pace):
+    """The module's business that must come before any other callback's, or for which a module has no hook."""
+
+    _resumed_optimizers: list[str] | None = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Callbacks are set up before the module is, and those that average its weights copy it then.
+        if isinstance(pl_module, GuardedModule):
+            check_trainer(trainer)
+            pl_module.build()
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self._resumed_optimizers = checkpoint.get(_OPTIMIZERS)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._resumed_optimizers and self._resumed_optimizers != _optimizers(trainer):
+            stored, own = listing(self._resumed_optimizers), listing(_optimizers(trainer))
+            raise InputError(f"the checkpoint's optimizer is {stored}, not {own}: resume with its run's")
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_OPTIMIZERS] = _optimizers(trainer)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(pl_module, GuardedModule):
+            pl_module.watchdog.signals.release()
+
+
 class GuardedModule(LightningModule):
     _shown: tuple[str, ...] = ()  # in the progress bar
 
@@ -51,20 +84,39 @@ class GuardedModule(LightningModule):
             raise InputError(
                 f"learning_rate ({learning_rate}) must be above 0, weight_decay ({weight_decay}) not below"
             )
-        self.learning_rate, self._weight_decay, self._watchdog = learning_rate, weight_decay, Watchdog()
+        self.learning_rate, self._weight_decay, self.watchdog = learning_rate, weight_decay, Watchdog()
         self.step_log = StepLog()
         self._unlogged: tuple[list[str], Tensor, int] | None = None
         self._samples, self._started = 0, time.perf_counter()
 
+    @_restricted_classmethod
+    def load_from_checkpoint(cls, checkpoint_path: PathLike | IO[bytes], *args: Any, **kwargs: Any) -> Self:
+        return checkpoints.load_checked(super().load_from_checkpoint, checkpoint_path, *args, **kwargs)
+
+    def configure_callbacks(self) -> list[Callback]:
+        self._take_charge()
+        return []
+
+    def build(self) -> None:
+        """Create the network, if it had to wait for the data."""
+
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer)
+        # A subclass with a configure_callbacks of its own need not call ours.
+        if not self.watchdog.signals.listening:
+            self._take_charge()
+            self.build()
+            for averager in averaging.averagers(self.trainer):
+                averager.setup(self.trainer, self, stage)
         loggers.guard(self.trainer)
         # Lightning remarks on this whenever there is a data module too, although it then does the right thing.
         warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device` in `LightningModule` but")
-        self._watchdog = Watchdog()
         if stage == "fit":
             self.step_log = StepLog()
-            self._watchdog.listen_to_slurm(self.trainer)
+
+    def teardown(self, stage: str) -> None:
+        self.watchdog.disarm(self.trainer)
+        handback.send_back(self.trainer)
 
     def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
         batch = to_device(batch, device)
@@ -80,7 +132,9 @@ class GuardedModule(LightningModule):
             )
 
     def on_train_start(self) -> None:
-        self._watchdog.arm(self.trainer)
+        self.watchdog.signals.patient = True
+        # The tuners run without the Trainer's callbacks.
+        self.watchdog.searching = not averaging.callbacks_of(self.trainer, _First)
         self.step_log.resume_clock()
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
@@ -89,13 +143,13 @@ class GuardedModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         norm = torch.nn.utils.get_total_norm([each.grad for each in self.parameters() if each.grad is not None])
-        self._watchdog.note_gradients(self.trainer, norm)
+        self.watchdog.note_gradients(self.trainer, norm)
         self.step_log.note_update(self.trainer, optimizer, norm)
 
     def on_train_epoch_start(self) -> None:
         # Only now, so that the last epoch's logs and checkpoints were written.
-        if self._watchdog.stopping:
-            self._watchdog.leave(self.trainer)
+        if self.watchdog.stopping:
+            self.watchdog.leave(self.trainer)
         self.step_log.resume_clock()
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
@@ -105,53 +159,57 @@ class GuardedModule(LightningModule):
         self.step_log.note_batch_end(self._samples_in(batch))
         trainer = self.trainer
         step, within = divmod(batch_index + 1, trainer.accumulate_grad_batches)
-        ending = batch_index + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
+        last = trainer.is_last_batch or batch_index + 1 >= trainer.num_training_batches
+        ending = last or trainer.global_step == trainer.max_steps
         if not (ending or trainer.should_stop or (not within and step % CHECK_EVERY == 1)):
             return
         (names, sums, graphs), self._unlogged = self._unlogged or ([], 0, 0), None
         rate = self._samples / (time.perf_counter() - self._started)
-        rate, counted, *totals = self._watchdog.check(trainer, rate, graphs, sums, self.step_log.unread(self.device))
+        rate, counted, *totals = self.watchdog.check(trainer, rate, graphs, sums, self.step_log.unread(self.device))
         self.step_log.write(trainer, totals[len(names) or 1 :], ending)
         for name, total in zip(names, totals, strict=False):
             log_agreed(self, f"train/{name}", total / max(counted, 1), round(counted), name in self._shown)
         if ending:
             log_agreed(self, "train/samples_per_second", rate)
         # A run resumed from its epoch's last batch would skip that epoch's validation.
-        elif self._watchdog.stopping:
-            self._watchdog.save(trainer)
-            self._watchdog.leave(trainer)
+        elif self.watchdog.stopping:
+            self.watchdog.save(trainer)
+            self.watchdog.leave(trainer)
 
     def on_train_epoch_end(self) -> None:
-        if self._watchdog.stopping:
-            self._watchdog.save(self.trainer)
+        if self.watchdog.stopping:
+            self.watchdog.save(self.trainer)
 
     def on_validation_start(self) -> None:
-        self._watchdog.check(self.trainer)
+        self.watchdog.check(self.trainer)
 
     def on_validation_end(self) -> None:
         self.step_log.resume_clock()
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        parameters = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        return torch.optim.AdamW(parameters, self.learning_rate, weight_decay=self._weight_decay, foreach=True)
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        return scheduled(self.default_optimizer(), self)
 
-    def on_train_batch_start(self, batch: Counted, batch_index: int) -> None:
-        # By epochs, not by a step count fixed at the start, which goes stale when the training set grows.
-        trainer, shares = self.trainer, []
-        if trainer.max_epochs is not None and trainer.max_epochs > 0:
-            shares.append(
-                (trainer.current_epoch + (batch_index + 0.5) / trainer.num_training_batches) / trainer.max_epochs
-            )
-        if trainer.max_steps > 0:
-            shares.append((trainer.global_step + 0.5) / trainer.max_steps)
-        if shares:
-            done = max(shares)
-            decay = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * done)) / 2
-            for group in trainer.optimizers[0].param_groups:
-                group["lr"] = self.learning_rate * min(done / _WARM_UP, decay)
+    def default_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.trainable(), self.learning_rate, weight_decay=self._weight_decay, foreach=True)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, object]) -> None:
-        self._watchdog.check_alone()
+    def trainable(self) -> list[torch.nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """After this, its ``state_dict`` is final. With weight averaging, those are not the module's weights."""
+        self.watchdog.check_alone()
+        if self._trainer is not None and "optimizer_states" not in checkpoint:
+            checkpoint["state_dict"] = averaging.weights_to_store(self.trainer, checkpoint["state_dict"])
+
+    def _take_charge(self) -> None:
+        trainer = self.trainer
+        self.watchdog.signals.release()
+        self.watchdog = Watchdog()
+        self.watchdog.arm(trainer)
+        handback.prepare_child(trainer)
+        checkpoints.guard(trainer.strategy)
+        averaging.follow_averages(trainer)
+        averaging.put_first(trainer, _First())
 
     def _samples_in(self, batch: Any) -> int:
         return batch.counted
@@ -160,7 +218,7 @@ class GuardedModule(LightningModule):
     def _record(self, losses: dict[str, Tensor], batch: Counted, stage: str) -> None:
         sums = torch.stack(list(losses.values())).detach().mean(1) * batch.counted
         if stage == "train":
-            self._watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
+            self.watchdog.note_losses(self.trainer, batch.names, losses["loss"].detach())
             self.step_log.note_loss(sums[list(losses).index("loss")], batch.counted)
             # Logging every batch would take a tenth of a small model's step.
             _, earlier, graphs = self._unlogged or ([], 0, 0)

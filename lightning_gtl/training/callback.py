@@ -17,7 +17,7 @@ from lightning_gtl.certificate.verdict import Certificate, judge
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.domain import Domain
-from lightning_gtl.training import loggers
+from lightning_gtl.training import averaging, handback, loggers
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.modules import PathModule
@@ -102,6 +102,7 @@ class CertificateCallback(Callback):
         return judge(calibration, latents, torch.ones(len(latents)), torch.zeros(len(latents)))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        averaging.follow_averages(trainer)
         if not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
@@ -111,6 +112,10 @@ class CertificateCallback(Callback):
         else:
             rank_zero_warn("a certificate needs a student, so CertificateCallback does nothing with a TeacherModule")
             self._subject = None
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if isinstance(self._subject, UsersOwn):
+            handback.send_back(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A run resumed within an epoch skips that epoch's start.
@@ -198,6 +203,7 @@ class CertificateCallback(Callback):
         return (
             trainer.state.fn == TrainerFn.FITTING
             and self._budget > 0
+            and not trainer.overfit_batches
             and next_epoch % self._expand_every == 0
             and next_epoch != trainer.max_epochs
             and trainer.global_step != trainer.max_steps

@@ -1,16 +1,20 @@
 """This package's entry in a Lightning checkpoint. It holds only what a weights-only load accepts."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from lightning.pytorch.strategies import Strategy
+from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, refusing
 from lightning_gtl.io.files import PathLike, check_format, existing_file
 from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, check_method
 from lightning_gtl.nn.architecture import Architecture, Channels
@@ -18,14 +22,51 @@ from lightning_gtl.nn.network import DualPathNetwork
 
 FORMAT = 1
 STUDENT = "network.student."
+_FOLDER = 0x10  # among a zip part's attributes
+Loaded = TypeVar("Loaded")
+
+
+def _checked_as_zip(path: Path) -> bool:
+    """torch writes a zip file with a CRC-32 for each part, and does not look at them when it reads."""
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return False
+        with zipfile.ZipFile(file) as archive:
+            parts = archive.infolist()
+            # torch takes a part that is marked as a folder for empty. It can also be told to write no checksums.
+            if any(part.external_attr & _FOLDER for part in parts) or (any(p.CRC for p in parts) and archive.testzip()):
+                raise zipfile.BadZipFile
+    return True
+
+
+def _refusal(path: PathLike, what: str) -> str:
+    return f"{what} {path} is truncated or damaged, or is not a checkpoint"
 
 
 def read(path: PathLike, what: str) -> dict[str, Any]:
     file = existing_file(path, what)
-    try:
+    with refusing(_refusal(path, what), Exception):  # a damaged file fails in many ways
+        _checked_as_zip(file)
         return torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged file fails in many ways
-        raise InputError(f"{what} {path} is truncated, or is not a checkpoint") from error
+
+
+def load_checked(load: Callable[..., Loaded], path: object, *args: object, **kwargs: object) -> Loaded:
+    """Call one of Lightning's loaders, which also take URLs and open files, unless it is given a damaged file."""
+    if not (isinstance(path, str | os.PathLike) and os.path.isfile(path)):  # noqa: PTH113 (never raises)
+        return load(path, *args, **kwargs)
+    with refusing(_refusal(path, "the checkpoint"), Exception):
+        # A CheckpointIO plugin may have a format of its own.
+        if not _checked_as_zip(Path(path)):
+            return load(path, *args, **kwargs)
+    return load(path, *args, **kwargs)
+
+
+def guard(strategy: Strategy) -> None:
+    vars(strategy)["load_checkpoint"] = partial(_load_by, strategy)
+
+
+def _load_by(strategy: Strategy, *args: Any, **kwargs: object) -> dict[str, object]:
+    return load_checked(partial(type(strategy).load_checkpoint, strategy), *args, **kwargs)
 
 
 def fingerprint(weights: Mapping[str, torch.Tensor]) -> bytes:
@@ -44,13 +85,15 @@ def fingerprint(weights: Mapping[str, torch.Tensor]) -> bytes:
     return hashlib.sha256(b"".join(as_bytes)).digest()
 
 
-def newest(folders: Iterable[Path]) -> Path | None:
+def newest(folders: Iterable[Path], warn: Callable[[str], object] = rank_zero_warn) -> Path | None:
     """The last whole checkpoint under the folders. A process that was killed may have left a truncated one."""
-    found = {path for folder in folders for path in folder.rglob("*.ckpt")}
-    for path in sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        with suppress(InputError):
+    found = {path.resolve() for folder in folders for path in folder.rglob("*.ckpt")}
+    for path in sorted(filter(Path.exists, found), key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        try:
             if "optimizer_states" in read(path, "the checkpoint"):
                 return path
+        except InputError as error:
+            warn(f"{error}, so it is passed over")
     return None
 
 

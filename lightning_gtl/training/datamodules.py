@@ -26,7 +26,7 @@ from lightning_gtl.errors import InputError, listing, require_at_least
 from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
-from lightning_gtl.training.loader import Loader
+from lightning_gtl.training.loader import Loader, drawn_epoch
 from lightning_gtl.training.ranks import gathered
 
 _EVALUATION_SNAPSHOTS = 16
@@ -86,8 +86,9 @@ class GraphDataModule(LightningDataModule):
             raise InputError(f"the domain {self.domain.__name__} needs a name of its own: {name!r} is another's")
         self.meters = self.test_meters = meters or Meters()
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
-        self._graphs_per_batch, self._snapshots_per_graph = graphs_per_batch, snapshots_per_graph
-        self._nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
+        self.graphs_per_batch, self._snapshots_per_graph = graphs_per_batch, snapshots_per_graph
+        self.nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
+        self._given_limits = graphs_per_batch, nodes_per_batch
         self._evaluation_snapshots = evaluation_snapshots or _EVALUATION_SNAPSHOTS
         self._seed, self._num_workers = seed, num_workers
         self._additions: list[tuple[int, list[str]]] = []
@@ -97,6 +98,17 @@ class GraphDataModule(LightningDataModule):
         """The graphs of "train" (before any expansion), "validation", "calibration", "test" and "pool"."""
         return self._split(together=False)
 
+    @property
+    def batch_size(self) -> int:
+        """``graphs_per_batch``, for ``Tuner.scale_batch_size``. Past its given value, ``nodes_per_batch`` grows too."""
+        return self.graphs_per_batch
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        require_at_least(1, batch_size=size)
+        graphs, nodes = self._given_limits
+        self.graphs_per_batch, self.nodes_per_batch = size, max(nodes, nodes * size // graphs)
+
     def setup(self, stage: str) -> None:
         if self.trainer is not None:
             # Otherwise every epoch would repeat the first one's draws, and ignore added graphs.
@@ -105,7 +117,7 @@ class GraphDataModule(LightningDataModule):
                 vars(self).setdefault("splits", self._split(together=True))
 
     def train_dataloader(self) -> Loader:
-        epoch = self.trainer.current_epoch if self.trainer else 0
+        epoch = drawn_epoch(self.trainer)
         return self._loader(self.training_batches(self.training_graphs(epoch), epoch))
 
     def val_dataloader(self) -> Loader:
@@ -229,11 +241,11 @@ class GraphDataModule(LightningDataModule):
         return Batches(
             graphs,
             self.meters,
-            self._graphs_per_batch,
+            self.graphs_per_batch,
             self._evaluation_snapshots,
             self.host.observe,
             self._seed,
-            nodes_per_batch=self._nodes_per_batch,
+            nodes_per_batch=self.nodes_per_batch,
         )
 
     def dealt(self, batches: Batches) -> Batches:
@@ -241,7 +253,7 @@ class GraphDataModule(LightningDataModule):
         return batches if trainer is None else replace(batches, rank=trainer.global_rank, ranks=trainer.world_size)
 
     def _loader(self, batches: Batches) -> Loader:
-        return Loader(self.dealt(batches), self._num_workers, self.host.on_host)
+        return Loader(self.dealt(batches), self._num_workers, self.host.on_host, len(batches.graphs))
 
 
 def attached_data(trainer: Trainer) -> GraphDataModule:

@@ -6,16 +6,12 @@ from lightning.pytorch.accelerators import MPSAccelerator
 from lightning_gtl.errors import InputError
 
 _SHARDS = "it shards the weights, which the certificate and the model file need whole"
-_CHILDREN = "it would leave the model in its child processes"
 # By a part of the strategy's name, or of its class's.
 _REFUSED = {
     "xla": ("XLA", "it compiles for each shape, and every batch has its own"),
     "fsdp": ("FSDP", _SHARDS),
     "deepspeed": ("DeepSpeed", _SHARDS),
     "modelparallel": ("ModelParallelStrategy", _SHARDS),
-    "spawn": ("ddp_spawn", _CHILDREN),
-    "fork": ("ddp_fork or ddp_notebook", _CHILDREN),
-    "notebook": ("ddp_notebook", _CHILDREN),
 }
 
 
@@ -41,7 +37,6 @@ def check_strategy(name: str) -> None:
 def check_trainer(trainer: Trainer) -> None:
     check_accelerator(trainer)
     lineage = [kind.__name__ for kind in type(trainer.strategy).__mro__ if kind.__module__.startswith("lightning.")]
-    # Lightning has no public name for how a strategy starts its processes.
-    check_strategy(" ".join([*lineage, getattr(trainer.strategy.launcher, "_start_method", "")]))
+    check_strategy(" ".join(lineage))
     if trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
         raise InputError(f"precision {trainer.precision} does not suit the layers: use 32-true or bf16-mixed")

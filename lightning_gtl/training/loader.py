@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Generic, Protocol, TypeVar, cast
 
+from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, Dataset
 
 Item = TypeVar("Item")
@@ -20,6 +21,11 @@ class Planned(Protocol[Made]):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Made: ...
+
+
+def drawn_epoch(trainer: Trainer | None) -> int:
+    """The epoch whose batches are due. Overfitting repeats the first one's."""
+    return 0 if trainer is None or trainer.overfit_batches else trainer.current_epoch
 
 
 def _unchanged(batch: Item) -> Item:
@@ -42,11 +48,14 @@ def _outlive_preemption(_: int) -> None:
 class Loader(Generic[Item]):
     """Not a ``DataLoader``, to which Lightning would add a distributed sampler: the batches are already dealt out.
 
-    Workers also ``screen`` their batches.
+    Workers also ``screen`` their batches. ``items`` is how many graphs or nodes there are to fill a batch with.
     """
 
-    def __init__(self, batches: Planned[Item], workers: int, screen: Callable[[Item], Item] | None = None) -> None:
+    def __init__(
+        self, batches: Planned[Item], workers: int, screen: Callable[[Item], Item] | None = None, items: int = 0
+    ) -> None:
         self._batches, self._workers = batches, workers
+        self.dataset = range(items) if items else None  # its length ends the search for a batch size
         self._finish = screen if workers and screen else _unchanged
         self._first = self._done = 0
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
@@ -60,14 +59,6 @@ def _has_teacher(checkpoint: Mapping[str, Mapping[str, Tensor]]) -> bool:
     return any(name.startswith("network.teacher.") for name in checkpoint["state_dict"])
 
 
-class _BuildFirst(Callback):
-    """Callbacks are set up before the module is, and those that average its weights copy it then."""
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if isinstance(pl_module, PathModule):
-            pl_module.build()
-
-
 class PathModule(GuardedModule):
     """What the three modules share. The network is built as soon as the data's channels are known."""
 
@@ -103,8 +94,7 @@ class PathModule(GuardedModule):
     @property
     def calibration(self) -> Calibration | None:
         """None once the weights are no longer those that were calibrated."""
-        weights, calibration = self._calibrated
-        return calibration if calibration and weights == checkpoints.fingerprint(self.state_dict()) else None
+        return self._calibration_of(self.state_dict())
 
     @calibration.setter
     def calibration(self, calibration: Calibration) -> None:
@@ -118,12 +108,6 @@ class PathModule(GuardedModule):
             raise InputError("there is no model to save before the first fit")
         if self._trainer is None or self.trainer.is_global_zero:
             save_model(path, self.network, self.calibration)
-
-    def configure_callbacks(self) -> list[Callback]:
-        # Those that are returned would come last.
-        callbacks = vars(self.trainer)["callbacks"]
-        callbacks[:] = [_BuildFirst(), *(each for each in callbacks if not isinstance(each, _BuildFirst))]
-        return []
 
     def build(self) -> None:
         if not hasattr(self, "network"):
@@ -168,7 +152,7 @@ class PathModule(GuardedModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoints.describe(checkpoint, self.network, self.calibration, self._trained_on)
+        checkpoints.describe(checkpoint, self.network, self._calibration_of(checkpoint["state_dict"]), self._trained_on)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         architecture, channels, calibration = checkpoints.description(checkpoint)
@@ -183,6 +167,10 @@ class PathModule(GuardedModule):
             self._build(architecture, channels)
         elif (architecture, channels) != (self.network.architecture, self.network.channels):
             raise InputError(f"the checkpoint has another architecture or other data: {architecture}, {channels}")
+
+    def _calibration_of(self, weights: Mapping[str, Tensor]) -> Calibration | None:
+        calibrated, calibration = self._calibrated
+        return calibration if calibration and calibrated == checkpoints.fingerprint(weights) else None
 
     def _step(self, batch: Batch, stage: str) -> dict[str, Tensor]:
         function = _compiled_losses() if self._compile and stage == "train" else _losses

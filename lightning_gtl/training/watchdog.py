@@ -2,21 +2,18 @@
 
 import atexit
 import os
-import signal
 import subprocess
-import threading
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.training.ranks import gathered, summed
+from lightning_gtl.training.signals import Signals, exit_terminated
 
 PREEMPTED = "preempted.ckpt"
 # Reading a flag makes the host wait for the device, and the ranks for each other, so it is done every few steps.
@@ -24,28 +21,34 @@ CHECK_EVERY = 16
 
 
 class Watchdog:
-    """Lightning's own handlers start collectives wherever a signal lands, which can hang. Ours only set a flag."""
-
     def __init__(self) -> None:
         self._unread: list[tuple[int, str, list[str], Tensor]] = []
-        self._terminated = self._out_of_time = False  # on this rank
+        self.signals = Signals()  # on this rank
         self.stopping = self._requeuing = False  # on any, as of the last check
+        self.searching = False  # for a rate, which goes on until the loss diverges
+        self._saved = 0, False
 
-    def listen_to_slurm(self, trainer: Trainer) -> None:
-        """Call this in ``setup``: Lightning then leaves the signal alone."""
-        # A single device's strategy has no environment, so the connector is asked.
-        cluster = trainer._accelerator_connector.cluster_environment  # noqa: SLF001
-        if isinstance(cluster, SLURMEnvironment) and cluster.auto_requeue and cluster.requeue_signal:
-            self._flag_at(cluster.requeue_signal, "_out_of_time")
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy of a module is not in a run."""
+        return Watchdog, ()
 
     def arm(self, trainer: Trainer) -> None:
-        self._flag_at(signal.SIGTERM, "_terminated")
-        # Lightning would still broadcast its own flag and wait for it, at every step. It has no option against that.
-        loop = trainer.fit_loop.epoch_loop
-        loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]  # noqa: SLF001
+        self.signals.listen(trainer)
         # If this rank fails, those that it launched would wait in a collective until its timeout.
         for child in getattr(trainer.strategy.launcher, "procs", ()):
-            atexit.register(_kill_after_failure, trainer, child)
+            if isinstance(child, subprocess.Popen):
+                atexit.register(_kill_after_failure, trainer, child)
+
+    def disarm(self, trainer: Trainer) -> None:
+        """Answer a signal that came after the last step. All ranks must call this."""
+        if self.signals.patient:
+            self.check(trainer)
+            if self.stopping:
+                self.save(trainer)
+                self.leave(trainer)
+        self.signals.release()
+        if self.signals.terminated:
+            exit_terminated()
 
     def note_losses(self, trainer: Trainer, names: list[str], losses: Tensor) -> None:
         self._note(trainer, "loss", names, losses.isfinite())
@@ -66,8 +69,8 @@ class Watchdog:
         Returns the ``figures`` summed over the ranks: they share the one wait for the device.
         """
         faulty = ~torch.cat([finite for *_, finite in self._unread]).all() if self._unread else False
-        terminated = self._terminated or trainer.received_sigterm
-        faults, stops, requeues, *sums = summed(trainer, faulty, terminated, self._out_of_time, *figures)
+        flags = faulty, self.signals.terminated, self.signals.out_of_time
+        faults, stops, requeues, *sums = summed(trainer, *flags, *figures)
         if faults:
             _raise_first([fault for own in gathered(trainer, self._faults()) for fault in own])
         self._unread.clear()
@@ -75,24 +78,25 @@ class Watchdog:
         return sums
 
     def save(self, trainer: Trainer) -> None:
+        if trainer.fast_dev_run or self._saved == (moment := (trainer.global_step, self._requeuing)):
+            return
+        self._saved = moment
         if folder := getattr(trainer.checkpoint_callback, "dirpath", None):
             trainer.save_checkpoint(path := Path(folder) / PREEMPTED, weights_only=False)
             rank_zero_info(f"Told to stop by {'the time limit' if self._requeuing else 'SIGTERM'}. Resume from {path}")
         if self._requeuing:
             # Where Lightning looks under SLURM if a fit names no checkpoint. Only its connector knows the next name.
-            own = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)
+            own = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)  # noqa: SLF001
             trainer.save_checkpoint(own, weights_only=False)
 
     def leave(self, trainer: Trainer) -> None:
         if self._requeuing:
             _requeue(trainer)
-        raise SIGTERMException(128 + signal.SIGTERM)
-
-    def _flag_at(self, number: signal.Signals, flag: str) -> None:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(number, lambda *_: setattr(self, flag, True))
+        exit_terminated()
 
     def _note(self, trainer: Trainer, what: str, names: list[str], finite: Tensor) -> None:
+        if self.searching:
+            return
         self._unread.append((trainer.global_step, what, names, finite))
         if trainer.world_size == 1 and finite.device.type == "cpu" and not finite.all():
             self.check_alone()

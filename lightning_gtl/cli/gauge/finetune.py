@@ -1,5 +1,6 @@
 """``gtl gauge finetune``."""
 
+import copy
 import json
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +11,7 @@ import pandas as pd
 from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
-from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, RunCLI, check_trained, config_text, quietly, train
+from lightning_gtl.cli.runs import CONFIG, MODEL, quietly, train
 from lightning_gtl.gauge.evaluation import task_score
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.splits import Split
@@ -46,18 +47,16 @@ def finetune(
         keep_inputs(inputs, [Path(cli.trainer.default_root_dir) / name for name in _FILES])
         with plain_warnings():
             _ = cli.datamodule.split  # refuses bad data before a log folder is made
-        folder = train(cli, GAUGE)
-        check_trained(cli.trainer)
-        cli.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
-    if cli.trainer.is_global_zero:
-        _write_outputs(cli, folder)
+        train(cli, GAUGE, _write_outputs)
 
 
-def _write_outputs(cli: RunCLI, folder: Path) -> None:
-    keepers = [each for each in cli.trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
+def _write_outputs(module: FinetuneModule, folder: Path, settings: str | None) -> None:
+    data = vars(module.trainer)["datamodule"]
+    keepers = [each for each in module.trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
     if keepers and (best := getattr(keepers[0], "best_model_path", "")):
-        cli.model.load_state_dict(checkpoints.read(best, "the best checkpoint")["state_dict"])
-    model, graph, split = cli.model.frozen_copy(), cli.datamodule.graph, cli.datamodule.split
+        module = copy.deepcopy(module)
+        module.load_state_dict(checkpoints.read(best, "the best checkpoint")["state_dict"])
+    model, graph, split = module.frozen_copy(), data.graph, data.split
     outputs = model.predict_graph(graph).cpu().numpy()
     scores = {
         part: {"labels": len(items), **task_score(outputs, model.classes, graph, items)}
@@ -67,7 +66,7 @@ def _write_outputs(cli: RunCLI, folder: Path) -> None:
     with ExitStack() as files:
         weights, config, predictions, summary = (files.enter_context(replacing(folder / name)) for name in _FILES)
         model.save(weights)
-        config.write_text(config_text(cli), encoding="utf-8")
+        config.write_text(settings or "", encoding="utf-8")
         write_csv(_predictions(graph, split, outputs), predictions)
         summary.write_text(json.dumps(scores, indent=1) + "\n", encoding="utf-8")
     for part, found in scores.items():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.notices import plain_warnings
-from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, check_trained, config_text, quietly, train
+from lightning_gtl.cli.runs import CONFIG, MODEL, quietly, train
 from lightning_gtl.io.files import replacing
 from lightning_gtl.io.tensor_file import GAUGE
 from lightning_gtl.training.gauge.pretraining import PretrainDataModule, PretrainModule
@@ -18,15 +18,14 @@ def pretrain(
         cli = configured("pretrain", PretrainModule, PretrainDataModule, settings, flags)
         with plain_warnings():
             cli.datamodule.bind(cli.model.network.architecture)  # refuses bad data before a log folder is made
-        folder, trainer = train(cli, GAUGE), cli.trainer
-        check_trained(trainer)
-        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
-    if not trainer.is_global_zero:
-        return
+        train(cli, GAUGE, _write_outputs)
+
+
+def _write_outputs(module: PretrainModule, folder: Path, settings: str | None) -> None:
+    logged = {name: float(value) for name, value in module.trainer.callback_metrics.items()}
     with replacing(folder / CONFIG) as config:
-        config.write_text(config_text(cli), encoding="utf-8")
-        cli.model.save_model(folder / MODEL)
+        config.write_text(settings or "", encoding="utf-8")
+        module.save_model(folder / MODEL)
     if "train/dirichlet" in logged:
         print(f"Dirichlet loss {logged['train/dirichlet']:.3g}, effective rank {logged['train/effective_rank']:.3g}")
     print(f"Wrote {folder / MODEL}")

@@ -51,8 +51,7 @@ class FinetuneModule(GaugeModule):
         own = {"pretrained": pretrained and str(pretrained), "dirichlet_weight": dirichlet_weight}
         self.save_hyperparameters(own | {"learning_rate": learning_rate, "weight_decay": weight_decay})
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
+    def build(self) -> None:
         data = self._data(FinetuneDataModule)
         if not hasattr(self, "network"):
             model = Gauge.load(self._pretrained)
@@ -61,7 +60,10 @@ class FinetuneModule(GaugeModule):
             self._start_head(data)
             # As published, dropout stays on in the frozen backbone.
             self.network.train()
-        data.use_inputs(self.network.inputs)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._data(FinetuneDataModule).use_inputs(self.network.inputs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

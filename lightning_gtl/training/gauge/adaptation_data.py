@@ -72,7 +72,7 @@ class FinetuneDataModule(SampledData):
     def train_dataloader(self) -> Loader:
         order, epoch = self._rng(self._epoch).permutation(self.split.train), self._epoch
         batches = np.array_split(order, -(-len(order) // self._global_batch))
-        return self._loader(len(batches), partial(self.step, batches, epoch), epoch)
+        return self._loader(len(batches), partial(self.step, batches, epoch), epoch, len(order))
 
     def val_dataloader(self) -> Loader | list[Loader]:
         return self._evaluation(self.split.validation) if len(self.split.validation) else []

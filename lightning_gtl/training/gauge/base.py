@@ -60,7 +60,9 @@ class GaugeModule(GuardedModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        description, tensors = described(self.network, self._pretrained_on)
+        stored = copy.deepcopy(self.network)
+        stored.load_state_dict({name: checkpoint["state_dict"][f"network.{name}"] for name in stored.state_dict()})
+        description, tensors = described(stored, self._pretrained_on)
         checkpoint[KEY] = {"format": checkpoints.FORMAT, **description, "tensors": dict(tensors)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

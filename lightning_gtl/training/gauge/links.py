@@ -13,6 +13,7 @@ from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import Links, split_edges
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.hardware import check_accelerator
+from lightning_gtl.training.watchdog import Watchdog
 
 
 class LinkDataModule(LightningDataModule):
@@ -47,7 +48,7 @@ class LinkModule(LightningModule):
     def __init__(self, pretrained: str | Path | None = None) -> None:
         super().__init__()
         self._model = Gauge.load(pretrained)
-        self.backbone = self._model.backbone
+        self.backbone, self._watchdog = self._model.backbone, Watchdog()
 
     def training_step(self, *_: object) -> None:
         """Never reached. It lets ``setup`` give the reason."""
@@ -59,6 +60,10 @@ class LinkModule(LightningModule):
         check_accelerator(self.trainer)
         if stage != "test" or not isinstance(getattr(self.trainer, "datamodule", None), LinkDataModule):
             raise InputError("link prediction is zero-shot: call trainer.test(module, datamodule=LinkDataModule(...))")
+        self._watchdog.arm(self.trainer)
+
+    def teardown(self, stage: str) -> None:
+        self._watchdog.disarm(self.trainer)
 
     def test_step(self, batch: int, batch_index: int) -> None:
         graph, pairs, linked = self.trainer.datamodule.links  # type: ignore[attr-defined]

@@ -74,7 +74,7 @@ class PretrainDataModule(SampledData):
         places = range(len(self._sources[0]))
         largest = max(len(self._linked[place]) for place in places)
         count = self._steps_per_epoch or -(-largest // self._global_batch)
-        return self._loader(count, self._builder(places, self._epoch + 1), self._epoch)
+        return self._loader(count, self._builder(places, self._epoch + 1), self._epoch, largest)
 
     def val_dataloader(self) -> Loader | list[Loader]:
         places = range(len(self._sources[0]), len(self._graphs))

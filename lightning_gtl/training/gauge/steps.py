@@ -9,7 +9,7 @@ from lightning.pytorch import LightningDataModule
 from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.sampling import ALL
 from lightning_gtl.gauge.task_network import Sample
-from lightning_gtl.training.loader import Loader
+from lightning_gtl.training.loader import Loader, drawn_epoch
 
 
 @dataclass
@@ -43,7 +43,7 @@ class SampledData(LightningDataModule):
         require_at_least(0, seed=seed, num_workers=num_workers)
         if not fanouts or any(each < 1 and each != ALL for each in fanouts):
             raise InputError(f"fanouts needs a number for each hop, from 1, or {ALL} for all neighbours: not {fanouts}")
-        self._batch_size, self._fanouts, self._seed, self._num_workers = batch_size, fanouts, seed, num_workers
+        self.batch_size, self._fanouts, self._seed, self._num_workers = batch_size, fanouts, seed, num_workers
         self._rank, self._ranks = 0, 1
 
     def setup(self, stage: str) -> None:
@@ -57,11 +57,11 @@ class SampledData(LightningDataModule):
 
     @property
     def _epoch(self) -> int:
-        return self.trainer.current_epoch if self.trainer else 0
+        return drawn_epoch(self.trainer)
 
     @property
     def _global_batch(self) -> int:
-        return self._batch_size * self._ranks
+        return self.batch_size * self._ranks
 
     def _rng(self, *keys: int) -> np.random.Generator:
         # With the count, because NumPy ignores trailing zeros.
@@ -72,5 +72,7 @@ class SampledData(LightningDataModule):
         own = chosen[self._rank :: self._ranks]
         return own if len(own) else chosen[:1], len(own) * self._ranks / len(chosen)
 
-    def _loader(self, count: int, build: Callable[[int], Step], epoch: int | None = None) -> Loader[Step]:
-        return Loader(_Steps(count, build, epoch), self._num_workers)
+    def _loader(
+        self, count: int, build: Callable[[int], Step], epoch: int | None = None, items: int = 0
+    ) -> Loader[Step]:
+        return Loader(_Steps(count, build, epoch), self._num_workers, items=items)

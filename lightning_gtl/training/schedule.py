@@ -1,0 +1,78 @@
+"""The default learning rate: a warm-up, then a cosine decay over the run."""
+
+import math
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+_WARM_UP = 0.05
+_FINAL_RATE = 0.01
+# Where an epoch has no length, and the run no number of steps.
+_WARM_UP_STEPS = 100
+
+
+def _decay(done: float) -> float:
+    return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * done)) / 2
+
+
+def _share_of_peak(trainer: Trainer, batch_index: int) -> float:
+    epochs, batches, shares = max(trainer.max_epochs or 0, 0), trainer.num_training_batches, []
+    if epochs and batches < math.inf:
+        shares.append((trainer.current_epoch + (batch_index + 0.5) / batches) / epochs)
+    if trainer.max_steps > 0:
+        shares.append((trainer.global_step + 0.5) / trainer.max_steps)
+    if shares:
+        return min(max(shares) / _WARM_UP, _decay(max(shares)))
+    if epochs:
+        return min((trainer.global_step + 0.5) / _WARM_UP_STEPS, _decay((trainer.current_epoch + 0.5) / epochs))
+    return 1.0
+
+
+class WarmCosine(LRScheduler):
+    """Goes by the trainer's place in its epochs, since a count of steps goes stale when the training set grows.
+
+    So it has no state of its own. The peak is the module's ``learning_rate``, which the rate finder may change.
+    """
+
+    def __init__(self, optimizer: Optimizer, module: LightningModule) -> None:
+        self._module, self.share = module, 1.0
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float | Tensor]:
+        added = (group.setdefault("initial_lr", group["lr"]) for group in self.optimizer.param_groups[1:])
+        return [peak * self.share for peak in (self._module.learning_rate, *added)]
+
+    def step(self, epoch: int | None = None) -> None:
+        self._last_lr = self.get_lr()
+        for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+            group["lr"] = rate
+
+    def state_dict(self) -> dict[str, object]:
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
+        pass
+
+
+class Pace(Callback):
+    """Tells ``WarmCosine`` the place before each step: only then is the epoch's length known.
+
+    It does nothing once another scheduler has taken over.
+    """
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_train_batch_start(trainer, pl_module, None, 0)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: object, batch_idx: int) -> None:
+        for config in trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, WarmCosine):
+                config.scheduler.share = _share_of_peak(trainer, batch_idx)
+                config.scheduler.step()
+
+
+def scheduled(optimizer: Optimizer, module: LightningModule) -> OptimizerLRSchedulerConfig:
+    """For ``configure_optimizers``, in a run that has ``Pace`` among its callbacks."""
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": WarmCosine(optimizer, module), "interval": "step"}}

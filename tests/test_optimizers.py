@@ -1,0 +1,129 @@
+"""Rates, Lightning's tuners and its debugging flags."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import LearningRateFinder, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.tuner import Tuner
+
+from lightning_gtl.cli.main import main
+from tests.idioms import Steps, both_methods, certificate, command, each_kind, small, trained
+from tests.support import fitted
+
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
+
+
+def documented(peak, done):
+    return [peak * min(20 * each, 0.01 + 0.99 * math.cos(math.pi * each / 2) ** 2) for each in done]
+
+
+def test_the_schedule_follows_a_growing_set_and_the_monitor_sees_each_steps_rate(tmp_path):
+    steps, monitor, growing = Steps(), LearningRateMonitor(), certificate(coverage_threshold=0)
+    options = {"logger": CSVLogger(tmp_path), "log_every_n_steps": 1, "max_epochs": 3}
+    trainer = fitted(*small("dual", pool=3), callbacks=[monitor, growing, steps], **options)
+    done = [(epoch + (index + 0.5) / count) / 3 for epoch, count in enumerate([4, 5, 5]) for index in range(count)]
+    assert steps.rates == pytest.approx(documented(2e-3, done), rel=1e-12)
+    assert monitor.lrs["lr-AdamW"] == steps.rates
+    assert trainer.lr_scheduler_configs[0].scheduler.get_last_lr() == steps.rates[-1:]
+
+
+def test_the_schedule_counts_steps_and_resumes_from_a_checkpoint_without_scheduler_state(tmp_path):
+    def rates(ckpt_path=None):
+        callbacks = [steps := Steps(), ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=3, save_top_k=-1)]
+        options = {"max_epochs": None, "max_steps": 6, "accumulate_grad_batches": 2, "enable_checkpointing": True}
+        fitted(*small("pretrain"), ckpt_path, callbacks=callbacks, **options)
+        return steps.rates
+
+    assert (whole := rates()) == pytest.approx(documented(3e-3, (np.arange(6) + 0.5) / 6), rel=1e-12)
+    checkpoint = torch.load(tmp_path / "step=3.ckpt") | {"lr_schedulers": []}
+    del checkpoint["optimizer_states"][0]["param_groups"][0]["initial_lr"]
+    torch.save(checkpoint, tmp_path / "released.ckpt")
+    assert rates(tmp_path / "released.ckpt") == whole[3:]
+
+
+@both_methods
+def test_a_users_optimizer_and_scheduler_are_left_alone(kind):
+    module, data = small(kind)
+
+    def own():
+        optimizer = torch.optim.SGD(module.parameters(), 0.01)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+
+    module.configure_optimizers = own
+    fitted(module, data, callbacks=(steps := Steps()), limit_val_batches=0)
+    assert steps.rates == [0.01] * 4 + [0.005] * 4
+
+
+@each_kind
+def test_the_rate_finder_tries_its_rates_and_the_fit_then_peaks_at_its_choice(kind, tmp_path):
+    (module, data), steps, tried = small(kind), Steps(), []
+    trainer = Trainer(max_epochs=4, default_root_dir=tmp_path, callbacks=steps, limit_val_batches=0, **QUIET)
+    note = module.on_before_optimizer_step
+    module.on_before_optimizer_step = lambda each: (tried.append(each.param_groups[0]["lr"]), note(each))
+    found = Tuner(trainer).lr_find(module, datamodule=data, min_lr=1e-5, max_lr=0.03, num_training=16)
+    assert tried == found.results["lr"]
+    assert tried[::15] == pytest.approx([1e-5, 0.03])
+    assert module.learning_rate == module.hparams.learning_rate == found.suggestion()
+    trainer.fit(module, datamodule=data)
+    assert steps.rates == pytest.approx(documented(found.suggestion(), (np.arange(16) + 0.5) / 16))
+
+
+@both_methods
+def test_the_rate_finder_as_a_callback_outlives_a_diverging_loss(kind, tmp_path):
+    finder = LearningRateFinder(1e-3, 1e30, 6, early_stop_threshold=None, update_attr=False)
+    module, data = small(kind)
+    fitted(module, data, callbacks=finder, default_root_dir=tmp_path, limit_val_batches=0)
+    assert not np.isfinite(finder.optimal_lr.results["loss"]).all()
+    assert trained(module).isfinite().all()
+
+
+@pytest.mark.parametrize(("kind", "size"), [("dual", 16), ("pretrain", 64), ("finetune", 16)])
+def test_the_batch_size_is_scaled_until_one_batch_holds_everything(kind, size, tmp_path):
+    (module, data), steps = small(kind), Steps()
+    trainer = Trainer(max_epochs=2, default_root_dir=tmp_path, callbacks=steps, limit_val_batches=0, **QUIET)
+    assert Tuner(trainer).scale_batch_size(module, datamodule=data, steps_per_trial=1) == data.batch_size == size
+    trainer.fit(module, datamodule=data)
+    assert [each.counted for each in steps.batches] == ([60] * 8 if kind == "pretrain" else [12, 12])
+
+
+@each_kind
+def test_overfitting_repeats_its_batches(kind):
+    steps, (module, data) = Steps(), small(kind, pool=3)
+    growing = [certificate(coverage_threshold=0)] * (kind == "dual")
+    fitted(module, data, callbacks=[steps, *growing], overfit_batches=2)
+    inputs = [each.readings.nan_to_num() if kind == "dual" else each.samples[0].x for each in steps.batches]
+    assert [torch.equal(inputs[0], each) for each in inputs] == [True, False, True, False]
+    assert torch.equal(inputs[1], inputs[3])
+    assert not data.state_dict().get("additions")
+
+
+@pytest.mark.parametrize("kind", ["fit", "pretrain", "finetune"])
+def test_the_commands_keep_a_chosen_optimizer_and_a_trial_run_writes_nothing(kind, tmp_path, capsys):
+    run, start = tmp_path / "run", ["fit"] if kind == "fit" else ["gauge", kind]
+    chosen = ["--optimizer=SGD", "--optimizer.lr=0.01", "--optimizer.momentum=0.9", "--lr_scheduler=ExponentialLR"]
+    assert command(kind, run, *chosen, "--lr_scheduler.gamma=0.5", "--trainer.max_epochs=1") == 0
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    assert command(kind, run, "--trainer.fast_dev_run=true") == 0
+    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+
+    assert command(kind, run, "--ckpt_path=last") == 2
+    assert "the checkpoint's optimizer is SGD, not AdamW" in capsys.readouterr().err
+    assert main([*start, f"--config={run / 'config.yaml'}", "--ckpt_path=last", "--trainer.max_epochs=2"]) == 0
+    final = torch.load(run / "final.ckpt")
+    (group,) = final["optimizer_states"][0]["param_groups"]
+    assert (final["global_step"], group["lr"], group["momentum"]) == (4, 0.0025, 0.9)
+
+
+def test_a_scheduler_alone_gets_the_default_optimizer_and_bad_choices_are_named(tmp_path, capsys):
+    run = tmp_path / "run"
+    assert command("pretrain", run, "--lr_scheduler=StepLR", "--lr_scheduler.step_size=2") == 0
+    (group,) = torch.load(run / "final.ckpt")["optimizer_states"][0]["param_groups"]
+    peak = yaml.safe_load((run / "config.yaml").read_text())["model"]["learning_rate"]
+    assert (group["lr"], group["betas"]) == (pytest.approx(peak / 10), (0.9, 0.999))
+    assert command("pretrain", run, "--optimizer=SGD", "--optimizer.momentum=-1") == 2
+    assert "--optimizer: Invalid momentum" in capsys.readouterr().err
