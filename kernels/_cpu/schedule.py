@@ -15,18 +15,17 @@ from lightning_gtl.kernels._cpu.plan import Call, Plan
 SPAN_BYTES = 2**19
 FEWEST_BYTES_PER_THREAD = 2**19
 Job = tuple[np.floating, np.ndarray, np.ndarray]  # a number in the precision of the pass, its Plan and its Call
-LIKE = {4: np.float32(0), 8: np.float64(0)}
 
 
 def run_pass(plan: Plan, call: Call, tiles: Tensor, signals: int, sums: tuple[Tensor, Tensor] | None = None) -> None:
     """``sums`` receive the gradients of the weight and the bias."""
-    like, number, rows = LIKE[plan.size], plan.parts * plan.size, signals * call.nodes
-    narrow, wide = sorted((plan.given * number, plan.made * number))
-    row_bytes = plan.orders * narrow + wide
-    spans, longest = stages.cut_spans(tiles.numpy(), signals, max(SPAN_BYTES // row_bytes, plan.strip))
-    count = max(1, min(threads.available(), rows * row_bytes // FEWEST_BYTES_PER_THREAD, rows // plan.strip))
-    own, per_row = plan.end * plan.size, plan.slots * narrow + (plan.given * number if call.y else 0)
-    job = (like, _packed(plan), np.array(call, np.int64))
+    like, planned, row_bytes, term_bytes, gated_bytes = _prepared(plan)
+    rows, most = signals * call.nodes, max(SPAN_BYTES // row_bytes, plan.strip)
+    spans, longest = (_one_span(rows), rows) if rows <= most else stages.cut_spans(tiles.numpy(), signals, most)
+    count = min(rows * row_bytes // FEWEST_BYTES_PER_THREAD, rows // plan.strip)
+    count = min(count, threads.available()) if count > 1 else 1
+    own, per_row = plan.end * plan.size, term_bytes + (gated_bytes if call.y else 0)
+    job = (like, planned, np.array(call, np.int64))
     if count == 1:
         scratch = arrays.scratch(own + longest * per_row)
         start = scratch.data_ptr()
@@ -34,18 +33,27 @@ def run_pass(plan: Plan, call: Call, tiles: Tensor, signals: int, sums: tuple[Te
         stages.run(*job, start, start + own, spans, (0, plan.stages, 0, 1))
     else:
         lengths = spans[:, 1] - spans[:, 0]
-        is_long = lengths > max(rows // (4 * count), SPAN_BYTES // row_bytes)
+        is_long = lengths > max(rows // (4 * count), most)
         short_bytes = -(-int(lengths[~is_long].max(initial=0)) * per_row // arrays.CACHE_LINE) * arrays.CACHE_LINE
         scratch = arrays.scratch(count * own + max(count * short_bytes, longest * per_row))
         start = scratch.data_ptr()
         _share(plan, job, [start + thread * own for thread in range(count)], short_bytes, spans, is_long)
     if sums is not None:
-        stages.collect(like, job[1], start, count, sums[0].data_ptr(), sums[1].data_ptr())
+        stages.collect(like, planned, start, count, sums[0].data_ptr(), sums[1].data_ptr())
 
 
 @lru_cache(maxsize=256)
-def _packed(plan: Plan) -> np.ndarray:
-    return np.array(plan, np.int64)
+def _prepared(plan: Plan) -> tuple[np.floating, np.ndarray, int, int, int]:
+    """The plan for compiled code. Then a row's bytes: in all, in a span's slots, and behind the gate."""
+    number = plan.parts * plan.size
+    narrow, wide = sorted((plan.given * number, plan.made * number))
+    like = np.float32(0) if plan.size == 4 else np.float64(0)
+    return like, np.array(plan, np.int64), plan.orders * narrow + wide, plan.slots * narrow, plan.given * number
+
+
+@lru_cache(maxsize=256)
+def _one_span(rows: int) -> np.ndarray:
+    return np.array([[0, rows]], np.int64)
 
 
 def _share(plan: Plan, job: Job, owns: list[int], short_bytes: int, spans: np.ndarray, is_long: np.ndarray) -> None:

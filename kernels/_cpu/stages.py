@@ -27,6 +27,7 @@ class Span(NamedTuple):
 
     origin: int  # that row's number, counting through all signals
     rows: int
+    following: int  # the next span's rows
     narrow: int  # real numbers in a row of the recurrence
     given: Pointer  # behind the gate
     left: Pointer
@@ -79,6 +80,7 @@ def _list_next_reads(plan: Plan, call: Call, span: Span, first: int, rows: int, 
     )
     count, ahead = 0, first + rows
     if span.rows * narrow <= CACHED_BYTES:
+        rows = max(min(rows, span.following - first), 0)
         for start, size in ((call.given, given), (call.y, given), (call.left, made), (call.out, made)):
             if start:
                 count = _enqueue(plan, lines, count, start + (span.origin + span.rows + first) * size, rows * size)
@@ -178,6 +180,7 @@ def run(
         span = Span(
             origin,
             rows,
+            spans[index + 1, 1] - spans[index + 1, 0] if index + 1 < len(spans) else 0,
             min(given, made),
             pointer_to(like, terms if call.y else call.given + origin * given * plan.size),
             pointer_to(like, call.left + origin * made * plan.size if call.left else 0),
