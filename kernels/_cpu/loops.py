@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from lightning_gtl.kernels._cpu.compiling import HAS_AVX512
 from lightning_gtl.kernels._cpu.simd import Value, Variable, both_ways, each, emitted, when
 
-AHEAD = 12  # how many entries early a neighbour's row is asked for
+AHEAD = 24  # how many entries early a neighbour's row is asked for
 GATHER_BYTES = 512 if HAS_AVX512 else 128  # two sums of this size fill half the registers
 BLOCK = 8  # the side of the squares in which a matrix is transposed
 
