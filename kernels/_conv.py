@@ -1,6 +1,7 @@
 """``cheb_conv``: checks its arguments, settles their dtype, and calls the op."""
 
 import torch
+from jaxtyping import Inexact
 from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
@@ -18,13 +19,13 @@ AT_MOST_SINGLE = (*SINGLE, *HALF, torch.complex32)
 
 
 def cheb_conv(
-    x: Tensor,
+    x: Inexact[Tensor, "*signals nodes inputs"],
     op: SparseOperator,
-    weight: Tensor,
-    bias: Tensor | None = None,
+    weight: Inexact[Tensor, "orders inputs outputs"],
+    bias: Inexact[Tensor, " outputs"] | None = None,
     activation: bool = True,
     backend: str = "auto",
-) -> Tensor:
+) -> Inexact[Tensor, "*signals nodes outputs"]:
     """One Chebyshev graph convolution: ``relu(sum_k T_k(L) @ x @ weight[k] + bias)``.
 
     T_0 = I, T_1 = L and T_k = 2 L T_{k-1} - T_{k-2}. The ReLU acts on real and imaginary parts separately.
@@ -35,7 +36,7 @@ def cheb_conv(
         weight: [K, Cin, Cout], in double precision if and only if ``x`` is. Half precision is computed in single.
         bias: [Cout], likewise.
         activation: whether to apply the ReLU.
-        backend: "reference" (plain PyTorch), "cpu" (numba and BLAS), "triton", or "auto" to choose by device.
+        backend: "reference" (plain PyTorch), "cpu" (numba), "triton", or "auto" to choose by device.
 
     Returns:
         [..., N, Cout], complex if any argument is. A real result has the dtype of ``x``, except under autocast.

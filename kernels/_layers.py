@@ -3,6 +3,7 @@
 from typing import cast
 
 import torch
+from jaxtyping import Complex, Float, Inexact, Int
 from torch import Tensor, nn
 
 from lightning_gtl.errors import InputError, listing
@@ -68,12 +69,12 @@ class ChebConv(nn.Module):
 
     def forward(
         self,
-        x: Tensor,
-        edge_index: Tensor | SparseOperator,
-        edge_weight: Tensor | None = None,
-        batch: Tensor | None = None,
-        lambda_max: Tensor | float | None = None,
-    ) -> Tensor:
+        x: Float[Tensor, "*signals nodes inputs"],
+        edge_index: Int[Tensor, "2 edges"] | SparseOperator,
+        edge_weight: Float[Tensor, " edges"] | None = None,
+        batch: Int[Tensor, " nodes"] | None = None,
+        lambda_max: Float[Tensor, " *graphs"] | float | None = None,
+    ) -> Float[Tensor, "*signals nodes outputs"]:
         """[..., N, in_channels] to [..., N, out_channels].
 
         Args:
@@ -141,7 +142,9 @@ class ComplexChebConv(nn.Module):
             self.weight.normal_().div_((self.K * self.in_channels) ** 0.5)
             self.bias.zero_()
 
-    def forward(self, x: Tensor, op: SparseOperator, backend: str | None = None) -> Tensor:
+    def forward(
+        self, x: Inexact[Tensor, "*signals nodes inputs"], op: SparseOperator, backend: str | None = None
+    ) -> Complex[Tensor, "*signals nodes outputs"]:
         """Real or complex [..., N, in_channels] to complex [..., N, out_channels]."""
         weight, bias = _as_complex(self.weight), _as_complex(self.bias)
         return cheb_conv(x, op, weight, bias, True, backend or self.backend)

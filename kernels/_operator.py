@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import scipy.sparse
 import torch
+from jaxtyping import Int, Shaped
 from torch.utils._pytree import SequenceKey, register_pytree_node
 
 from lightning_gtl.errors import InputError
@@ -37,7 +38,10 @@ class SparseOperator:
 
     @classmethod
     def from_edge_index(
-        cls, edge_index: torch.Tensor, edge_weight: torch.Tensor | None = None, num_nodes: int | None = None
+        cls,
+        edge_index: Int[torch.Tensor, "2 edges"],
+        edge_weight: Shaped[torch.Tensor, " edges"] | None = None,
+        num_nodes: int | None = None,
     ) -> "SparseOperator":
         """Copy PyG's edges [2, edges] on their own device: one from j to i is the entry [i, j]. Nothing is normalised.
 
@@ -53,7 +57,7 @@ class SparseOperator:
         return cls(find_pattern(edge_index[0], edge_index[1], nodes).filled(values.resolve_conj().resolve_neg()))
 
     @classmethod
-    def from_torch(cls, sparse: torch.Tensor) -> "SparseOperator":
+    def from_torch(cls, sparse: Shaped[torch.Tensor, "nodes nodes"]) -> "SparseOperator":
         """Copy a sparse tensor [N, N] of any layout, as given, on its own device. Gradients flow back to it."""
         return cls.from_edge_index(*sparse_entries(sparse), num_nodes=len(sparse))
 
@@ -63,7 +67,7 @@ class SparseOperator:
         return self._layout
 
     @property
-    def edge_index(self) -> torch.Tensor:
+    def edge_index(self) -> Int[torch.Tensor, "2 entries"]:
         """[2, entries] as in PyG: the entry L[i, j] is an edge from j, in the first row, to i."""
         return torch.stack([self._layout.matrix.columns.long(), entry_rows(self._layout.matrix)])
 

@@ -37,10 +37,11 @@ def _gathered(entries: Values, source: Value, width: Value, lanes: int, is_compl
         near = (source + columns[entry] * width).load(lanes)
         for part, total in enumerate(sums):
             total.now += near * values[entry * len(sums) + part]
-    if not is_complex:
-        return sums[0].now
-    swapped = sums[1].now.lanes(lane ^ 1 for lane in range(lanes))
-    return sums[0].now + swapped * swapped.wrap(swapped.raw.type([-1.0, 1.0] * (lanes // 2)))
+    return sums[0].now + _times_i(sums[1].now, lanes) if is_complex else sums[0].now
+
+
+def _times_i(pairs: Value, lanes: int) -> Value:
+    return pairs.lanes(lane ^ 1 for lane in range(lanes)) * pairs.wrap(pairs.raw.type([-1.0, 1.0] * (lanes // 2)))
 
 
 @emitted
@@ -68,6 +69,19 @@ def recur(
                     total.now += (out + place).load(lanes)
                     total.now = relu.choose(_where_positive(total.now, total.now), total.now)
                 (out + place).store(total.now)
+
+
+@emitted
+def add_inner_product(row: Value, other: Value, width: Value, parts: Value, scale: Value, total: Value) -> None:
+    """total += scale row other^H. A real total takes the real part."""
+    for is_complex in both_ways(parts.equals(2)):
+        for at, lanes in along_row(width, 1 + is_complex):
+            left, right = (row + at).load(lanes), (other + at).load(lanes)
+            for part in range(1 + is_complex):
+                products, half = left * (_times_i(right, lanes) if part else right), lanes
+                while half := half // 2:
+                    products = products.lanes(range(half)) + products.lanes(range(half, 2 * half))
+                (total + part).store((total + part).load(1) + products * scale)
 
 
 @emitted

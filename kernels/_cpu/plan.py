@@ -14,7 +14,7 @@ from lightning_gtl.kernels._cpu.arrays import CACHE_LINE
 # Few enough that a strip's planes, the weights and the next strip's rows stay in a core's own cache.
 STRIP_ROWS = 60
 # The largest weight that the register kernel takes from BLAS.
-THIN_ENTRIES = 2**16 if registers.SUITS_PROCESSOR else 0
+THIN_ENTRIES = 2**15 if registers.SUITS_PROCESSOR else 0
 QUEUE_LINES = 2**13
 
 
@@ -85,7 +85,7 @@ def plan_for(shape: tuple[int, ...], parts: int, size: int, backward: bool, has_
     stored = max(max(sources, lefts) - 2 - borrows, 0)
     slots = targets - 1 + (stored > 0) if targets > 1 else stored
     thin = orders * given * made <= THIN_ENTRIES
-    strip = STRIP_ROWS * (1 if thin and orders * given * made <= 2**15 else 3)
+    strip = STRIP_ROWS * (1 if thin else 2)  # BLAS packs the weights again for each strip
 
     def stride(numbers: int) -> int:
         """Whole cache lines, and not so round a number of them that rows contend for the same sets."""

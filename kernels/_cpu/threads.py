@@ -23,6 +23,8 @@ def available() -> int:
 
 def run_together(tasks: Sequence[Callable[[], None]]) -> None:
     """Return once all have ended. They overlap while they are in compiled code, which releases the GIL."""
+    if len(tasks) == 1:
+        return tasks[0]()
     # OpenMP may grant fewer threads than asked for, so each takes tasks until none is left.
     waiting, errors = iter(tasks), []
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from lightning_gtl.kernels import SparseOperator, cheb_conv
-from lightning_gtl.kernels._cpu import blas, plan, schedule, threads
-from tests.kernels.cases import assert_matches_dense, random_inputs, random_matrix, run_python
+from lightning_gtl.kernels._cpu import blas, plan, schedule, threads, values
+from tests.kernels.cases import assert_matches_dense, assert_near, dense_layer, random_inputs, random_matrix, run_python
 
 MIXED = (30, 31, 700, 5, 140, *[33] * 12, 90)
 
@@ -63,6 +63,21 @@ def test_a_graph_whose_rows_are_prefetched(channels):
 @pytest.mark.usefixtures("poisoned_arrays")
 def test_weights_too_large_for_the_cache():
     assert_matches_dense(random_matrix([210]), *random_inputs(210, 3, 500, 500), "cpu")
+
+
+@pytest.mark.usefixtures("thread_count")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_threads_share_the_gradient_of_edge_weights(dtype, monkeypatch):
+    monkeypatch.setattr(values, "FEWEST_BYTES_PER_THREAD", 1)
+    edges = SparseOperator.from_scipy(random_matrix([40])).edge_index
+    weights, (x, weight, _) = torch.randn(edges.shape[1], dtype=dtype) / 3, random_inputs(80, 5, 75, 3, dtype)
+    x, dense = (
+        x.view(2, 40, 75),
+        torch.zeros(40, 40, dtype=dtype).index_put(tuple(edges.flip(0)), weights.requires_grad_()),
+    )
+    found = cheb_conv(x, SparseOperator.from_edge_index(edges, weights, 40), weight, activation=False)
+    expected = dense_layer(dense, x.cdouble(), weight.cdouble(), None)
+    assert_near(*(torch.autograd.grad(y.abs().square().sum(), weights)[0] for y in (found, expected)), 1e-5)
 
 
 def test_threads_repeat_bit_for_bit_and_keep_torch_settings(thread_count):
