@@ -32,7 +32,7 @@ class Backend(Protocol):
     ) -> tuple[Tensor | None, Tensor, Tensor]: ...
 
 
-def choose_backend(name: str, x: Tensor, layout: Layout) -> Backend:
+def choose_backend(name: str, x: Tensor) -> Backend:
     if name == "triton":
         return _demanded_triton(x)
     if x.is_cpu:

@@ -15,7 +15,7 @@ _UNCHANGED = nullcontext()
 
 
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, name: str) -> Tensor:
-    backend, dtype, flatten = _choose(name, x, layout, weight)
+    backend, dtype, flatten = _choose(name, x, weight)
     bias = None if bias is None else _dense(bias)
     if watch := Stopwatch.running:
         watch.start(x, _name(backend))
@@ -29,7 +29,7 @@ def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, acti
 def backward(
     grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool, name: str
 ) -> tuple[Tensor | None, Tensor, Tensor]:
-    backend, dtype, flatten = _choose(name, x, layout, weight)
+    backend, dtype, flatten = _choose(name, x, weight)
     grad, y = _signals(grad, dtype, flatten), None if y is None else _signals(y, dtype, flatten)
     if watch := Stopwatch.running:
         watch.start(x, _name(backend))
@@ -41,7 +41,7 @@ def backward(
 
 
 def values_gradient(grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, name: str) -> Tensor:
-    backend, *_ = _choose(name, x, layout, weight)
+    backend, *_ = _choose(name, x, weight)
     given = _signals(grad, weight.dtype), None if y is None else _signals(y, weight.dtype), _signals(x, weight.dtype)
     with without_autocast(x):
         return getattr(backend, "values_gradient", _reference.values_gradient)(*given, layout, _dense(weight))
@@ -57,9 +57,9 @@ def without_autocast(x: Tensor) -> AbstractContextManager[object]:
     return torch.autocast(x.device.type, enabled=False) if autocasting(x) else _UNCHANGED
 
 
-def _choose(name: str, x: Tensor, layout: Layout, weight: Tensor) -> tuple[Backend, torch.dtype, bool]:
+def _choose(name: str, x: Tensor, weight: Tensor) -> tuple[Backend, torch.dtype, bool]:
     """The back end, the dtype in which it gets the signals, and whether they must be reshaped to [B, N, C]."""
-    backend = choose_backend(name, weight, layout) if x.numel() else _reference
+    backend = choose_backend(name, weight) if x.numel() else _reference
     dtype = x.dtype if getattr(backend, "takes_half", False) else weight.dtype
     return backend, dtype, not getattr(backend, "takes_any_rank", False)
 
