@@ -6,12 +6,11 @@ import pytest
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 
-# Shape annotations are enforced here, and cost users nothing. A GPU machine may lack the checker.
-SHAPED = ["data.observation", "data.batch", "inference", "nn.domain", "nn.network", "deploy.predictor"]
+# A GPU machine may lack the checker.
 if find_spec("beartype"):
-    from jaxtyping import install_import_hook
+    from tests import shapes
 
-    install_import_hook([f"lightning_gtl.{name}" for name in SHAPED], "beartype.beartype")
+    shapes.enforce()
 
 
 @pytest.fixture(scope="session", autouse=True)

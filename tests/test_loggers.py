@@ -14,7 +14,15 @@ import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.report import dashboard
 from lightning_gtl.report.figures import CAPTIONS
-from lightning_gtl.report.metrics import BY_STEP, EXPANSION_TABLE, GAUGE_METRICS, GRAPH_TABLE, LOSSES, METRICS, figure_key
+from lightning_gtl.report.metrics import (
+    BY_STEP,
+    EXPANSION_TABLE,
+    GAUGE_METRICS,
+    GRAPH_TABLE,
+    LOSSES,
+    METRICS,
+    figure_key,
+)
 from tests.support import TINY, fitted, gtl_fit, small_feeders
 
 ROOT = Path(__file__).parent.parent

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +14,6 @@ from lightning_gtl.data.graph import Structure
 from lightning_gtl.kernels import SparseOperator
 
 Physics = TypeVar("Physics")
-_Screened = TypeVar("_Screened")
 
 
 @dataclass
@@ -50,7 +49,7 @@ class Screened(Observation[Physics]):
     residuals: Float[Tensor, "G S N X"]  # as in ``Posterior``
 
     @classmethod
-    def of(cls: type[_Screened], observation: Observation, **found: Any) -> _Screened:
+    def of(cls, observation: Observation, **found: Any) -> Self:
         """``observation`` with the fields in ``found``. By default there are no clues, and the residuals are NaN."""
         readings = observation.readings
         kept = {field.name: getattr(observation, field.name) for field in fields(Observation)}

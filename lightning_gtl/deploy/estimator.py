@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Complex
 from numpy.typing import ArrayLike
 
 from lightning_gtl.deploy.bound_model import BoundModel
@@ -59,7 +60,7 @@ class PreparedGrid:
     def __init__(self, bound: BoundModel) -> None:
         self.bound = bound
 
-    def solve(self, values: ArrayLike) -> np.ndarray:
+    def solve(self, values: ArrayLike) -> Complex[np.ndarray, "snapshots buses"]:
         """Complex voltages [snapshots, buses] in pu, equal to ``estimate``'s.
 
         Args:

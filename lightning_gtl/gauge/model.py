@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -61,8 +62,10 @@ class Gauge:
         """What the columns of ``predict`` stand for, if the model was fine-tuned on classes."""
         return None if self.tuned is None else self.tuned.inputs.task.classes
 
-    def embed(self, x: Features, edge_index: ArrayLike, own_weight: float | None = None) -> Tensor:
-        """[nodes, width]. Compare the rows of one call, by their cosine: each graph gets axes of its own.
+    def embed(
+        self, x: Features, edge_index: ArrayLike, own_weight: float | None = None
+    ) -> Float[Tensor, "nodes width"]:
+        """Compare the rows of one call, by their cosine: each graph gets axes of its own.
 
         Args:
             own_weight: Of a node's own features against its surroundings. By default it is high where neighbours'
@@ -70,7 +73,7 @@ class Gauge:
         """
         return self.embed_graph(feature_graph(x, edge_index), own_weight)
 
-    def errors(self, x: Features, edge_index: ArrayLike) -> Tensor:
+    def errors(self, x: Features, edge_index: ArrayLike) -> Float[Tensor, " nodes"]:
         """Each node's Dirichlet error, from 0 where its neighbours predict it to 4. NaN if it has none."""
         return self.graph_errors(feature_graph(x, edge_index))
 
@@ -83,7 +86,9 @@ class Gauge:
         """
         return self.graph_substructures(feature_graph(x, edge_index), tau, min_nodes)
 
-    def predict(self, x: Features, edge_index: ArrayLike, batch: ArrayLike | None = None) -> Tensor:
+    def predict(
+        self, x: Features, edge_index: ArrayLike, batch: ArrayLike | None = None
+    ) -> Float[Tensor, "rows outputs"]:
         """After fine-tuning: the chance of each class, or a regression's values, for each node or graph.
 
         Args:

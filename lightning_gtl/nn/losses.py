@@ -121,7 +121,7 @@ def loss_terms(
     if network.teacher is not None:
         paths["teacher"] = network.encode_state(batch)
     if network.student is not None:
-        paths["student"] = network.encode_readings(screened, float(objective.noise * network.training), batch.seeds)
+        paths["student"] = network.encode_readings(screened, objective.noise * network.training, batch.seeds)
     # The deployed path goes first, since the variances that matter are its own.
     deployed = next(reversed(paths))
     latents = {deployed: paths[deployed]} | (paths if objective.teacher else {})

@@ -71,6 +71,12 @@ def test_grids_too_large_for_the_dense_update_wait_once_for_each_pass(monkeypatc
 
 
 @on_gpu
+def test_gauge_can_teach():
+    architecture = gtl.Architecture(**SMALL, teacher={"class_path": "lightning_gtl.gauge.GaugeTeacher"})
+    assert_as_on_the_cpu(lambda: gtl.DualPathModule(architecture), fields, most_waits=3)
+
+
+@on_gpu
 def test_the_two_stages_run_too(tmp_path):
     teacher = gtl.TeacherModule(gtl.Architecture(**SMALL))
     with watching() as seen:
