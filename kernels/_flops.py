@@ -26,7 +26,11 @@ def _registered() -> dict[object, Callable[..., int]]:
     from torch.utils import flop_counter
 
     ops = torch.ops.lightning_gtl
-    formulas = {ops.cheb_conv: _forward, ops.cheb_conv_backward: _backward, ops.cheb_conv_values_backward: _values}
+    formulas: dict[object, Callable[..., int]] = {
+        ops.cheb_conv: _forward,
+        ops.cheb_conv_backward: _backward,
+        ops.cheb_conv_values_backward: _values,
+    }
     return {op: flop_counter.register_flop_formula(op)(formula) for op, formula in formulas.items()}
 
 

@@ -1,6 +1,7 @@
 """The sparse operator that ``cheb_conv`` takes, and the checks that make it safe to index with."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -12,7 +13,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.kernels._edges import check_edge_kinds, counted_nodes, find_pattern, sparse_entries
 from lightning_gtl.kernels._layout import MOST_NODES, Layout, build_layout, entry_rows, uncrossed_cuts, unflatten
 
-ScipyMatrix = scipy.sparse.sparray | scipy.sparse.spmatrix
+ScipyMatrix: TypeAlias = scipy.sparse.sparray | scipy.sparse.spmatrix
 
 
 class SparseOperator:

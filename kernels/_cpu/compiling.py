@@ -1,6 +1,8 @@
-"""How numba compiles. Its cache watches only the file of a ``compiled`` function, not the files of what that calls."""
+"""How numba compiles."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import numba
@@ -8,7 +10,10 @@ from llvmlite.binding import get_host_cpu_features
 
 from lightning_gtl.io.numba_cache import cached
 
-Given, Result = ParamSpec("Given"), TypeVar("Result")
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
+
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 # Those that numba compiles for, and keys its cache by.
 FEATURES = (
@@ -19,7 +24,7 @@ HAS_AVX512 = "+avx512f" in FEATURES
 
 def compiled(function: Callable[Given, Result]) -> Callable[Given, Result]:
     """For Python to call."""
-    return cached(numba.njit(function, nogil=True, error_model="numpy"))
+    return cached(numba.njit(function, nogil=True, error_model="numpy"), _SOURCES.hexdigest())
 
 
 def inlined(function: Callable[Given, Result]) -> Callable[Given, Result]:

@@ -35,9 +35,8 @@ def _plan(weight: Tensor, backward: bool, has_out: bool) -> Plan:
 
 
 def _call(tensors: tuple[Tensor | None, ...], relu: bool, nodes: int, matrix: Csr, left: Csr) -> Call:
-    return Call(
-        *[0 if tensor is None else tensor.data_ptr() for tensor in tensors],
-        *(int(relu), nodes, 1 + matrix.values.is_complex()),
-        *(matrix.starts.data_ptr(), matrix.columns.data_ptr(), matrix.values.data_ptr()),
-        *(left.starts.data_ptr(), left.columns.data_ptr(), left.values.data_ptr()),
-    )
+    fields = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+    fields += (relu, nodes, 1 + matrix.values.is_complex())
+    for csr in (matrix, left):
+        fields += (csr.starts.data_ptr(), csr.columns.data_ptr(), csr.values.data_ptr())
+    return Call(*fields)

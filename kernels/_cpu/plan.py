@@ -96,11 +96,8 @@ def plan_for(shape: tuple[int, ...], parts: int, size: int, backward: bool, has_
     lengths = [planes * sources * given * target, planes * lefts * made * source]
     lengths += [planes * strip * each for each in (source, target, left)]
     lengths += [strip * parts * min(given, made), 2 * parts * made, 2 * parts * given, QUEUE_LINES * 8 // size]
-    return Plan(
-        *map(
-            int, (orders, parts, size, registers.VECTOR_BYTES // size, given, made, clenshaw, sources, targets, lefts)
-        ),
-        *map(int, (borrows, stored, slots, max(orders - 1, 1) + max(targets, 1), strip)),
-        *(0 if thin else blas.gemm_address(size), source, target, left, QUEUE_LINES),
-        *accumulate((-(-length // line) * line for length in lengths), initial=0),
-    )
+    numbers = (orders, parts, size, registers.VECTOR_BYTES // size, given, made, clenshaw, sources, targets, lefts)
+    stages, gemm = max(orders - 1, 1) + max(targets, 1), 0 if thin else blas.gemm_address(size)
+    starts = accumulate((-(-length // line) * line for length in lengths), initial=0)
+    fields = (*numbers, borrows, stored, slots, stages, strip, gemm, source, target, left, QUEUE_LINES, *starts)
+    return Plan(*map(int, fields))

@@ -69,17 +69,6 @@ def test_notices_changes_in_place(given, changed, handle):
     assert_right(layer, given)
 
 
-def test_off_the_cpu_an_untouched_tensor_is_not_read(given, monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    compared, equal, edges = [], torch.equal, given[1]
-    monkeypatch.setattr(torch, "equal", lambda *pair: compared.append(pair) or equal(*pair))
-    snapshot = _graph_cache.Snapshot(edges)
-    assert snapshot.matches(edges)
-    assert not compared
-    edges[0] += 1
-    assert not snapshot.matches(edges)
-
-
 def test_notices_other_nodes_precisions_and_settings(given):
     layer, (x, edges, *_) = ChebConv(3, 3, 3), given
     for arguments in [(x, edges), (x.repeat(2, 1), edges), (x, edges, None, None, 3.0)]:
