@@ -21,7 +21,7 @@ CONFIGS = (
 
 def terms_of(grad: Tensor, y: Tensor | None, layout: Layout, shape: Shape, config: Config) -> Tensor:
     """[B, N, K, width]: side by side, so that each gradient is one matrix product."""
-    signals, nodes, orders, _, width, _, quads, _ = shape
+    signals, nodes, orders, _, width, quads, _ = shape
     terms = launching.allocate(grad, (signals, nodes, orders, 4 * quads), torch.float32)
     count, shares = sparse.shares(layout, signals, nodes, config.rows)
     programs = count * blocks_of(width, config.columns)

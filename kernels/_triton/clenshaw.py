@@ -45,7 +45,7 @@ def _recur(
     shape: Shape,
     config: Config,
 ) -> Tensor:
-    signals, nodes, orders, in_width, out_width, _, out_quads, is_complex = shape
+    signals, nodes, orders, in_width, out_width, out_quads, is_complex = shape
     terms = launching.allocate(x, (signals, nodes, slots, 4 * out_quads), torch.float32)
     count, shares = sparse.shares(layout, signals, nodes, config.rows)
     programs = count * blocks_of(out_width, config.columns)

@@ -38,7 +38,7 @@ FEWEST_SLOT_ROWS = 256
 def of_terms(
     terms: Tensor, x: Tensor, weight: Tensor, needs_x: bool, shape: Shape, config: Config
 ) -> tuple[Tensor | None, Tensor, Tensor]:
-    signals, nodes, orders, in_width, out_width, _, out_quads, is_complex = shape
+    signals, nodes, orders, in_width, out_width, out_quads, is_complex = shape
     rows, width, across = signals * nodes, orders * 4 * out_quads, blocks_of(in_width, config.columns)
     blocks = across * blocks_of(width, config.rows)
     wanted = blocks_of(PROGRAMS_PER_PROCESSOR * _processors(x.device), blocks)
@@ -113,10 +113,9 @@ def products_kernel(
             left = load_block(from_row(terms, quads, first), quads, quads, own_rows, inside, depths)
             # As if the weights of all orders lay side by side, like the terms.
             channels = depths[None, :] // (4 * out_quads) * (in_width >> is_complex) + (inputs[:, None] >> is_complex)
-            wanted = (inputs[:, None] < in_width) & (depths[None, :] < 4 * quads)
-            right = tl.load(
-                pointers(weight, out_quads, channels, depths[None, :] % (4 * out_quads)), mask=wanted, other=0.0
-            )
+            outputs = depths[None, :] % (4 * out_quads)
+            present = (inputs[:, None] < in_width) & (depths[None, :] < 4 * quads)
+            right = tl.load(pointers(weight, out_quads, channels, outputs), mask=present, other=0.0)
             total = tl.dot(left, tl.trans(expanded(right, inputs, is_complex)), total, input_precision=PRECISION)
         store_block(from_row(grad_x, in_quads, first), in_quads, in_quads, own_rows, inside, inputs, total)
 

@@ -15,7 +15,6 @@ class Shape(NamedTuple):
     orders: int
     in_width: int
     out_width: int
-    in_quads: int
     out_quads: int
     is_complex: int
 
@@ -24,7 +23,7 @@ def shape_of(x: Tensor, weight: Tensor) -> Shape:
     (orders, inputs, outputs), nodes, is_complex = weight.shape, x.shape[-2], int(x.is_complex())
     signals = x.numel() // (nodes * inputs)
     inputs, outputs = inputs << is_complex, outputs << is_complex
-    return Shape(signals, nodes, orders, inputs, outputs, (inputs + 3) // 4, (outputs + 3) // 4, is_complex)
+    return Shape(signals, nodes, orders, inputs, outputs, (outputs + 3) // 4, is_complex)
 
 
 def aligned(features: Tensor, width: int) -> Tensor:

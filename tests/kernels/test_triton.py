@@ -41,10 +41,15 @@ def launches(monkeypatch):
 
 
 @pytest.fixture
-def no_launches(monkeypatch, untried):
+def untimed(monkeypatch, untried):
+    """The tuner's launches would be counted too."""
+    monkeypatch.setattr(tuning, "can_time", lambda _: False)
+
+
+@pytest.fixture
+def no_launches(monkeypatch, untimed):
     """For tests of the host's side alone."""
     monkeypatch.setattr(launching, "launch", lambda *_: None)
-    monkeypatch.setattr(tuning, "can_time", lambda _: False)
 
 
 # The interpreter computes both alike.
@@ -125,14 +130,22 @@ def test_every_configuration_repeats_bit_for_bit_on_a_busy_device(sizes, signals
     ],
     ids=["many-to-a-tile", "several-tiles", "two-blocks-to-a-tile", "blocks-across-signals"],
 )
-def test_signals_share_the_operator(sizes, signals, dtype, launched, launches, deterministic):
+def test_signals_share_the_operator(sizes, signals, dtype, launched, launches, untimed):
     matrix = random_matrix(sizes, is_complex=False, degree=0.5, hub=launched > 1)
     assert_matches_reference(passes.Passes(), matrix, signals, (3, 4, 4), dtype=dtype)
     assert [name for name, _ in launches].count("adjoint_kernel") == 2 * launched
 
 
 @guarded
-@pytest.mark.usefixtures("deterministic")
+def test_more_slots_than_one_step_of_their_sum(monkeypatch):
+    monkeypatch.setattr(gradients, "FEWEST_SLOT_ROWS", 1)
+    monkeypatch.setattr(gradients, "PROGRAMS_PER_PROCESSOR", 100)
+    signals = gradients.FOLD_CONFIG.rows + 2
+    assert_matches_reference(passes.Passes(0), random_matrix([gradients.CONFIGS[0].depth - 1]), signals, (2, 2, 2))
+
+
+@guarded
+@pytest.mark.usefixtures("untimed")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_is_read_as_it_is_and_rounded_once(dtype, monkeypatch):
     seen, launch = set(), launching.launch
