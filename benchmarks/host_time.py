@@ -21,7 +21,7 @@ import numpy as np
 HERE = Path(__file__).resolve()
 GRAPHS = {"small graphs": (9, 12), "large graph": (130,)}
 STUBS = ("Triton's launcher", "Triton's dispatch too")
-CALLS, ROUNDS = 100, 25
+CALLS, ROUNDS = 40, 80
 
 
 def step_on(sizes: tuple[int, ...]) -> Callable[[], object]:
