@@ -7,7 +7,6 @@ import inspect
 import signal
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -41,16 +40,16 @@ def send_back(trainer: Trainer) -> None:
     vars(launcher)["get_extra_results"] = lambda trainer: extras(trainer) | {KEY: _Parcel(checkpoint)}
 
 
-@dataclass
 class _Parcel:
     """Delivers itself as it is unpickled: no hook of a module or a callback runs in the parent."""
 
-    checkpoint: object
+    def __init__(self, checkpoint: object) -> None:
+        self._checkpoint = checkpoint
 
     def __reduce__(self) -> tuple[Callable[[str], None], tuple[str]]:
         # By file, because the parent reads the pipe only after the ranks have ended.
         with tempfile.NamedTemporaryFile(suffix=".ckpt", delete=False) as file:
-            torch.save(self.checkpoint, file.file)
+            torch.save(self._checkpoint, file.file)
         return _deliver, (file.name,)
 
 

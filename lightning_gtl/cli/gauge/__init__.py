@@ -9,8 +9,7 @@ _LIGHTNING = ("--trainer", "--model.", "--data.", "--seed_everything", "--ckpt_p
 _LIGHTNING += ("--optimizer", "--lr_scheduler")
 _EPILOG = (
     "Also takes LightningCLI's --trainer.*, --model.* and --data.* options, --optimizer, --lr_scheduler, "
-    "--ckpt_path FILE or last, and "
-    "--print_config, which lists every setting."
+    "--ckpt_path FILE or last, and --print_config, which lists every setting."
 )
 
 
