@@ -13,6 +13,10 @@ WESTERN = [
     "bus\tP [kW]\n17\t0.129\n17\t\u20138.980\n",
     "Zählerwerte März\n\nbus;€\nÄÖÜ;1\u00a0250\n",
     "time,bus,vm_pu,p_mw\n" + ROW * 500 + "Straße\n" + ROW * 500,
+    "," * 40 + "\nbus,P\n",
+    "#" * 40 + "\nbus,P\n",
+    "ÄÄÄÄÖÖÖÖÜÜÜÜßßßßéééé°°°°§§§§²²²²\nbus;P\n",
+    "ÄÄÄÄÖÖÖÖÜÜÜÜßßßßéééé°°°°§§§§²²²²\nbus;PP\n",
     "# coding: latin-1\nbus,P\nCafé,1\n",
 ]
 OTHERS = [
