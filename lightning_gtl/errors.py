@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -18,11 +19,12 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 @contextmanager
 def blaming(subject: object, *foreign: type[Exception]) -> Iterator[None]:
-    """Puts ``subject`` before the block's InputError, and makes one of any ``foreign`` error."""
+    """Puts ``subject`` before the block's InputError (a path only once), and makes one of any ``foreign`` error."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
+        named = isinstance(subject, Path) and str(subject) in str(error)
+        raise InputError(str(error) if named else f"{subject}: {error}") from None
     except foreign as error:
         raise InputError(f"{subject}: {str(error)[:200]}") from error
 

@@ -9,7 +9,7 @@ from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.deploy.cases import Case, calibration_samples, run_case
 from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.deploy.model_file import save_model
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.files import check_folder
 
 PASSED, FAILED, UNDECIDED = 0, 1, 3
@@ -42,11 +42,8 @@ def certify(cases: list[Path], model: Path | None, tolerance: float | None, reca
         check_folder(recalibrate_to.parent)
     results = {}
     for folder in tqdm(dict.fromkeys(cases), desc="Cases", delay=2, leave=False):
-        try:
-            with plain_warnings(f"{folder}: "):
-                results[folder] = run_case(estimator, folder)
-        except InputError as error:
-            raise InputError(str(error) if str(folder) in str(error) else f"{folder}: {error}") from error
+        with blaming(folder), plain_warnings(f"{folder}: "):
+            results[folder] = run_case(estimator, folder)
 
     if recalibrate_to is None:
         codes = set()

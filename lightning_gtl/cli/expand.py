@@ -9,7 +9,7 @@ from lightning_gtl.certificate.evidence import teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.files import check_folder, existing_file
 from lightning_gtl.power.domain import GridDomain
 from lightning_gtl.power.pandapower_net import read_network
@@ -25,10 +25,8 @@ _RATE_SHARE = 0.25
 
 
 def _simulated(path: Path, snapshots: int) -> list[Graph]:
-    try:
+    with blaming(path):
         grid, rng = read_network(path).grid, np.random.default_rng(0)
-    except InputError as error:
-        raise InputError(str(error) if str(path) in str(error) else f"{path}: {error}") from error
     graphs = []
     for variant in range(_VARIANTS):
         simulation = simulate_on(grid, snapshots, rng)

@@ -83,10 +83,8 @@ def _table(path: Path, known: tuple[str, ...]) -> Table:
     """Without its empty rows, comments and repeated headers."""
     if (kind := file_kind(path)) != "text":
         raise InputError(f"{path} is {kind}, and a graph's tables must be CSV")
-    try:
+    with blaming(path):
         table = read_delimited(path, Vocabulary(lambda name: _key(name) in known))
-    except InputError as error:
-        raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
     if len(table.cells):
         first = _texts(table.cells[0])
         unused = np.array([bool(_COMMENT.match(cell)) for cell in first])
