@@ -1,7 +1,9 @@
 """One conformance suite, over the package's domains and over one that it has never heard of."""
 
+import copy
+import pickle
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
@@ -161,6 +163,81 @@ def test_a_file_never_imports_its_domain_and_a_domain_needs_its_own_name(tmp_pat
     ):
         with pytest.raises(gtl.InputError, match=cause):
             fields(domain=domain)
+
+
+def changing(method, change, **attributes):
+    """``Rings``, with ``change`` of what one method returns."""
+    changed = {method: lambda self, *arguments: change(getattr(Rings, method)(self, *arguments))}
+    return type("Faulty", (Rings,), {"name": "faulty"} | changed | attributes)
+
+
+def describing(function):
+    return type(
+        "Faulty", (Rings,), {"name": "faulty", "describe": classmethod(lambda _, each, __: function(each.nodes))}
+    )
+
+
+MISTAKES = {
+    r"screen must return Screened.of.*NoneType": lambda: changing("screen", lambda found: None),
+    r"clues must be a tensor \[G, S, N, clue_channels\], here .*, 0\], not .*, 1\]": lambda: changing(
+        "screen", lambda found: found, clue_channels=0
+    ),
+    r"clue_channels\], here .*, 1\], not .*, 0\]": lambda: changing("screen", gtl.Screened.of),
+    "clues must be finite": lambda: changing("screen", lambda found: replace(found, clues=found.readings)),
+    "float64": lambda: changing("screen", lambda found: replace(found, clues=found.clues.double())),
+    "screen's readings must": lambda: changing("screen", lambda found: replace(found, readings=found.readings[..., 0])),
+    "must return a Posterior, not a Tensor": lambda: changing("condition", lambda found: found.mean),
+    "mean must be a tensor": lambda: changing("condition", lambda found: replace(found, mean=found.mean[..., 0])),
+    "mean must be finite": lambda: changing("condition", lambda found: replace(found, mean=found.residuals)),
+    "std must be a tensor.*float": lambda: changing("condition", lambda found: replace(found, std=0.1)),
+    "std must be above 0": lambda: changing("condition", lambda found: replace(found, std=0 * found.std)),
+    "misfit must be a tensor": lambda: changing("condition", lambda found: replace(found, misfit=found.misfit[0])),
+    r"describe must return \[nodes, P\]": lambda: describing(np.ones),
+    "one P for all graphs": lambda: describing(np.eye),
+    "describe's result must be finite": lambda: describing(lambda nodes: np.full((nodes, 1), np.nan)),
+    "needs @classmethod": lambda: changing("describe", None),
+}
+
+
+@pytest.mark.parametrize("cause", MISTAKES)
+def test_a_mistake_in_a_domain_is_named_before_training(cause, unchecked_shapes):
+    with pytest.raises(gtl.InputError, match=f"^Faulty\\..*{cause}"):
+        fitted(gtl.DualPathModule(gtl.Architecture(**TINY)), fields(domain=MISTAKES[cause]()))
+
+
+def test_the_manuals_domain_and_one_that_gives_a_mean_alone_train_and_deploy(tmp_path):
+    class Bare(gtl.Domain):
+        name, outputs = "bare", 3
+
+        def condition(self, decoded, screened):
+            assert decoded.shape[-1] == 3
+            return gtl.Posterior(self.target_scaling.inverse(decoded.sum(-1, keepdim=True)))
+
+    example, graph = {"graphs": [ring(12, 0)]}, ring(30, 0)
+    exec(re.search("```python(.*?)```", (Path(__file__).parents[1] / "docs/domains.md").read_text(), re.S)[1], example)
+    readings, errors = np.where(np.arange(30)[:, None] % 2, graph.state, np.nan), []
+    for domain in (example["Weather"], Bare):
+        module = gtl.DualPathModule(gtl.Architecture(**TINY))
+        fitted(module, fields(domain=domain), callbacks=gtl.CertificateCallback(), max_epochs=1)
+        module.save_model(tmp_path / "model")
+        found = copy.deepcopy(gtl.Predictor.load(tmp_path / "model")).predict(graph, readings)
+        assert (found.low < found.high).all()
+        errors.append(np.mean((found.values - graph.state) ** 2))
+    assert errors[0] < errors[1]
+
+
+def test_a_batch_moves_itself_and_a_domains_sparse_tensors_too():
+    batch = batch_of("toy")
+    moved = replace(batch, physics={"links": torch.eye(3).to_sparse()}).to("meta")
+    assert all(each.is_meta for each in (moved.readings, moved.state, moved.physics["links"]))
+    assert moved.physics["links"].is_sparse
+
+
+def test_a_certificate_that_the_first_release_pickled_has_its_bound():
+    certificate = object.__new__(gtl.Certificate)
+    vars(certificate).update(verdict="certified", reason="", bound_pu=0.25)
+    assert asdict(pickle.loads(pickle.dumps(certificate)))["bound"] == 0.25
+    assert "bound=0.25" in repr(certificate)
 
 
 def test_a_config_names_a_domain(tmp_path):

@@ -50,7 +50,7 @@ class Evidence(Outcomes):
 @torch.no_grad()
 def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool = True) -> Evidence:
     """Calibration never reads the teacher's risk, so without ``score_teacher`` that is left at 0."""
-    batch = network.moved(batch)
+    batch = network.moved(network.domain.on_host(batch))
     screened = network.screen(batch)
     student = network.encode_readings(screened)
     teacher = student if network.teacher is None else network.encode_state(batch)

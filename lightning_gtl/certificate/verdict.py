@@ -42,10 +42,8 @@ class Certificate:
     w_x: float | None = None
     misfit: float | None = None
     code: str = ""
-    bound: float | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "bound", self.bound_pu)
+    # A field for repr and asdict, but never stored, so that it is right after any unpickling.
+    bound: float | None = field(default=property(lambda self: self.bound_pu), init=False)  # type: ignore[assignment]
 
 
 def _subsets(count: int, size: int) -> Tensor:

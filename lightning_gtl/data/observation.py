@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from lightning_gtl.data.graph import Structure
+from lightning_gtl.data.transfer import to_device
 from lightning_gtl.kernels import SparseOperator
 
 Physics = TypeVar("Physics")
@@ -29,6 +30,10 @@ class Observation(Generic[Physics]):
     readings: Float[Tensor, "G S N X"]  # NaN where unread
     metered: Int[Tensor, "G S M"]  # the nodes that the student reads
     present: Bool[Tensor, "G S M"]  # False past a snapshot's own
+
+    def to(self, device: torch.device | str, non_blocking: bool = True) -> Self:
+        """Lightning calls this for a user's own module. A copy towards a device never blocks."""
+        return to_device(self, device)
 
     def at_meters(self, values: Tensor) -> Tensor:
         """Pick [G, S, M, C] from ``values`` [G, S or 1, N, C]."""

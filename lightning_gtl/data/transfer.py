@@ -27,9 +27,14 @@ def map_tensors(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
 
 
 def to_device(tree: Tree, device: torch.device | str) -> Tree:
-    """Packs the tensors into one buffer. Towards a device it is pinned, and the host does not wait. NumPy stays."""
+    """Packs the dense tensors into one buffer, pinned towards a device so that the host does not wait. NumPy stays."""
     device, leaving = torch.device(device), dict[int, Tensor]()
-    map_tensors(lambda each: each if each.device.type == device.type else leaving.setdefault(id(each), each), tree)
+
+    def note(each: Tensor) -> Tensor:
+        stays = each.device.type == device.type or each.layout != torch.strided
+        return each if stays else leaving.setdefault(id(each), each)
+
+    map_tensors(note, tree)
     if not leaving:
         return tree
     places, size = {}, 0
@@ -45,4 +50,4 @@ def to_device(tree: Tree, device: torch.device | str) -> Tree:
     for tensor in leaving.values():
         part(packed, tensor).copy_(tensor.detach())
     packed = packed.to(device, non_blocking=upload)
-    return map_tensors(lambda each: part(packed, each) if id(each) in leaving else each, tree)
+    return map_tensors(lambda each: part(packed, each) if id(each) in leaving else each.to(device), tree)

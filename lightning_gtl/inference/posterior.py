@@ -12,15 +12,15 @@ class Posterior:
         mean: In the target's own units. For classes, their probabilities.
         std: Its standard deviation, or None if the domain predicts none.
         residuals: Each reading minus what the other readings predict for it, in standard deviations. NaN where there
-            is no reading, or no such prediction.
+            is no reading, or no such prediction. Default: the screen's.
         misfit: The mean squared residual, near 1 if the readings fit. With it, the certificate can refuse bad readings.
         scale: Divides the reconstruction error, in place of the target's standard deviation.
         log_probability: For classes.
     """
 
     mean: Float[Tensor, "G S N Y"]
-    std: Float[Tensor, "G S N Y"] | None
-    residuals: Float[Tensor, "G S N X"]
+    std: Float[Tensor, "G S N Y"] | None = None
+    residuals: Float[Tensor, "G S N X"] | None = None
     misfit: Float[Tensor, "G S"] | None = None
     scale: Float[Tensor, "G S 1 1"] | None = None
     log_probability: Float[Tensor, "G S N Y"] | None = None

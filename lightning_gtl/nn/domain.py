@@ -1,5 +1,6 @@
 """All that differs between kinds of graphs. docs/domains.md shows how to add one."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Generic, cast
@@ -31,7 +32,7 @@ class Domain(nn.Module, Generic[Physics]):
         name: Stored in model files, and finds the class again.
         noun, units: What verdicts and reports call a graph, and the target's units.
         hypotheses: What could explain readings that do not fit. A refusal says "check" and then these words.
-        outputs: The decoder's channels at each node.
+        outputs: The decoder's channels at each node. Default: the target's.
         clue_channels: The width of the screen's clues.
         decoder_reads_clues: Whether the decoder gets them, as the student does.
         screens_on_host: Whether ``screen`` runs on the CPU, before a batch is moved. It then gets no trained weights.
@@ -44,12 +45,15 @@ class Domain(nn.Module, Generic[Physics]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if not isinstance(inspect.getattr_static(cls, "describe"), classmethod | staticmethod):
+            raise InputError(f"{cls.__name__}.describe needs @classmethod: its result sizes the network")
         if "name" in vars(cls):
             BY_NAME[cls.name] = cls
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:
         super().__init__()
-        self.architecture, self.channels, self.outputs = architecture, channels, channels.target
+        self.architecture, self.channels = architecture, channels
+        self.outputs: int = getattr(self, "outputs", channels.target)
         self.signal_scaling, self.target_scaling = Standardizer(channels.signal), Standardizer(channels.target)
 
     @classmethod
@@ -98,6 +102,12 @@ class Domain(nn.Module, Generic[Physics]):
         self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
     ) -> Observation[Physics]:
         descriptors = [self.describe(each, self.architecture) for each in structures]
+        for structure, own in zip(structures, descriptors, strict=True):
+            if np.shape(own) != (structure.nodes, self.channels.descriptors):
+                raise InputError(
+                    f"{type(self).__name__}.describe must return [nodes, P], with one P for all graphs, "
+                    f"not {list(np.shape(own))} for {structure.nodes} nodes"
+                )
         physics = self.gather(structures, max(each.nodes for each in structures))
         return stack(structures, descriptors, physics, times, readings)
 
@@ -107,7 +117,8 @@ class Domain(nn.Module, Generic[Physics]):
 
     def condition_each(self, decodings: Sequence[Tensor], screened: Screened, with_std: bool) -> list[Posterior]:
         """An override may share work, and leave out any ``std`` but the first's ``with_std``."""
-        return [self.condition(decoded, screened) for decoded in decodings]
+        found = [self.condition(decoded, screened) for decoded in decodings]
+        return [replace(each, residuals=screened.residuals) if each.residuals is None else each for each in found]
 
     def signal(self, observation: Observation) -> Tensor:
         """The readings as the student gets them, before they are standardised."""

@@ -13,6 +13,7 @@ from lightning_gtl.data.transfer import to_device
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.decoders import DECODERS
 from lightning_gtl.nn.domain import Domain
+from lightning_gtl.nn.domain_trial import try_domain
 from lightning_gtl.nn.noise import seeded_normal
 from lightning_gtl.nn.own_parts import OwnDecoder, OwnStudent, OwnTeacher
 from lightning_gtl.nn.student import Student
@@ -58,9 +59,11 @@ class DualPathNetwork(nn.Module):
     def fit_scaling(self, batches: Iterable[Batch]) -> None:
         """Take the statistics from training batches: readings over metered nodes, the rest over all nodes."""
         domain = self.domain
-        for batch in batches:
+        for index, batch in enumerate(batches):
             domain.signal_scaling.update(domain.signal(domain.on_host(batch).screened or batch))
             domain.target_scaling.update(batch.target.flatten(0, 2)[batch.slot])
+            if not index:
+                try_domain(domain, batch)
             self.descriptor_scaling.update(batch.descriptors[batch.node_mask])
             if self.teacher is not None:
                 self.teacher.scaling.update(torch.view_as_real(batch.state).flatten(1))
