@@ -286,3 +286,16 @@ def test_the_gaussian_update_is_the_textbooks():
 def test_shapes_are_checked_under_test():
     with pytest.raises(TypeError, match="residuals"):
         gtl.Posterior(torch.zeros(1, 2, 3, 1), None, torch.zeros(1, 2, 4, 1))
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_prepared_grids_results_and_modules_can_be_copied(copied):
+    (feeder,), module = generate_feeders(1, 4, gtl.FeederFamily(), seed=9), trained("grids")[0]
+    prepared, readings = gtl.Estimator.load().prepare(feeder.to_pandapower()), feeder_readings(feeder)
+    result = prepared.estimate(readings)
+    for other in (copied(result), copied(prepared).estimate(readings)):
+        assert other.bus.equals(result.bus)
+        assert other.certificate == result.certificate
+    twin = copied(module)
+    twin.load_state_dict(module.state_dict())
+    assert twin.calibration is not None
