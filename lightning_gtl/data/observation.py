@@ -58,7 +58,8 @@ class Screened(Observation[Physics]):
         """``observation`` with the fields in ``found``. By default there are no clues, and the residuals are NaN."""
         readings = observation.readings
         kept = {field.name: getattr(observation, field.name) for field in fields(Observation)}
-        return cls(**kept | {"clues": readings[..., :0], "residuals": readings * torch.nan} | found)
+        kept.update(clues=readings[..., :0], residuals=readings * torch.nan)
+        return cls(**kept | found)
 
 
 def padded(arrays: Sequence[np.ndarray], dtype: torch.dtype = torch.float32, fill: float = 0.0) -> Tensor:
