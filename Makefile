@@ -13,8 +13,9 @@ export WANDB_ERROR_REPORTING ?= false
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# Its model is too small to gain from a second thread.
 demo: .venv
-	$(BIN)/python -m benchmarks.demo
+	OMP_NUM_THREADS=$(or $(OMP_NUM_THREADS),1) $(BIN)/python -m benchmarks.demo
 
 # Files run side by side, so each gets one thread.
 test: .venv

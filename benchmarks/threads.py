@@ -14,7 +14,7 @@ CORES = os.cpu_count() or 1
 SETTINGS = {
     "torch's default": {"OMP_NUM_THREADS": str(CORES)},
     "one thread": {"OMP_NUM_THREADS": "1"},
-    "gtl's default": {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"},
+    "gtl's default": {},
 }
 # Training graphs, for epochs of a few seconds.
 CONFIGS = {"quick": 400, "paper": 100}
@@ -40,10 +40,16 @@ def samples_per_second(config: str, variables: dict[str, str], rivals: int) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=list(CONFIGS), help=f"of {', '.join(CONFIGS)}")
-    for config in parser.parse_args().configs:
-        for machine, rivals in (("idle", 0), ("half taken", max(CORES // 2, 1))):
+    parser.add_argument("--rivals", type=int, nargs="+", default=[0, CORES // 2], help="busy loops to run beside it")
+    options = parser.parse_args()
+    for config in options.configs:
+        for rivals in options.rivals:
             rates = {name: samples_per_second(config, variables, rivals) for name, variables in SETTINGS.items()}
-            print(f"{config}, {machine}:", "; ".join(f"{name} {rate:.0f}" for name, rate in rates.items()), flush=True)
+            print(
+                f"{config}, {rivals} rivals:",
+                "; ".join(f"{name} {rate:.0f}" for name, rate in rates.items()),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

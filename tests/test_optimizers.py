@@ -11,9 +11,11 @@ from lightning.pytorch.callbacks import LearningRateFinder, LearningRateMonitor,
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 
+import lightning_gtl as gtl
+from lightning_gtl.cli.fit import configure
 from lightning_gtl.cli.main import main
 from tests.idioms import Steps, both_methods, certificate, command, each_kind, small, trained
-from tests.support import fitted
+from tests.support import TINY, fitted
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
 
@@ -73,6 +75,14 @@ def test_the_rate_finder_tries_its_rates_and_the_fit_then_peaks_at_its_choice(ki
     assert steps.rates == pytest.approx(documented(found.suggestion(), (np.arange(16) + 0.5) / 16))
 
 
+def test_the_rate_finder_goes_on_where_a_likelihood_makes_the_loss_negative(tmp_path):
+    module, data = gtl.DualPathModule(gtl.Architecture(**TINY, diffusion_steps=4)), small("dual")[1]
+    trainer = fitted(module, data, max_epochs=1, limit_val_batches=0)
+    assert trainer.callback_metrics["train/loss"] < 0
+    trainer = Trainer(max_epochs=3, default_root_dir=tmp_path, limit_val_batches=0, **QUIET)
+    assert len(Tuner(trainer).lr_find(module, datamodule=data, max_lr=1e-3, num_training=12).results["lr"]) == 12
+
+
 @both_methods
 def test_the_rate_finder_as_a_callback_outlives_a_diverging_loss(kind, tmp_path):
     finder = LearningRateFinder(1e-3, 1e30, 6, early_stop_threshold=None, update_attr=False)
@@ -117,6 +127,13 @@ def test_the_commands_keep_a_chosen_optimizer_and_a_trial_run_writes_nothing(kin
     final = torch.load(run / "final.ckpt")
     (group,) = final["optimizer_states"][0]["param_groups"]
     assert (final["global_step"], group["lr"], group["momentum"]) == (4, 0.0025, 0.9)
+
+
+def test_an_optimizers_rate_is_the_modules_so_that_expansion_can_lower_it():
+    cli = configure(["--config=quick", "--optimizer=SGD", "--optimizer.lr=0.4"])
+    cli.model.network = torch.nn.Linear(1, 1)
+    cli.model.learning_rate /= 4
+    assert cli.model.configure_optimizers().param_groups[0]["lr"] == 0.1
 
 
 def test_a_scheduler_alone_gets_the_default_optimizer_and_bad_choices_are_named(tmp_path, capsys):

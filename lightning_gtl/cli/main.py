@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning_gtl import __version__
 from lightning_gtl.cli.gauge import gauge
-from lightning_gtl.cli.process import terminable
+from lightning_gtl.cli.process import let_threads_sleep, terminable
 from lightning_gtl.errors import InputError
 
 # Repeated from kernels/bench, because importing that would load torch.
@@ -113,8 +113,12 @@ def _options(arguments: list[str]) -> dict[str, Any]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # It times the libraries as a program would find them.
+    if arguments[:1] != ["bench"]:
+        let_threads_sleep()
     with terminable():
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        return _run(arguments)
 
 
 def _run(arguments: list[str]) -> int:

@@ -3,10 +3,19 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+
+def let_threads_sleep() -> None:
+    """By default idle threads spin, and on a busy machine they take the cores from those that have work."""
+    # The libraries read these as they load. Whoever sets the number of threads has taken them in hand.
+    if "torch" not in sys.modules and "OMP_NUM_THREADS" not in os.environ:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

@@ -43,5 +43,5 @@ def cached(dispatcher: Dispatcher, sources: str = "") -> Dispatcher:
     """numba watches only a function's own file. ``sources`` is a digest of any others that it calls into."""
     # There may be no folder to write to, and NUMBA_DISABLE_JIT leaves a plain function.
     with suppress(RuntimeError, AttributeError):
-        dispatcher._cache = _Cache(dispatcher, sources)
+        dispatcher._cache = _Cache(dispatcher, sources)  # noqa: SLF001 (numba takes no cache as an argument)
     return dispatcher

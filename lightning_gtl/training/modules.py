@@ -139,7 +139,12 @@ class PathModule(GuardedModule):
         super().on_train_epoch_start()
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        return self._step(batch, "train")["loss"].mean() * batch.weight
+        losses = self._step(batch, "train")
+        loss = losses["loss"].mean() * batch.weight
+        if self.watchdog.searching and losses.keys() & {"prior", "likelihood"}:
+            # The rate finder stops at a multiple of its best loss, which must be positive. The gradient stays.
+            return loss + (nn.functional.softplus(loss) - loss).detach()
+        return loss
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         self._step(batch, "val")
