@@ -68,7 +68,7 @@ def test_fit_certifies_each_epoch_expands_and_leaves_a_model_that_estimates(run)
     assert history[-1]["expansion/training_graphs"] > history[0]["expansion/training_graphs"] == 200
     logged = pd.read_csv(run / "logs/version_0/metrics.csv")
     np.testing.assert_allclose(logged["sinkhorn/w_x"].dropna(), [entry["sinkhorn/w_x"] for entry in history], rtol=1e-5)
-    assert (run / "report.html").read_text().count("data:image/png") == 9
+    assert (run / "report.html").read_text().count("data:image/png") == 18
     assert len(list(run.rglob("*.safetensors"))) == 1
     (feeder,) = generate_feeders(1, 16, gtl.FeederFamily(buses=(45, 45)), seed=0)
     result = gtl.Estimator.load(run / "model.safetensors").estimate(feeder.to_pandapower(), feeder_readings(feeder))

@@ -1,33 +1,29 @@
 import json
+import logging
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import wandb
 import yaml
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugin_util import markdown_to_safe_html
 from wandb.proto.wandb_internal_pb2 import Record
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.report import dashboard
-from lightning_gtl.report.figures import CAPTIONS
-from lightning_gtl.report.metrics import (
-    BY_STEP,
-    EXPANSION_TABLE,
-    GAUGE_METRICS,
-    GRAPH_TABLE,
-    LOSSES,
-    METRICS,
-    figure_key,
-)
+from lightning_gtl.report.figures import PICTURES
+from lightning_gtl.report.metrics import BY_STEP, GAUGE_METRICS, LOSSES, METRICS
 from tests.support import TINY, fitted, gtl_fit, small_feeders
+from tests.test_domains import fields
 
 ROOT = Path(__file__).parent.parent
 SCALARS = {*METRICS, *(f"{stage}/{name}" for stage in ("train", "val") for name in LOSSES)}
-FIGURES = {figure_key(caption) for caption in CAPTIONS}
+SCALARS |= set(BY_STEP)
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +42,7 @@ def tiny(**options):
 def wandb_records(folder):
     """An offline run's log: a LevelDB journal of 32 KiB blocks after a 7-byte header."""
     wandb.finish()
-    (path,) = folder.glob("wandb/offline-run-*/*.wandb")
+    *_, path = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
     data, position, parts = path.read_bytes(), 7, b""
     while position < len(data):
         if (left := -position % 32768) and left < 7:
@@ -59,24 +55,77 @@ def wandb_records(folder):
             parts = b""
 
 
-def test_wandb_gets_the_metrics_figures_tables_and_model(tmp_path):
+def wandb_history(records):
+    """Each name's values; of a table, the fields of its entry."""
+    found = {}
+    for item in (item for record in records for item in record.history.item):
+        found.setdefault(item.key or "|".join(item.nested_key), []).append(json.loads(item.value_json))
+    return found
+
+
+def wandb_table(folder, key):
+    (path,) = folder.glob(f"wandb/offline-run-*/files/media/table/{key}_*")
+    table = json.loads(path.read_text())
+    return pd.DataFrame(table["data"], columns=table["columns"])
+
+
+def test_wandb_gets_the_metrics_the_model_and_all_that_the_workspace_shows(tmp_path):
     options = ["--config=wandb", f"--trainer.logger.save_dir={tmp_path}", "--trainer.max_epochs=3", "--data.pool=20"]
     assert gtl_fit(tmp_path, *options) == 0
     records, report = list(wandb_records(tmp_path)), json.loads((tmp_path / "certificate.json").read_text())
-    items = [item for record in records for item in record.history.item]
-    names = [item.key or item.nested_key[0] for item in items]
-    logged = [json.loads(item.value_json) for name, item in zip(names, items, strict=True) if name == "certificate/w_x"]
-    assert logged == pytest.approx([entry["certificate/w_x"] for entry in report["history"]], rel=1e-5)
-    assert FIGURES | {GRAPH_TABLE, EXPANSION_TABLE, "train/samples_per_second", "expansion/added"} <= set(names)
-
-    tables = [
-        json.loads(path.read_text()) for path in tmp_path.glob("wandb/offline-run-*/files/media/table/tables/graphs*")
-    ]
-    assert report["graphs"]["risk"] in [
-        [row[table["columns"].index("risk")] for row in table["data"]] for table in tables
-    ]
+    history = wandb_history(records)
+    for name in ("certificate/w_x", "answer/unread_error"):
+        assert history[name] == pytest.approx([entry[name] for entry in report["history"]], rel=1e-5)
+    assert not list(tmp_path.glob("wandb/**/*.png"))
+    assert list(wandb_table(tmp_path, "tables/graphs")["risk"]) == report["graphs"]["risk"]
+    worst = wandb_table(tmp_path, "answer/worst_graph_table").groupby("series")["value"].agg(list)
+    assert worst.to_dict() == {name: report["worst"][name] for name in ("truth", "estimate", "error")}
     (model,) = [record.artifact for record in records if record.artifact.type == "model"]
     assert {entry.path for entry in model.manifest.contents} == {"model.safetensors", "certificate.json"}
+
+    panels = [panel for section in gtl.wandb_workspace("team", "grids").sections for panel in section.panels]
+    assert panels[0].table_name == "answer/verdict_table"
+    assert {key for panel in panels for key in getattr(panel, "y", [])} - set(history) == {"speed/device_memory_mb"}
+    tables = {panel.table_name: [] for panel in panels if hasattr(panel, "table_name")}
+    tables |= {
+        each.query["summaryTable"]["tableKey"]: each.chart_fields.values() for each in panels if hasattr(each, "query")
+    }
+    assert set(tables) == {name.removesuffix("|path") for name in history if name.endswith("|path")}
+    for key, columns in tables.items():
+        assert set(columns) <= set(wandb_table(tmp_path, key))
+
+    assert gtl_fit(tmp_path, *options, "--ckpt_path=last") == 0
+    first, second = (path.name for path in tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert first == second
+
+
+def test_a_baseline_that_wins_is_named_in_every_place_even_without_a_validation(tmp_path, caplog):
+    loggers = [WandbLogger(save_dir=tmp_path), TensorBoardLogger(tmp_path)]
+    logging.getLogger("lightning.pytorch").addHandler(caplog.handler)
+    fitted(tiny(), fields(), callbacks=(callback := gtl.CertificateCallback()), logger=loggers, max_steps=1)
+    logging.getLogger("lightning.pytorch").removeHandler(caplog.handler)
+    words = "A baseline wins: harmonic interpolation is more accurate than this model."
+    assert words in caplog.text
+    records = list(wandb_records(tmp_path))
+    assert [record.alert.title for record in records if words in record.alert.text] == ["A baseline wins"]
+    assert wandb_history(records)["answer/unread_error"] == [callback.report["answer"]["error"]]
+    assert list(wandb_table(tmp_path, "answer/verdict_table")["verdict"]) == [words]
+    (text,) = EventAccumulator(loggers[1].log_dir).Reload().Tensors("answer/verdict/text_summary")
+    assert words in markdown_to_safe_html(text.tensor_proto.string_val[0])
+
+
+def test_a_resumed_fit_continues_its_wandb_run_unless_another_is_named(tmp_path):
+    def run_of(ckpt_path, epochs, **named):
+        logger = WandbLogger(save_dir=tmp_path, **named)
+        trainer = fitted(tiny(), fields(), ckpt_path, logger=logger, max_epochs=epochs, limit_val_batches=0)
+        trainer.save_checkpoint(tmp_path / f"{epochs}.ckpt")
+        found = wandb.run.id
+        wandb.finish()
+        return found
+
+    first = run_of(None, 1)
+    assert run_of(tmp_path / "1.ckpt", 2) == first
+    assert run_of(tmp_path / "1.ckpt", 2, id="mine") == "mine"
 
 
 def test_an_alert_goes_out_once_when_the_pass_rate_falls(tmp_path):
@@ -91,7 +140,7 @@ def test_an_alert_goes_out_once_when_the_pass_rate_falls(tmp_path):
         logger=WandbLogger(save_dir=tmp_path),
         default_root_dir=tmp_path,
     )
-    (alert,) = [record.alert.text for record in wandb_records(tmp_path) if record.HasField("alert")]
+    (alert,) = [record.alert.text for record in wandb_records(tmp_path) if "fell" in record.alert.title]
     assert "fell to 0% in epoch 0" in alert
 
 
@@ -103,13 +152,13 @@ def test_tensorboard_gets_the_figures_and_exactly_the_defined_metrics(tmp_path):
     module = tiny(objective=gtl.Objective(local=0.01, lipschitz=1e-4))
     fitted(module, small_feeders(pool=4), callbacks=callback, logger=logger)
     tags = EventAccumulator(logger.log_dir).Reload().Tags()
-    assert set(tags["scalars"]) - {"epoch"} == SCALARS | set(BY_STEP) - {"speed/device_memory_mb"}
-    assert set(tags["images"]) == FIGURES
+    assert set(tags["scalars"]) - {"epoch"} == SCALARS - {"speed/device_memory_mb"}
+    assert set(tags["images"]) == {each.key for each in PICTURES}
 
 
 def test_the_docs_list_exactly_the_defined_metrics():
     rows = re.findall(r"^\| `([a-z0-9_/]+)` \| (.*) \|$", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
-    assert rows == [*LOSSES.items(), *METRICS.items(), *GAUGE_METRICS.items()]
+    assert sorted(rows) == sorted([*METRICS.items(), *LOSSES.items(), *BY_STEP.items(), *GAUGE_METRICS.items()])
 
 
 def test_early_stopping_can_monitor_a_certificate():
@@ -132,15 +181,9 @@ def test_a_failing_logger_does_not_end_the_run(tmp_path, monkeypatch):
     assert trainer.current_epoch == 2
 
 
-def test_the_workspace_shows_only_what_is_logged():
-    panels = [panel for section in gtl.wandb_workspace("team", "grids").sections for panel in section.panels]
-    assert {key for panel in panels for key in getattr(panel, "y", [])} <= SCALARS
-    assert {key for panel in panels for key in getattr(panel, "media_keys", [])} == FIGURES
-
-
 def test_the_sweep_sets_real_options_and_watches_a_real_metric():
     sweep = yaml.safe_load((ROOT / "configs/sweeps/quick.yaml").read_text())
     values = {name: law.get("max") or law["values"][-1] for name, law in sweep["parameters"].items()}
     config = configure(["--config=quick", *(f"--{name}={value}" for name, value in values.items())]).config
     assert {name: config[name] for name in values} == values
-    assert sweep["metric"]["name"] in SCALARS
+    assert sweep["metric"]["name"] == "answer/unread_error" in SCALARS

@@ -15,7 +15,7 @@ from examples import pipe_network
 from lightning_gtl.cli.main import main
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.deploy.model_file import load_model
-from lightning_gtl.report.figures import training_figures
+from lightning_gtl.report.page import render_report
 from tests import own_parts
 from tests.support import TINY, awkward_net, exact_readings, fitted, gtl_fit, in_use, random_graph
 
@@ -206,7 +206,7 @@ def test_the_callback_certifies_and_expands_a_users_own_module(tmp_path):
     unseen = module.certificate_step(torch.arange(100, 180))
     assert trainer.callback_metrics["certificate/risk"] == pytest.approx(unseen["student_risk"].mean().item())
     assert callback.report["summary"]["conformal_pass_rate"] > 0.85
-    assert len(training_figures(callback.report)) == 9
+    assert "no baseline to judge" in render_report(callback.report)
 
     latents = unseen["student_latents"][0]
     assert [callback.certify(each).verdict for each in (latents, latents[:3], latents + 100)] == [

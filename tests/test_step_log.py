@@ -1,5 +1,4 @@
 import copy
-import time
 from types import SimpleNamespace
 
 import numpy as np

@@ -3,7 +3,7 @@
 program: gtl
 command: ["${program}", fit, --config, quick, --config, wandb, --trainer.default_root_dir=runs/sweep, "${args}"]
 method: bayes
-metric: {name: val/rmse, goal: minimize}
+metric: {name: answer/unread_error, goal: minimize}
 parameters:
   model.init_args.learning_rate: {distribution: log_uniform_values, min: 0.0005, max: 0.01}
   model.init_args.objective.consistency: {distribution: log_uniform_values, min: 0.003, max: 1.0}

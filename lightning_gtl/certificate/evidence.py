@@ -6,9 +6,11 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
+from lightning_gtl.certificate.scores import Scores, joined_scores, score
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.errors import InputError, listing
+from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.losses import squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 
@@ -45,6 +47,11 @@ class Evidence(Outcomes):
     teacher_latents: Tensor  # [G, n, d]
     teacher_risk: Tensor  # [G], equation 34
     target_distances: Tensor  # [G, n, n], between a graph's snapshots
+    scores: Scores | None = None  # a user's own module does not say which nodes it read
+
+    @property
+    def scored(self) -> Scores:
+        return self.scores or Scores(self.student_risk, torch.zeros(len(self.names), dtype=torch.bool))
 
 
 @torch.no_grad()
@@ -73,11 +80,12 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
         "errors": errors.flatten(0, 2)[batch.slot],
         "target_distances": torch.cdist(targets, targets),
     }
-    return Evidence(names=batch.names, **to_device(found, "cpu"))
+    found, scored = to_device((found, (deployed.mean, batch.target, batch.readings.isnan().all(-1))), "cpu")
+    return Evidence(names=batch.names, scores=score(*scored, found["nodes"], batch.names, network.channels), **found)
 
 
 def joined(parts: Sequence[Evidence]) -> Evidence:
-    keys = [field.name for field in fields(Evidence) if field.name != "names"]
+    keys = [field.name for field in fields(Evidence) if field.name not in ("names", "scores")]
     names = [name for part in parts for name in part.names]
     tensors = {key: torch.cat([getattr(part, key) for part in parts]) for key in keys}
     by_graph = [each.reshape(len(names), -1).isfinite().all(1) for key, each in tensors.items() if key != "errors"]
@@ -86,7 +94,18 @@ def joined(parts: Sequence[Evidence]) -> Evidence:
             f"the network gives NaN or infinity on {listing(faulty, 3)}, so it cannot be certified: "
             "try a lower learning_rate"
         )
-    return Evidence(names=names, **tensors)
+    return Evidence(names=names, scores=joined_scores([part.scored for part in parts]), **tensors)
+
+
+@torch.no_grad()
+def baseline_errors(domain: Domain, batch: Batch) -> dict[str, Tensor]:
+    """Each baseline's scores [G], for a batch on the CPU."""
+    found, unread, nodes = {}, batch.readings.isnan().all(-1), batch.node_mask.sum(1)
+    for name, estimate in domain.baselines(batch).items():
+        if estimate.shape != batch.target.shape:
+            raise InputError(f"the baseline {name!r} must be {list(batch.target.shape)}, not {list(estimate.shape)}")
+        found[name] = score(estimate.cpu(), batch.target, unread, nodes, batch.names, domain.channels).errors
+    return found
 
 
 def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evidence:

@@ -45,7 +45,8 @@ def _write_outputs(module: PathModule, folder: Path, config: str | None) -> None
     report = certificate_callback(module.trainer).report if module.has_student else None
     texts = {CONFIG: config} if config else {}
     if report is not None:
-        texts |= {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": render_report(report)}
+        page = render_report(report, certificate_callback(module.trainer).curves)
+        texts |= {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": page}
     with ExitStack() as outputs:
         for name, text in texts.items():
             outputs.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
@@ -57,8 +58,9 @@ def _write_outputs(module: PathModule, folder: Path, config: str | None) -> None
         (folder / CONFIG).unlink(missing_ok=True)
     summary = report["summary"]
     print(
+        f"{report['answer']['headline']}\n"
         f"On {len(report['graphs']['name'])} unseen graphs: RMSE {summary['risk'] ** 0.5:.3g}, "
-        f"{summary['conformal_pass_rate']:.0%} within their bound.\n"
+        f"{summary['conformal_pass_rate']:.0%} within their bound (target {report['level']:.0%}).\n"
         f"Wrote model.safetensors, certificate.json and report.html into {folder}"
     )
 

@@ -24,7 +24,7 @@ from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedExc
 from lightning_gtl.cli.optimizers import choose_optimizers
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
-from lightning_gtl.training import checkpoints
+from lightning_gtl.training import checkpoints, wandb_run
 from lightning_gtl.training.averaging import callbacks_of
 from lightning_gtl.training.hardware import automatic_accelerator, check_strategy, check_trainer
 from lightning_gtl.training.signals import exit_terminated
@@ -235,8 +235,10 @@ def train(cli: RunCLI, method: str | None, write: Writer[Module], with_config: b
     if resume == LAST:
         given = (getattr(each, "dirpath", None) for each in trainer.checkpoint_callbacks)
         resume = checkpoints.newest([folder / LOGS, *map(Path, filter(None, given))], rank_zero_only(_warn))
+    wandb_run.note_free(trainer)
     if resume is not None:
-        checkpoints.own_entry(checkpoints.read(resume, "the checkpoint"), method)
+        checkpoints.own_entry(checkpoint := checkpoints.read(resume, "the checkpoint"), method)
+        wandb_run.rejoin(trainer, checkpoint)
     _start_loggers(trainer)
     if not trainer.fast_dev_run:
         vars(trainer)["callbacks"].append(_Outputs(write, config_text(cli) if with_config else None))

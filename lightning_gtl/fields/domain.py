@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.observation import Observation, Screened
 from lightning_gtl.fields.diffusion_prior import DiffusionPrior
+from lightning_gtl.fields.interpolation import harmonic, neighbours_mean
 from lightning_gtl.fields.spreading import CLUES_PER_CHANNEL, Walks, found_by_walks, gather_walks, spread_readings
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
@@ -35,9 +36,16 @@ class FieldDomain(Domain[Walks]):
     def baselines(self, observation: Observation[Walks]) -> dict[str, Tensor]:
         found, readings = super().baselines(observation), observation.readings
         if self.channels.reconstructs:
-            level = readings.nanmean(2, keepdim=True).nan_to_num()
-            filled = level + found_by_walks(spread_readings(readings - level, observation.physics))
-            found["a mean of the nearest readings"] = filled.where(readings.isnan(), readings)
+            level = readings.nanmean(2, keepdim=True)
+            level = level.where(~level.isnan(), self.target_scaling.mean.cpu())
+            centred, walks = readings - level, observation.physics
+            fills = {
+                "harmonic interpolation": harmonic(centred, walks),
+                "a mean of the nearest readings": found_by_walks(spread_readings(centred, walks)),
+                "a mean of the neighbours": neighbours_mean(centred, walks),
+                "a mean of all readings": 0 * level,
+            }
+            found |= {name: (level + fill).where(readings.isnan(), readings) for name, fill in fills.items()}
         return found
 
     def exported(self, decoded: Tensor, screened: Screened) -> Tensor:

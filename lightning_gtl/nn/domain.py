@@ -31,6 +31,7 @@ class Domain(nn.Module, Generic[Physics]):
     Attributes:
         name: Stored in model files, and finds the class again.
         noun, units: What verdicts and reports call a graph, and the target's units.
+        node_noun, target_names: What reports call a node, and the target's channels.
         hypotheses: What could explain readings that do not fit. A refusal says "check" and then these words.
         outputs: The decoder's channels at each node. Default: the target's.
         clue_channels: The width of the screen's clues.
@@ -41,6 +42,8 @@ class Domain(nn.Module, Generic[Physics]):
 
     name: ClassVar[str]
     noun, units, hypotheses = "graph", "the target's units", "their units and nodes, and the meters"
+    node_noun = "node"
+    target_names: tuple[str, ...] = ()
     clue_channels, decoder_reads_clues, screens_on_host = 0, False, False
 
     def __init_subclass__(cls) -> None:
@@ -89,7 +92,8 @@ class Domain(nn.Module, Generic[Physics]):
 
     def baselines(self, observation: Observation[Physics]) -> dict[str, Float[Tensor, "G S N Y"]]:
         """Estimates that need no training, by name, for an observation on the CPU."""
-        return {"the training mean": self.target_scaling.mean.cpu().expand(*observation.readings.shape[:3], -1)}
+        name = "the commonest class" if self.channels.labelled else "the training mean"
+        return {name: self.target_scaling.mean.cpu().expand(*observation.readings.shape[:3], -1)}
 
     @property
     def tolerance(self) -> float:

@@ -32,6 +32,7 @@ class GridDomain(Domain[GridPhysics]):
 
     name, noun, units = "grid", "grid", "pu of the no-load voltage"
     hypotheses = "their units, signs and buses, and the switch states"
+    node_noun, target_names = "bus", ("real part of the voltage, less 1", "imaginary part of the voltage")
     tolerance = 0.004
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:

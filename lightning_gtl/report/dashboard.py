@@ -1,47 +1,90 @@
-"""The W&B side of a run: its figures, tables, alerts and artifact, and a workspace that arranges them."""
+"""The W&B side of a run: its native charts and tables, alerts and artifact, and a workspace that arranges them."""
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from lightning_gtl.report.figures import CAPTIONS
-from lightning_gtl.report.metrics import EXPANSION_TABLE, GRAPH_TABLE, figure_key
+from lightning_gtl.report.contents import Report, error_label, errors_by_method, worst_channel
+from lightning_gtl.report.layout import ANSWER, BOUND, LINES, PAPER, SECTIONS, TRAINING
+from lightning_gtl.report.metrics import EXPANSION_TABLE, GRAPH_TABLE, VERDICT_TABLE
 
-_SECTIONS = {
-    "Does it transfer?": {
-        "Within the bound": ["certificate/conformal_pass_rate", "certificate/pass_rate"],
-        "Certified, and intervals that cover": ["certificate/certified_rate", "certificate/interval_coverage"],
-        "RMSE": ["val/rmse", "train/rmse"],
-    },
-    "Both paths": {
-        "Reconstruction": ["train/student", "train/teacher", "val/student", "val/teacher"],
-        "Consistency": ["train/consistency", "val/consistency"],
-        "Latent distances": ["certificate/w_c", "certificate/w_s", "certificate/w_x"],
-    },
-    "Expansion and speed": {
-        "Pool covered": ["expansion/coverage"],
-        "Training graphs": ["expansion/training_graphs", "expansion/added"],
-        "Throughput": ["train/samples_per_second"],
-    },
+if TYPE_CHECKING:
+    import wandb
+    from wandb_workspaces.workspaces import Workspace
+
+
+class _Chart(NamedTuple):
+    """One of W&B's presets. Titles and columns are the same in every run, so that runs can be overlaid."""
+
+    section: str
+    preset: str
+    fields: dict[str, str]
+    strings: dict[str, str]
+
+
+def _series(section: str, title: str, x: str) -> _Chart:
+    fields = {"step": x, "lineKey": "series", "lineVal": "value"}
+    return _Chart(section, "wandb/lineseries/v0", fields, {"title": title, "xname": x})
+
+
+CHARTS = {
+    "answer/all_methods": _Chart(
+        ANSWER, "wandb/bar/v0", {"label": "method", "value": "error"}, {"title": "Error on unseen graphs"}
+    ),
+    "answer/each_graph": _series(ANSWER, "Each graph, beside the best baseline", "rank by error"),
+    "answer/worst_graph": _series(ANSWER, "Truth, estimate and error on the worst graph", "rank by truth"),
+    "bound/each_graph": _series(BOUND, "Each graph's RMSE and bound", "rank by bound"),
+    "paper/error_against_distance": _series(PAPER, "RMSE and the paper's bound", "W_x"),
+    "paper/latents": _Chart(PAPER, "wandb/scatter/v0", {"x": "first axis", "y": "second axis"}, {"title": "Latents"}),
 }
 
 
-def media(report: dict[str, Any], figures: dict[str, Figure]) -> dict[str, Any]:
+def _chart_tables(report: Report) -> dict[str, pd.DataFrame]:
+    def series(key: str, rows: pd.DataFrame, labels: dict[str, str], kept: list[str]) -> None:
+        x = CHARTS[key].fields["step"]
+        rows = rows if x in rows else rows.assign(**{x: range(len(rows))})
+        lines = [label for column, label in labels.items() if column in rows]
+        tables[key] = rows.rename(columns=labels).melt([x, *kept], lines, "series", "value")
+
+    answer, graphs = report["answer"], pd.DataFrame(report["graphs"])
+    graphs = graphs.assign(RMSE=graphs["risk"] ** 0.5, paper=graphs["risk_bound"] ** 0.5, W_x=graphs["w_x"])
+    methods = pd.DataFrame(errors_by_method(answer).items(), columns=["method", "error"])
+    tables = {"answer/all_methods": methods.assign(measure=error_label(answer))}
+    labels = {"unread_error": "this model", "baseline_error": "the best baseline", "untrained_error": "before training"}
+    series("answer/each_graph", graphs.sort_values("unread_error"), labels, ["name", "nodes"])
+    if (case := report["worst"]) is not None:
+        rows, labels = pd.DataFrame(case), {name: name for name in ("truth", "estimate", "error")}
+        rows["channel"] = worst_channel(report, case)
+        series("answer/worst_graph", rows, labels, ["name", "snapshot", "channel", "place", "read"])
+    labels = {"RMSE": "RMSE", "rmse_bound": "bound"}
+    series("bound/each_graph", graphs.sort_values("rmse_bound"), labels, ["name", "nodes", "certified"])
+    if report["teacher"]:
+        labels = {"RMSE": "RMSE", "paper": "the paper's bound"}
+        series("paper/error_against_distance", graphs.sort_values("W_x"), labels, ["name", "nodes"])
+        points = [(name, *point) for name, own in report["latents"].items() for point in own]
+        tables["paper/latents"] = pd.DataFrame(points, columns=["set", "first axis", "second axis"])
+    return tables
+
+
+def media(report: Report) -> dict[str, object]:
     """For ``run.log``."""
     import wandb
 
-    history = pd.DataFrame(report["history"])
-    columns = ["epoch", "expansion/training_graphs", "expansion/coverage", "expansion/added"]
-    return {figure_key(caption): wandb.Image(figure, caption=caption) for caption, figure in figures.items()} | {
+    answer, columns = report["answer"], ["epoch", "expansion/training_graphs", "expansion/coverage", "expansion/added"]
+    found: dict[str, object] = {
+        VERDICT_TABLE: wandb.Table(["verdict", "detail"], [[answer["headline"], answer["detail"]]]),
         GRAPH_TABLE: wandb.Table(dataframe=pd.DataFrame(report["graphs"])),
-        EXPANSION_TABLE: wandb.Table(dataframe=history.reindex(columns=columns).dropna()),
+        EXPANSION_TABLE: wandb.Table(dataframe=pd.DataFrame(report["history"]).reindex(columns=columns).dropna()),
     }
+    for key, rows in _chart_tables(report).items():
+        _, preset, fields, strings = CHARTS[key]
+        found[key] = wandb.plot_table(preset, wandb.Table(dataframe=rows), fields, strings)
+    return found
 
 
-def fallen_pass_rate(report: dict[str, Any]) -> str | None:
+def fallen_pass_rate(report: Report) -> str | None:
     """A message if a pass rate has just dropped further below the level than chance explains."""
     level, history = report["level"], report["history"]
     # Both the calibration graphs and the validation graphs are samples.
@@ -53,30 +96,31 @@ def fallen_pass_rate(report: dict[str, Any]) -> str | None:
     return None
 
 
-def model_artifact(name: str, model: Path, report: dict[str, Any]) -> Any:
+def model_artifact(name: str, model: Path, report: Report) -> "wandb.Artifact":
     import wandb
 
-    artifact = wandb.Artifact(name, type="model", metadata=report["summary"])
+    artifact = wandb.Artifact(name, type="model", metadata=report["summary"] | {"answer": report["answer"]})
     artifact.add_file(str(model), model.name)
     with artifact.new_file("certificate.json") as file:
         json.dump(report, file)
     return artifact
 
 
-def wandb_workspace(entity: str, project: str) -> Any:
+def wandb_workspace(entity: str, project: str) -> "Workspace":
     """A ``wandb_workspaces`` workspace. Its ``save()`` puts it into the project."""
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as views
 
-    sections: dict[str, list[Any]] = {
-        name: [panels.LinePlot(title=title, x="epoch", y=[*keys]) for title, keys in plots.items()]
-        for name, plots in _SECTIONS.items()
-    }
-    sections["Figures"] = [panels.MediaBrowser(media_keys=[figure_key(caption)], num_columns=1) for caption in CAPTIONS]
-    sections["Tables"] = [panels.WeavePanelSummaryTable(table_name=key) for key in (GRAPH_TABLE, EXPANSION_TABLE)]
-    return views.Workspace(
-        entity=entity,
-        project=project,
-        name="lightning-gtl",
-        sections=[views.Section(name=name, panels=members, is_open=True) for name, members in sections.items()],
-    )
+    sections: dict[str, list] = {name: [] for name in SECTIONS}
+    sections[ANSWER].append(panels.WeavePanelSummaryTable(table_name=VERDICT_TABLE))
+    for key, (section, preset, fields, strings) in CHARTS.items():
+        query = {"summaryTable": {"tableKey": f"{key}_table"}}
+        chart = panels.CustomChart(query=query, chart_name=preset, chart_fields=fields, chart_strings=strings)
+        sections[section].append(chart)
+    for title, lines in LINES.items():
+        x = "trainer/global_step" if lines.by_step else "epoch"
+        sections[lines.section].append(panels.LinePlot(title=title, x=x, y=[*lines.labels], log_y=lines.log))
+    for section, key in ((BOUND, GRAPH_TABLE), (TRAINING, EXPANSION_TABLE)):
+        sections[section].append(panels.WeavePanelSummaryTable(table_name=key))
+    members = [views.Section(name=name, panels=own, is_open=name != PAPER) for name, own in sections.items()]
+    return views.Workspace(entity=entity, project=project, name="lightning-gtl", sections=members)

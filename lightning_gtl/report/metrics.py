@@ -15,6 +15,11 @@ LOSSES = {
 }
 
 METRICS = {
+    "answer/unread_error": "The RMSE at the validation graphs' unread nodes; with classes, the share that is wrong.",
+    "answer/baseline_error": "The same of the domain's best baseline.",
+    "answer/untrained_error": "The same of the weights with which the run began.",
+    "answer/training_error": "The model's on the reference graphs, which it was trained on.",
+    "answer/gain": "1 - `unread_error` / `baseline_error`. Below 0, the baseline wins.",
     "train/samples_per_second": "Snapshots trained on per second, over all processes.",
     "certificate/risk": "The student's mean squared error on the validation graphs.",
     "certificate/teacher_risk": "The teacher's, on the reference graphs.",
@@ -35,6 +40,7 @@ METRICS = {
     "certificate/jacobian_lipschitz": "K from the decoder's Jacobians, at the 95th percentile.",
     "certificate/conformal_pass_rate": "Share of graphs within the conformal bound, which deployment reports.",
     "certificate/conformal_tightness": "That bound over the true RMSE, at the median.",
+    "certificate/level": "The target of every pass rate.",
     "certificate/certified_rate": "Share of graphs within the limits on W_x and on the misfit.",
     "certificate/interval_coverage": "Share of values within their 95% interval.",
     "certificate/w_x_rank_correlation": "Spearman's correlation of W_x with the true error.",
@@ -77,8 +83,5 @@ GAUGE_METRICS = {
 }
 
 # Media, which only W&B and TensorBoard take.
-GRAPH_TABLE, EXPANSION_TABLE = "tables/graphs", "tables/expansion"
-
-
-def figure_key(caption: str) -> str:
-    return "figures/" + "_".join(caption.lower().replace("'", "").split())
+GRAPH_TABLE, EXPANSION_TABLE, VERDICT_TABLE = "tables/graphs", "tables/expansion", "answer/verdict_table"
+VERDICT, BACKEND = "answer/verdict", "speed/cheb_conv_backend"

@@ -2,17 +2,19 @@
 
 import base64
 import io
-from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from lightning_gtl.certificate.answer import plural
 from lightning_gtl.deploy.result import Result
 from lightning_gtl.errors import listing
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.substructures import Substructures
+from lightning_gtl.report.contents import Report, error_label
+from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.figures import training_figures
 from lightning_gtl.report.gauge_figures import drawn_nodes
 from lightning_gtl.report.grid_figures import snapshot_figures
@@ -26,18 +28,28 @@ def _data_uri(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def _render(template: str, figures: dict[str, Figure], **values: Any) -> str:
+def _render(template: str, figures: dict[str, Figure], **values: object) -> str:
     loader = jinja2.PackageLoader("lightning_gtl", "report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"short": "{:.3g}".format, "percent": lambda share: f"{100 * share:.3g}%"}
-    images = {caption: _data_uri(figure) for caption, figure in figures.items()}
-    return environment.get_template(template).render(figures=images, **values)
+    environment.filters |= {"plural": plural, "data_uri": _data_uri}
+    return environment.get_template(template).render(figures=figures, **values)
 
 
-def render_report(report: dict[str, Any]) -> str:
-    """The page of a training run, from the contents of its certificate.json."""
-    graphs = pd.DataFrame(report["graphs"]).sort_values("risk", ascending=False).to_dict("records")
-    return _render("training.html", training_figures(report), report=report, summary=report["summary"], graphs=graphs)
+def render_report(report: Report, curves: Curves | None = None) -> str:
+    """The page of a training run, from the contents of its certificate.json and its steps."""
+    graphs, curves = pd.DataFrame(report["graphs"]).sort_values("unread_error", ascending=False), curves or Curves()
+    return _render(
+        "training.html",
+        {},
+        sections=training_figures(report, curves),
+        report=report,
+        label=error_label(report["answer"]),
+        graphs=graphs.to_dict("records"),
+        bound=graphs["rmse_bound"].median(),
+        backend=curves.backend,
+        speed=pd.DataFrame(curves.speed),
+    )
 
 
 def render_substructures(graph: FeatureGraph, found: Substructures, figure: Figure) -> str:

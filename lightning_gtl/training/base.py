@@ -7,6 +7,7 @@ from typing import IO, Any, Protocol, Self
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities.model_helpers import _restricted_classmethod  # noqa: PLC2701 (as Lightning's own)
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
@@ -14,7 +15,7 @@ from torch import Tensor
 from lightning_gtl.data.transfer import Tree, to_device
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.training import averaging, checkpoints, handback, loggers
+from lightning_gtl.training import averaging, checkpoints, handback, loggers, wandb_run
 from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.schedule import Pace, scheduled
@@ -61,6 +62,8 @@ class _First(Pace):
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         self._resumed_optimizers = checkpoint.get(_OPTIMIZERS)
+        if trainer.state.fn == TrainerFn.FITTING:
+            wandb_run.rejoin(trainer, checkpoint)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._resumed_optimizers and self._resumed_optimizers != _optimizers(trainer):
@@ -69,10 +72,12 @@ class _First(Pace):
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[_OPTIMIZERS] = _optimizers(trainer)
+        wandb_run.remember(trainer, checkpoint)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(pl_module, GuardedModule):
             pl_module.watchdog.signals.release()
+            pl_module.step_log.note_batch_end(samples=0)
 
 
 class GuardedModule(LightningModule):
@@ -133,6 +138,7 @@ class GuardedModule(LightningModule):
 
     def on_train_start(self) -> None:
         self.watchdog.signals.patient = True
+        wandb_run.note_used(self.trainer)
         # The tuners run without the Trainer's callbacks.
         self.watchdog.searching = not averaging.callbacks_of(self.trainer, _First)
         self.step_log.resume_clock()
@@ -209,6 +215,7 @@ class GuardedModule(LightningModule):
         handback.prepare_child(trainer)
         checkpoints.guard(trainer.strategy)
         averaging.follow_averages(trainer)
+        wandb_run.note_free(trainer)
         averaging.put_first(trainer, _First())
 
     def _samples_in(self, batch: Any) -> int:

@@ -1,13 +1,15 @@
 """Certifies each validation epoch, and expands the training set where coverage fails."""
 
+import time
 from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
-from lightning.pytorch.utilities import rank_zero_warn
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 
+from lightning_gtl.certificate.answer import answer_metrics, compare, in_units, in_words
 from lightning_gtl.certificate.calibration import Calibration, calibrate
 from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
@@ -17,21 +19,29 @@ from lightning_gtl.certificate.verdict import Certificate, judge
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.domain import Domain
+from lightning_gtl.report.contents import REPORT_FORMAT, Report
+from lightning_gtl.report.curves import Curves
+from lightning_gtl.report.dashboard import fallen_pass_rate
+from lightning_gtl.report.metrics import VERDICT
 from lightning_gtl.training import averaging, handback, loggers
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.modules import PathModule
 from lightning_gtl.training.ranks import gathered
+from lightning_gtl.training.rivals import Rivals
 from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
-REPORT_FORMAT = 1
 # A user's own module has no domain to ask.
 _PLAIN_TOLERANCE = 0.004
-_IN_PROGRESS_BAR = ("certificate/pass_rate", "expansion/training_graphs")
+_IN_PROGRESS_BAR = ("answer/unread_error", "answer/baseline_error", "expansion/training_graphs")
+# Drawing takes about a second, which would be much of a short epoch.
+_SECONDS_BETWEEN_CHARTS = 120
 
 
 class CertificateCallback(Callback):
     """Runs the paper's Algorithm 1, logs it under ``certificate/``, and leaves the calibration with the module.
+
+    Under ``answer/`` it sets the model's error on unseen graphs beside the untrained model's and the baselines'.
 
     It takes this package's modules, or your own with the protocol in docs/own-graphs.md.
 
@@ -86,7 +96,9 @@ class CertificateCallback(Callback):
         self.reference_graphs, self._budget, self._expand_every = reference_graphs, expansion_budget, expand_every
         self.coverage = Coverage(distance, coverage_threshold, coverage_quantile)
         self._target, self._lipschitz, self._local_geometry = coverage_target, expansion_lipschitz, local_geometry
-        self.report: dict[str, Any] | None = None
+        self.report: Report | None = None
+        self.curves, self._rivals = Curves(), Rivals()
+        self._charted_at, self._concluded = time.monotonic(), False
         self._subject: BuiltIn | UsersOwn | None = None
         self._restored: tuple[bytes, Calibration | None] = (b"", None)
 
@@ -118,6 +130,12 @@ class CertificateCallback(Callback):
             handback.send_back(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._subject is not None and not trainer.global_step:
+            self.curves = Curves()
+            self._rivals.note_untrained(self._subject, pl_module)
+        if isinstance(pl_module, PathModule):
+            pl_module.step_log.curves = self.curves
+        self._charted_at = time.monotonic()
         # A run resumed within an epoch skips that epoch's start.
         self.on_train_epoch_start(trainer, pl_module)
 
@@ -136,19 +154,25 @@ class CertificateCallback(Callback):
         for name, value in trainer.strategy.broadcast(metrics).items():
             log_agreed(pl_module, name, value, shown=name in _IN_PROGRESS_BAR)
         self._record(trainer, metrics)
+        if trainer.state.fn != TrainerFn.FITTING:
+            self._conclude(trainer)
+        elif self.report is not None and time.monotonic() - self._charted_at > _SECONDS_BETWEEN_CHARTS:
+            loggers.publish_charts(trainer, self.report)
+            self._charted_at = time.monotonic()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.catch_up(trainer, pl_module)
         if self.report is not None and isinstance(pl_module, PathModule):
             loggers.publish_model(trainer, pl_module.save_model, self.report)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         weights, calibration = self._own_calibration()
         own = {} if calibration is None else {"calibration": asdict(calibration), "weights": weights.hex()}
-        return {"report": self.report} | own
+        return {"report": self.report, "untrained": self._rivals.untrained, "curves": asdict(self.curves)} | own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.report = state_dict["report"]
+        self._rivals.untrained, self.curves = state_dict.get("untrained"), Curves(**state_dict.get("curves", {}))
         if "calibration" in state_dict:
             constants = state_dict["calibration"] | {"reference": state_dict["calibration"]["reference"].cpu()}
             self._restored = bytes.fromhex(state_dict["weights"]), Calibration(**constants)
@@ -160,11 +184,25 @@ class CertificateCallback(Callback):
         return self._subject.calibrated if isinstance(self._subject, UsersOwn) else self._restored
 
     def catch_up(self, trainer: Trainer, module: LightningModule) -> None:
-        """Certify if the weights have moved since the last validation."""
-        if self._subject is not None and any(gathered(trainer, not (self._subject.calibration and self.report))):
+        """Certify if the weights have moved since the last validation, and give the final answer."""
+        if self._subject is None:
+            return
+        # The first release's reports have no answer.
+        if any(gathered(trainer, not (self._subject.calibration and "answer" in (self.report or {})))):
             module.eval()
-            self._record(trainer, self._certify(self._subject)[0])
+            metrics = self._certify(self._subject)[0]
             module.train()
+            loggers.publish_metrics(trainer, metrics)
+            self._record(trainer, metrics)
+        self._conclude(trainer)
+
+    def _conclude(self, trainer: Trainer) -> None:
+        if self.report is not None and not self._concluded:
+            self._concluded, answer = True, self.report["answer"]
+            rank_zero_info(in_words(answer))
+            loggers.publish_charts(trainer, self.report)
+            if answer["code"] in ("baseline_wins", "no_clear_gain"):
+                loggers.alert(trainer, answer["headline"].partition(":")[0], in_words(answer))
 
     def _certify(self, subject: BuiltIn | UsersOwn) -> tuple[dict[str, float], Evidence]:
         reference, held_out, unseen = map(subject.evidence, ("reference", "calibration", "validation"))
@@ -174,20 +212,34 @@ class CertificateCallback(Callback):
         verification.summary |= subject.diagnostics()
         if self._local_geometry:
             verification.summary |= local_geometry(unseen)
-        metrics = {f"certificate/{name}": value for name, value in verification.summary.items()}
+        baselines = self._rivals.baselines(subject, unseen.names)
+        untrained = self._rivals.before_training(subject, unseen.names)
+        answer = compare(unseen.scored, reference.scored, untrained, baselines, subject.domain)
+        best = baselines.get(next(iter(answer["baselines"]), ""))
+        columns = {"unread_error": unseen.scored.errors, "baseline_error": best, "untrained_error": untrained}
+        for name, errors in columns.items():
+            if errors is not None:
+                verification.graphs[name] = in_units(errors, subject.domain).tolist()
+        metrics, words = answer_metrics(answer) | {"certificate/level": self._level}, subject.domain or Domain
+        metrics |= {f"certificate/{name}": value for name, value in verification.summary.items()}
         metrics |= both_distances(reference, unseen)
         metrics["expansion/training_graphs"] = float(subject.training_graphs(reference))
         self.report = {
             "format": REPORT_FORMAT,
+            "answer": answer,
             "distance": self._distance,
             "level": self._level,
             "teacher": subject.has_teacher,
             "tolerance": tolerance,
-            "units": (subject.domain or Domain).units,
+            "noun": words.noun,
+            "node_noun": words.node_noun,
+            "units": words.units,
+            "target_names": list(words.target_names),
             "snapshots": calibration.snapshots,
             "calibration_graphs": len(held_out.names),
             "summary": verification.summary,
             "graphs": verification.graphs,
+            "worst": unseen.scored.worst,
             "latents": projection(reference, unseen),
             "history": self.report["history"] if self.report else [],
         }
@@ -196,7 +248,7 @@ class CertificateCallback(Callback):
     @property
     def _rounds(self) -> list[dict[str, float]]:
         """The history's entries at which the pool was screened."""
-        return [entry for entry in (self.report or {})["history"] if "expansion/coverage" in entry]
+        return [entry for entry in (self.report["history"] if self.report else []) if "expansion/coverage" in entry]
 
     def _should_expand(self, trainer: Trainer) -> bool:
         next_epoch = trainer.current_epoch + 1
@@ -228,4 +280,7 @@ class CertificateCallback(Callback):
         logged = {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith("val/")}
         if self.report is not None:
             self.report["history"].append({"epoch": trainer.current_epoch, **logged, **metrics})
-            loggers.publish_figures(trainer, self.report)
+            self._concluded = False
+            loggers.publish_text(trainer, VERDICT, in_words(self.report["answer"]))
+            if message := fallen_pass_rate(self.report):
+                loggers.alert(trainer, "The certificate's pass rate fell", message)

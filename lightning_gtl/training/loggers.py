@@ -1,31 +1,35 @@
-"""Sends a certificate's figures to the loggers that take them, and keeps a logger's failure from ending a run."""
+"""Sends words, charts and alerts to the loggers that take them, and keeps a logger's failure from ending a run."""
 
 import functools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_gtl.report import dashboard
-from lightning_gtl.report.figures import training_figures
-from lightning_gtl.report.metrics import figure_key
+from lightning_gtl.report import dashboard, figures
+from lightning_gtl.report.contents import Report
+from lightning_gtl.report.layout import LINES, SECTIONS
 
 _CALLED_BY_TRAINER = ("log_metrics", "log_hyperparams", "log_graph", "save", "after_save_checkpoint", "finalize")
+Kind = TypeVar("Kind", bound=Logger)
 
 
-def _survive(action: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+@contextmanager
+def surviving() -> Iterator[None]:
     try:
-        action(*args, **kwargs)
+        yield
     except Exception as error:  # whatever a logger raises, the weights matter more
         rank_zero_warn(f"a logger failed, and training goes on without that record: {type(error).__name__}: {error}")
 
 
-def _survive_method(logger: Any, name: str, *args: Any, **kwargs: Any) -> None:
-    _survive(getattr(type(logger), name), logger, *args, **kwargs)
+def _survive_method(logger: Logger, name: str, *args: object, **kwargs: object) -> None:
+    with surviving():
+        getattr(type(logger), name)(logger, *args, **kwargs)
 
 
 def guard(trainer: Trainer) -> None:
@@ -34,39 +38,60 @@ def guard(trainer: Trainer) -> None:
             setattr(logger, name, functools.partial(_survive_method, logger, name))
 
 
-def _send_figures(logger: WandbLogger | TensorBoardLogger, report: dict[str, Any], step: int) -> None:
-    figures = training_figures(report)
-    if isinstance(logger, TensorBoardLogger):
-        for caption, figure in figures.items():
-            logger.experiment.add_figure(figure_key(caption), figure, step, close=False)
-        return
-    position = {"trainer/global_step": step, "epoch": report["history"][-1]["epoch"]}
-    logger.experiment.log(dashboard.media(report, figures) | position)
-    if message := dashboard.fallen_pass_rate(report):
-        logger.experiment.alert(title="The certificate's pass rate fell", text=message, level="WARN")
+def of_kind(trainer: Trainer, kind: type[Kind]) -> list[Kind]:
+    """None but on the first rank."""
+    return [logger for logger in trainer.loggers if trainer.is_global_zero and isinstance(logger, kind)]
 
 
-def publish_figures(trainer: Trainer, report: dict[str, Any]) -> None:
+def _last_step(trainer: Trainer) -> int:
+    """Counted from 0, as Lightning's logs are."""
+    return max(trainer.global_step - 1, 0)
+
+
+def publish_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
+    """For after the last epoch, when a module can no longer log."""
     for logger in trainer.loggers:
-        if trainer.is_global_zero and isinstance(logger, WandbLogger | TensorBoardLogger):
-            _survive(_send_figures, logger, report, trainer.global_step)
+        with surviving():
+            logger.log_metrics(metrics | {"epoch": trainer.current_epoch}, _last_step(trainer))
+
+
+def _verbatim(text: str) -> str:
+    """TensorBoard reads Markdown, in which a character's number stands for nothing but itself."""
+    return "".join(each if each.isalnum() or each in " ,.%" else f"&#{ord(each)};" for each in text)
 
 
 def publish_text(trainer: Trainer, name: str, text: str) -> None:
-    for logger in trainer.loggers if trainer.is_global_zero else ():
-        if isinstance(logger, TensorBoardLogger):
-            _survive(logger.experiment.add_text, name, text, trainer.global_step)
-        elif isinstance(logger, WandbLogger):
-            _survive(logger.experiment.summary.update, {name: text})
+    for board in of_kind(trainer, TensorBoardLogger):
+        with surviving():
+            board.experiment.add_text(name, _verbatim(text), _last_step(trainer))
+    for logger in of_kind(trainer, WandbLogger):
+        with surviving():
+            logger.experiment.summary[name] = text
 
 
-def _send_model(logger: WandbLogger, save: Callable[[Path], None], report: dict[str, Any]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        save(path := Path(folder) / "model.safetensors")
-        logger.experiment.log_artifact(dashboard.model_artifact(f"model-{logger.experiment.id}", path, report))
+def alert(trainer: Trainer, title: str, text: str) -> None:
+    for logger in of_kind(trainer, WandbLogger):
+        with surviving():
+            logger.experiment.alert(title=title, text=text, level="WARN")
 
 
-def publish_model(trainer: Trainer, save: Callable[[Path], None], report: dict[str, Any]) -> None:
-    for logger in trainer.loggers:
-        if trainer.is_global_zero and isinstance(logger, WandbLogger):
-            _survive(_send_model, logger, save, report)
+def publish_charts(trainer: Trainer, report: Report) -> None:
+    for board in of_kind(trainer, TensorBoardLogger):
+        with surviving():
+            for key, figure in figures.pictures(report).items():
+                board.experiment.add_figure(key, figure, _last_step(trainer), close=False)
+            layout: dict[str, dict[str, list]] = {name: {} for name in SECTIONS}
+            for title, lines in LINES.items():
+                layout[lines.section][title] = ["Multiline", [f"{name}$" for name in lines.labels]]
+            board.experiment.add_custom_scalars(layout)
+    for logger in of_kind(trainer, WandbLogger):
+        with surviving():
+            position = {"trainer/global_step": _last_step(trainer), "epoch": report["history"][-1]["epoch"]}
+            logger.experiment.log(dashboard.media(report) | position)
+
+
+def publish_model(trainer: Trainer, save: Callable[[Path], None], report: Report) -> None:
+    for logger in of_kind(trainer, WandbLogger):
+        with surviving(), tempfile.TemporaryDirectory() as folder:
+            save(path := Path(folder) / "model.safetensors")
+            logger.experiment.log_artifact(dashboard.model_artifact(f"model-{logger.experiment.id}", path, report))

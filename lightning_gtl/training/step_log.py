@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_gtl.kernels.timing import Stopwatch
 from lightning_gtl.report.curves import Curves
+from lightning_gtl.report.metrics import BACKEND
 from lightning_gtl.training import loggers
 
 
@@ -39,7 +40,7 @@ class StepLog:
     """The module calls these in the order in which they stand."""
 
     def __init__(self) -> None:
-        self.curves = Curves()
+        self.curves, self._backend = Curves(), ""
         self._step, self._window, self._stopwatch, self._since = _Step(), _Window(), Stopwatch(), time.perf_counter()
 
     def __reduce__(self) -> tuple[type["StepLog"], tuple[()]]:
@@ -103,9 +104,9 @@ class StepLog:
             **_memory(trainer.strategy.root_device),
         }
         self.curves.add(rows, {"step": rows[-1]["step"]} | speed)
-        if (backend := " and ".join(sorted(self._stopwatch.backends))) != self.curves.backend:
-            self.curves.backend = backend
-            loggers.publish_text(trainer, "speed/cheb_conv_backend", backend)
+        if (backend := " and ".join(sorted(self._stopwatch.backends))) != self._backend:
+            self._backend = self.curves.backend = backend
+            loggers.publish_text(trainer, BACKEND, backend)
         every = vars(trainer)["log_every_n_steps"]
         due = [
             row

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
-from lightning_gtl.certificate.evidence import Evidence, batch_evidence, joined, teacher_latents
+from lightning_gtl.certificate.evidence import Evidence, baseline_errors, batch_evidence, joined, teacher_latents
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
@@ -47,6 +47,12 @@ class BuiltIn:
         batches = map(self._data.host.on_host, self._share(graphs, "Certifying"))
         share = [batch_evidence(network, batch, scored) for batch in batches]
         return joined(undealt(self._trainer, share))
+
+    def baselines(self) -> dict[str, Tensor]:
+        """Each one's scores on the validation graphs, in the order of their evidence."""
+        batches = self._share(self._data.splits["validation"], "Baselines")
+        parts = undealt(self._trainer, [baseline_errors(self.domain, batch) for batch in batches])
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def pool(self) -> dict[str, Tensor]:
         """The teacher's latents on this rank's share of the remaining candidates."""
@@ -98,6 +104,9 @@ class UsersOwn:
                 f"the {split} batches must give latents of one shape [snapshots, latent], not {shapes or 'none'}"
             )
         return joined(parts)
+
+    def baselines(self) -> dict[str, Tensor]:
+        return {}
 
     def pool(self) -> dict[str, Tensor]:
         parts = self._share("pool") if hasattr(self._module, "add_graphs") else ()

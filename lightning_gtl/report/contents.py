@@ -1,0 +1,43 @@
+"""What certificate.json holds, and the labels that follow from it."""
+
+from typing import TypedDict
+
+from lightning_gtl.certificate.answer import UNTRAINED, Answer
+from lightning_gtl.certificate.scores import Case
+
+REPORT_FORMAT = 1
+
+
+class Report(TypedDict):
+    format: int
+    answer: Answer
+    distance: str
+    level: float
+    teacher: bool  # without one, the student stands in
+    tolerance: float
+    noun: str
+    node_noun: str
+    units: str
+    target_names: list[str]  # of the channels, if the domain names them
+    snapshots: int
+    calibration_graphs: int
+    summary: dict[str, float]
+    graphs: dict[str, list]  # by column
+    worst: Case | None
+    latents: dict[str, list[list[float]]]
+    history: list[dict[str, float]]
+
+
+def error_label(answer: Answer) -> str:
+    return f"{answer['measure']}, in {answer['units']}" if answer["units"] else answer["measure"]
+
+
+def errors_by_method(answer: Answer) -> dict[str, float]:
+    untrained = {} if answer["untrained_error"] is None else {UNTRAINED: answer["untrained_error"]}
+    return {"this model": answer["error"]} | untrained | answer["baselines"]
+
+
+def worst_channel(report: Report, case: Case) -> str:
+    if (channel := case["channel"]) is None:
+        return "class"
+    return report["target_names"][channel] if report["target_names"] else f"channel {channel}, in {report['units']}"
