@@ -157,7 +157,7 @@ def test_tensorboard_gets_the_figures_and_exactly_the_defined_metrics(tmp_path):
 
 
 def test_the_docs_list_exactly_the_defined_metrics():
-    rows = re.findall(r"^\| `([a-z0-9_/]+)` \| (.*) \|$", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z0-9_/]+)` \| ([^|]*) \|$", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
     assert sorted(rows) == sorted([*METRICS.items(), *LOSSES.items(), *BY_STEP.items(), *GAUGE_METRICS.items()])
 
 

@@ -206,7 +206,7 @@ def test_the_callback_certifies_and_expands_a_users_own_module(tmp_path):
     unseen = module.certificate_step(torch.arange(100, 180))
     assert trainer.callback_metrics["certificate/risk"] == pytest.approx(unseen["student_risk"].mean().item())
     assert callback.report["summary"]["conformal_pass_rate"] > 0.85
-    assert "no baseline to judge" in render_report(callback.report)
+    assert "RMSE is" in render_report(callback.report)
 
     latents = unseen["student_latents"][0]
     assert [callback.certify(each).verdict for each in (latents, latents[:3], latents + 100)] == [

@@ -1,6 +1,7 @@
 """Sends words, charts and alerts to the loggers that take them, and keeps a logger's failure from ending a run."""
 
 import functools
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -57,7 +58,7 @@ def publish_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
 
 def _verbatim(text: str) -> str:
     """TensorBoard reads Markdown, in which a character's number stands for nothing but itself."""
-    return "".join(each if each.isalnum() or each in " ,.%" else f"&#{ord(each)};" for each in text)
+    return re.sub(r"[\\`*_\[\]<>&#|\n]", lambda found: f"&#{ord(found[0])};", text)
 
 
 def publish_text(trainer: Trainer, name: str, text: str) -> None:
