@@ -19,7 +19,7 @@ from lightning_gtl.cli import fit
 from lightning_gtl.training import loggers, step_log
 from lightning_gtl.training.rivals import Rivals
 
-_ROUNDS, _STEPS = 7, 32
+_ROUNDS, _STEPS = 5, 32
 _OPTIONS = {"enable_progress_bar": False, "enable_checkpointing": False, "log_every_n_steps": 10}
 _HOOKS = ("note_batch", "note_loss", "note_update", "note_batch_end", "unread", "write")
 
