@@ -17,6 +17,7 @@ from .nn.losses import Objective as Objective
 from .power.feeders import FeederFamily as FeederFamily
 from .report.dashboard import wandb_workspace as wandb_workspace
 from .training.callback import CertificateCallback as CertificateCallback
+from .training.collate import Collate as Collate
 from .training.datamodules import GraphDataModule as GraphDataModule
 from .training.modules import DualPathModule as DualPathModule
 from .training.modules import StudentModule as StudentModule

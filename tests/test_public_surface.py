@@ -17,4 +17,13 @@ def test_nothing_is_exported_by_accident():
         for module, _, name in exported
         if module in ("lightning_gtl", "lightning_gtl.kernels", "lightning_gtl.gauge")
     }
-    assert new == {"Domain", "Observation", "Screened", "Posterior", "GaussianUpdate", "ChebConv", "ComplexChebConv"}
+    assert new == {
+        "Collate",
+        "Domain",
+        "Observation",
+        "Screened",
+        "Posterior",
+        "GaussianUpdate",
+        "ChebConv",
+        "ComplexChebConv",
+    }

@@ -50,7 +50,10 @@ def step(path: Path, size: str, form: str, device: str) -> tuple[float, float]:
 
 def embedding(path: Path, size: str) -> tuple[float, float]:
     """Seconds, and the whole process's peak bytes. The features are given dense, as PyTorch Geometric has them."""
-    graph, model = read_graph(path), Gauge.load() if size == "bundled" else Gauge(Backbone(SIZES[size]), [])
+    graph, model = (
+        read_graph(path),
+        Gauge.load() if size == "bundled" else Gauge(Backbone(SIZES[size]).eval().requires_grad_(False), []),
+    )
     x, edge_index = torch.from_numpy(dense(graph.x)), torch.from_numpy(np.array(graph.adjacency.nonzero()))
     started = time.perf_counter()
     model.embed(x, edge_index)

@@ -1,5 +1,6 @@
-"""``gtl expand``: screen a user's own grids against a finished run, and fine-tune on those it does not cover."""
+"""``gtl expand``: screen a user's grids against a run or a model file, and fine-tune on those it does not cover."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import torch
 
 from lightning_gtl.certificate.evidence import teacher_latents
 from lightning_gtl.cli import fit
+from lightning_gtl.cli.evaluate import restore
+from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError, blaming
@@ -15,6 +18,7 @@ from lightning_gtl.power.domain import GridDomain
 from lightning_gtl.power.pandapower_net import read_network
 from lightning_gtl.power.synthetic.family import simulate_on
 from lightning_gtl.training import checkpoints
+from lightning_gtl.training.pretrained import BUNDLED_NAME
 
 # Each grid is simulated under this many load laws, and judged by most of them.
 _VARIANTS = 16
@@ -22,6 +26,8 @@ _SNAPSHOTS = 32
 # Old graphs replayed for each new one, and at least.
 _REPLAY, _LEAST_REPLAY = 4, 500
 _RATE_SHARE = 0.25
+# A model file has neither data nor a teacher. A new teacher would know nothing of what the model covers.
+FROM_A_FILE = ["--config=finetune", "--model.teacher=false"]
 
 
 def _simulated(path: Path, snapshots: int) -> list[Graph]:
@@ -35,39 +41,60 @@ def _simulated(path: Path, snapshots: int) -> list[Graph]:
     return graphs
 
 
-def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) -> None:
-    if epochs < 1 or budget < 1:
-        raise InputError("--epochs and --budget must be 1 or more")
-    if out.resolve() == run.resolve():
-        raise InputError("--out must not be the run itself, which stays as it is")
-    check_folder(out)
+def _finished_run(run: Path, settings: list[str]) -> tuple[fit.FitCLI, int]:
+    """With the number of its epochs."""
     if (run / fit.CHECKPOINT).exists() and not (run / fit.CONFIG).exists():
         raise InputError(
             f"{run} has no {fit.CONFIG}. If gtl expand wrote it, start from the first run with all the grids"
         )
     config = existing_file(run / fit.CONFIG, "the run's config")
     checkpoint = checkpoints.read(run / fit.CHECKPOINT, "the run's checkpoint")
-    options = {"default_root_dir": out, "max_epochs": epochs, "max_steps": -1}
-    with fit.quietly():
-        cli = fit.configure([*on_one_device(config), *(f"--trainer.{key}={value}" for key, value in options.items())])
-        module, data = cli.model, cli.datamodule
-        if not module.has_student or data.domain is not GridDomain:
-            raise InputError(f"{run} is not a run of a student on power grids")
-        module.on_load_checkpoint(checkpoint)
-        module.load_state_dict(checkpoint["state_dict"])
-        own = {path: _simulated(path, max(_SNAPSHOTS, data.evaluation_batches([]).snapshots)) for path in grids}
-        for path, graphs in own.items():
-            module.network.architecture.check_size(graphs[0].nodes, str(path))
-        data.load_state_dict(checkpoint[type(data).__qualname__])
-        data.bind(module.network.architecture)
+    cli = fit.configure([*on_one_device(config), *settings])
+    module, data = cli.model, cli.datamodule
+    if not module.has_student or getattr(data, "domain", None) is not GridDomain:
+        raise InputError(f"{run} is not a run of a student on power grids")
+    restore(module, checkpoint)
+    data.draw_for(module.generation())
+    data.load_state_dict(checkpoint[type(data).__qualname__])
+    module.learning_rate *= _RATE_SHARE
+    return cli, checkpoint["epoch"] + 1
 
-        callback, finished = fit.certificate_callback(cli.trainer), checkpoint["epoch"] + 1
-        sets = (
-            [graph for graphs in own.values() for graph in graphs],
-            data.sample_of_training(finished, callback.reference_graphs),
-        )
-        candidates, reference = (teacher_latents(module.network.eval(), data.evaluation_batches(each)) for each in sets)
-        law = torch.stack([*reference.values()])
+
+def _model_file(path: Path, settings: list[str], epochs: int) -> fit.FitCLI:
+    source = BUNDLED_NAME if str(path) == BUNDLED_NAME and not path.exists() else path.absolute()
+    own = [f"--model.pretrained={source}", f"--trainer.check_val_every_n_epoch={epochs}", "--trainer.devices=1"]
+    cli = fit.configure([*FROM_A_FILE, *settings, *own])
+    cli.datamodule.draw_for(cli.model.generation())
+    if not isinstance(cli.model.network.domain, GridDomain):
+        raise InputError(f"{path} is not a model of power grids")
+    return cli
+
+
+def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) -> None:
+    if epochs < 1 or budget < 1:
+        raise InputError("--epochs and --budget must be 1 or more")
+    if out.resolve() == run.resolve():
+        raise InputError("--out must not be the run itself, which stays as it is")
+    check_folder(out)
+    keep_inputs([run], [out / fit.MODEL, out / fit.CHECKPOINT])
+    options = {"default_root_dir": out, "max_epochs": epochs, "max_steps": -1}
+    settings = [f"--trainer.{key}={value}" for key, value in options.items()]
+    with fit.quietly():
+        cli, finished = _finished_run(run, settings) if run.is_dir() else (_model_file(run, settings, epochs), 0)
+        module, data, callback = cli.model, cli.datamodule, fit.certificate_callback(cli.trainer)
+        network, old = module.network.eval(), module.calibration
+        data.host_for(network.architecture, network.channels)
+        # A model file keeps the student's latents on its training graphs.
+        if not finished and old is not None:
+            law = old.reference.unflatten(0, (-1, old.snapshots))
+        else:
+            reference = data.sample_of_training(finished, callback.reference_graphs)
+            law = torch.stack([*teacher_latents(network, data.evaluation_batches(reference)).values()])
+        own = {path: _simulated(path, max(_SNAPSHOTS, law.shape[1])) for path in grids}
+        for path, graphs in own.items():
+            network.architecture.check_size(graphs[0].nodes, str(path))
+        batches = data.evaluation_batches([graph for graphs in own.values() for graph in graphs])
+        candidates = teacher_latents(network, replace(batches, snapshots=law.shape[1]))
         found = callback.coverage.uncovered(callback.coverage.w_s(candidates, law), law)
         rank = {name: place for place, name in enumerate(found)}
         far = {path: sorted(rank[graph.name] for graph in graphs if graph.name in rank) for path, graphs in own.items()}
@@ -76,12 +103,11 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
             state = "added" if path in chosen else "past the budget" if 2 * len(places) >= _VARIANTS else "covered"
             print(f"{path}: {state} ({len(places)} of {_VARIANTS} simulations lie outside the training set's W_s)")
         if not chosen:
-            print("The run covers every grid, so nothing was trained or written.")
+            print(f"The {'run' if finished else 'model'} covers every grid, so nothing was trained or written.")
             return
 
         added = [graph for path in chosen for graph in own[path]]
         data.replay(added, max(_LEAST_REPLAY, _REPLAY * len(added)), finished)
-        module.learning_rate *= _RATE_SHARE
         module.train()
         # No config could repeat this run, so it gets none.
         fit.run(cli, with_config=False)

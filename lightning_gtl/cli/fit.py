@@ -4,7 +4,7 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningDataModule, Trainer
 
 from lightning_gtl.cli.runs import (
     CHECKPOINT,
@@ -25,16 +25,16 @@ from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.modules import PathModule
 
 
-class _FitCLI(RunCLI):
+class FitCLI(RunCLI):
     def missing_callbacks(self, given: list[Callback]) -> list[Callback]:
         needed = self.model.has_student and not any(isinstance(each, CertificateCallback) for each in given)
         return [CertificateCallback()] if needed else []
 
 
-def configure(arguments: list[str]) -> _FitCLI:
+def configure(arguments: list[str]) -> FitCLI:
     if not arguments:
         raise InputError("name a config, as in: gtl fit --config quick")
-    return parsed(_FitCLI, "gtl fit", PathModule, GraphDataModule, with_config_paths(arguments), subclasses=True)
+    return parsed(FitCLI, "gtl fit", PathModule, LightningDataModule, with_config_paths(arguments), subclasses=True)
 
 
 def certificate_callback(trainer: Trainer) -> CertificateCallback:
@@ -65,7 +65,7 @@ def _write_outputs(module: PathModule, folder: Path, config: str | None) -> None
     )
 
 
-def run(cli: _FitCLI, with_config: bool = True) -> None:
+def run(cli: FitCLI, with_config: bool = True) -> None:
     train(cli, DUAL_PATH, _write_outputs, with_config)
 
 

@@ -14,6 +14,11 @@ from lightning_gtl.errors import InputError
 
 # Repeated from kernels/bench, because importing that would load torch.
 SWEEPS = ("targets", "nodes", "scaling", "degree", "graphon", "orders", "channels", "layer", "training")
+_EVALUATIONS = {
+    "validate": "score and certify a run on its validation graphs",
+    "test": "score a run on its test graphs",
+    "predict": "write a run's estimates for its test graphs",
+}
 
 
 def _add_reading_options(command: argparse.ArgumentParser) -> None:
@@ -61,6 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lightning-gtl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("fit", add_help=False, help="train and certify a model: gtl fit --config quick")
+    for name, summary in _EVALUATIONS.items():
+        commands.add_parser(name, add_help=False, help=f"{summary}: gtl {name} --config RUN/config.yaml")
     commands.add_parser("gauge", add_help=False, help="pre-train on graphs, and transfer: gtl gauge --help")
     estimate = commands.add_parser("estimate", allow_abbrev=False, help="estimate a grid's state from readings")
     estimate.add_argument("grid", type=Path, help="a pandapower network as JSON or Excel, or a MATPOWER case")
@@ -85,7 +92,9 @@ def _parser() -> argparse.ArgumentParser:
     expand = commands.add_parser(
         "expand", allow_abbrev=False, help="fine-tune a run on your grids that it does not cover"
     )
-    expand.add_argument("run", type=Path, help="the folder that gtl fit wrote")
+    expand.add_argument(
+        "run", type=Path, help="the folder that gtl fit wrote, a model file, or estimator for the bundled one"
+    )
     expand.add_argument("grids", type=Path, nargs="+", help="grid files, as for estimate")
     expand.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the new run")
     expand.add_argument("--epochs", type=int, default=5, help="default: %(default)s")
@@ -127,6 +136,10 @@ def _run(arguments: list[str]) -> int:
             from lightning_gtl.cli.fit import fit
 
             fit(arguments[1:])
+        elif arguments[:1] and arguments[0] in _EVALUATIONS:
+            from lightning_gtl.cli.evaluate import evaluate
+
+            evaluate(arguments[0], arguments[1:])
         elif arguments[:1] == ["gauge"]:
             gauge(arguments[1:])
         else:

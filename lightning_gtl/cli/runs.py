@@ -213,7 +213,7 @@ def _warn(message: str) -> None:
 
 
 @contextmanager
-def _as_the_ranks_end() -> Iterator[None]:
+def as_the_ranks_end() -> Iterator[None]:
     """torch wraps whatever ends a spawned or forked rank."""
     try:
         yield
@@ -242,7 +242,7 @@ def train(cli: RunCLI, method: str | None, write: Writer[Module], with_config: b
     _start_loggers(trainer)
     if not trainer.fast_dev_run:
         vars(trainer)["callbacks"].append(_Outputs(write, config_text(cli) if with_config else None))
-    with _as_the_ranks_end():
+    with as_the_ranks_end():
         trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
     if trainer.fast_dev_run and trainer.is_global_zero:
         print("The fast_dev_run went through, and wrote nothing.")

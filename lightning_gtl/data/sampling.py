@@ -13,8 +13,12 @@ from lightning_gtl.data.batch import Batch, Observe, collate
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 
-NODES_PER_BATCH = 8192
+NODES_PER_BATCH, EVALUATION_SNAPSHOTS = 8192, 16
 _SORTED_TOGETHER = 32
+
+
+def seed_of(graph: Graph, seed: int) -> list[int]:
+    return [seed, 1, zlib.crc32(graph.name.encode())]
 
 
 @dataclass
@@ -77,7 +81,7 @@ class Batches(Dataset[Batch]):
         graphs = [self.graphs[member].loaded() for member in (own if len(own) else everyone[:1])]
         snapshots, readings, seeds = [], [], []
         for graph in graphs:
-            key = [self.seed, 1, zlib.crc32(graph.name.encode())]
+            key = seed_of(graph, self.seed)
             if self.epoch is None:
                 rng, chosen = np.random.default_rng(key), np.arange(self.snapshots)
             else:

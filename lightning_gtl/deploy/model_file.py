@@ -46,7 +46,8 @@ def save_model(path: PathLike, network: DualPathNetwork, calibration: Calibratio
         constants = dict(vars(calibration))
         tensors[_REFERENCE_KEY] = constants.pop("reference")
     shape = {"architecture": asdict(network.architecture), "channels": asdict(network.channels)}
-    write_model(path, shape | {"calibration": constants}, tensors)
+    lineage = {"generation": network.generation} if network.generation else {}
+    write_model(path, shape | lineage | {"calibration": constants}, tensors)
 
 
 def load_model(path: PathLike) -> Model:
@@ -56,4 +57,5 @@ def load_model(path: PathLike) -> Model:
         architecture, channels = Architecture(**metadata["architecture"]), Channels(**metadata["channels"])
         network = build_network(architecture, channels, teacher=False, student=True)
         network.load_state_dict(tensors)
+        network.generation = int(metadata.get("generation", 0))
     return Model(network.eval().requires_grad_(False), calibration)

@@ -30,7 +30,7 @@ Scores = dict[str, list[float]]
 
 def untrained(model: Gauge) -> Gauge:
     with seeded(0, torch.device("cpu")):
-        return Gauge(Backbone(model.architecture).to(model.device), [])
+        return Gauge(Backbone(model.architecture).to(model.device).eval().requires_grad_(False), [])
 
 
 def plain_features(graph: FeatureGraph) -> np.ndarray:

@@ -42,7 +42,7 @@ class Gauge:
     """
 
     def __init__(self, network: Backbone | TaskNetwork, pretrained_on: list[str]) -> None:
-        self.network, self.pretrained_on = network.eval().requires_grad_(False), pretrained_on
+        self.network, self.pretrained_on = network, pretrained_on
         self.tuned = network if isinstance(network, TaskNetwork) else None
         self.backbone = network.backbone if isinstance(network, TaskNetwork) else network
 
@@ -51,7 +51,7 @@ class Gauge:
         """The bundled model, or one that ``gtl gauge pretrain`` or ``finetune`` wrote."""
         with reading_model(BUNDLED if path is None else path, GAUGE) as (description, tensors):
             network = rebuilt(description, tensors)
-        return cls(network.to(device), description["pretrained_on"])
+        return cls(network.to(device).eval().requires_grad_(False), description["pretrained_on"])
 
     @property
     def architecture(self) -> GaugeArchitecture:

@@ -10,7 +10,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch
-from lightning_gtl.data.graph import Structure
+from lightning_gtl.data.graph import Graph, Structure
+from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.observation import Observation, Physics, Screened, stack
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.errors import InputError
@@ -101,6 +102,18 @@ class Domain(nn.Module, Generic[Physics]):
         return 0.1 * float(self.target_scaling.std.norm())
 
     # The rest is not public.
+
+    @classmethod
+    def channels_of(cls, graph: Graph, architecture: Architecture, accuracy: tuple[float, ...]) -> Channels:
+        arrays = graph.state, graph.signal, cls.describe(graph, architecture), graph.target
+        state, signal, descriptors, target = (each.shape[-1] for each in arrays)
+        task = graph.labelled, graph.pooled, graph.has_descriptors
+        return Channels(cls.name, state, signal, descriptors, target, accuracy, *task)
+
+    @classmethod
+    def accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
+        """What ``Channels`` keeps of them."""
+        return ()
 
     def observe(
         self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]

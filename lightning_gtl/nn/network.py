@@ -1,6 +1,7 @@
 """Both encoders, the shared decoder and their domain, as one module."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 from jaxtyping import Float
@@ -39,6 +40,8 @@ def _as_built(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) 
 class DualPathNetwork(nn.Module):
     """The network. A teacher-only run has no student, and a deployed model has no teacher."""
 
+    generation = 0  # how many fine-tuning runs lie behind its weights
+
     def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
         super().__init__()
         architecture, channels = self.architecture, self.channels = domain.architecture, domain.channels
@@ -65,11 +68,28 @@ class DualPathNetwork(nn.Module):
             if not index:
                 try_domain(domain, batch)
             self.descriptor_scaling.update(batch.descriptors[batch.node_mask])
-            if self.teacher is not None:
+            self.fit_teacher_scaling([batch])
+
+    def fit_teacher_scaling(self, batches: Iterable[Batch]) -> None:
+        if self.teacher is not None:
+            for batch in batches:
                 self.teacher.scaling.update(torch.view_as_real(batch.state).flatten(1))
+
+    def assume_accuracy(self, accuracy: tuple[float, ...]) -> None:
+        """Keep the weights, and take the meters for others."""
+        self.channels, old = replace(self.channels, accuracy=accuracy), self.domain
+        with torch.random.fork_rng(devices=[]):
+            self.domain = type(old)(self.architecture, self.channels).to(self.descriptor_scaling.mean.device)
+        self.domain.train(old.training).load_state_dict(old.state_dict())
 
     def moved(self, batch: Batch) -> Batch:
         return to_device(batch, self.descriptor_scaling.mean.device)
+
+    def screen_from_host(self, observation: Observation) -> Screened:
+        device = self.descriptor_scaling.mean.device
+        if self.domain.screens_on_host:
+            return to_device(self.domain.screen(observation), device)
+        return self.domain.screen(to_device(observation, device))
 
     def screen(self, batch: Batch) -> Screened:
         return batch.screened or self.domain.screen(batch)
@@ -110,6 +130,9 @@ class DualPathNetwork(nn.Module):
     def forward(self, observation: Observation) -> tuple[Tensor, Posterior]:
         """The deployed path: the student's latents, and the posterior."""
         screened = self.screen(observation) if isinstance(observation, Batch) else self.domain.screen(observation)
+        return self.deployed(screened)
+
+    def deployed(self, screened: Screened) -> tuple[Tensor, Posterior]:
         latent = self.encode_readings(screened)
         return latent, self.posteriors([latent], screened)[0]
 

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Structure
+from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.observation import Observation, Screened
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.power.dense_update import dense_update
+from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.prior import OUTPUTS, SHAPING, STD_FLOOR, negative_log_density, prior_columns, shaped
 from lightning_gtl.power.screening import GridPhysics, ScreenedGrids, gather_grids, screen_grids
 from lightning_gtl.power.solver.passes import CLUES
@@ -50,6 +52,13 @@ class GridDomain(Domain[GridPhysics]):
         if architecture.descriptors:
             raise InputError("grids have descriptors of their own: leave the architecture's descriptors empty")
         return super().describe(structure, architecture)
+
+    @classmethod
+    def accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
+        if isinstance(meters, GridMeters):
+            return ACCURACY
+        magnitude, angle, *powers = np.resize(meters.noise, 4).tolist()
+        return magnitude, angle, 0.0, max(powers)
 
     def gather(self, structures: Sequence[Structure], nodes: int) -> GridPhysics:
         return gather_grids(structures)

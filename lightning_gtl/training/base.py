@@ -19,6 +19,7 @@ from lightning_gtl.training import averaging, checkpoints, handback, loggers, wa
 from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.schedule import Pace, scheduled
+from lightning_gtl.training.sources import Padding
 from lightning_gtl.training.step_log import StepLog
 from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
 
@@ -92,6 +93,7 @@ class GuardedModule(LightningModule):
         self.learning_rate, self._weight_decay, self.watchdog = learning_rate, weight_decay, Watchdog()
         self.step_log = StepLog()
         self._unlogged: tuple[list[str], Tensor, int] | None = None
+        self._padding = Padding()
         self._samples, self._started = 0, time.perf_counter()
 
     @_restricted_classmethod
@@ -186,7 +188,14 @@ class GuardedModule(LightningModule):
         if self.watchdog.stopping:
             self.watchdog.save(self.trainer)
 
+    def on_test_start(self) -> None:
+        self._padding = Padding()
+
+    def on_predict_start(self) -> None:
+        self._padding = Padding()
+
     def on_validation_start(self) -> None:
+        self._padding = Padding()
         self.watchdog.check(self.trainer)
 
     def on_validation_end(self) -> None:

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_gtl.certificate.calibration import conformal_rank
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
-from lightning_gtl.data.sampling import NODES_PER_BATCH, Batches
+from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, NODES_PER_BATCH, Batches
 from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
@@ -26,10 +27,11 @@ from lightning_gtl.errors import InputError, listing, require_at_least
 from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
-from lightning_gtl.training.loader import Loader, drawn_epoch
+from lightning_gtl.training.collate import Collate, Collated
+from lightning_gtl.training.loader import Built, Loader, drawn_epoch
 from lightning_gtl.training.ranks import gathered
 
-_EVALUATION_SNAPSHOTS = 16
+ATTACHED = "lightning_gtl_data"
 
 
 class GraphDataModule(LightningDataModule):
@@ -78,20 +80,19 @@ class GraphDataModule(LightningDataModule):
         require_at_least(1, snapshots_per_graph=snapshots_per_graph)
         if evaluation_snapshots is not None:
             require_at_least(1, evaluation_snapshots=evaluation_snapshots)
-        self._given, self.domain = graphs, domain or FieldDomain
-        name = getattr(self.domain, "name", None)
-        if not (isinstance(name, str) and isinstance(self.domain, type) and issubclass(self.domain, Domain)):
-            raise InputError(f"domain must be a subclass of Domain that has a name, not {domain!r}")
-        if find_domain(name) is not self.domain:
-            raise InputError(f"the domain {self.domain.__name__} needs a name of its own: {name!r} is another's")
+        self._given = graphs
+        self._use_domain(domain)
         self.meters = self.test_meters = meters or Meters()
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
         self.graphs_per_batch, self._snapshots_per_graph = graphs_per_batch, snapshots_per_graph
         self.nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
         self._given_limits = graphs_per_batch, nodes_per_batch
-        self._evaluation_snapshots = evaluation_snapshots or _EVALUATION_SNAPSHOTS
+        self._evaluation_snapshots = evaluation_snapshots or EVALUATION_SNAPSHOTS
         self._seed, self._num_workers = seed, num_workers
         self._additions: list[tuple[int, list[str]]] = []
+        self._reserved: dict[str, set[str]] = {"train": set(), "val": set()}  # topologies that a stage must not see
+        self._level: float | None = None  # of this stage's certificate
+        self._warned = False
 
     @cached_property
     def splits(self) -> dict[str, list[Graph]]:
@@ -128,8 +129,16 @@ class GraphDataModule(LightningDataModule):
             raise InputError("there are no test graphs: set the DataModule's test to 1 or more")
         return self._loader(replace(self.evaluation_batches(self.splits["test"]), meters=self.test_meters))
 
-    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        return self.host.on_host(batch)
+    def predict_dataloader(self) -> Loader:
+        """The test graphs, or without any the validation graphs. Each goes to one rank."""
+        name = "test" if self.splits["test"] else "validation"
+        collate = Collate(self.test_meters if name == "test" else self.meters, seed=self._seed)
+        plan = self.dealt(self.evaluation_batches(self.splits[name]))
+        shares = [[plan.graphs[index] for index in each[plan.rank :: plan.ranks]] for each in plan.members]
+        return Loader(Built(len(shares), lambda index: collate(shares[index])), 0)
+
+    def on_before_batch_transfer(self, batch: Batch | Collated, dataloader_idx: int) -> Batch | Collated:
+        return self.host.on_host(batch) if isinstance(batch, Batch) else batch
 
     def state_dict(self) -> dict[str, list]:
         return {"additions": [[epoch, names] for epoch, names in self._additions]}
@@ -144,6 +153,18 @@ class GraphDataModule(LightningDataModule):
 
     # The rest serves this package's modules and callback, and is not public.
 
+    def _use_domain(self, domain: type[Domain] | None) -> None:
+        self.domain = domain or FieldDomain
+        name = getattr(self.domain, "name", None)
+        if not (isinstance(name, str) and isinstance(self.domain, type) and issubclass(self.domain, Domain)):
+            raise InputError(f"domain must be a subclass of Domain that has a name, not {domain!r}")
+        if find_domain(name) is not self.domain:
+            raise InputError(f"the domain {self.domain.__name__} needs a name of its own: {name!r} is another's")
+
+    def draw_for(self, generation: int) -> bool:
+        """Provide graphs that no earlier generation of a model has trained on, and say whether that can be done."""
+        return False
+
     def _all_graphs(self, together: bool) -> Sequence[Graph]:
         """``together`` says that all ranks are making this call."""
         return [copy.copy(graph) for graph in read_graphs(self._given)]
@@ -153,7 +174,7 @@ class GraphDataModule(LightningDataModule):
         for index, graph in enumerate(graphs):
             graph.name = graph.name or f"graph-{index}"
         if self._wanted_snapshots is None:
-            self._evaluation_snapshots = min([_EVALUATION_SNAPSHOTS, *(graph.snapshots for graph in graphs)])
+            self._evaluation_snapshots = min([EVALUATION_SNAPSHOTS, *(graph.snapshots for graph in graphs)])
         # A graph need not have the last classes.
         labelled = [graph for graph in graphs if graph.labelled]
         classes = np.arange(max((graph.target.shape[-1] for graph in labelled), default=0))
@@ -188,16 +209,19 @@ class GraphDataModule(LightningDataModule):
         """The domain without trained weights, for building batches. The module sets it through ``bind``."""
         return self.bind(Architecture())
 
-    def bind(self, architecture: Architecture) -> Domain:
+    def bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
+        """Data that does not state its meters' accuracy takes that of the ``trained`` network."""
+        self._level = None
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
         architecture.check_size(largest.nodes, largest.name)
-        first = self.splits["train"][0].loaded()
-        arrays = first.state, first.signal, self.domain.describe(first, architecture), first.target
-        state, signal, descriptors, target = (each.shape[-1] for each in arrays)
-        task = first.labelled, first.pooled, first.has_descriptors
-        channels = Channels(self.domain.name, state, signal, descriptors, target, self._accuracy, *task)
+        accuracy = self._accuracy or (trained.accuracy if trained else self.domain.accuracy_of(self.meters))
+        return self.host_for(
+            architecture, self.domain.channels_of(self.splits["train"][0].loaded(), architecture, accuracy)
+        )
+
+    def host_for(self, architecture: Architecture, channels: Channels) -> Domain:
         with torch.random.fork_rng(devices=[]):
-            self.host = self.domain.build(architecture, channels)
+            self.host = find_domain(channels.domain).build(architecture, channels)
         return self.host
 
     def replay(self, added: list[Graph], count: int, epoch: int) -> None:
@@ -210,7 +234,30 @@ class GraphDataModule(LightningDataModule):
     def hold_out(self, level: float) -> bool:
         """Whether a certificate can be made in this stage. Raises if one should be, and cannot."""
         conformal_rank(len(self.splits["calibration"]), level)
+        self._level, self._reserved["val"] = level, {graph.topology for graph in self.splits["calibration"]}
+        self._reserved["train"] = self._reserved["val"] | {graph.topology for graph in self.splits["validation"]}
         return True
+
+    def leave_out(self, trained_on: set[str]) -> None:
+        """Of the held-out splits, the topologies that the weights have seen."""
+        for name in ("calibration", "validation", "test"):
+            unseen = [graph for graph in self.splits[name] if graph.topology not in trained_on]
+            if dropped := len(self.splits[name]) - len(unseen):
+                if not unseen:
+                    raise InputError(f"the weights were trained on every {name} graph: use their run's data settings")
+                rank_zero_warn(f"{dropped} {name} graphs are left out, because the weights were trained on them")
+                self.splits[name] = unseen
+        if self._level is not None:
+            conformal_rank(len(self.splits["calibration"]), self._level)
+
+    def admitted(self, graphs: Sequence[Graph]) -> Sequence[Graph]:
+        """Those of a ``Collate``'s batch that the certificate has not reserved."""
+        stage = self.trainer and self.trainer.state.fn == "fit" and ("train" if self.trainer.training else "val")
+        kept = [graph for graph in graphs if not (stage and graph.topology in self._reserved[stage])]
+        if stage == "train" and len(kept) < len(graphs) and not self._warned:
+            self._warned = True
+            rank_zero_warn("training skips graphs that share a topology with a validation or calibration graph")
+        return kept
 
     def training_count(self, epoch: int) -> int:
         return len(self.training_graphs(epoch))
@@ -257,6 +304,5 @@ class GraphDataModule(LightningDataModule):
 
 
 def attached_data(trainer: Trainer) -> GraphDataModule:
-    if not isinstance(data := getattr(trainer, "datamodule", None), GraphDataModule):
-        raise InputError("pass the Trainer a GraphDataModule or FeederDataModule as its datamodule")
-    return data
+    """As ``own_loaders.attach`` left it. The Trainer's own ``datamodule`` outlives the call that it was passed to."""
+    return vars(trainer).get(ATTACHED) or vars(trainer)["datamodule"]

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar, cast
 
 from lightning.pytorch import Trainer
@@ -21,6 +22,21 @@ class Planned(Protocol[Made]):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Made: ...
+
+
+@dataclass
+class Built(Generic[Item]):
+    """Planned by a function of the index."""
+
+    count: int
+    build: Callable[[int], Item]
+    epoch: int | None = None
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Item:
+        return self.build(index)
 
 
 def drawn_epoch(trainer: Trainer | None) -> int:

@@ -5,31 +5,45 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
+import numpy as np
 import torch
+from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.data.batch import Batch
-from lightning_gtl.deploy.model_file import build_network, save_model
+from lightning_gtl.data.graph import Graph, as_array
+from lightning_gtl.data.sampling import Batches
+from lightning_gtl.data.transfer import Tree
+from lightning_gtl.deploy.model_file import Model, build_network, save_model
+from lightning_gtl.deploy.predictor import checked_readings, structure_of
 from lightning_gtl.errors import InputError
+from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.tensor_file import DUAL_PATH, KEY
 from lightning_gtl.nn.architecture import Architecture, Channels, Part
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import GuardedModule
-from lightning_gtl.training.datamodules import GraphDataModule, attached_data
+from lightning_gtl.training.collate import Collated
+from lightning_gtl.training.datamodules import ATTACHED, GraphDataModule, attached_data
+from lightning_gtl.training.own_loaders import NOT_COLLATED, LoaderData, attach
+from lightning_gtl.training.pretrained import Pretrained, read_pretrained
+from lightning_gtl.training.ranks import gathered
+from lightning_gtl.training.sources import source_of
 
 _SCALING_GRAPHS = 1000
+_FINE_TUNING_RATE, _FOLLOWING_STEPS = 3e-4, 200
 
 
-def _losses(network: DualPathNetwork, objective: Objective, batch: Batch) -> dict[str, Tensor]:
+def _losses(network: DualPathNetwork, objective: Objective, batch: Batch, following: bool) -> dict[str, Tensor]:
     """Per graph: each term, the total, and the deployed path's RMSE."""
-    terms, deployed = loss_terms(network, objective, batch)
+    terms, deployed = loss_terms(network, objective, batch, following)
     rmse = squared_error(deployed.mean.detach(), batch.target, batch).sqrt()
     return terms | {"loss": objective.total(terms), "rmse": rmse}
 
@@ -57,6 +71,10 @@ def _import_parts(*parts: Part | None) -> None:
 
 def _has_teacher(checkpoint: Mapping[str, Mapping[str, Tensor]]) -> bool:
     return any(name.startswith("network.teacher.") for name in checkpoint["state_dict"])
+
+
+def _scaling_batches(data: GraphDataModule) -> Batches:
+    return data.training_batches(data.sample_of_training(0, _SCALING_GRAPHS), epoch=0)
 
 
 class PathModule(GuardedModule):
@@ -90,6 +108,8 @@ class PathModule(GuardedModule):
         self._backend, self._compile = backend, compile
         self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
         self._trained_on: set[str] = set()
+        self._collated: set[str] = set()  # those of them that other ranks have not heard of
+        self.following_steps = 0
 
     @property
     def calibration(self) -> Calibration | None:
@@ -109,34 +129,53 @@ class PathModule(GuardedModule):
         if self._trainer is None or self.trainer.is_global_zero:
             save_model(path, self.network, self.calibration)
 
-    def build(self) -> None:
-        if not hasattr(self, "network"):
-            self._create_network(attached_data(self.trainer))
+    def configure_callbacks(self) -> list[Callback]:
+        # The last hook before the data is set up.
+        if isinstance(data := source_of(self.trainer), GraphDataModule):
+            data.draw_for(self.generation())
+        return super().configure_callbacks()
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self.build()
-        found = attached_data(self.trainer).bind(self.network.architecture).channels
-        if found != self.network.channels:
+    def generation(self) -> int:
+        """How many fine-tuning runs lie behind the weights, this one included. Not public."""
+        return self.network.generation if hasattr(self, "network") else 0
+
+    def build(self) -> None:
+        data = attach(self.trainer)
+        data.draw_for(self.generation())
+        if not hasattr(self, "network"):
+            self._create_network(data)
+        found = data.bind(self.network.architecture, self.network.channels).channels
+        self._meet(data, found)
+        if data.host.channels != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
         # By now a checkpoint has been read, whose run may have split the data another way.
-        splits = attached_data(self.trainer).splits
-        for name in ("calibration", "validation", "test"):
-            unseen = [graph for graph in splits[name] if graph.topology not in self._trained_on]
-            if dropped := len(splits[name]) - len(unseen):
-                if not unseen:
-                    raise InputError(f"the weights were trained on every {name} graph: use their run's data settings")
-                rank_zero_warn(f"{dropped} {name} graphs are left out, because the weights were trained on them")
-                splits[name] = unseen
+        self.leave_out_trained(attached_data(self.trainer))
+
+    def leave_out_trained(self, data: GraphDataModule) -> None:
+        """Not public."""
+        data.leave_out(self._trained_on)
 
     def on_train_epoch_start(self) -> None:
         self._trained_on |= {
             graph.topology for graph in attached_data(self.trainer).training_graphs(self.current_epoch)
         }
         super().on_train_epoch_start()
+
+    def on_train_epoch_end(self) -> None:
+        if isinstance(attached_data(self.trainer), LoaderData):
+            self._trained_on.update(*gathered(self.trainer, self._collated))
+            self._collated = set()
+        super().on_train_epoch_end()
+
+    def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
+        if isinstance(batch, Collated):
+            batch = cast(Tree, self._drawn(batch, dataloader_idx))
+        elif not isinstance(batch, Batch):
+            raise InputError(f"a batch is a {type(batch).__name__}: {NOT_COLLATED}")
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         losses = self._step(batch, "train")
@@ -146,18 +185,41 @@ class PathModule(GuardedModule):
             return loss + (nn.functional.softplus(loss) - loss).detach()
         return loss
 
-    def validation_step(self, batch: Batch, batch_index: int) -> None:
+    def validation_step(self, batch: Batch, batch_index: int, dataloader_idx: int = 0) -> None:
         self._step(batch, "val")
 
-    def test_step(self, batch: Batch, batch_index: int) -> None:
+    def test_step(self, batch: Batch, batch_index: int, dataloader_idx: int = 0) -> None:
         self._step(batch, "test")
 
-    def forward(self, *_: object) -> None:
-        raise InputError("to predict, call save_model, and open the file with Estimator.load or Predictor.load")
+    def predict_step(self, batch: Collated, batch_index: int, dataloader_idx: int = 0) -> list[dict[str, object]]:
+        """For each graph, what ``Predictor`` makes of all its snapshots, as the data's meters read them."""
+        if not self.has_student or not isinstance(batch, Collated):
+            raise InputError(f"predicting needs a student, and a predict_dataloader: {NOT_COLLATED}")
+        with torch.autocast(self.device.type, enabled=False):
+            return batch.predictions(Model(self.network, self.calibration))
+
+    def forward(self, *inputs: object) -> Posterior:
+        """The student's posterior, or a lone teacher's: of a loader's batch, or of a graph and its readings."""
+        if not hasattr(self, "network"):
+            raise InputError("the data decides the network's channels, so there is none before the first fit")
+        network, domain = self.network, self.network.domain
+        match inputs:
+            case (Batch() | Collated() as given,):
+                batch = network.moved(domain.on_host(given) if isinstance(given, Batch) else given.batch(domain))
+                if self.has_student:
+                    return network(batch)[1]
+                return network.posteriors([network.encode_state(batch)], network.screen(batch))[0]
+            case (graph, readings) if self.has_student:
+                structure = graph.loaded() if isinstance(graph, Graph) else structure_of(graph, None)
+                values = checked_readings(network, structure, as_array(readings))
+                observation = domain.observe([structure], [np.arange(len(values))], [values])
+                return network.deployed(network.screen_from_host(observation))[1]
+        raise InputError("forward takes a batch from gtl.Collate or a DataModule, or for a student (graph, readings)")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoints.describe(checkpoint, self.network, self._calibration_of(checkpoint["state_dict"]), self._trained_on)
+        checkpoint[KEY] |= {"generation": self.network.generation, "following_steps": self.following_steps}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         architecture, channels, calibration = checkpoints.description(checkpoint)
@@ -170,8 +232,34 @@ class PathModule(GuardedModule):
             raise InputError(f"the checkpoint's run had teacher={not self.has_teacher}, and so must this module")
         if not hasattr(self, "network"):
             self._build(architecture, channels)
-        elif (architecture, channels) != (self.network.architecture, self.network.channels):
+        elif self.network.generation and channels.accuracy != self.network.channels.accuracy:
+            self.network.assume_accuracy(channels.accuracy)
+        if (architecture, channels) != (self.network.architecture, self.network.channels):
             raise InputError(f"the checkpoint has another architecture or other data: {architecture}, {channels}")
+        self.network.generation = checkpoint[KEY].get("generation", 0)
+        self.following_steps = checkpoint[KEY].get("following_steps", 0)
+        if self._trainer is not None and (data := vars(self.trainer).get(ATTACHED)):
+            data.draw_for(self.network.generation)
+            data.host_for(architecture, channels)
+
+    def _meet(self, data: GraphDataModule, found: Channels) -> None:
+        """Whatever a network that is older than its data must learn of it."""
+
+    def _drawn(self, collated: Collated, loader: int) -> Batch | Collated:
+        trainer, data = self.trainer, attached_data(self.trainer)
+        graphs = data.admitted(collated.graphs[: self._padding.unrepeated(trainer, loader, len(collated))])
+        if trainer.predicting:
+            return Collated(graphs, collated.collate)
+        draw = None
+        if trainer.training:
+            draw, topologies = 0 if trainer.overfit_batches else trainer.global_step, {each.topology for each in graphs}
+            self._collated |= topologies - self._trained_on
+            self._trained_on |= topologies
+        # A rank with no graph left must still take the step, so it takes one that counts for nothing.
+        stand_in = data.splits["train"] if trainer.training else collated.graphs
+        batch = Collated(graphs or stand_in[:1], collated.collate).batch(data.host, draw)
+        batch.counted, batch.weight = len(graphs), torch.tensor(float(bool(graphs)))
+        return batch
 
     def _calibration_of(self, weights: Mapping[str, Tensor]) -> Calibration | None:
         calibrated, calibration = self._calibrated
@@ -180,7 +268,9 @@ class PathModule(GuardedModule):
     def _step(self, batch: Batch, stage: str) -> dict[str, Tensor]:
         function = _compiled_losses() if self._compile and stage == "train" else _losses
         with _without_cudnn_attention():
-            losses = function(self.network, self.objective, batch)
+            losses = function(
+                self.network, self.objective, batch, stage == "train" and self.global_step < self.following_steps
+            )
         self._record(losses, batch, stage)
         return losses
 
@@ -217,7 +307,7 @@ class _FromScratch(PathModule):
         architecture = self._architecture
         _import_parts(architecture.teacher, architecture.student, architecture.decoder)
         self._build(architecture, data.bind(architecture).channels)
-        self.network.fit_scaling(data.training_batches(data.sample_of_training(0, _SCALING_GRAPHS), epoch=0))
+        self.network.fit_scaling(_scaling_batches(data))
 
 
 class DualPathModule(_FromScratch):
@@ -229,16 +319,81 @@ class DualPathModule(_FromScratch):
         >>> module.save_model("model.safetensors")
     """
 
-    def __init__(self, architecture: Architecture = Architecture(), *, teacher: bool = True, **kwargs: Any) -> None:  # noqa: B008
+    def __init__(
+        self,
+        architecture: Architecture = Architecture(),  # noqa: B008 (frozen)
+        *,
+        teacher: bool = True,
+        pretrained: str | Path | None = None,
+        **kwargs: Any,
+    ) -> None:
         """
         Args:
             architecture: The form and sizes of the network.
             teacher: Without one, the student and the decoder train alone, and expansion screens the student's latents.
+            pretrained: A model file, a .ckpt file or "estimator", to fine-tune. It brings its own architecture.
             **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
         """
         super().__init__(architecture, **kwargs)
-        self.has_teacher = teacher
-        self._remember(teacher=teacher)
+        self.has_teacher, self._pretrained = teacher, pretrained
+        self._unmet: Pretrained | None = None  # until the first data has been seen
+        self._remember(teacher=teacher, pretrained=pretrained and str(pretrained))
+
+    @classmethod
+    def from_model(cls, source: PathLike, *, learning_rate: float = _FINE_TUNING_RATE, **kwargs: Any) -> Self:
+        """Fine-tune a model file, a .ckpt file, or "estimator", the bundled model.
+
+        Where the file has no teacher, a new one first follows the student for 200 steps, and moves nothing else.
+
+        Args:
+            **kwargs: ``teacher``, ``objective``, ``weight_decay``, ``backend`` and ``compile``.
+        """
+        module = cls(
+            pretrained=source if isinstance(source, str) else Path(source), learning_rate=learning_rate, **kwargs
+        )
+        module.generation()
+        return module
+
+    def generation(self) -> int:
+        # Not in the constructor, so that a checkpoint loads without the file.
+        if self._pretrained is not None and not hasattr(self, "network"):
+            self._open(read_pretrained(self._pretrained))
+        return super().generation()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._unmet = None
+
+    def _open(self, found: Pretrained) -> None:
+        if self._architecture not in (Architecture(), found.architecture):
+            raise InputError(f"{self._pretrained} has an architecture of its own, so give none: {found.architecture}")
+        self._build(found.architecture, found.channels)
+        found.load_into(self.network)
+        self.network.generation, self._trained_on, self._unmet = found.generation + 1, found.trained_on or set(), found
+        self.following_steps = _FOLLOWING_STEPS * (self.has_teacher and not found.has_teacher)
+        if found.calibration is not None:
+            self.calibration = found.calibration
+
+    def _meet(self, data: GraphDataModule, found: Channels) -> None:
+        network, calibration = self.network, self.calibration
+        if not network.generation or replace(found, accuracy=network.channels.accuracy) != network.channels:
+            return
+        if self.trainer.state.fn != "fit":
+            data.host_for(network.architecture, network.channels)
+            return
+        if found != network.channels:
+            network.assume_accuracy(found.accuracy)
+            self._calibrated, calibration = (b"", None), None
+        if self._unmet is not None:
+            if self._unmet.trained_on is None and not data.draw_for(network.generation):
+                rank_zero_warn(
+                    "a model file does not list its training graphs: certify only on graphs that are new to it"
+                )
+            if not self._unmet.has_teacher:
+                network.fit_teacher_scaling(_scaling_batches(data))
+            self._unmet = None
+        if calibration is not None:
+            self.calibration = calibration
 
 
 class TeacherModule(_FromScratch):
@@ -270,6 +425,12 @@ class StudentModule(PathModule):
         self._student = Architecture(student=student).student
         self._remember(teacher_checkpoint=str(teacher_checkpoint), train_decoder=train_decoder, student=self._student)
 
+    def generation(self) -> int:
+        if hasattr(self, "network"):
+            return super().generation()
+        checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
+        return checkpoints.own_entry(checkpoint, DUAL_PATH).get("generation", 0)
+
     def train(self, mode: bool = True) -> Self:
         """Frozen parts stay in evaluation mode: a user's own may have dropout or running statistics."""
         super().train(mode)
@@ -288,6 +449,7 @@ class StudentModule(PathModule):
         _import_parts(self._student)
         self._build(replace(architecture, student=self._student or architecture.student), channels)
         self._trained_on = checkpoints.trained_on(checkpoint)
+        self.network.generation = checkpoint[KEY].get("generation", 0)
         fresh = {name: value for name, value in self.state_dict().items() if name.startswith(checkpoints.STUDENT)}
         kept = {
             name: value for name, value in checkpoint["state_dict"].items() if not name.startswith(checkpoints.STUDENT)

@@ -25,6 +25,17 @@ SIMULATORS = 1
 
 
 class _Simulated(GraphDataModule):
+    _generation = 0
+
+    def draw_for(self, generation: int) -> bool:
+        if generation != self._generation:
+            self._generation, self._additions = generation, []
+            vars(self).pop("splits", None)
+        return True
+
+    def _key(self, index: int) -> list[int]:
+        return [self._seed, index, 1 + self._generation]
+
     def _keep(self, train: int, snapshots: int, cache_dir: str | Path | None, **law: object) -> None:
         require_at_least(1, train=train, snapshots=snapshots)
         self._count, self._snapshots = train + sum(self._sizes.values()), snapshots
@@ -35,7 +46,8 @@ class _Simulated(GraphDataModule):
         raise NotImplementedError
 
     def _all_graphs(self, together: bool) -> list[Graph]:
-        simulated, trainer = SimulatedSet(self._cache, self._config, self._simulate, System), self.trainer
+        config = self._config | ({"generation": self._generation} if self._generation else {})
+        simulated, trainer = SimulatedSet(self._cache, config, self._simulate, System), self.trainer
         if not together or trainer is None or trainer.world_size == 1:
             return simulated.graphs(self._count, progress=shows_progress(trainer))
         # The second share finds nothing to do if the nodes have the cache in common.
@@ -95,13 +107,13 @@ class FeederDataModule(_Simulated):
             domain=GridDomain,
             **kwargs,
         )
-        self._accuracy = (noise[0], noise[1], 0.0, max(noise[2:]))
+        self._accuracy = GridDomain.accuracy_of(meters)
         self.test_meters = replace(meters, rate=(test_metering, test_metering))
         self._family, self._meter_slack = family, meter_slack
         self._keep(train, snapshots, cache_dir, kind="feeders", family=asdict(family), meter_slack=meter_slack)
 
     def _simulate(self, index: int) -> Graph:
-        (feeder,) = generate_feeders(1, self._snapshots, self._family, [self._seed, index, 1])
+        (feeder,) = generate_feeders(1, self._snapshots, self._family, self._key(index))
         return feeder.grid.graph(feeder.voltage, feeder.grid.power(feeder.voltage), self._meter_slack)
 
 
@@ -141,7 +153,7 @@ class GridDataModule(_Simulated):
         self._keep(train, snapshots, cache_dir, kind="grids", buses=buses)
 
     def _simulate(self, index: int) -> Graph:
-        (simulation,) = simulate_grids(1, self._snapshots, self._buses, [self._seed, index, 1])
+        (simulation,) = simulate_grids(1, self._snapshots, self._buses, self._key(index))
         return simulation.grid.graph(simulation.voltage, simulation.power)
 
 
@@ -184,5 +196,5 @@ class GraphonDataModule(_Simulated):
         self._keep(train, snapshots, cache_dir, kind="graphons", family=family, sizes=sizes)
 
     def _simulate(self, index: int) -> Graph:
-        rng = np.random.default_rng([self._seed, index, 1])
+        rng = np.random.default_rng(self._key(index))
         return draw_graphon(self._family, self._nodes[index % len(self._nodes)], self._snapshots, rng)

@@ -6,6 +6,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import lightning_gtl as gtl
+from tests import test_own_loaders as own
 from tests.devices import on_gpu, watching
 from tests.support import TINY, fitted, random_graph, small_feeders
 from tests.test_training import Recorder
@@ -100,3 +101,16 @@ def test_a_step_inverts_once_and_never_lets_attention_choose_cudnn():
     assert [name for name, _ in calls].count("linalg_inv_ex") == module.trainer.global_step == 2
     assert {enabled for name, enabled in calls if name == "scaled_dot_product_attention"} == {False}
     assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@on_gpu
+def test_plain_loaders_train_and_predict_as_on_the_cpu():
+    found = []
+    for accelerator in ("cpu", "gpu"):
+        module, graphs = own.tiny(latent=2), own.rings(range(8, 18))
+        trainer = own.trainer_with(own.certificate(), accelerator=accelerator, max_epochs=1, num_sanity_val_steps=0)
+        with watching() as seen:
+            trainer.fit(module, own.loader(graphs[:4], batch_size=2), own.loader(graphs[4:], batch_size=6))
+        assert seen.most_in_a_step <= 3, seen
+        found.append(trainer.predict(module, own.loader(graphs[:1]))[0][0]["high"])
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-3)

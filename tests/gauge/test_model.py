@@ -49,7 +49,11 @@ def model():
 @pytest.mark.parametrize("name", GRAPHS)
 def test_renumbering_only_renumbers(model, name, form):
     torch.manual_seed(0)
-    model = model if form == "residual" else Gauge(Backbone(GaugeArchitecture(form, 16, 2)), [])
+    model = (
+        model
+        if form == "residual"
+        else Gauge(Backbone(GaugeArchitecture(form, 16, 2)).eval().requires_grad_(False), [])
+    )
     (x, edges), rng = GRAPHS[name], np.random.default_rng(1)
     order = rng.permutation(len(x))
     renumbered = x[order], rng.permutation(order.argsort()[edges], axis=1)

@@ -15,7 +15,10 @@ from lightning_gtl.gauge.probes import logistic_probe
 from lightning_gtl.gauge.task_network import Sample, TaskNetwork, whole_graph
 from lightning_gtl.io.tensor_file import KEY
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
-from lightning_gtl.training.gauge.base import GaugeModule, Terms
+from lightning_gtl.training.gauge.base import GaugeModule, Terms, Whole
+from lightning_gtl.training.gauge.own_loaders import collection_behind, step_of
+from lightning_gtl.training.gauge.steps import Step
+from lightning_gtl.training.sources import source_of
 
 
 class FinetuneModule(GaugeModule):
@@ -35,6 +38,7 @@ class FinetuneModule(GaugeModule):
     """
 
     network: TaskNetwork
+    _labels: int | None = None  # a checksum of those that train
     _shown, _has_task = ("accuracy", "mae"), True
 
     def __init__(
@@ -52,30 +56,48 @@ class FinetuneModule(GaugeModule):
         self.save_hyperparameters(own | {"learning_rate": learning_rate, "weight_decay": weight_decay})
 
     def build(self) -> None:
-        data = self._data(FinetuneDataModule)
-        if not hasattr(self, "network"):
+        source, exists = source_of(self.trainer), hasattr(self, "network")
+        if isinstance(source, FinetuneDataModule):
+            data = source
+        elif exists and self.trainer.state.fn != "fit":
+            return
+        elif self.trainer.state.fn != "fit":
+            raise InputError(
+                "there is no head yet: fit first, use load_from_checkpoint, or pass datamodule=FinetuneDataModule(...)"
+            )
+        else:
+            data = collection_behind(self.trainer)
+        self._labels = zlib.crc32(data.split.train.astype(np.int64).tobytes() + data.labels[data.split.train].tobytes())
+        if not exists:
             model = Gauge.load(self._pretrained)
             self.network = TaskNetwork(model.backbone, data.fit_inputs(model.architecture))
             self._pretrained_on = model.pretrained_on
             self._start_head(data)
             # As published, dropout stays on in the frozen backbone.
             self.network.train()
+        data.use_inputs(self.network.inputs)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self._data(FinetuneDataModule).use_inputs(self.network.inputs)
+    def predict_step(self, batch: Step | Whole, batch_index: int, dataloader_idx: int = 0) -> object:
+        """The ``index`` and ``values`` of some of the DataModule's nodes or graphs; or else each graph's values."""
+        if isinstance(batch, Whole):
+            return super().predict_step(batch, batch_index)
+        outputs = self.network(batch.samples[0])[0][: batch.counted].float()
+        values = outputs if self.network.inputs.task.classes is None else outputs.softmax(dim=1)
+        return {"index": torch.as_tensor(batch.items)[: batch.counted], "values": values}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint[KEY]["trained_labels"] = self._trained_labels()
+        checkpoint[KEY]["trained_labels"] = self._labels
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         was_set_up = hasattr(self, "network")
         super().on_load_checkpoint(checkpoint)
+        if not was_set_up or self._labels is None:
+            self._labels = checkpoint[KEY]["trained_labels"]
         if not was_set_up:
             return
         # Another split would test on labels that the weights have seen.
-        if self._trainer is not None and checkpoint[KEY]["trained_labels"] != self._trained_labels():
+        if self._trainer is not None and checkpoint[KEY]["trained_labels"] != self._labels:
             raise InputError("the checkpoint was trained on other labels: resume with its run's data, shots and seed")
         stored, own = checkpoint[KEY]["tensors"], described(self.network, [])[1]
         for name in (name for name in own if name.startswith(("backbone.", "inputs."))):
@@ -83,9 +105,9 @@ class FinetuneModule(GaugeModule):
                 other = "backbone" if name.startswith("backbone.") else "graph"
                 raise InputError(f"the checkpoint was trained with another {other}: resume with its run's")
 
-    def _trained_labels(self) -> int:
-        data = self._data(FinetuneDataModule)
-        return zlib.crc32(data.split.train.astype(np.int64).tobytes() + data.labels[data.split.train].tobytes())
+    def _step_of(self, graphs: list[object], counted: int) -> Step:
+        seed = self.global_step * self.trainer.world_size + self.global_rank
+        return step_of(graphs, counted, self.network.inputs, seed)
 
     @torch.no_grad()
     def _start_head(self, data: FinetuneDataModule) -> None:

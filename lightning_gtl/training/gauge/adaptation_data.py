@@ -82,6 +82,10 @@ class FinetuneDataModule(SampledData):
             raise InputError("every label trains, so none is left to test on: set shots")
         return self._evaluation(self.split.test)
 
+    def predict_dataloader(self) -> Loader:
+        """Every node or graph, labelled or not. Each goes to one rank."""
+        return self._evaluation(np.arange(self.graph.items))
+
     @cached_property
     def graph(self) -> FeatureGraph:
         graph = read_graph(*self._source)
@@ -135,4 +139,4 @@ class FinetuneDataModule(SampledData):
             nodes, neighbours = sample_neighbours(graph.adjacency, items, self._fanouts, rng)
             sample = Sample(rows_of(self.x, nodes), neighbours, len(items))
         sample.y = torch.from_numpy(self.labels[items])
-        return Step([sample], [graph.name], len(items) if weight else 0, [weight], int(rng.integers(2**31)))
+        return Step([sample], [graph.name], len(items) if weight else 0, [weight], int(rng.integers(2**31)), items)

@@ -1,27 +1,37 @@
 """What GAUGE's trainable modules share: their model file, and their entry in a checkpoint."""
 
 import copy
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from lightning_gtl.data.transfer import Tree
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.backbone import Backbone
+from lightning_gtl.gauge.graph import Features, as_collection, feature_graph
 from lightning_gtl.gauge.losses import Scatter
 from lightning_gtl.gauge.model import Gauge, described, rebuilt
 from lightning_gtl.gauge.sampling import seeded
+from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.task_network import Sample, TaskNetwork
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import GAUGE, KEY
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import GuardedModule
 from lightning_gtl.training.gauge.gradients import GradientSum
+from lightning_gtl.training.gauge.own_loaders import graphs_in
 from lightning_gtl.training.gauge.steps import Step
 
-Data = TypeVar("Data")
 # The losses and scores by name, and what gives the seeds' effective rank.
 Terms = tuple[dict[str, Tensor], Scatter]
+
+
+class Whole:
+    """Graphs to predict on. They stay on the host, where their features are unified."""
+
+    def __init__(self, graphs: list[object]) -> None:
+        self.graphs = graphs
 
 
 class GaugeModule(GuardedModule):
@@ -34,8 +44,33 @@ class GaugeModule(GuardedModule):
         if self._trainer is None or self.trainer.is_global_zero:
             self.frozen_copy().save(path)
 
-    def forward(self, *_: object) -> None:
-        raise InputError("to embed or predict, call save_model, and open the file with Gauge.load")
+    def forward(self, *inputs: Features) -> Tensor:
+        """``Gauge.embed``, or after fine-tuning ``Gauge.predict``, with gradients.
+
+        It takes ``(x, edge_index)``, ``(x, edge_index, batch)``, or one graph, ``Batch`` or path.
+        """
+        if not hasattr(self, "network"):
+            raise InputError("the labels decide the head, so there is no network before the first fit")
+        if not 1 <= len(inputs) <= 3:
+            raise InputError("forward takes (x, edge_index), (x, edge_index, batch), or one graph")
+        graph = read_graph(inputs[0]) if len(inputs) == 1 else feature_graph(*inputs[:2])
+        if len(inputs) == 3 and inputs[2] is not None:
+            graph = as_collection(graph, inputs[2])
+        model = Gauge(self.network, self._pretrained_on)
+        return model.predict_graph(graph) if self._has_task else model.embed_graph(graph)
+
+    def predict_step(self, batch: Step | Whole, batch_index: int, dataloader_idx: int = 0) -> object:
+        """``forward`` of each of the batch's graphs."""
+        return [self(graph).float() for graph in cast(Whole, batch).graphs]
+
+    def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
+        if not isinstance(batch, Step):
+            graphs = graphs_in(batch)
+            counted = self._padding.unrepeated(self.trainer, dataloader_idx, len(graphs))
+            if self.trainer.predicting:
+                return cast(Tree, Whole(graphs[:counted]))
+            batch = cast(Tree, self._step_of(graphs, counted))
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def training_step(self, batch: Step, batch_index: int) -> Tensor:
         """The activations of one sample at a time are held: those of the published form fill a third of a card."""
@@ -52,10 +87,10 @@ class GaugeModule(GuardedModule):
         loss = last_weight * found[-1][0]["loss"].float()
         return loss + earlier.total() if others else loss
 
-    def validation_step(self, batch: Step, batch_index: int) -> None:
+    def validation_step(self, batch: Step, batch_index: int, dataloader_idx: int = 0) -> None:
         self._record(_stacked([*map(self._terms_of, batch.samples)]), batch, "val")
 
-    def test_step(self, batch: Step, batch_index: int) -> None:
+    def test_step(self, batch: Step, batch_index: int, dataloader_idx: int = 0) -> None:
         self._record(_stacked([*map(self._terms_of, batch.samples)]), batch, "test")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -79,16 +114,14 @@ class GaugeModule(GuardedModule):
     def frozen_copy(self) -> Gauge:
         if not hasattr(self, "network"):
             raise InputError("there is no model to save before the first fit")
-        return Gauge(copy.deepcopy(self.network), self._pretrained_on)
+        return Gauge(copy.deepcopy(self.network).eval().requires_grad_(False), self._pretrained_on)
 
     def _terms_of(self, sample: Sample) -> Terms:
         raise NotImplementedError
 
-    def _data(self, kind: type[Data]) -> Data:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, kind):
-            raise InputError(f"{type(self).__name__} needs datamodule={kind.__name__}(...)")
-        return data
+    def _step_of(self, graphs: list[object], counted: int) -> Step:
+        """Of a plain DataLoader's batch."""
+        raise NotImplementedError
 
 
 def _stacked(found: list[Terms]) -> dict[str, Tensor]:

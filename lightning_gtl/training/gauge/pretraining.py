@@ -20,7 +20,8 @@ from lightning_gtl.gauge.task_network import Sample
 from lightning_gtl.gauge.unification import FeatureMap, Unified, randomly_projected, standardising, with_features
 from lightning_gtl.training.gauge.base import GaugeModule, Terms
 from lightning_gtl.training.gauge.steps import SampledData, Step
-from lightning_gtl.training.loader import Loader
+from lightning_gtl.training.loader import Built, Loader
+from lightning_gtl.training.sources import source_of
 
 # The backbone embeds diffused features, and finds errors on the nodes' own. It trains on both, and on blends.
 _LOG_OWN_WEIGHTS = (-3.0, 4.0)
@@ -79,6 +80,17 @@ class PretrainDataModule(SampledData):
     def val_dataloader(self) -> Loader | list[Loader]:
         places = range(len(self._sources[0]), len(self._graphs))
         return self._loader(_VALIDATION_STEPS, self._builder(places, 0)) if places else []
+
+    def test_dataloader(self) -> Loader | list[Loader]:
+        """There are no labels to hold out, so these are the validation graphs too."""
+        if not self._sources[1]:
+            raise InputError("there are no graphs to test on: give the DataModule some as validation")
+        return self.val_dataloader()
+
+    def predict_dataloader(self) -> Loader:
+        """Every graph, the validation graphs last. Each goes to one rank."""
+        shares = [self._graphs[first + self._rank :][:1] for first in range(0, len(self._graphs), self._ranks)]
+        return Loader(Built(len(shares), shares.__getitem__), 0)
 
     def bind(self, architecture: GaugeArchitecture) -> list[str]:
         """Read and unify the graphs. Returns the names of those that train."""
@@ -173,7 +185,14 @@ class PretrainModule(GaugeModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        names = self._data(PretrainDataModule).bind(self.network.architecture)
+        if not isinstance(data := source_of(self.trainer), PretrainDataModule):
+            if stage == "predict":
+                return
+            raise InputError(
+                "PretrainModule needs datamodule=PretrainDataModule(graphs), which unifies each whole graph's features "
+                "and samples its neighbours. A DataLoader of graphs serves only predict"
+            )
+        names = data.bind(self.network.architecture)
         if stage == "fit":
             self._pretrained_on = sorted({*self._pretrained_on, *names})
 

@@ -9,7 +9,7 @@ from lightning.pytorch import LightningDataModule
 from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.sampling import ALL
 from lightning_gtl.gauge.task_network import Sample
-from lightning_gtl.training.loader import Loader, drawn_epoch
+from lightning_gtl.training.loader import Built, Loader, drawn_epoch
 
 
 @dataclass
@@ -19,19 +19,7 @@ class Step:
     counted: int  # seeds or graphs; 0 if the step only keeps its rank in step
     weights: list[float]  # each sample's share of its global batch, times the number of ranks
     seed: int  # of the dropout, so that a resumed run draws the same
-
-
-@dataclass
-class _Steps:
-    count: int
-    build: Callable[[int], Step]
-    epoch: int | None
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, index: int) -> Step:
-        return self.build(index)
+    items: np.ndarray | None = None  # the nodes or graphs of a fine-tuning step
 
 
 class SampledData(LightningDataModule):
@@ -75,4 +63,4 @@ class SampledData(LightningDataModule):
     def _loader(
         self, count: int, build: Callable[[int], Step], epoch: int | None = None, items: int = 0
     ) -> Loader[Step]:
-        return Loader(_Steps(count, build, epoch), self._num_workers, items=items)
+        return Loader(Built(count, build, epoch), self._num_workers, items=items)
