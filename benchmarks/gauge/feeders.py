@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from lightning_gtl.gauge import Gauge
 from lightning_gtl.gauge.evaluation import untrained
 from lightning_gtl.power.feeders import generate_feeders
 from lightning_gtl.power.pandapower_net import read_network
+from lightning_gtl.report.contents import Report
 
 FEEDERS, DRAWS, SNAPSHOTS, METERED, WORST = 40, 8, 16, 0.3, 0.1
 TEACHERS = {"Chebyshev": None, "GAUGE": {"class_path": "lightning_gtl.gauge.GaugeTeacher"}}
@@ -75,7 +76,7 @@ def taught_by(teacher: str, conditioning: bool, out: Path) -> Rows:
         ["--config", "quick", "--config", str(config), *quiet, *small, "--trainer.enable_model_summary=false"]
     )
     cli.trainer.fit(cli.model, datamodule=cli.datamodule)
-    summary = (certificate_callback(cli.trainer).report or {})["summary"]
+    summary = cast(Report, certificate_callback(cli.trainer).report)["summary"]
     return [
         {
             "teacher": teacher,

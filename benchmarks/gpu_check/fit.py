@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
@@ -9,6 +10,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 
 import lightning_gtl as gtl
+from lightning_gtl.report.contents import Report
 
 _EPOCHS, _STEPS_AN_EPOCH, _GRAPHS_A_STEP = 3, 8, 8
 
@@ -51,7 +53,7 @@ def fit(data: str, result: Path, ranks: int, ddp: str | None, precision: str) ->
     if not trainer.strategy.reduce_boolean_decision(torch.equal(trainer.strategy.broadcast(update), update)):
         raise SystemExit("the ranks end with different weights")
     if trainer.is_global_zero:
-        report = certificate.report or {}
+        report = cast(Report, certificate.report)
         model = result.with_suffix(".safetensors")
         module.save_model(model)
         (gtl.Predictor if data == "graphons" else gtl.Estimator).load(model)

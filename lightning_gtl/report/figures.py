@@ -24,7 +24,7 @@ _LINE_STYLES = {
     "answer/training_error": (_GREEN, "-"),
 }
 # A domain's words may hold dollar signs.
-_PLAIN_TEXT = {"text.parse_math": False}
+_plain_text = matplotlib.rc_context({"text.parse_math": False})
 
 
 class _PlainLogLabels(LogFormatter):
@@ -179,14 +179,14 @@ PICTURES = (
 )
 
 
-@matplotlib.rc_context(_PLAIN_TEXT)
+@_plain_text
 def pictures(report: Report) -> dict[str, Figure]:
     """By key: the figures that are no line through a metric, and that this run has."""
     drawn = {each.key: each.draw(report) for each in PICTURES if report["teacher"] or each.section != PAPER}
     return {key: _finished(axes) for key, axes in drawn.items() if axes is not None}
 
 
-@matplotlib.rc_context(_PLAIN_TEXT)
+@_plain_text
 def training_figures(report: Report, curves: Curves) -> dict[str, dict[str, Figure]]:
     """By section and caption."""
     sections: dict[str, dict[str, Figure]] = {name: {} for name in SECTIONS}

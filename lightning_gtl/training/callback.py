@@ -168,7 +168,7 @@ class CertificateCallback(Callback):
     def state_dict(self) -> dict[str, object]:
         weights, calibration = self._own_calibration()
         own = {} if calibration is None else {"calibration": asdict(calibration), "weights": weights.hex()}
-        return {"report": self.report, "untrained": self._rivals.untrained, "curves": asdict(self.curves)} | own
+        return {"report": self.report, "untrained": self._rivals.untrained, "curves": asdict(self.curves), **own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.report = state_dict["report"]
