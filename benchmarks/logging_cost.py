@@ -62,15 +62,15 @@ def steps(folder: str) -> None:
 
 
 def whole_run(folder: str) -> None:
-    """Time within the dashboard's functions, with all three loggers at once."""
+    """Of one epoch: the CPU time within the dashboard's functions, with all three loggers at once."""
     spent, within = Counter[str](), list[str]()
 
     def timed(part: str, function: Callable[..., object]) -> Callable[..., object]:
         def call(*arguments: object, **options: object) -> object:
             within.append(part)
-            start, result = time.perf_counter(), function(*arguments, **options)
+            start, result = time.process_time(), function(*arguments, **options)
             within.pop()
-            spent[part] += 0 if within else time.perf_counter() - start  # type: ignore[assignment]
+            spent[part] += 0 if within else time.process_time() - start  # type: ignore[assignment]
             return result
 
         return call
@@ -80,16 +80,17 @@ def whole_run(folder: str) -> None:
         "untrained model, baselines, scores": [(Rivals, "note_untrained"), (Rivals, "baselines"), (evidence, "score")],
         "charts and words": [(loggers, name) for name in ("publish_charts", "publish_text", "alert")],
     }
-    cli = fit.configure(["--config=quick", *(f"--trainer.{key}={value}" for key, value in _OPTIONS.items())])
+    options = _OPTIONS | {"max_epochs": 1}
+    cli = fit.configure(["--config=quick", *(f"--trainer.{key}={value}" for key, value in options.items())])
     cli.trainer.loggers = [*_loggers(folder).values()]
     cli.datamodule.setup("fit")
     with ExitStack() as patches:
         for part, members in parts.items():
             for owner, name in members:
                 patches.enter_context(mock.patch.object(owner, name, timed(part, getattr(owner, name))))
-        start = time.perf_counter()
+        start = time.process_time()
         cli.trainer.fit(cli.model, cli.datamodule)
-    total = time.perf_counter() - start
+    total = time.process_time() - start
     show(
         f"A run of {total:.0f} s", [{"part": part, "seconds": own, "share": own / total} for part, own in spent.items()]
     )
