@@ -1,3 +1,5 @@
+from dataclasses import make_dataclass
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from lightning_gtl.data.operators import bounded_shift, eigenvector_features, to
 from lightning_gtl.data.sampling import Batches
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.splits import split_by_topology
+from lightning_gtl.data.transfer import to_device
 from lightning_gtl.kernels import cheb_conv
 from lightning_gtl.power.feeders import generate_feeders
 from tests.support import observe, random_graph
@@ -137,3 +140,11 @@ def test_standardizer_matches_numpy_and_survives_constant_and_unread_channels():
 def test_a_faulty_graph_is_refused_by_name(arguments, cause):
     with pytest.raises(gtl.InputError, match=f"graph mesh: .*{cause}"):
         gtl.Graph(**{"operator": np.eye(3), "state": np.ones((2, 3, 1)), "name": "mesh"} | arguments)
+
+
+def test_tensors_in_any_dataclass_are_moved_and_the_original_stays():
+    for options in ({}, {"slots": True}, {"frozen": True}):
+        own = make_dataclass("Own", ["tensors", "array"], **options)([torch.ones(2, 3).T], np.ones(2))
+        moved = to_device({"physics": own}, "meta")["physics"]
+        assert (moved.tensors[0].is_meta, moved.tensors[0].shape, own.tensors[0].is_cpu) == (True, (3, 2), True)
+        assert moved.array is own.array

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import TypeVar
 
 import torch
@@ -20,7 +20,8 @@ def map_tensors(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
     def leaf(value: object) -> object:
         if is_dataclass(value) and not isinstance(value, type):
             value = copy.copy(value)
-            vars(value).update(map_tensors(function, vars(value)))
+            for name in list(getattr(value, "__dict__", ())) or [field.name for field in fields(value)]:
+                object.__setattr__(value, name, map_tensors(function, getattr(value, name)))
         return function(value) if isinstance(value, Tensor) else value
 
     return tree_map(leaf, tree)
