@@ -5,8 +5,10 @@ from importlib import import_module
 from pathlib import Path
 
 _GRAPH = "an .npz or PyTorch Geometric .pt file, an edge list, or a folder of either (see docs/gauge-inputs.md)"
-_LIGHTNING = ("--trainer", "--model.", "--data.", "--seed_everything", "--ckpt_path", "--print_config", "--config")
-_LIGHTNING += ("--optimizer", "--lr_scheduler")
+_LIGHTNING = (
+    *("--trainer", "--model.", "--data.", "--optimizer", "--lr_scheduler"),
+    *("--seed_everything", "--ckpt_path", "--print_config", "--config"),
+)
 _EPILOG = (
     "Also takes LightningCLI's --trainer.*, --model.* and --data.* options, --optimizer, --lr_scheduler, "
     "--ckpt_path FILE or last, and --print_config, which lists every setting."
