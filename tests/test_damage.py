@@ -1,18 +1,20 @@
 """What a crash, a bad disk or another thread leaves behind."""
 
 import io
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 import numba
 import pytest
 import torch
 
 import lightning_gtl as gtl
-from lightning_gtl.io.numba_cache import cached
+from lightning_gtl.io.numba_cache import cached, check_caches_of
 from lightning_gtl.io.silence import silenced
 from lightning_gtl.training import checkpoints
 from tests.idioms import both_methods, command, small
@@ -62,6 +64,16 @@ def test_another_signatures_code_is_not_run_and_a_failed_write_is_no_error(tmp_p
     whole.replace(real)
     whole.mkdir()
     assert [doubling(3), doubling(0.25)] == [(6, False), (0.5, False)]
+
+
+def test_a_librarys_damaged_cache_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "library.part", part := ModuleType("library.part"))
+    assert numba.njit(doubled, cache=True)(3) == 6
+    next(tmp_path.rglob("*.nbc")).write_bytes(b"")
+    part.doubled = numba.njit(doubled, cache=True)
+    check_caches_of("library")
+    assert part.doubled(3) == 6
 
 
 def test_silence_keeps_to_its_thread_and_leaves_no_filter():

@@ -1,6 +1,7 @@
 """numba's cache on disk, which a crash or a full disk costs a compilation and no more."""
 
 import pickle
+import sys
 import zlib
 from collections.abc import Hashable
 from contextlib import suppress
@@ -45,3 +46,12 @@ def cached(dispatcher: Dispatcher, sources: str = "") -> Dispatcher:
     with suppress(RuntimeError, AttributeError):
         dispatcher._cache = _Cache(dispatcher, sources)  # noqa: SLF001 (numba takes no cache as an argument)
     return dispatcher
+
+
+def check_caches_of(package: str) -> None:
+    """Give the same cache to those functions of a library's loaded modules that have numba's."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == package:
+            for each in list(vars(module).values()):
+                if isinstance(each, Dispatcher) and type(each._cache) is FunctionCache:  # noqa: SLF001
+                    cached(each)

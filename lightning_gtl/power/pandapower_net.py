@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from lightning_gtl.errors import InputError, blaming, listing, refusing
+from lightning_gtl.io.numba_cache import check_caches_of
 from lightning_gtl.io.silence import silenced
 from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
@@ -29,6 +30,9 @@ _DEFAULT_LIMITS = (0.9, 1.1)
 _ABSURD_DROP = 100
 # No-load voltages this far above or below 1 pu are refused, or doubted.
 _IDLE_FACTORS = (2.0, 1.3)
+
+# It runs compiled functions even with numba=False, and a damaged cache of theirs would be blamed on the grid.
+check_caches_of("pandapower")
 
 
 @dataclass
