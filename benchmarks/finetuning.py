@@ -21,7 +21,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     sizes = {"train": options.train, "test": options.test, "validation": 1, "calibration": 0}
     data = gtl.GridDataModule(**sizes, snapshots=8, graphs_per_batch=16, snapshots_per_graph=3)
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    quiet: dict = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     before = None
     print(f"Mean RMSE on {options.test} new grids, and the mean of each grid's ratio to the bundled model's")
     for name, steps, teacher, follows in (

@@ -57,7 +57,7 @@ def main() -> None:
         stored, collate = sum(path.stat().st_size for path in files[1:]), gtl.Collate(gtl.Meters(), 1)
         train = DataLoader(Stream(files[1:]), 128, collate_fn=collate, num_workers=options.workers)
         callback, started = gtl.CertificateCallback(), time.process_time()
-        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        quiet: dict = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
         trainer = Trainer(max_epochs=1, callbacks=callback, enable_model_summary=False, **quiet)
         trainer.fit(gtl.DualPathModule(TINY), train, DataLoader(Stream(files[:1]), 128, collate_fn=collate))
     own, worker = (

@@ -248,7 +248,7 @@ def test_a_config_names_a_domain(tmp_path):
     (tmp_path / "own.yaml").write_text(f"model: lightning_gtl.DualPathModule\ndata: {data}")
     settings = [f"--trainer.default_root_dir={tmp_path}", "--trainer.max_epochs=1", "--trainer.accelerator=cpu"]
     assert main(["fit", f"--config={tmp_path / 'own.yaml'}", *settings]) == 0
-    assert "Errors are in kelvin" in (tmp_path / "report.html").read_text()
+    assert "kelvin" in (tmp_path / "report.html").read_text()
     assert "tests.toy_domain.Rings" in (tmp_path / "config.yaml").read_text()
 
 

@@ -32,5 +32,5 @@ def _configured(module: GuardedModule, chosen: Choice | None, scheduler: Choice 
             optimizer = instantiate_class(module.trainable(), chosen | {"init_args": settings})
     with blaming("--lr_scheduler", TypeError, ValueError):
         return LightningCLI.configure_optimizers(
-            module, optimizer, scheduler and instantiate_class(optimizer, scheduler)
+            module, optimizer, instantiate_class(optimizer, scheduler) if scheduler else None
         )

@@ -240,11 +240,11 @@ def train(cli: RunCLI, method: str | None, write: Writer[Module], with_config: b
         checkpoints.own_entry(checkpoint := checkpoints.read(resume, "the checkpoint"), method)
         wandb_run.rejoin(trainer, checkpoint)
     _start_loggers(trainer)
-    if not trainer.fast_dev_run:
+    if not trainer.fast_dev_run:  # type: ignore[attr-defined]
         vars(trainer)["callbacks"].append(_Outputs(write, config_text(cli) if with_config else None))
     with as_the_ranks_end():
         trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
-    if trainer.fast_dev_run and trainer.is_global_zero:
+    if trainer.fast_dev_run and trainer.is_global_zero:  # type: ignore[attr-defined]
         print("The fast_dev_run went through, and wrote nothing.")
 
 

@@ -44,7 +44,7 @@ def cached(dispatcher: Dispatcher, sources: str = "") -> Dispatcher:
     """numba watches only a function's own file. ``sources`` is a digest of any others that it calls into."""
     # There may be no folder to write to, and NUMBA_DISABLE_JIT leaves a plain function.
     with suppress(RuntimeError, AttributeError):
-        dispatcher._cache = _Cache(dispatcher, sources)  # noqa: SLF001 (numba takes no cache as an argument)
+        vars(dispatcher)["_cache"] = _Cache(dispatcher, sources)  # numba takes no cache as an argument
     return dispatcher
 
 
@@ -53,5 +53,5 @@ def check_caches_of(package: str) -> None:
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == package:
             for each in list(vars(module).values()):
-                if isinstance(each, Dispatcher) and type(each._cache) is FunctionCache:  # noqa: SLF001
+                if isinstance(each, Dispatcher) and type(vars(each)["_cache"]) is FunctionCache:
                     cached(each)

@@ -255,7 +255,7 @@ class CertificateCallback(Callback):
         return (
             trainer.state.fn == TrainerFn.FITTING
             and self._budget > 0
-            and not trainer.overfit_batches
+            and not trainer.overfit_batches  # type: ignore[attr-defined]
             and next_epoch % self._expand_every == 0
             and next_epoch != trainer.max_epochs
             and trainer.global_step != trainer.max_steps

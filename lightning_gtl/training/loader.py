@@ -41,7 +41,7 @@ class Built(Generic[Item]):
 
 def drawn_epoch(trainer: Trainer | None) -> int:
     """The epoch whose batches are due. Overfitting repeats the first one's."""
-    return 0 if trainer is None or trainer.overfit_batches else trainer.current_epoch
+    return 0 if trainer is None or trainer.overfit_batches else trainer.current_epoch  # type: ignore[attr-defined]
 
 
 def _unchanged(batch: Item) -> Item:

@@ -252,7 +252,7 @@ class PathModule(GuardedModule):
             return Collated(graphs, collated.collate)
         draw = None
         if trainer.training:
-            draw, topologies = 0 if trainer.overfit_batches else trainer.global_step, {each.topology for each in graphs}
+            draw, topologies = 0 if trainer.overfit_batches else trainer.global_step, {each.topology for each in graphs}  # type: ignore[attr-defined]
             self._collated |= topologies - self._trained_on
             self._trained_on |= topologies
         # A rank with no graph left must still take the step, so it takes one that counts for nothing.

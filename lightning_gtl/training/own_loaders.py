@@ -61,7 +61,7 @@ class LoaderData(GraphDataModule):
         if trained is not None and not self._fitting:
             return self.host_for(architecture, trained)
         graphs, collate = self.splits["train"], self._collates[0]
-        self._use_domain(collate.domain or (trained and find_domain(trained.domain)))
+        self._use_domain(collate.domain or (find_domain(trained.domain) if trained else None))
         classes = collate.classes or (trained.target if trained else max(each.target.shape[-1] for each in graphs))
         graphs[:] = [with_classes(graph, classes) for graph in graphs]
         host, collate.architecture = super().bind(architecture, trained), architecture

@@ -1,6 +1,7 @@
 """The default learning rate: a warm-up, then a cosine decay over the run."""
 
 import math
+from typing import cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
@@ -43,7 +44,7 @@ class WarmCosine(LRScheduler):
 
     def get_lr(self) -> list[float | Tensor]:
         added = (group.setdefault("initial_lr", group["lr"]) for group in self.optimizer.param_groups[1:])
-        return [peak * self.share for peak in (self._module.learning_rate, *added)]
+        return [peak * self.share for peak in (cast(float, self._module.learning_rate), *added)]
 
     def step(self, epoch: int | None = None) -> None:
         self._last_lr = self.get_lr()

@@ -35,7 +35,7 @@ def _source(trainer: Trainer, stage: Stage | None) -> _Source:
     within = {"fit": trainer.fit_loop, "validation": trainer.fit_loop.epoch_loop.val_loop}
     name = stage or getattr(trainer.state.fn, "value", "fit")
     # The public attributes are filled only after the network is needed.
-    return (within.get(name) or getattr(trainer, f"{name}_loop"))._data_source  # noqa: SLF001
+    return vars(within.get(name) or getattr(trainer, f"{name}_loop"))["_data_source"]
 
 
 def flattened(loaders: object) -> list[Iterable[object]]:

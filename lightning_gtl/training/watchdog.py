@@ -78,7 +78,7 @@ class Watchdog:
         return sums
 
     def save(self, trainer: Trainer) -> None:
-        if trainer.fast_dev_run or self._saved == (moment := (trainer.global_step, self._requeuing)):
+        if trainer.fast_dev_run or self._saved == (moment := (trainer.global_step, self._requeuing)):  # type: ignore[attr-defined]
             return
         self._saved = moment
         if folder := getattr(trainer.checkpoint_callback, "dirpath", None):

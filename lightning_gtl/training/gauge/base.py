@@ -44,7 +44,7 @@ class GaugeModule(GuardedModule):
         if self._trainer is None or self.trainer.is_global_zero:
             self.frozen_copy().save(path)
 
-    def forward(self, *inputs: Features) -> Tensor:
+    def forward(self, *inputs: Any) -> Tensor:
         """``Gauge.embed``, or after fine-tuning ``Gauge.predict``, with gradients.
 
         It takes ``(x, edge_index)``, ``(x, edge_index, batch)``, or one graph, ``Batch`` or path.
@@ -53,7 +53,7 @@ class GaugeModule(GuardedModule):
             raise InputError("the labels decide the head, so there is no network before the first fit")
         if not 1 <= len(inputs) <= 3:
             raise InputError("forward takes (x, edge_index), (x, edge_index, batch), or one graph")
-        graph = read_graph(inputs[0]) if len(inputs) == 1 else feature_graph(*inputs[:2])
+        graph = read_graph(inputs[0]) if len(inputs) == 1 else feature_graph(inputs[0], inputs[1])
         if len(inputs) == 3 and inputs[2] is not None:
             graph = as_collection(graph, inputs[2])
         model = Gauge(self.network, self._pretrained_on)
