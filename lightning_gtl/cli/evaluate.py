@@ -20,7 +20,7 @@ from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.gauge.adaptation import FinetuneModule
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
 from lightning_gtl.training.gauge.pretraining import PretrainDataModule, PretrainModule
-from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.path_module import PathModule
 
 # By a key that only their configs have under "data".
 _GAUGE_RUNS = {"graph": (FinetuneModule, FinetuneDataModule), "graphs": (PretrainModule, PretrainDataModule)}

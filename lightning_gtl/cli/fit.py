@@ -22,7 +22,7 @@ from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.report.page import render_report
 from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule
-from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.modules import PathModule  # with its subclasses, which a config may name in short
 
 
 class FitCLI(RunCLI):

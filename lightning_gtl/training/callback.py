@@ -26,7 +26,7 @@ from lightning_gtl.report.metrics import VERDICT
 from lightning_gtl.training import averaging, handback, loggers
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.datamodules import attached_data
-from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.rivals import Rivals
 from lightning_gtl.training.subjects import BuiltIn, UsersOwn

@@ -1,67 +1,26 @@
 """LightningModules for the teacher alone, the student alone, and both together."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, cast
+from typing import Any, Self
 
-import numpy as np
-import torch
-from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
-from torch import Tensor, nn
+from torch import nn
 
-from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.data.batch import Batch
-from lightning_gtl.data.graph import Graph, as_array
 from lightning_gtl.data.sampling import Batches
-from lightning_gtl.data.transfer import Tree
-from lightning_gtl.deploy.model_file import Model, build_network, save_model
-from lightning_gtl.deploy.predictor import checked_readings, structure_of
 from lightning_gtl.errors import InputError
-from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import DUAL_PATH, KEY
 from lightning_gtl.nn.architecture import Architecture, Channels, Part
-from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
-from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
-from lightning_gtl.training.base import GuardedModule
-from lightning_gtl.training.collate import Collated
-from lightning_gtl.training.datamodules import ATTACHED, GraphDataModule, attached_data
-from lightning_gtl.training.own_loaders import NOT_COLLATED, LoaderData, attach
+from lightning_gtl.training.datamodules import GraphDataModule
+from lightning_gtl.training.path_module import PathModule, holds_teacher
 from lightning_gtl.training.pretrained import Pretrained, read_pretrained
-from lightning_gtl.training.ranks import gathered
-from lightning_gtl.training.sources import source_of
 
 _SCALING_GRAPHS = 1000
 _FINE_TUNING_RATE, _FOLLOWING_STEPS = 3e-4, 200
-
-
-def _losses(network: DualPathNetwork, objective: Objective, batch: Batch, following: bool) -> dict[str, Tensor]:
-    """Per graph: each term, the total, and the deployed path's RMSE."""
-    terms, deployed = loss_terms(network, objective, batch, following)
-    rmse = squared_error(deployed.mean.detach(), batch.target, batch).sqrt()
-    return terms | {"loss": objective.total(terms), "rmse": rmse}
-
-
-@cache
-def _compiled_losses() -> Callable[..., dict[str, Tensor]]:
-    return torch.compile(_losses, dynamic=True)
-
-
-@contextmanager
-def _without_cudnn_attention() -> Iterator[None]:
-    """In half precision it would be preferred, and build a plan for each of the batches' many shapes."""
-    enabled = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(enabled)
 
 
 def _import_parts(*parts: Part | None) -> None:
@@ -69,227 +28,8 @@ def _import_parts(*parts: Part | None) -> None:
         import_named(part["class_path"].rpartition(".")[0])
 
 
-def _has_teacher(checkpoint: Mapping[str, Mapping[str, Tensor]]) -> bool:
-    return any(name.startswith("network.teacher.") for name in checkpoint["state_dict"])
-
-
 def _scaling_batches(data: GraphDataModule) -> Batches:
     return data.training_batches(data.sample_of_training(0, _SCALING_GRAPHS), epoch=0)
-
-
-class PathModule(GuardedModule):
-    """What the three modules share. The network is built as soon as the data's channels are known."""
-
-    has_student = has_teacher = True
-    _shown = ("rmse",)
-    network: DualPathNetwork
-
-    def __init__(
-        self,
-        objective: Objective = Objective(),  # noqa: B008 (frozen)
-        learning_rate: float = 2e-3,
-        weight_decay: float = 0.01,
-        backend: Literal["auto", "reference", "cpu", "triton"] = "auto",
-        compile: bool = False,
-    ) -> None:
-        """
-        Args:
-            objective: Weights of the loss terms.
-            learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
-            weight_decay: AdamW's weight decay.
-            backend: The back end of ``cheb_conv``.
-            compile: Whether the training step goes through ``torch.compile``.
-        """
-        super().__init__(learning_rate, weight_decay)
-        # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
-        self.objective = Objective(**objective) if isinstance(objective, Mapping) else objective
-        if not (self.has_student or self.objective.teacher):
-            raise InputError("a teacher alone learns only from its reconstruction, so that cannot have the weight 0")
-        self._backend, self._compile = backend, compile
-        self._calibrated: tuple[bytes, Calibration | None] = (b"", None)
-        self._trained_on: set[str] = set()
-        self._collated: set[str] = set()  # those of them that other ranks have not heard of
-        self.following_steps = 0
-
-    @property
-    def calibration(self) -> Calibration | None:
-        """None once the weights are no longer those that were calibrated."""
-        return self._calibration_of(self.state_dict())
-
-    @calibration.setter
-    def calibration(self, calibration: Calibration) -> None:
-        self._calibrated = checkpoints.fingerprint(self.state_dict()), calibration
-
-    def save_model(self, path: PathLike) -> None:
-        """Write the model file for ``Estimator`` or ``Predictor``, with the calibration if it is of these weights."""
-        if not self.has_student:
-            raise InputError("a teacher cannot be deployed: distil its checkpoint with StudentModule first")
-        if not hasattr(self, "network"):
-            raise InputError("there is no model to save before the first fit")
-        if self._trainer is None or self.trainer.is_global_zero:
-            save_model(path, self.network, self.calibration)
-
-    def configure_callbacks(self) -> list[Callback]:
-        # The last hook before the data is set up.
-        if isinstance(data := source_of(self.trainer), GraphDataModule):
-            data.draw_for(self.generation())
-        return super().configure_callbacks()
-
-    def generation(self) -> int:
-        """How many fine-tuning runs lie behind the weights, this one included. Not public."""
-        return self.network.generation if hasattr(self, "network") else 0
-
-    def build(self) -> None:
-        data = attach(self.trainer)
-        data.draw_for(self.generation())
-        if not hasattr(self, "network"):
-            self._create_network(data)
-        found = data.bind(self.network.architecture, self.network.channels).channels
-        self._meet(data, found)
-        if data.host.channels != self.network.channels:
-            raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
-
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
-        # By now a checkpoint has been read, whose run may have split the data another way.
-        self.leave_out_trained(attached_data(self.trainer))
-
-    def leave_out_trained(self, data: GraphDataModule) -> None:
-        """Not public."""
-        data.leave_out(self._trained_on)
-
-    def on_train_epoch_start(self) -> None:
-        self._trained_on |= {
-            graph.topology for graph in attached_data(self.trainer).training_graphs(self.current_epoch)
-        }
-        super().on_train_epoch_start()
-
-    def on_train_epoch_end(self) -> None:
-        if isinstance(attached_data(self.trainer), LoaderData):
-            self._trained_on.update(*gathered(self.trainer, self._collated))
-            self._collated = set()
-        super().on_train_epoch_end()
-
-    def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
-        if isinstance(batch, Collated):
-            batch = cast(Tree, self._drawn(batch, dataloader_idx))
-        elif not isinstance(batch, Batch):
-            raise InputError(f"a batch is a {type(batch).__name__}: {NOT_COLLATED}")
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
-
-    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        losses = self._step(batch, "train")
-        loss = losses["loss"].mean() * batch.weight
-        if self.watchdog.searching and losses.keys() & {"prior", "likelihood"}:
-            # The rate finder stops at a multiple of its best loss, which must be positive. The gradient stays.
-            return loss + (nn.functional.softplus(loss) - loss).detach()
-        return loss
-
-    def validation_step(self, batch: Batch, batch_index: int, dataloader_idx: int = 0) -> None:
-        self._step(batch, "val")
-
-    def test_step(self, batch: Batch, batch_index: int, dataloader_idx: int = 0) -> None:
-        self._step(batch, "test")
-
-    def predict_step(self, batch: Collated, batch_index: int, dataloader_idx: int = 0) -> list[dict[str, object]]:
-        """For each graph, what ``Predictor`` makes of all its snapshots, as the data's meters read them."""
-        if not self.has_student or not isinstance(batch, Collated):
-            raise InputError(f"predicting needs a student, and a predict_dataloader: {NOT_COLLATED}")
-        with torch.autocast(self.device.type, enabled=False):
-            return batch.predictions(Model(self.network, self.calibration))
-
-    def forward(self, *inputs: object) -> Posterior:
-        """The student's posterior, or a lone teacher's: of a loader's batch, or of a graph and its readings."""
-        if not hasattr(self, "network"):
-            raise InputError("the data decides the network's channels, so there is none before the first fit")
-        network, domain = self.network, self.network.domain
-        match inputs:
-            case (Batch() | Collated() as given,):
-                batch = network.moved(domain.on_host(given) if isinstance(given, Batch) else given.batch(domain))
-                if self.has_student:
-                    return network(batch)[1]
-                return network.posteriors([network.encode_state(batch)], network.screen(batch))[0]
-            case (graph, readings) if self.has_student:
-                structure = graph.loaded() if isinstance(graph, Graph) else structure_of(graph, None)
-                values = checked_readings(network, structure, as_array(readings))
-                observation = domain.observe([structure], [np.arange(len(values))], [values])
-                return network.deployed(network.screen_from_host(observation))[1]
-        raise InputError("forward takes a batch from gtl.Collate or a DataModule, or for a student (graph, readings)")
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoints.describe(checkpoint, self.network, self._calibration_of(checkpoint["state_dict"]), self._trained_on)
-        checkpoint[KEY] |= {"generation": self.network.generation, "following_steps": self.following_steps}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        architecture, channels, calibration = checkpoints.description(checkpoint)
-        self._calibrated = checkpoints.fingerprint(checkpoint["state_dict"]), calibration
-        self._trained_on = checkpoints.trained_on(checkpoint)
-        if checkpoints.has_student(checkpoint) != self.has_student:
-            holds = "has no student" if self.has_student else "has a student"
-            raise InputError(f"the checkpoint {holds}, so it is not a {type(self).__name__}'s")
-        if _has_teacher(checkpoint) != self.has_teacher:
-            raise InputError(f"the checkpoint's run had teacher={not self.has_teacher}, and so must this module")
-        if not hasattr(self, "network"):
-            self._build(architecture, channels)
-        elif self.network.generation and channels.accuracy != self.network.channels.accuracy:
-            self.network.assume_accuracy(channels.accuracy)
-        if (architecture, channels) != (self.network.architecture, self.network.channels):
-            raise InputError(f"the checkpoint has another architecture or other data: {architecture}, {channels}")
-        self.network.generation = checkpoint[KEY].get("generation", 0)
-        self.following_steps = checkpoint[KEY].get("following_steps", 0)
-        if self._trainer is not None and (data := vars(self.trainer).get(ATTACHED)):
-            data.draw_for(self.network.generation)
-            data.host_for(architecture, channels)
-
-    def _meet(self, data: GraphDataModule, found: Channels) -> None:
-        """Whatever a network that is older than its data must learn of it."""
-
-    def _drawn(self, collated: Collated, loader: int) -> Batch | Collated:
-        trainer, data = self.trainer, attached_data(self.trainer)
-        graphs = data.admitted(collated.graphs[: self._padding.unrepeated(trainer, loader, len(collated))])
-        if trainer.predicting:
-            return Collated(graphs, collated.collate)
-        draw = None
-        if trainer.training:
-            draw, topologies = 0 if trainer.overfit_batches else trainer.global_step, {each.topology for each in graphs}  # type: ignore[attr-defined]
-            self._collated |= topologies - self._trained_on
-            self._trained_on |= topologies
-        # A rank with no graph left must still take the step, so it takes one that counts for nothing.
-        stand_in = data.splits["train"] if trainer.training else collated.graphs
-        batch = Collated(graphs or stand_in[:1], collated.collate).batch(data.host, draw)
-        batch.counted, batch.weight = len(graphs), torch.tensor(float(bool(graphs)))
-        return batch
-
-    def _calibration_of(self, weights: Mapping[str, Tensor]) -> Calibration | None:
-        calibrated, calibration = self._calibrated
-        return calibration if calibration and calibrated == checkpoints.fingerprint(weights) else None
-
-    def _step(self, batch: Batch, stage: str) -> dict[str, Tensor]:
-        function = _compiled_losses() if self._compile and stage == "train" else _losses
-        with _without_cudnn_attention():
-            losses = function(
-                self.network, self.objective, batch, stage == "train" and self.global_step < self.following_steps
-            )
-        self._record(losses, batch, stage)
-        return losses
-
-    def _samples_in(self, batch: Batch) -> int:
-        return batch.counted * batch.target.shape[1]
-
-    def _remember(self, **own: object) -> None:
-        shared = {"learning_rate": self.learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
-        self.save_hyperparameters(
-            {**self.hparams, **own, "objective": asdict(self.objective), "compile": self._compile, **shared}
-        )
-
-    def _create_network(self, data: GraphDataModule) -> None:
-        raise NotImplementedError
-
-    def _build(self, architecture: Architecture, channels: Channels) -> None:
-        self.network = build_network(architecture, channels, teacher=self.has_teacher, student=self.has_student)
-        if self.network.teacher is not None:
-            self.network.teacher.backend = self._backend
 
 
 class _FromScratch(PathModule):
@@ -444,7 +184,7 @@ class StudentModule(PathModule):
     def _create_network(self, data: GraphDataModule) -> None:
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
         architecture, channels, _ = checkpoints.description(checkpoint)
-        if not _has_teacher(checkpoint):
+        if not holds_teacher(checkpoint):
             raise InputError(f"the checkpoint {self._teacher_checkpoint} is of a run without a teacher")
         _import_parts(self._student)
         self._build(replace(architecture, student=self._student or architecture.student), channels)

@@ -18,7 +18,7 @@ from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
-from lightning_gtl.training.modules import PathModule
+from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import shows_progress, undealt
 
 _JACOBIAN_GRAPHS = 8

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_gtl.data.transfer import Tree
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.backbone import Backbone
-from lightning_gtl.gauge.graph import Features, as_collection, feature_graph
+from lightning_gtl.gauge.graph import as_collection, feature_graph
 from lightning_gtl.gauge.losses import Scatter
 from lightning_gtl.gauge.model import Gauge, described, rebuilt
 from lightning_gtl.gauge.sampling import seeded
