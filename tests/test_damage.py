@@ -68,7 +68,7 @@ def test_another_signatures_code_is_not_run_and_a_failed_write_is_no_error(tmp_p
 
 def test_a_librarys_damaged_cache_is_compiled_again(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.setitem(sys.modules, "library.part", part := ModuleType("library.part"))
+    monkeypatch.setitem(sys.modules, "library", part := ModuleType("library"))
     assert numba.njit(doubled, cache=True)(3) == 6
     next(tmp_path.rglob("*.nbc")).write_bytes(b"")
     part.doubled = numba.njit(doubled, cache=True)

@@ -1,10 +1,10 @@
 """numba's cache on disk, which a crash or a full disk costs a compilation and no more."""
 
 import pickle
-import sys
 import zlib
 from collections.abc import Hashable
 from contextlib import suppress
+from importlib import import_module
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.dispatcher import Dispatcher
@@ -48,10 +48,8 @@ def cached(dispatcher: Dispatcher, sources: str = "") -> Dispatcher:
     return dispatcher
 
 
-def check_caches_of(package: str) -> None:
-    """Give the same cache to those functions of a library's loaded modules that have numba's."""
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == package:
-            for each in list(vars(module).values()):
-                if isinstance(each, Dispatcher) and type(vars(each)["_cache"]) is FunctionCache:
-                    cached(each)
+def check_caches_of(module: str) -> None:
+    """Give the same cache to those functions of a library's module that have numba's."""
+    for each in vars(import_module(module)).values():
+        if isinstance(each, Dispatcher) and type(vars(each)["_cache"]) is FunctionCache:
+            cached(each)

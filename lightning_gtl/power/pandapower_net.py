@@ -31,9 +31,6 @@ _ABSURD_DROP = 100
 # No-load voltages this far above or below 1 pu are refused, or doubted.
 _IDLE_FACTORS = (2.0, 1.3)
 
-# It runs compiled functions even with numba=False, and a damaged cache of theirs would be blamed on the grid.
-check_caches_of("pandapower")
-
 
 @dataclass
 class PandapowerGrid:
@@ -158,6 +155,8 @@ def _solve_unloaded(net: "pandapowerNet") -> dict[str, np.ndarray]:
     net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key in _MODEL_OPTIONS}
     # With this tolerance pandapower builds its model, and takes no step.
     settings = {"tolerance_mva": np.inf, "init": "flat", "numba": False, "lightsim2grid": False}
+    # It runs compiled functions even so, and a damaged cache of theirs would be blamed on the grid.
+    check_caches_of("pandapower.auxiliary")
     # pandapower raises many types on a faulty network.
     with blaming("pandapower cannot model the grid", Exception), silenced():
         pp.runpp(net, calculate_voltage_angles=True, **settings)
