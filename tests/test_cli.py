@@ -161,7 +161,7 @@ def test_a_paper_model_estimates_a_real_network(inputs, paper, tmp_path):
         (["--data.family.buses=[30,20]"], "buses must be (low, high)"),
         (["--model.architecture.heads=5"], "multiple of heads"),
         (["--model.architecture.form=paper", "--model.architecture.max_nodes=20"], "N_max of 20"),
-        (["--trainer.strategy=ddp_spawn", "--trainer.devices=2"], "use 'ddp'"),
+        (["--trainer.strategy=fsdp", "--trainer.devices=2"], "FSDP is not supported"),
         (["--ckpt_path=readings.csv"], "is not a checkpoint"),
         (["--trainer.default_root_dir=readings.csv/run"], "readings.csv is a file"),
     ],

@@ -61,6 +61,18 @@ def test_a_users_optimizer_and_scheduler_are_left_alone(kind):
     assert steps.rates == [0.01] * 4 + [0.005] * 4
 
 
+@pytest.mark.parametrize("own_scheduler", [False, True])
+def test_a_subclass_builds_on_the_default_optimizer(own_scheduler):
+    class Own(gtl.DualPathModule):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5) for _ in range(own_scheduler)]
+
+    fitted(Own(gtl.Architecture(**TINY)), small("dual")[1], callbacks=(steps := Steps()), limit_val_batches=0)
+    expected = [2e-3] * 4 + [1e-3] * 4 if own_scheduler else documented(2e-3, (np.arange(8) + 0.5) / 8)
+    assert steps.rates == pytest.approx(expected)
+
+
 @each_kind
 def test_the_rate_finder_tries_its_rates_and_the_fit_then_peaks_at_its_choice(kind, tmp_path):
     (module, data), steps, tried = small(kind), Steps(), []

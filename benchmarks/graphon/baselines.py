@@ -58,7 +58,7 @@ class Baseline(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """With the dual path's schedule."""
-        return scheduled(torch.optim.AdamW(self.parameters(), self.learning_rate), self)
+        return scheduled(torch.optim.AdamW(self.parameters(), self.learning_rate))
 
     def configure_callbacks(self) -> Pace:
         return Pace()

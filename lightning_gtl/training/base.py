@@ -67,6 +67,7 @@ class _First(Pace):
             wandb_run.rejoin(trainer, checkpoint)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_fit_start(trainer, pl_module)
         if self._resumed_optimizers and self._resumed_optimizers != _optimizers(trainer):
             stored, own = listing(self._resumed_optimizers), listing(_optimizers(trainer))
             raise InputError(f"the checkpoint's optimizer is {stored}, not {own}: resume with its run's")
@@ -202,7 +203,7 @@ class GuardedModule(LightningModule):
         self.step_log.resume_clock()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        return scheduled(self.default_optimizer(), self)
+        return scheduled(self.default_optimizer())
 
     def default_optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.trainable(), self.learning_rate, weight_decay=self._weight_decay, foreach=True)

@@ -4,7 +4,7 @@ import math
 from typing import cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -13,6 +13,7 @@ _WARM_UP = 0.05
 _FINAL_RATE = 0.01
 # Where an epoch has no length, and the run no number of steps.
 _WARM_UP_STEPS = 100
+_MARK = "wants_warm_cosine"
 
 
 def _decay(done: float) -> float:
@@ -59,10 +60,20 @@ class WarmCosine(LRScheduler):
 
 
 class Pace(Callback):
-    """Tells ``WarmCosine`` the place before each step: only then is the epoch's length known.
+    """Adds ``WarmCosine``, and tells it the place before each step: only then is the epoch's length known.
 
     It does nothing once another scheduler has taken over.
     """
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        configs = trainer.lr_scheduler_configs
+        for optimizer in trainer.optimizers:
+            if vars(optimizer).pop(_MARK, False) and all(each.scheduler.optimizer is not optimizer for each in configs):
+                configs.append(LRSchedulerConfig(WarmCosine(optimizer, pl_module), interval="step"))
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A tuner may have made the optimizers anew.
+        Pace.on_fit_start(self, trainer, pl_module)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_train_batch_start(trainer, pl_module, None, 0)
@@ -74,6 +85,7 @@ class Pace(Callback):
                 config.scheduler.step()
 
 
-def scheduled(optimizer: Optimizer, module: LightningModule) -> OptimizerLRSchedulerConfig:
-    """For ``configure_optimizers``, in a run that has ``Pace`` among its callbacks."""
-    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": WarmCosine(optimizer, module), "interval": "step"}}
+def scheduled(optimizer: Optimizer) -> Optimizer:
+    """Marks it for ``Pace``. It stays bare, because subclasses build on what ``configure_optimizers`` returns."""
+    vars(optimizer)[_MARK] = True
+    return optimizer

@@ -68,7 +68,7 @@ def runs(ranks, **options):
     # Five graphs in global batches of 2, 2 and 1, so one rank has none in the last. SGD keeps rounding errors small.
     torch.manual_seed(0)
     graphs, module = rings_and_paths(12), FinetuneModule(dirichlet_weight=0, learning_rate=0.5)
-    module.configure_optimizers = lambda: scheduled(torch.optim.SGD(module.trainable()), module)
+    module.configure_optimizers = lambda: scheduled(torch.optim.SGD(module.trainable()))
     data = FinetuneDataModule(graphs, batch_size=2 // ranks)
     data.split = data.split._make([torch.arange(5).numpy(), data.split.validation, torch.arange(5, 12).numpy()])
     tested = fitted(module, data, **options).test(module, datamodule=data)[0]

@@ -43,7 +43,7 @@ def test_pretrain_finetune_and_evaluate_chain(tmp_path):
     assert (model.architecture.width, model.pretrained_on) == (24, ["bare", "graph"])
     assert pd.read_csv("pre/logs/version_0/metrics.csv")["train/effective_rank"].between(2, 24).sum() == 2
     assert gauge("pretrain", "--config", "pre/config.yaml", "--ckpt_path=last", "--trainer.max_epochs=3") == 0
-    assert pd.read_csv("pre/logs/version_1/metrics.csv")["epoch"].tolist() == [2]
+    assert pd.read_csv("pre/logs/version_1/metrics.csv").dropna(subset="train/loss")["epoch"].tolist() == [2]
 
     tuning = ["edges.csv", "--features", "nodes.csv", "--model", "pre/model.safetensors", "--trainer.max_epochs=3"]
     assert gauge("finetune", *tuning, "--out", "tuned", *QUIET) == 0
@@ -144,7 +144,10 @@ def test_a_config_can_name_a_pyg_data_set(tmp_path):
     ("arguments", "cause"),
     [
         (["pretrain"], "at least one graph"),
-        (["pretrain", "graph.npz", "--config", "quick"], "neither a file nor a bundled config (cpu, published"),
+        (
+            ["pretrain", "graph.npz", "--config", "quick"],
+            "neither a file nor a bundled config (cpu, one-cpu, published",
+        ),
         (["pretrain", "graph.npz", "edges.csv", "--features", "nodes.csv"], "2 graphs and 1 feature tables"),
         (["pretrain", "graph.npz", "--model.architecture.rank=200"], "must be below width"),
         (["finetune", "bare.npz"], "has no labels"),
