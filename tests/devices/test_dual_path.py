@@ -108,7 +108,9 @@ def test_plain_loaders_train_and_predict_as_on_the_cpu():
     found = []
     for accelerator in ("cpu", "gpu"):
         module, graphs = own.tiny(latent=2), own.rings(range(8, 18))
-        trainer = own.trainer_with(own.certificate(), accelerator=accelerator, max_epochs=1, num_sanity_val_steps=0)
+        # The stand-in claims to be distributed, but has no ranks for a sampler.
+        options = {"max_epochs": 1, "num_sanity_val_steps": 0, "use_distributed_sampler": False}
+        trainer = own.trainer_with(own.certificate(), accelerator=accelerator, **options)
         with watching() as seen:
             trainer.fit(module, own.loader(graphs[:4], batch_size=2), own.loader(graphs[4:], batch_size=6))
         assert seen.most_in_a_step <= 3, seen
