@@ -111,8 +111,8 @@ def test_a_run_from_a_cluster_opens_on_one_device(run, tmp_path, monkeypatch):
     pp.to_json(pandapower.networks.create_cigre_network_mv("pv_wind"), str(tmp_path / "grid.json"))
     assert run_of("expand", copy, tmp_path / "grid.json", "--out", tmp_path / "expanded", "--epochs=1") == 0
     assert (tmp_path / "expanded/model.safetensors").exists()
-    # The teacher has trained on a few of this config's calibration graphs.
-    distilling = [f"--model.teacher_checkpoint={copy / 'final.ckpt'}", "--data.calibration=40", "--trainer.max_steps=1"]
+    sizes = ["--data.train=200", "--data.pool=40"]  # the teacher's, so that the splits are too
+    distilling = [f"--model.teacher_checkpoint={copy / 'final.ckpt'}", *sizes, "--trainer.max_steps=1"]
     assert gtl_fit(tmp_path / "student", *distilling, config="student") == 0
 
 
