@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
-from lightning_gtl.nn.spreading import spread_readings
 
 import lightning_gtl as gtl
 from lightning_gtl.data import descriptors
-from lightning_gtl.data.batch import observe
 from lightning_gtl.data.descriptors import ENCODINGS, encode
+from lightning_gtl.fields.spreading import spread_readings
+from tests.support import observe
 
 GRAPHS = {
     "path": nx.path_graph(9),
@@ -60,6 +60,6 @@ def test_a_paths_spectral_descriptors_come_from_cosines():
 def test_spread_readings_tend_to_the_harmonic_interpolation():
     readings = np.array([1.0, np.nan, np.nan, 4.0, np.nan])[None, :, None]
     graph = gtl.Graph(matrix(nx.disjoint_union(nx.path_graph(4), nx.empty_graph(1))), np.zeros((1, 5, 1)))
-    observation = observe([graph], [readings], spectral=False)
-    clues = spread_readings(observation.readings, observation)[0, 0, :, -2:]
+    observation = observe([graph], [np.arange(1)], [readings])
+    clues = spread_readings(observation.readings, observation.physics)[0, 0, :, -2:]
     torch.testing.assert_close(clues[[1, 2, 4]], torch.tensor([[2.0, 1], [3, 1], [0, 0]]), rtol=2e-3, atol=0)
