@@ -12,10 +12,10 @@ from lightning_gtl.io.cells import folded, is_missing, labels, recoded, text
 from lightning_gtl.io.numerals import Numbers, read_numbers
 from lightning_gtl.io.table_files import read_table
 from lightning_gtl.io.tables import Table
+from lightning_gtl.io.times import are_dates, joined, time_labels
 from lightning_gtl.power.readings.headers import UNITS, Field, MeterVocabulary, bracketed, field_of, is_known, role_of
 from lightning_gtl.power.readings.places import PLACE_ROLES
 from lightning_gtl.power.readings.settings import Notes, Options
-from lightning_gtl.power.readings.times import are_dates, joined, time_labels
 
 _WHAT = ("quantity", "measurement_type")
 _DESCRIBING = (*PLACE_ROLES, "element_type", "side", *_WHAT, "unit")

@@ -10,6 +10,7 @@ import pandas as pd
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.cells import combinations, is_missing
 from lightning_gtl.io.limits import check_limit
+from lightning_gtl.io.times import NO_TIME, REPEATED_HOUR, Clock, may_repeat, snapshots
 from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings.energy import with_intervals
 from lightning_gtl.power.readings.headers import STANDARD_UNITS, Field, field_of
@@ -19,7 +20,6 @@ from lightning_gtl.power.readings.places import NO_PLACE, Places, locate
 from lightning_gtl.power.readings.quality import bad_flags
 from lightning_gtl.power.readings.series import Rejected, Series, concatenated
 from lightning_gtl.power.readings.settings import Notes, Options
-from lightning_gtl.power.readings.times import NO_TIME, REPEATED_HOUR, may_repeat, snapshots
 from lightning_gtl.power.readings.units import Scales, refuse_wrong_unit, standardised, with_units
 
 # A branch has its current where a bus has its voltage.
@@ -122,7 +122,8 @@ def _snapshots(
     if not named.any():
         raise InputError(f"the readings have no rows that name a bus, from {rows.row} {rows.keys.index[0]} on")
     time = np.full(len(named), NO_TIME, dtype=np.int32)
-    time[named], times = snapshots(rows.keys["time"].array[named], meter[named], rows.is_utc, options, notes)
+    clock = Clock(options.day_first, options.timezone, rows.is_utc)
+    time[named], times = snapshots(rows.keys["time"].array[named], meter[named], clock, notes.say)
     if not len(times):
         raise InputError("no row of the readings has a valid time: for a single snapshot, leave the column out")
     return time, times.astype(np.int64) if times.dtype == "Int64" else times

@@ -3,9 +3,9 @@
 import warnings
 from dataclasses import dataclass, field
 from numbers import Real
-from zoneinfo import ZoneInfo
 
-from lightning_gtl.errors import InputError, refusing
+from lightning_gtl.errors import InputError
+from lightning_gtl.io.times import Clock
 
 _MOST_REMARKS = 40
 
@@ -22,17 +22,14 @@ class Options:
     interval_minutes: float | None = None
 
     def __post_init__(self) -> None:
-        if self.generation_positive not in (True, False) or self.day_first not in (True, False, None):
-            raise InputError("generation_positive and day_first must be True or False")
+        if self.generation_positive not in (True, False):
+            raise InputError("generation_positive must be True or False")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}")
         minutes = self.interval_minutes
         if minutes is not None and not (isinstance(minutes, Real) and 0 < float(minutes) < float("inf")):
             raise InputError(f"interval_minutes must be a number above 0, not {minutes!r}")
-        unknown = f"timezone must be a name such as 'Europe/Berlin', not {self.timezone!r}"
-        if self.timezone is not None:
-            with refusing(unknown, KeyError, OSError, TypeError, ValueError):
-                ZoneInfo(self.timezone)
+        Clock(self.day_first, self.timezone)
 
 
 @dataclass

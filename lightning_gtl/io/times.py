@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.io.cells import combinations, is_missing, labels, recoded
-from lightning_gtl.power.readings.settings import Notes, Options
 
 NO_TIME, REPEATED_HOUR = -1, -2
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -28,6 +29,24 @@ _ZONE_NAMES = ("z utc gmt wet", "west cet mez", "cest mesz eet", "eest")
 _ZONES = {name: hours for hours, names in enumerate(_ZONE_NAMES) for name in names.split()}
 # Excel's day numbers of 1990 and 2100.
 _EXCEL_DAYS, _EXCEL_START = (32874, 73051), "1899-12-30"
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What a user may state where the times leave it open."""
+
+    day_first: bool | None = None
+    timezone: str | None = None
+    is_utc: bool = False  # whether times without an offset are in UTC, and not in ``timezone``
+
+    def __post_init__(self) -> None:
+        if self.day_first not in (True, False, None):
+            raise InputError("day_first must be True or False")
+        unknown = f"timezone must be a name such as 'Europe/Berlin', not {self.timezone!r}"
+        if self.timezone is not None:
+            with refusing(unknown, KeyError, OSError, TypeError, ValueError):
+                ZoneInfo(self.timezone)
 
 
 def time_labels(column: pd.Series) -> pd.Categorical:
@@ -62,9 +81,7 @@ def joined(date: pd.Series, clock: pd.Series) -> pd.Categorical:
     return recoded(codes, [join(p["day"], "0.0" if midnight and p["time"] == "0" else p["time"]) for p in pairs])
 
 
-def snapshots(
-    column: pd.Categorical, meter: np.ndarray, is_utc: bool, options: Options, notes: Notes
-) -> tuple[np.ndarray, pd.Index]:
+def snapshots(column: pd.Categorical, meter: np.ndarray, clock: Clock, say: Say) -> tuple[np.ndarray, pd.Index]:
     """Each row's snapshot, NO_TIME or REPEATED_HOUR, and the snapshots' labels.
 
     ``meter`` is the same for the rows of one series, whose order in the file tells the autumn's two hours apart.
@@ -74,11 +91,11 @@ def snapshots(
     offset = np.full(len(cells), np.nan)
     if cells.dtype == object:
         counts[[is_missing(cell) for cell in cells]] = 0
-        cells, offset = _parsed(cells.where(counts > 0, ""), counts, options, notes)
+        cells, offset = _parsed(cells.where(counts > 0, ""), counts, clock, say)
     cells, second = cells.where(counts > 0), None
     if isinstance(cells, pd.DatetimeIndex):
         local = cells
-        cells, second = _zoned(cells, np.where(np.isnan(offset) & is_utc, 0, offset), options.timezone)
+        cells, second = _zoned(cells, np.where(np.isnan(offset) & clock.is_utc, 0, offset), clock.timezone)
     everything = cells if second is None else cells.append(second)
     snapshot, times = pd.factorize(everything, sort=cells.dtype != object)
     found = np.r_[snapshot, NO_TIME][codes]
@@ -89,14 +106,14 @@ def snapshots(
     return found, times
 
 
-def _parsed(cells: pd.Index, counts: np.ndarray, options: Options, notes: Notes) -> tuple[pd.Index, np.ndarray]:
+def _parsed(cells: pd.Index, counts: np.ndarray, clock: Clock, say: Say) -> tuple[pd.Index, np.ndarray]:
     """Local times and their hours ahead of UTC if most rows have a date, and otherwise numbers or the text."""
     array = pc.replace_substring_regex(pa.array(cells, pa.string()), _COMPACT, r"\1-\2-\3 \4:\5:\6")
     parts = pc.extract_regex(pc.replace_substring_regex(array, r"(:\d\d):($|[^\d])", r"\1\2"), _STAMP)
     matched, no_offset = parts.is_valid().to_numpy(zero_copy_only=False), np.full(len(cells), np.nan)
     if 2 * counts[matched].sum() > counts.sum() or (matched.any() and 2 * counts[matched].sum() == counts.sum()):
         fields = {field.name: part.fill_null("") for field, part in zip(parts.type, parts.flatten(), strict=True)}
-        return _dates(cells, fields, options, notes)
+        return _dates(cells, fields, clock, say)
     used = cells[counts > 0]
     if not used.str.fullmatch(r"-?(0|[1-9]\d{0,17})([.,]\d+)?").all():
         return cells, no_offset
@@ -104,7 +121,7 @@ def _parsed(cells: pd.Index, counts: np.ndarray, options: Options, notes: Notes)
         return pd.Index([int(cell) if cell else None for cell in cells], dtype="Int64"), no_offset
     numbers = pd.Index(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"))
     if _EXCEL_DAYS[0] < numbers.min() and numbers.max() < _EXCEL_DAYS[1]:
-        notes.say("the times are Excel's day numbers")
+        say("the times are Excel's day numbers")
         return pd.Timestamp(_EXCEL_START) + pd.to_timedelta(np.round(numbers * 86400), unit="s"), no_offset
     # As numbers, 1.1 and 1.10 would become one snapshot.
     return (numbers if numbers.nunique() == len(used) else cells), no_offset
@@ -119,17 +136,17 @@ def _number(cell: str) -> float:
     return float(cell.replace(",", ".")) if cell[:1].isdigit() else _MONTHS.get(cell, np.nan)
 
 
-def _dates(cells: pd.Index, parts: dict[str, pa.Array], options: Options, notes: Notes) -> tuple[pd.Index, np.ndarray]:
+def _dates(cells: pd.Index, parts: dict[str, pa.Array], clock: Clock, say: Say) -> tuple[pd.Index, np.ndarray]:
     a, b, c = (_each(parts[name], _number) for name in "abc")
     year_first, named = a > 31, [_each(parts[name], str.isalpha) for name in "ab"]
     open_order = ~year_first & ~named[0] & ~named[1] & ~np.isnan(a)
     dotted = _each(parts["mark"], ".".__eq__)
-    if options.day_first is None and (short := open_order & (c < 100) & _each(parts["mark"], "-".__eq__)).any():
+    if clock.day_first is None and (short := open_order & (c < 100) & _each(parts["mark"], "-".__eq__)).any():
         raise InputError(
             f"{cells[short][0]!r} may begin or end with its year: write the year in full, or if it is last give "
             "day_first=True or False (--day-first or --month-first)"
         )
-    day_first = named[1] | (open_order & _day_first(cells, a, b, open_order, dotted, options, notes))
+    day_first = named[1] | (open_order & _day_first(cells, a, b, open_order, dotted, clock, say))
     year = np.where(year_first, a, c)
     calendar = {"year": year + 2000 * (year < 100), "month": np.where(year_first | day_first, b, a)}
     calendar["day"] = np.where(year_first, c, np.where(day_first, a, b))
@@ -153,13 +170,13 @@ def _dates(cells: pd.Index, parts: dict[str, pa.Array], options: Options, notes:
 
 
 def _day_first(
-    cells: pd.Index, a: np.ndarray, b: np.ndarray, rows: np.ndarray, dotted: np.ndarray, options: Options, notes: Notes
+    cells: pd.Index, a: np.ndarray, b: np.ndarray, rows: np.ndarray, dotted: np.ndarray, clock: Clock, say: Say
 ) -> bool:
     first, second = rows & (a > 12) & (b <= 12), rows & (b > 12) & (a <= 12)
-    if options.day_first is not None:
-        if (wrong := second if options.day_first else first).any():
-            raise InputError(f"the date {cells[wrong][0]!r} contradicts day_first={options.day_first}")
-        return options.day_first
+    if clock.day_first is not None:
+        if (wrong := second if clock.day_first else first).any():
+            raise InputError(f"the date {cells[wrong][0]!r} contradicts day_first={clock.day_first}")
+        return clock.day_first
     if first.any() and second.any():
         examples = listing([cells[first][0], cells[second][0]])
         raise InputError(f"the dates mix day-first and month-first, as in {examples}: write them in one way")
@@ -171,7 +188,7 @@ def _day_first(
             f"day and month cannot be told apart in {cells[rows & (a != b)][0]!r}: "
             "give day_first=True or False (--day-first or --month-first)"
         )
-    notes.say(f"the dates are {'month' if second.any() else 'day'}-first")
+    say(f"the dates are {'month' if second.any() else 'day'}-first")
     return not second.any()
 
 
