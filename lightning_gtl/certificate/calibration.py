@@ -35,6 +35,23 @@ class Calibration:
     misfit_limit: float = math.nan
     interval_scale: list[float] = field(default_factory=list)  # per target channel, in ``Outcomes.errors``' units
 
+    def check(self, latent: int, targets: int) -> None:
+        """Refuse stored constants that no calibration gives, for a network of these widths."""
+        reference, scales = self.reference, self.interval_scale
+        sizes = ("teacher_risk", "w_c", "lipschitz", "w_x_limit", "misfit_limit")
+        sound = {name: _are_sizes([getattr(self, name)], 1) for name in sizes} | {
+            "distance": isinstance(self.distance, str) and self.distance in DISTANCES,
+            "level": _are_sizes([self.level], 1) and 0 < self.level < 1,
+            "margin": _are_sizes([self.margin], 1) and self.margin > 0,
+            "exponents": _are_sizes(self.exponents, 2),
+            "snapshots": type(self.snapshots) is int and 0 < self.snapshots <= reference.numel() // latent,
+            "interval_scale": _are_sizes(scales, targets) and any(scales),
+        }
+        if not (reference.is_floating_point() and reference.shape[1:] == (latent,) and reference.diff(dim=0).any()):
+            raise InputError(f"the calibration is damaged: its reference is not distinct latents of width {latent}")
+        if faults := [f"{name} {getattr(self, name)!r:.60}" for name, holds in sound.items() if not holds]:
+            raise InputError(f"the calibration is damaged: it cannot have {', '.join(faults)}")
+
     def w_x(self, signals: Signals) -> Tensor:
         return DISTANCES[self.distance](signals.student_latents, self.reference)
 
@@ -50,6 +67,13 @@ class Calibration:
     def rmse_bound(self, signals: Signals, w_x: Tensor) -> Tensor:
         """The bound that deployment reports."""
         return self.margin * self.expected_rmse(signals, w_x)
+
+
+def _are_sizes(values: object, count: int) -> bool:
+    """Whether these are ``count`` finite numbers, none negative."""
+    if not isinstance(values, list) or len(values) != count:
+        return False
+    return all(type(each) in (int, float) and 0 <= each < math.inf for each in values)
 
 
 def _warning_signs(signals: Signals, w_x: Tensor) -> Tensor:

@@ -24,11 +24,13 @@ from lightning_gtl.gauge.task_inputs import Task, TaskInputs
 from lightning_gtl.gauge.task_network import TaskNetwork, some_graphs, whole_graph, with_own
 from lightning_gtl.gauge.unification import FeatureMap, randomly_projected, standardising, with_features
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.io.tensor_file import GAUGE, reading_model, write_model
+from lightning_gtl.io.stored_weights import restored
+from lightning_gtl.io.tensor_file import GAUGE, has_checksum, reading_model, write_model
 
 BUNDLED = Path(__file__).with_name("gauge.safetensors")
 _BACKBONE, _INPUTS = "backbone.", "inputs."
 _GRAPHS_AT_ONCE = 256
+_MOST_FLATTENINGS = 1000
 
 
 class Gauge:
@@ -50,8 +52,9 @@ class Gauge:
     def load(cls, path: PathLike | None = None, device: torch.device | str = "cpu") -> Self:
         """The bundled model, or one that ``gtl gauge pretrain`` or ``finetune`` wrote."""
         with reading_model(BUNDLED if path is None else path, GAUGE) as (description, tensors):
-            network = rebuilt(description, tensors)
-        return cls(network.to(device).eval().requires_grad_(False), description["pretrained_on"])
+            network = rebuilt(description, tensors, has_checksum(description))
+            pretrained_on = [str(name) for name in description["pretrained_on"]]
+        return cls(network.to(device).eval().requires_grad_(False), pretrained_on)
 
     @property
     def architecture(self) -> GaugeArchitecture:
@@ -166,14 +169,19 @@ def described(network: Backbone | TaskNetwork, pretrained_on: list[str]) -> tupl
     return {"method": GAUGE, "architecture": architecture, "task": task, "pretrained_on": pretrained_on}, tensors
 
 
-def rebuilt(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Backbone | TaskNetwork:
-    backbone = Backbone(GaugeArchitecture(**description["architecture"]))
+def rebuilt(
+    description: Mapping[str, Any], tensors: Mapping[str, Tensor], checksummed: bool = True
+) -> Backbone | TaskNetwork:
+    architecture = GaugeArchitecture(**description["architecture"])
+    # The one size that no tensor bears out.
+    if architecture.flattenings > _MOST_FLATTENINGS:
+        raise InputError(f"it has {architecture.flattenings} flattenings, past the limit of {_MOST_FLATTENINGS}")
     if description["task"] is None:
-        backbone.load_state_dict({name.removeprefix(_BACKBONE): tensor for name, tensor in tensors.items()})
-        return backbone
+        weights = {name.removeprefix(_BACKBONE): tensor for name, tensor in tensors.items()}
+        return restored(lambda: Backbone(architecture), weights, checksummed=checksummed)
     arrays = {
         name.removeprefix(_INPUTS): each.cpu().numpy() for name, each in tensors.items() if name.startswith(_INPUTS)
     }
-    network = TaskNetwork(backbone, TaskInputs.from_arrays(Task(**description["task"]), arrays))
-    network.load_state_dict({name: tensor for name, tensor in tensors.items() if not name.startswith(_INPUTS)})
-    return network
+    inputs = TaskInputs.from_arrays(Task(**description["task"]), architecture, arrays)
+    weights = {name: tensor for name, tensor in tensors.items() if not name.startswith(_INPUTS)}
+    return restored(lambda: TaskNetwork(Backbone(architecture), inputs), weights, checksummed=checksummed)

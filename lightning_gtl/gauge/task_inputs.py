@@ -10,7 +10,7 @@ from lightning_gtl.data.descriptors import return_probabilities
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.graph import FeatureGraph, Matrix, dense
-from lightning_gtl.gauge.unification import FeatureMap, column_moments, normalised_adjacency, of_spectrum
+from lightning_gtl.gauge.unification import CENTRINGS, FeatureMap, column_moments, normalised_adjacency, of_spectrum
 
 _MOST_NODES_FOR_EIGENVECTORS = 3000
 # The log degree, and the chances of being back after 2 to this many steps.
@@ -91,7 +91,8 @@ class TaskInputs:
         return {name: np.array(value) for name, value in found.items() if value is not None}
 
     @classmethod
-    def from_arrays(cls, task: Task, arrays: dict[str, np.ndarray]) -> Self:
+    def from_arrays(cls, task: Task, architecture: GaugeArchitecture, arrays: dict[str, np.ndarray]) -> Self:
+        _check_stored(task, architecture, arrays)
         if task.pooled or not arrays:
             return cls(task, None, *map(arrays.get, _STANDARD))
         values = {name: each if each.ndim else each.item() for name, each in arrays.items()}
@@ -115,6 +116,26 @@ class TaskInputs:
         if graph.x.shape[1] != self.task.features:
             raise InputError(f"the model was fine-tuned on {self.task.features} features, and x has {graph.x.shape[1]}")
         return graph
+
+
+def _check_stored(task: Task, architecture: GaugeArchitecture, arrays: dict[str, np.ndarray]) -> None:
+    for names, count in ((task.classes, task.outputs), (task.columns, task.features)):
+        if not (names is None or (isinstance(names, list) and len(names) == count)):
+            raise InputError(f"it is damaged: its task needs {count} names of classes or columns, not {names!r:.60}")
+    features, width = task.features, architecture.width
+    shapes: dict[str, tuple[int, ...]] = {}
+    if architecture.residual and task.pooled:
+        shapes = {"centre": (task.described,), "spread": (task.described,)}
+        shapes |= {"whitening": (_DESCRIPTORS, _DESCRIPTORS)} if task.descriptors else {}
+    elif architecture.residual:
+        shapes = {"scale": (features,), "centre": (features,), "basis": (features, width), "mixing": (width, width)}
+        shapes |= dict.fromkeys(("unit_rows", "by_degree", "own_weight"), ())
+        shapes |= {"means": (CENTRINGS, width)} if "means" in arrays else {}
+    if differing := {*shapes.items()} ^ {(name, each.shape) for name, each in arrays.items()}:
+        raise InputError(f"it is damaged: its task and its inputs disagree on {min(differing)[0]}")
+    for name in arrays.keys() & {"spread", "whitening", "mixing"}:
+        if not arrays[name].reshape(len(arrays[name]), -1).any(axis=1).all():
+            raise InputError(f"it is damaged: inputs.{name} has been zeroed")
 
 
 def laplacian_eigenvectors(graph: FeatureGraph, count: int) -> np.ndarray:

@@ -16,6 +16,8 @@ from lightning_gtl.gauge.graph import FeatureGraph, Matrix
 from lightning_gtl.gauge.structure import fixed_signs, positions, roles
 
 HOPS = (2, 4, 8, 16)
+# Two before the hops, one in each, and one after them.
+CENTRINGS = HOPS[-1] + 3
 _SUBSPACE_ITERATIONS = 4
 # Words and the like: many columns, never negative, mostly 0.
 _FEWEST_WORDS, _MOST_WORD_DENSITY = 32, 0.5

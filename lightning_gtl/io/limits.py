@@ -12,6 +12,7 @@ LIMITS = {
     "snapshots times buses": 100_000_000,
     "bytes": 2_000_000_000,
     "unpacked bytes": 500_000_000,
+    "tensors": 10_000,
 }
 
 

@@ -1,8 +1,10 @@
 """What every model file is: safetensors with JSON metadata, and no pickle. docs/files.md describes the format."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,14 +13,17 @@ from safetensors.torch import save
 from torch import Tensor
 
 from lightning_gtl import __version__
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.files import PathLike, check_format, existing_file, replacing
+from lightning_gtl.io.limits import check_limit
 
-FORMAT = 1
+# Of model files. Checkpoints and cached shards count their own.
+FORMAT = 2
 KEY = "lightning_gtl"
 # Files of the dual path name no method.
 DUAL_PATH, GAUGE = None, "gauge"
 _OWNERS = {DUAL_PATH: "the dual path's (gtl fit, Estimator, Predictor)", GAUGE: "GAUGE's (gtl gauge, Gauge)"}
+_CHECKSUM = "sha256"
 
 
 def check_method(description: Mapping[str, Any], method: str | None, what: str) -> None:
@@ -26,11 +31,42 @@ def check_method(description: Mapping[str, Any], method: str | None, what: str) 
         raise InputError(f"{what} is {_OWNERS.get(found, f'of the method {found}')}, not {_OWNERS[method]}")
 
 
+def has_checksum(metadata: Mapping[str, object]) -> bool:
+    return _CHECKSUM in metadata
+
+
+def _checksum(metadata: Mapping[str, object], tensors: Mapping[str, Tensor]) -> str:
+    described = {key: value for key, value in metadata.items() if key != _CHECKSUM}
+    layout = {name: [str(each.dtype), list(each.shape)] for name, each in tensors.items()}
+    digest = hashlib.sha256(json.dumps([described, layout], sort_keys=True).encode())
+    for name in sorted(tensors):
+        if tensors[name].numel():
+            digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
 def write_model(path: PathLike, description: Mapping[str, object], tensors: Mapping[str, Tensor]) -> None:
-    metadata = {"format": FORMAT, "versions": {"lightning_gtl": __version__, "torch": torch.__version__}, **description}
-    tensors = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    versions = {"lightning_gtl": __version__, "torch": torch.__version__}
+    # As a reader will find it.
+    metadata = json.loads(json.dumps({"versions": versions, **description, "format": FORMAT}))
+    tensors = {name: each.detach().cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
+    metadata[_CHECKSUM] = _checksum(metadata, tensors)
     with replacing(path) as scratch:
         scratch.write_bytes(save(tensors, {KEY: json.dumps(metadata)}))
+
+
+def _read(path: Path, what: str) -> tuple[str, dict[str, Tensor]]:
+    check_limit(what, path.stat().st_size, "bytes")
+    try:
+        with safe_open(path, framework="pt") as file:
+            text, names = (file.metadata() or {}).get(KEY), file.keys()
+            if text is None:
+                raise InputError(f"{what} is safetensors, but not a lightning-gtl model")
+            check_limit(what, len(names), "tensors")
+            # Copies, so that the model outlives a later change to the mapped file.
+            return text, {name: file.get_tensor(name).clone() for name in names}
+    except SafetensorError as error:
+        raise InputError(f"{what} is truncated, or is not safetensors ({error})") from error
 
 
 @contextmanager
@@ -38,22 +74,19 @@ def reading_model(path: PathLike, method: str | None) -> Iterator[tuple[dict[str
     """Yields the metadata and the tensors. If the block cannot build a model of them, the file is called damaged."""
     what = f"the model file {path}"
     try:
-        with safe_open(existing_file(path, "the model file"), framework="pt") as file:
-            text = (file.metadata() or {}).get(KEY)
-            # Copies, so that the model outlives a later change to the mapped file.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise InputError(f"{what} is truncated, or is not safetensors ({error})") from error
-    if text is None:
-        raise InputError(f"{what} is safetensors, but not a lightning-gtl model")
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise InputError(f"{what} is damaged: it holds NaN or infinity")
-    try:
+        text, tensors = _read(existing_file(path, "the model file"), what)
         metadata = json.loads(text)
         check_format(metadata["format"], FORMAT, what)
+        if (has_checksum(metadata) or metadata["format"] != 1) and metadata[_CHECKSUM] != _checksum(metadata, tensors):
+            raise InputError(f"{what} is damaged, or was edited: its checksum does not match")
         check_method(metadata, method, what)
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError(f"{what} is damaged: it holds NaN or infinity")
         # The initial weights are thrown away, so they must not use up the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), blaming(what):
             yield metadata, tensors
-    except (json.JSONDecodeError, KeyError, TypeError, RuntimeError) as error:
-        raise InputError(f"{what} is damaged: {' '.join(str(error).split())[:200]}") from error
+    except InputError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise InputError(f"{what} is damaged: {reason[:200]}") from error

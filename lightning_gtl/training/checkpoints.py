@@ -119,11 +119,13 @@ def own_entry(checkpoint: Any, method: str | None) -> dict[str, Any]:
 
 def description(checkpoint: Any) -> tuple[Architecture, Channels, Calibration | None]:
     entry = own_entry(checkpoint, DUAL_PATH)
+    architecture, channels = Architecture(**entry["architecture"]), Channels(**entry["channels"])
     calibration = None
     if entry["calibration"] is not None:
         calibration = Calibration(**entry["calibration"])
         calibration = replace(calibration, reference=calibration.reference.cpu())
-    return Architecture(**entry["architecture"]), Channels(**entry["channels"]), calibration
+        calibration.check(architecture.latent, channels.target)
+    return architecture, channels, calibration
 
 
 def trained_on(checkpoint: dict[str, Any]) -> set[str]:
