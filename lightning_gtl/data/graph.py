@@ -18,7 +18,9 @@ _MOST_CLASSES = 10_000
 
 
 def as_array(values: object) -> np.ndarray:
-    """Tensors too, on any device."""
+    """Tensors too, on any device. What a masked array hides becomes NaN."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values) and values.dtype.kind in "biufc":
+        return np.where(values.mask, np.nan, values.data)
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)
     return (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
@@ -32,6 +34,21 @@ def real_channels(values: np.ndarray) -> np.ndarray:
     return np.stack([values.real, values.imag], axis=-1).reshape(*values.shape[:-1], -1)
 
 
+def checked_operator(operator: Matrix) -> sp.csr_array:
+    """A copy in double precision."""
+    shape = np.shape(operator)
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise InputError(f"the operator must be a square matrix, not of shape {shape}")
+    try:
+        matrix = sp.csr_array(operator if sp.issparse(operator) else as_array(operator))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the operator must be a scipy sparse matrix or a dense one of numbers: {error}") from error
+    matrix = matrix.astype(np.result_type(matrix.dtype, np.float64))
+    if not np.isfinite(matrix.data).all():
+        raise InputError("the operator holds NaN or infinity")
+    return matrix
+
+
 class Structure:
     """All that deployment knows of a graph before any reading. ``Graph`` describes the arguments."""
 
@@ -39,19 +56,11 @@ class Structure:
 
     def __init__(self, operator: Matrix, descriptors: Values | None, unit: Values | None, name: str) -> None:
         self.name = name
-        shape = np.shape(operator)
-        if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
-            raise self._fault(f"the operator must be a square matrix, not of shape {shape}")
         try:
-            matrix = sp.csr_array(operator if sp.issparse(operator) else as_array(operator))
-        except (TypeError, ValueError) as error:
-            raise self._fault(
-                f"the operator must be a scipy sparse matrix or a dense one of numbers: {error}"
-            ) from error
-        self.operator = matrix.astype(np.result_type(matrix.dtype, np.float64))
-        if not np.isfinite(self.operator.data).all():
-            raise self._fault("the operator holds NaN or infinity")
-        self.nodes: int = shape[0]
+            self.operator = checked_operator(operator)
+        except InputError as error:
+            raise self._fault(str(error)) from error.__cause__
+        self.nodes: int = self.operator.shape[0]
         if descriptors is None:
             descriptors, self.has_descriptors = operators.degree_features(self.operator), False
         self.descriptors = real_channels(self.checked("descriptors", descriptors, (self.nodes,)))
