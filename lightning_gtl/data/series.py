@@ -9,10 +9,13 @@ import pandas as pd
 import scipy.sparse as sp
 
 from lightning_gtl.data.graph import Graph, as_array
-from lightning_gtl.data.sensors.arrays import check_order, checked_positions, checked_values, sensors_of
-from lightning_gtl.data.sensors.graphs import network_in, network_of
+from lightning_gtl.data.sensors.arrays import check_order, checked_values, sensors_of
+from lightning_gtl.data.sensors.graphs import is_npz, network_in, network_of, positions_of
+from lightning_gtl.data.sensors.headers import Reading
 from lightning_gtl.data.sensors.network import Network, refuse_repeats
+from lightning_gtl.data.sensors.readings import read_readings
 from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.graph_files import Fields, fields_of
 
 
@@ -36,10 +39,15 @@ class Series:
 
 
 def checked_series(
-    graph: object, readings: object, history: object = None, positions: object = None
+    graph: object, readings: object, history: object = None, positions: object = None, reading: Reading | None = None
 ) -> tuple[Series, np.ndarray | None]:
-    """With the history as float64 [snapshots, nodes, channels]. The arrays are copies, in the graph's order."""
-    network = _network(graph, positions is None)
+    """With the history as float64 [snapshots, nodes, channels]. The arrays are copies, in the graph's order.
+
+    Any input may be a file, and ``reading`` says how tables are read.
+    """
+    reading = reading or Reading()
+    network = _network(graph, reading, positions is None)
+    readings, history = _loaded(readings, network, reading, "readings"), _loaded(history, network, reading, "history")
     labelled = [sensors_of(each) for each in (readings, history) if isinstance(each, pd.DataFrame)]
     if (labels := next(filter(network.is_named_by, labelled), None)) is not None:
         refuse_repeats(labels, labels, "the columns")
@@ -47,16 +55,23 @@ def checked_series(
     values = checked_values(readings, network, "the readings")
     times = readings.index if isinstance(readings, pd.DataFrame) else pd.RangeIndex(len(values))
     check_order(times, "the readings")
-    places = network.positions if positions is None else checked_positions(positions, network)
+    places = network.positions if positions is None else positions_of(positions, network, reading)
     series = Series(network.operator, values, places, times, network.sensors, network.name)
     return series, None if history is None else _checked_history(history, readings, network, values.shape[2])
 
 
-def _network(graph: object, with_positions: bool) -> Network:
+def _network(graph: object, reading: Reading, with_positions: bool) -> Network:
     if not isinstance(graph, Series):
-        return network_of(graph, with_positions)
+        return network_of(graph, reading, with_positions)
     ids = None if isinstance(graph.sensors, pd.RangeIndex) else graph.sensors
     return Network(graph.operator, graph.positions, ids, name=graph.name)
+
+
+def _loaded(values: object, network: Network, reading: Reading, what: str) -> object:
+    if not isinstance(values, str | os.PathLike):
+        return values
+    with blaming(path := existing_file(values, f"the {what} file")):
+        return _values_in(fields_of(path) or {}) if is_npz(path) else read_readings(path, network, reading, what)
 
 
 def _checked_history(history: object, readings: object, network: Network, channels: int) -> np.ndarray:
@@ -81,7 +96,10 @@ def read_series(source: object, graph: object = None) -> list[Series]:
     (graph, values) or (graph, values, positions), or a list of these; or from readings on ``graph``.
     """
     if graph is not None:
-        return [checked_series(graph, source)[0]]
+        network = _network(graph, reading := Reading(), True)
+        if isinstance(source, pd.DataFrame):
+            source = read_readings(source, network, reading, "readings")
+        return [checked_series(network, source)[0]]
     if isinstance(source, Series):
         found = checked_series(source, source.values, positions=source.positions)[0]
         return [replace(found, times=source.times)]
@@ -100,7 +118,7 @@ def read_series(source: object, graph: object = None) -> list[Series]:
     if hasattr(source, "to_data_list"):
         return read_series(source.to_data_list())
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if isinstance(source, pd.DataFrame) or (path and path.is_file() and path.suffix.lower() != ".npz"):
+    if isinstance(source, pd.DataFrame) or (path and path.is_file() and not is_npz(path)):
         raise InputError("a table of readings needs its graph: give an edge list or a table of coordinates as graph")
     if (fields := fields_of(source)) is None:
         raise InputError(f"a {type(source).__name__} is not a series: give an .npz file, or a tuple (graph, values)")

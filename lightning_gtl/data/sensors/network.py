@@ -1,5 +1,6 @@
 """A graph of sensors, and which of its nodes a user's labels mean."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,17 +32,24 @@ class Network:
         if self.ids is not None or len(labels) != self.nodes:
             return False
         numbered = find(self.sensors, labels) >= 0
-        return 2 * numbered.sum() < self.nodes or bool((find(pd.RangeIndex(1, self.nodes + 1), labels) >= 0).all())
+        if numbered.all():
+            return False
+        return 2 * numbered.sum() < self.nodes or (_texts(labels) == _texts(self.sensors + 1)).all()
 
     def nodes_of(self, labels: pd.Index, what: str) -> np.ndarray:
         nodes = find(self.sensors, labels)
         if (nodes < 0).any():
-            known = f"its sensors are {listing(self.sensors, 3)}"
-            if self.ids is None:
-                known = f"it has no ids, so give node numbers from 0 to {self.nodes - 1}, or all its nodes in order"
-            raise InputError(f"the graph lacks the sensor {listing(labels[nodes < 0])} of {what}: {known}")
+            raise InputError(self.lacks(labels[nodes < 0], what))
         refuse_repeats(labels, nodes, what)
         return nodes
+
+    def lacks(self, labels: Iterable[object], what: str) -> str:
+        known = f"its sensors are {listing(self.sensors, 3)}"
+        if self.ids is None:
+            known = (
+                f"it has no ids, so give node numbers from 0 to {self.nodes - 1}, or a column for each node in order"
+            )
+        return f"the graph lacks the sensor {listing(labels)} of {what}: {known}"
 
 
 def refuse_repeats(labels: pd.Index, keys: np.ndarray | pd.Index, what: str) -> None:
