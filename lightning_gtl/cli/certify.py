@@ -1,6 +1,7 @@
 """``gtl certify``."""
 
 from pathlib import Path
+from typing import Any
 
 from tqdm.auto import tqdm
 
@@ -31,7 +32,9 @@ def _outcome(case: Case, tolerance: float | None) -> tuple[int, str]:
     return PASSED, line
 
 
-def certify(cases: list[Path], model: Path | None, tolerance: float | None, recalibrate_to: Path | None) -> int:
+def certify(
+    cases: list[Path], model: Path | None, tolerance: float | None, recalibrate_to: Path | None, **options: Any
+) -> int:
     estimator = Estimator.load(model)
     network, calibration = estimator.model
     if calibration is None:
@@ -43,7 +46,7 @@ def certify(cases: list[Path], model: Path | None, tolerance: float | None, reca
     results = {}
     for folder in tqdm(dict.fromkeys(cases), desc="Cases", delay=2, leave=False):
         with blaming(folder), plain_warnings(f"{folder}: "):
-            results[folder] = run_case(estimator, folder)
+            results[folder] = run_case(estimator, folder, **options)
 
     if recalibrate_to is None:
         codes = set()

@@ -17,14 +17,16 @@ _TABLES = ("bus", "line", "trafo", "rejected", "violations")
 _FILES = (*(f"{name}.csv" for name in _TABLES), "verdict.json", "estimate.html")
 
 
-def estimate(grid: Path, readings: Path | None, model: Path | None, out: Path, **options: Any) -> None:
+def estimate(
+    grid: Path, readings: Path | None, model: Path | None, out: Path, rank_meters: bool = True, **options: Any
+) -> None:
     check_folder(out)
     keep_inputs([grid, readings, options.get("mapping")], [out / name for name in _FILES])
     with plain_warnings() as warned:
         prepared = Estimator.load(model).prepare(grid)
         table = prepared.read(None if readings == grid else readings, **options)
         result = prepared.estimate(table)
-    page = render_estimate(result, prepared.rank_meters(table) if prepared.bound.conditioned else None)
+    page = render_estimate(result, prepared.rank_meters(table) if rank_meters and prepared.bound.conditioned else None)
 
     # Every file, or none.
     with ExitStack() as outputs:
@@ -43,6 +45,6 @@ def estimate(grid: Path, readings: Path | None, model: Path | None, out: Path, *
     if len(result.rejected):
         print(f"Set aside {len(result.rejected)} readings: see {out / 'rejected.csv'}")
     certificate = result.certificate
-    bound = "" if certificate.bound_pu is None else f" to an RMSE of {certificate.bound_pu:.2g} pu"
+    bound = "" if certificate.bound_pu is None else f" to an RMSE of {certificate.bound_pu:.3g} pu"
     print(f"Certificate: {certificate.verdict}{bound}: {certificate.reason}")
     print(f"Open {out / 'estimate.html'} in a browser")

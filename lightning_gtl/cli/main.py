@@ -75,6 +75,8 @@ def _parser() -> argparse.ArgumentParser:
         "readings", type=Path, nargs="?", help="CSV, TSV, xlsx or Parquet; default: the grid's measurement table"
     )
     estimate.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and the page")
+    ranks = "show on the page where one more meter helps most; default: yes"
+    estimate.add_argument("--rank-meters", action=argparse.BooleanOptionalAction, default=True, help=ranks)
     _add_reading_options(estimate)
     export = commands.add_parser("export", allow_abbrev=False, help="write the student and decoder as ONNX")
     export.add_argument("--out", type=Path, metavar="FILE", required=True, help="the ONNX file")
@@ -89,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     certify.add_argument("--tolerance", type=float, metavar="PU", help="fail a case whose bound is past this RMSE")
     certify.add_argument("--recalibrate-to", type=Path, metavar="FILE", help="write a model calibrated on the cases")
+    _add_reading_options(certify)
     expand = commands.add_parser(
         "expand", allow_abbrev=False, help="fine-tune a run on your grids that it does not cover"
     )

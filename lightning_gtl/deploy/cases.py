@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,18 +25,22 @@ class Case:
     errors: np.ndarray | None = None  # [snapshots, live buses, 2], as in ``Outcomes``
 
 
-def run_case(estimator: Estimator, folder: Path) -> Case:
-    """Estimate ``readings.csv`` on ``grid.json``, and compare with ``truth.csv`` if it is there."""
+def run_case(estimator: Estimator, folder: Path, **options: Any) -> Case:
+    """Estimate ``readings.csv`` on ``grid.json``, and compare with ``truth.csv`` if it is there.
+
+    The reader's ``options`` describe the readings. The truth shares only those on times.
+    """
     if not folder.is_dir():
         raise InputError(f"the case {folder} is not a folder")
     prepared = estimator.prepare(folder / "grid.json")
-    readings, bound = prepared.read(folder / "readings.csv"), prepared.bound
+    readings, bound = prepared.read(folder / "readings.csv", **options), prepared.bound
     run, live = bound.run(readings), bound.node >= 0
     case = Case(run.certificate, run.signals)
     if not (folder / "truth.csv").exists():
         return case
 
-    truth, times = prepared.read(folder / "truth.csv"), readings.times[run.solved]
+    clock = {name: options.get(name) for name in ("day_first", "timezone")}
+    truth, times = prepared.read(folder / "truth.csv", **clock), readings.times[run.solved]
     rows = truth.times.get_indexer(times)
     magnitude, angle = np.moveaxis(truth.values[rows, : len(live)][:, live, :2], -1, 0)
     if (gaps := (rows < 0) | ~np.isfinite(magnitude + angle).all(axis=1)).any():

@@ -1,13 +1,33 @@
-"""What one more meter is worth, from the posterior covariance."""
+"""What one more meter is worth, from the posterior covariance.
+
+A meter y lowers the summed variance of the voltages u by ``trace(cov(y, u) cov(u, y) / var(y))``. That product is how
+fast var(y) falls under a faint reading of every voltage, so two factorisations give it for all nodes at once.
+"""
 
 import numpy as np
 
-from lightning_gtl.power.solver.assembly import ADJOINT, BORDER, assemble, new_work
+from lightning_gtl.power.solver.assembly import ADJOINT, BORDER, Work, assemble, new_work
 from lightning_gtl.power.solver.system import FACTORS, System
-from lightning_gtl.power.solver.update import respond, solve, variances
+from lightning_gtl.power.solver.update import solve, variances
 
-# Up to this many nodes every voltage is followed. Past it an even sample is, which keeps the cost linear.
-_MOST_PROBES = 200
+# The faint reading's weight times the summed variance. It bounds the relative error of the difference quotient.
+_FAINT = 1e-4
+
+
+def _meter_covariance(system: System, work: Work) -> np.ndarray:
+    """[nodes, 3, 3] of each node's |V|, P and Q, in an assembled system."""
+    solve(system, work, FACTORS)
+    variances(system, work, FACTORS)
+    count = len(work.sides)
+    # As linear functions of the node's four unknowns, and of the factors.
+    local = np.zeros((count, 3, 4))
+    local[:, 0, 0], local[:, 0, 1] = work.slope[:count, 0, 0].real, work.slope[:count, 0, 0].imag
+    local[:, 1:, 2:] = work.covariance[:, [[0, 1], [1, 2]]]
+    exposure = local @ work.sides[:, BORDER:ADJOINT].swapaxes(1, 2)
+    exposure[:, 1:] += work.loading.swapaxes(1, 2)
+    own = local @ work.pivot @ local.swapaxes(1, 2) + exposure @ work.corner @ exposure.swapaxes(1, 2)
+    own[:, 1:, 1:] += local[:, 1:, 2:]
+    return own
 
 
 def meter_gains(
@@ -23,28 +43,15 @@ def meter_gains(
     |V|, P and Q, and that sum itself."""
     work, count = new_work(system), len(start)
     assemble(system, work, prior, FACTORS, values, weight, start, True)
-    solve(system, work, FACTORS)
-
-    # Each node's |V|, P and Q as linear functions of its four unknowns and of the factors.
-    local, common = np.zeros((count, 3, 4)), np.zeros((count, 3, FACTORS))
-    local[:, 0, 0], local[:, 0, 1] = work.slope[:count, 0, 0].real, work.slope[:count, 0, 0].imag
-    local[:, 1:, 2:], common[:, 1:] = work.covariance[:, [[0, 1], [1, 2]]], work.loading.swapaxes(1, 2)
-
-    reach, total = np.zeros((count, 3, 3)), 0.0
-    for node in nodes[:: -(-len(nodes) // _MOST_PROBES)]:
-        for part in range(2):
-            work.sides[:, ADJOINT] = 0
-            work.sides[node, ADJOINT, part] = 1
-            respond(system, work, FACTORS)
-            total += work.sides[node, ADJOINT, part]
-            covariance = np.einsum("nmi,ni->nm", local, work.sides[:, ADJOINT]) + common @ work.factor
-            reach += covariance[:, :, None] * covariance[:, None]
-
-    variances(system, work, FACTORS)
-    exposure = common + np.einsum("nmi,nfi->nmf", local, work.sides[:, BORDER:ADJOINT])
-    own = local @ work.pivot @ local.swapaxes(1, 2) + exposure @ work.corner @ exposure.swapaxes(1, 2)
-    own[:, 1:, 1:] += local[:, 1:, 2:]
+    own = _meter_covariance(system, work)
+    total = float((work.variance[nodes, 0] + work.variance[nodes, 1] * np.abs(start[nodes]) ** 2).sum())
     power_noise = accuracy[2] ** 2 * (work.fitted[:count, 2:] ** 2).sum(1) + (accuracy[3] * system.unit[:count]) ** 2
+
+    faint = _FAINT / total
+    assemble(system, work, prior, FACTORS, values, weight, start, True)
+    work.pivot[:, [0, 1], [0, 1]] += faint * np.bincount(nodes, minlength=count)[:, None]
+    reach = (own - _meter_covariance(system, work)) / faint
+
     noise = np.c_[np.full(count, accuracy[0] ** 2), power_noise, power_noise].clip(min=1e-20)
     # Whitened, with 0 for what is read already.
     scale = (weight[:count, [0, 2, 3]] == 0) / np.sqrt(noise)

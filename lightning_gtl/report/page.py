@@ -32,6 +32,8 @@ def _render(template: str, figures: dict[str, Figure], **values: object) -> str:
     loader = jinja2.PackageLoader("lightning_gtl", "report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"short": "{:.3g}".format, "percent": lambda share: f"{100 * share:.3g}%"}
+    # For what the user set, such as a limit: 1.055 is not 1.05.
+    environment.filters["exact"] = "{:.7g}".format
     environment.filters |= {"plural": plural, "data_uri": _data_uri}
     return environment.get_template(template).render(figures=figures, **values)
 
