@@ -27,6 +27,14 @@ def random_graph(nodes, seed, dtype=complex, snapshots=6, **options):
     return gtl.Graph(operator, state, **options)
 
 
+def gappy_graph(nodes, seed):
+    """Snapshot 1, node 0 and a fifth of the other values are masked."""
+    graph = random_graph(nodes, seed, float)
+    mask = np.random.default_rng(seed).random(graph.state.shape) < 0.2
+    mask[1] = mask[:, 0] = True
+    return gtl.Graph(graph.operator, np.ma.array(np.where(mask, 1e9, graph.state), mask=mask), name=f"gappy-{seed}")
+
+
 def observe(graphs, times, readings):
     """As the domain of any graph does."""
     walks = gather_walks(graphs, max(graph.nodes for graph in graphs))

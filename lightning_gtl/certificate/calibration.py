@@ -106,7 +106,7 @@ def _interval_scale(held_out: Outcomes) -> list[float]:
     """Conformal risk control: on a new graph, the expected share of values outside their interval is at most 5%."""
     graphs = len(held_out.nodes)
     errors, order = held_out.errors.sort(dim=0)
-    covered = held_out.error_weights[order].cumsum(0)
+    covered = held_out.error_weights.view(len(errors), -1).expand_as(errors).gather(0, order).cumsum(0)
     rank = (covered < INTERVAL_LEVEL * (graphs + 1) / graphs - 1e-9).sum(0).clamp(max=len(errors) - 1)
     return errors.gather(0, rank[None])[0].tolist()
 

@@ -37,7 +37,9 @@ def jacobian_lipschitz(network: DualPathNetwork, batches: Iterable[Batch]) -> fl
         steps = _STEP * torch.eye(size + 1, size, device=latent.device)
         means = torch.cat([each.mean for each in network.posteriors([latent + s for s in steps], screened, False)], 1)
         share = (batch.node_mask / batch.node_mask.sum(1, keepdim=True)).sqrt()[:, None, :, None]
-        error = ((means - batch.target) * share).flatten(2).cpu().double()
+        if batch.known is not None:
+            share = (batch.known / batch.known.sum(2, keepdim=True).clamp(min=1)).sqrt()
+        error = (batch.at_known(means - batch.target) * share).flatten(2).cpu().double()
         slope = torch.linalg.matrix_norm((error[:, :size] - error[:, size:]) / _STEP, ord=2)
         constants.append(2 * error[:, size].norm(dim=1) * 2 * slope)
     return float(torch.cat(constants).quantile(0.95))

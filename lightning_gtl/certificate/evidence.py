@@ -14,6 +14,9 @@ from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.losses import squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 
+# In place of an absolute error, where the truth is unknown.
+_GAP = -1.0
+
 
 @dataclass
 class Signals:
@@ -34,9 +37,21 @@ class Outcomes(Signals):
 
     @property
     def error_weights(self) -> Tensor:
-        """For the rows of ``errors``: they sum to 1, and to the same for each graph."""
-        rows = self.nodes * self.student_latents.shape[1]
-        return (1 / (len(rows) * rows.double())).repeat_interleave(rows)
+        """For the rows of ``errors``, or with gaps for each entry: they sum to 1, and to the same for each graph."""
+        rows, known = self.nodes * self.student_latents.shape[1], self.errors != _GAP
+        if known.all():
+            return (1 / (len(rows) * rows.double())).repeat_interleave(rows)
+        counts = torch.stack([own.sum(0) for own in known.split(rows.tolist())]).double()
+        if len(unknown := (counts.sum(0) == 0).nonzero()):
+            raise InputError(
+                f"channel {int(unknown[0])} of the target is unknown in all evaluated snapshots of a split"
+            )
+        return known / ((counts > 0).sum(0) * counts.clamp(min=1)).repeat_interleave(rows, dim=0)
+
+    def coverage(self, limits: Tensor) -> Tensor:
+        """The share of the errors that are within their channel's limit."""
+        weights, within = self.error_weights, (self.errors <= limits).double()
+        return (weights @ within if weights.dim() == 1 else (weights * within).sum(0)).mean()
 
 
 @dataclass
@@ -68,17 +83,18 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
     errors, ones = network.domain.errors(deployed, batch.target).abs(), student.new_ones(len(student))
     if deployed.std is not None:
         errors = errors / deployed.std
-    targets = (batch.target / network.domain.target_scaling.std).flatten(2)
+    if batch.known is not None:
+        errors = errors.where(batch.known, _GAP)
     found = {
         "nodes": batch.node_mask.sum(1),
         "teacher_latents": teacher,
         "student_latents": student,
         "teacher_risk": squared_error(taught[0].mean if taught else batch.target, batch.target, batch).double(),
         "student_risk": squared_error(deployed.mean, batch.target, batch).double(),
-        "predicted_risk": ones if deployed.std is None else batch.node_mean(deployed.std.square().sum(-1)).mean(1),
+        "predicted_risk": ones if deployed.std is None else batch.target_mean(deployed.std.square()),
         "misfit": 0 * ones if deployed.misfit is None else deployed.misfit.mean(1),
         "errors": errors.flatten(0, 2)[batch.slot],
-        "target_distances": torch.cdist(targets, targets),
+        "target_distances": batch.target_distances(network.domain.target_scaling.std),
     }
     found, scored = to_device((found, (deployed.mean, batch.target, batch.readings.isnan().all(-1))), "cpu")
     return Evidence(names=batch.names, scores=score(*scored, found["nodes"], batch.names, network.channels), **found)

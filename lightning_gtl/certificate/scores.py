@@ -44,23 +44,31 @@ class Scores:
 def score(
     estimate: Tensor, target: Tensor, unread: Tensor, nodes: Tensor, names: list[str], channels: Channels
 ) -> Scores:
-    """Of ``estimate`` and ``target`` [G, S, N, Y] on the CPU, with ``unread`` [G, S, N] and the graphs' ``nodes``."""
+    """Of ``estimate`` and ``target`` [G, S, N, Y] on the CPU, with ``unread`` [G, S, N] and the graphs' ``nodes``.
+
+    A target of NaN does not count.
+    """
     if channels.labelled:
         estimate, target = estimate.argmax(-1, keepdim=True), target.argmax(-1, keepdim=True)
     error = (estimate != target if channels.labelled else estimate - target).double()
     own = (torch.arange(target.shape[2]) < nodes[:, None])[:, None].expand_as(unread)
-    at_unread = (unread & own).flatten(1).any(1) & (not channels.pooled)
-    counted = own & (unread | ~at_unread[:, None, None])
-    squares = error.square().where(counted[..., None], 0)
-    scores = Scores(squares.sum((1, 2, 3)) / counted.sum((1, 2)), at_unread)
+    known = own[..., None] & ~target.isnan()
+    at_unread = (unread[..., None] & known).flatten(1).any(1) & (not channels.pooled)
+    counted = known & (unread | ~at_unread[:, None, None])[..., None]
+    squares, counts = error.square().where(counted, 0), counted.sum((1, 2)).clamp(min=1)
+    if (counts == counts[:, :1]).all():
+        scores = Scores(squares.sum((1, 2, 3)) / counts[:, 0], at_unread)
+    else:
+        scores = Scores((squares.sum((1, 2)) / counts).sum(1), at_unread)
 
     graph = scores.worst_index
     channel = int(squares[graph].sum((0, 1)).argmax())
     snapshot = None if channels.pooled else int(squares[graph].sum((1, 2)).argmax())
     along = (slice(None), 0) if snapshot is None else (snapshot, slice(int(nodes[graph])))
     truth, found, gap = (each[graph, ..., channel][along] for each in (target, estimate, error))
-    order = truth.argsort(stable=True)
-    shown = order[(torch.arange(len(order)) % -(-len(order) // _DRAWN_POINTS) == 0) | (order == gap.abs().argmax())]
+    order = truth.argsort(stable=True)[: int((~truth.isnan()).sum())]
+    largest = gap.abs().where(~truth.isnan(), -1).argmax()
+    shown = order[(torch.arange(len(order)) % max(1, -(-len(order) // _DRAWN_POINTS)) == 0) | (order == largest)]
     scores.worst = Case(
         name=names[graph],
         snapshot=snapshot,

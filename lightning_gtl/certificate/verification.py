@@ -43,7 +43,6 @@ def verify(
     teacher_access_k = conformal_quantile(required, calibration.level)
     teacher_access_bound = floor + teacher_access_k * (w_s + w_x)
     certified = (w_x <= calibration.w_x_limit) & (unseen.misfit <= calibration.misfit_limit)
-    covered = unseen.errors <= torch.tensor(calibration.interval_scale)
     summary = {
         "risk": risk.mean(),
         "teacher_risk": floor,
@@ -62,7 +61,7 @@ def verify(
         "conformal_pass_rate": (risk.sqrt() <= rmse_bound).double().mean(),
         "conformal_tightness": (rmse_bound / risk.sqrt().clamp(min=1e-30)).median(),
         "certified_rate": certified.double().mean(),
-        "interval_coverage": (unseen.error_weights @ covered.double()).mean(),
+        "interval_coverage": unseen.coverage(torch.tensor(calibration.interval_scale)),
         "w_x_rank_correlation": rank_correlation(w_x, risk),
         "bound_rank_correlation": rank_correlation(rmse_bound, risk),
     }

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
 
+from lightning_gtl.data.gaps import filled
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.observation import Observation, Screened, block_diagonal, padded
 from lightning_gtl.kernels import SparseOperator
@@ -18,16 +19,38 @@ Observe = Callable[[Sequence[Graph], Sequence[np.ndarray], Sequence[np.ndarray]]
 
 @dataclass
 class Batch(Observation):
-    state: Complex[Tensor, "rows F"]
+    state: Complex[Tensor, "rows F"]  # with its gaps filled
     state_operator: SparseOperator  # [rows, rows]
     slot: Int[Tensor, " rows"]  # each row's place in a flattened [G, S, N]
     pointers: Int[Tensor, " samples_and_one"]  # each snapshot's first row
-    target: Float[Tensor, "G S N Y"]
+    target: Float[Tensor, "G S N Y"]  # NaN at a gap
     names: list[str]
     seeds: Int[Tensor, " G"]  # for the training step's own random draws
     counted: int  # G, or 0 for a batch that only keeps its rank in step
     weight: Float[Tensor, ""]  # this rank's share of the global batch, times the number of ranks
     screened: Screened | None = None  # once a domain that screens on the host has done so
+    # Each is None without a gap, so that no step has to ask the device whether there is one.
+    known: Bool[Tensor, "G S N Y"] | None = None  # of the target; False on padding
+    state_gaps: Bool[Tensor, "rows F"] | None = None
+
+    def at_known(self, values: Tensor) -> Tensor:
+        """0 at the target's gaps. Take it before any product, whose gradient would be NaN."""
+        return values if self.known is None else values.where(self.known, 0)
+
+    def target_mean(self, values: Float[Tensor, "G S N Y"]) -> Float[Tensor, " G"]:
+        """Summed over channels, and averaged over the nodes and snapshots at which the target is known."""
+        if self.known is None:
+            return self.node_mean(values.sum(-1)).mean(1)
+        return (self.at_known(values).sum((1, 2)) / self.known.sum((1, 2)).clamp(min=1)).sum(-1)
+
+    def target_distances(self, scale: Tensor) -> Float[Tensor, "G S S"]:
+        """Between a graph's snapshots. With gaps, the values that both have stand for all."""
+        points = (self.target / scale).flatten(2)
+        if self.known is None:
+            return torch.cdist(points, points)
+        points, entries = points.where(self.known.flatten(2), torch.nan), self.node_mask.sum(1) * self.target.shape[-1]
+        squares = (points[:, :, None] - points[:, None]).square().nanmean(-1) * entries[:, None, None]
+        return squares.nan_to_num(torch.finfo(squares.dtype).max).sqrt()
 
 
 def collate(
@@ -36,16 +59,28 @@ def collate(
     """A batch of the chosen ``snapshots`` of each graph (equally many), with their ``readings``."""
     observation, count = observe(graphs, snapshots, readings), len(snapshots[0])
     chosen, sizes = list(zip(graphs, snapshots, strict=True)), np.repeat([graph.nodes for graph in graphs], count)
-    state = np.concatenate([graph.state[index].reshape(count * graph.nodes, -1) for graph, index in chosen])
+    states, target = (
+        [graph.state[index] for graph, index in chosen],
+        padded([graph.target[index] for graph, index in chosen]),
+    )
+    state, gaps = _packed(states), target.isnan()
+    if (state_gaps := np.isnan(state)).any():
+        state = _packed([filled(own, graph.operator) for own, graph in zip(states, graphs, strict=True)])
     return Batch(
         **vars(observation),
         state=torch.from_numpy(state.astype(np.complex64)),
         state_operator=block_diagonal([graph.shift for graph in graphs for _ in range(count)], sizes, np.complex64),
         slot=observation.node_mask[:, None].expand(-1, count, -1).flatten().nonzero()[:, 0],
         pointers=torch.from_numpy(np.r_[0, sizes.cumsum()]),
-        target=padded([graph.target[index] for graph, index in chosen]),
+        target=target,
         names=[graph.name for graph in graphs],
         seeds=torch.arange(len(graphs)),
         counted=len(graphs),
         weight=torch.tensor(1.0),
+        known=~gaps & observation.node_mask[:, None, :, None] if gaps.any() else None,
+        state_gaps=torch.from_numpy(state_gaps) if state_gaps.any() else None,
     )
+
+
+def _packed(states: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([state.reshape(-1, state.shape[-1]) for state in states])

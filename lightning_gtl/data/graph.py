@@ -106,7 +106,7 @@ class Structure:
             axes = "[nodes, channels]" if len(leading) == 1 else "[snapshots, nodes, channels]"
             raise self._fault(f"{what} must be {axes} with {self.nodes} nodes, not of shape {array.shape}")
         if np.isinf(array).any() or (not gaps and np.isnan(array).any()):
-            raise self._fault(f"{what} holds NaN or infinity")
+            raise self._fault(f"{what} holds {'infinity' if gaps else 'NaN or infinity'}")
         return array
 
 
@@ -124,10 +124,12 @@ class Graph(Structure):
         unit: [N, signal channels]: each signal's natural size at each node. Meter noise is relative to it. Default: 1.
         name: Shown in messages and reports.
 
-    Complex descriptors, signals and targets become (real, imaginary) pairs of channels.
+    Complex descriptors, signals and targets become (real, imaginary) pairs of channels. The state and the target may
+    have gaps, as NaN or in a masked array: only known values are trained on and scored.
     """
 
     labelled = pooled = False
+    _usable: np.ndarray | None = None
 
     def __init__(
         self,
@@ -143,7 +145,7 @@ class Graph(Structure):
     ) -> None:
         super().__init__(operator, descriptors, unit, name)
         leading = (*np.shape(state)[:1], self.nodes)
-        self.state = self.checked("state", state, leading)
+        self.state = self.checked("state", state, leading, gaps=True)
         self.signal = real_channels(self.checked("signal", state if signal is None else signal, leading, gaps=True))
         self.snapshots = len(self.state)
         if labels is not None:
@@ -158,11 +160,24 @@ class Graph(Structure):
         self.pooled = target.ndim == 2 or (target.ndim == 3 and target.shape[1] == 1 < self.nodes)
         if self.pooled and len(target) == self.snapshots:
             target = np.broadcast_to(target.reshape(self.snapshots, 1, -1), (*leading, target.shape[-1]))
-        self.target = real_channels(self.checked("target", target, leading))
+        self.target = real_channels(self.checked("target", target, leading, gaps=True))
         if self.unit.shape[1] not in (1, self.signal.shape[2]):
             raise self._fault(f"unit has {self.unit.shape[1]} channels and the signal has {self.signal.shape[2]}")
-        if np.isnan(self.signal).all():
+        gaps = {part: np.isnan(getattr(self, part)) for part in ("state", "target", "signal")}
+        for part in ("state", "target"):
+            if gaps[part].all():
+                raise self._fault(f"{part} holds NaN everywhere")
+        if gaps["signal"].all():
             raise self._fault("the signal is NaN everywhere, so nothing can be metered")
+        if gaps["state"].any() or gaps["target"].any():
+            self._usable = np.flatnonzero(~np.any([each.all(axis=(1, 2)) for each in gaps.values()], axis=0))
+            if not len(self._usable):
+                raise self._fault("no snapshot has a known value in each of state, signal and target")
+
+    @property
+    def usable(self) -> np.ndarray:
+        """The snapshots that are not lost to a gap."""
+        return np.arange(self.snapshots) if self._usable is None else self._usable
 
     def loaded(self) -> "Graph":
         """This graph with its arrays in memory."""

@@ -81,12 +81,12 @@ class Batches(Dataset[Batch]):
         graphs = [self.graphs[member].loaded() for member in (own if len(own) else everyone[:1])]
         snapshots, readings, seeds = [], [], []
         for graph in graphs:
-            key = seed_of(graph, self.seed)
+            key, usable = seed_of(graph, self.seed), graph.usable
             if self.epoch is None:
-                rng, chosen = np.random.default_rng(key), np.arange(self.snapshots)
+                rng, chosen = np.random.default_rng(key), np.resize(usable, self.snapshots)
             else:
                 rng = np.random.default_rng([*key, self.epoch + 1])
-                chosen = rng.choice(graph.snapshots, self.snapshots, replace=graph.snapshots < self.snapshots)
+                chosen = rng.choice(usable, self.snapshots, replace=len(usable) < self.snapshots)
             snapshots.append(chosen)
             readings.append(self.meters.read_graph(graph, chosen, rng))
             seeds.append(rng.integers(2**62))

@@ -56,8 +56,8 @@ class Objective:
 
 
 def squared_error(estimate: Tensor, target: Tensor, batch: Batch, scale: Tensor | float = 1.0) -> Tensor:
-    """Per graph [G]: summed over channels, averaged over nodes and snapshots."""
-    return batch.node_mean(((estimate - target) / scale).square().sum(-1)).mean(1)
+    """Per graph [G]: summed over channels, averaged over the nodes and snapshots with a known target."""
+    return batch.target_mean((batch.at_known(estimate - target) / scale).square())
 
 
 def consistency(student: Tensor, teacher: Tensor, euclidean: float) -> Tensor:
@@ -68,9 +68,8 @@ def consistency(student: Tensor, teacher: Tensor, euclidean: float) -> Tensor:
 
 def local_consistency(latent: Tensor, batch: Batch, scale: Tensor, radius: float) -> Tensor:
     """Equation 11 per graph, with its other snapshots as possible neighbours."""
-    points = (batch.target / scale).flatten(2)
     entries = batch.node_mask.sum(1) * batch.target.shape[-1]
-    near = torch.cdist(points, points).square() <= radius**2 * entries[:, None, None]
+    near = batch.target_distances(scale).square() <= radius**2 * entries[:, None, None]
     return ((latent[:, :, None] - latent[:, None]).square().sum(-1) * near).sum(-1).mean(1)
 
 
@@ -99,8 +98,8 @@ def _posterior_terms(domain: Domain, objective: Objective, posterior: Posterior,
     if objective.prior and (loss := domain.prior_loss(posterior, batch)) is not None:
         terms["prior"] = loss
     if posterior.std is not None and posterior.log_probability is None:
-        surprise = (domain.errors(posterior, batch.target) / posterior.std).square() / 2 + (posterior.std / scale).log()
-        terms["likelihood"] = batch.node_mean(surprise.sum(-1)).mean(1)
+        errors = batch.at_known(domain.errors(posterior, batch.target))
+        terms["likelihood"] = batch.target_mean((errors / posterior.std).square() / 2 + (posterior.std / scale).log())
     return terms
 
 

@@ -73,7 +73,10 @@ class DualPathNetwork(nn.Module):
     def fit_teacher_scaling(self, batches: Iterable[Batch]) -> None:
         if self.teacher is not None:
             for batch in batches:
-                self.teacher.scaling.update(torch.view_as_real(batch.state).flatten(1))
+                state = torch.view_as_real(batch.state)
+                if batch.state_gaps is not None:
+                    state = state.masked_fill(batch.state_gaps[..., None], torch.nan)
+                self.teacher.scaling.update(state.flatten(1))
 
     def assume_accuracy(self, accuracy: tuple[float, ...]) -> None:
         """Keep the weights, and take the meters for others."""

@@ -104,12 +104,10 @@ class Collated:
 
 def evaluated(graphs: Sequence[Graph], wanted: int | None) -> int:
     """How many snapshots of each are evaluated."""
-    shortest = min(graphs, key=lambda graph: graph.snapshots)
-    if wanted and shortest.snapshots < wanted:
-        raise InputError(
-            f"{shortest.name} has {shortest.snapshots} snapshots, fewer than evaluation_snapshots ({wanted})"
-        )
-    return wanted or min(EVALUATION_SNAPSHOTS, shortest.snapshots)
+    count, name = min((len(graph.usable), graph.name) for graph in graphs)
+    if wanted and count < wanted:
+        raise InputError(f"{name} has {count} snapshots, fewer than evaluation_snapshots ({wanted})")
+    return wanted or min(EVALUATION_SNAPSHOTS, count)
 
 
 def with_classes(graph: Graph, classes: int) -> Graph:

@@ -174,7 +174,7 @@ class GraphDataModule(LightningDataModule):
         for index, graph in enumerate(graphs):
             graph.name = graph.name or f"graph-{index}"
         if self._wanted_snapshots is None:
-            self._evaluation_snapshots = min([EVALUATION_SNAPSHOTS, *(graph.snapshots for graph in graphs)])
+            self._evaluation_snapshots = min([EVALUATION_SNAPSHOTS, *(len(graph.usable) for graph in graphs)])
         # A graph need not have the last classes.
         labelled = [graph for graph in graphs if graph.labelled]
         classes = np.arange(max((graph.target.shape[-1] for graph in labelled), default=0))
@@ -189,9 +189,9 @@ class GraphDataModule(LightningDataModule):
             if graph.name in names:
                 raise InputError(f"two graphs are named {graph.name}")
             names.add(graph.name)
-            if graph.snapshots < self._evaluation_snapshots:
+            if len(graph.usable) < self._evaluation_snapshots:
                 raise InputError(
-                    f"{graph.name} has {graph.snapshots} snapshots, "
+                    f"{graph.name} has {len(graph.usable)} snapshots, "
                     f"fewer than evaluation_snapshots ({self._evaluation_snapshots})"
                 )
             if (graph.labelled, graph.pooled) != (graphs[0].labelled, graphs[0].pooled):

@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 import lightning_gtl as gtl
 from tests import test_own_loaders as own
 from tests.devices import on_gpu, watching
-from tests.support import TINY, fitted, random_graph, small_feeders
+from tests.support import TINY, fitted, gappy_graph, random_graph, small_feeders
 from tests.test_training import Recorder
 from tests.toy_domain import Rings, ring
 
@@ -22,6 +22,10 @@ def feeders():
 
 def fields(**task):
     return gtl.GraphDataModule([random_graph(8 + seed % 3, seed, **task) for seed in range(27)], **SIZES)
+
+
+def gappy_fields():
+    return gtl.GraphDataModule([gappy_graph(8 + seed % 3, seed) for seed in range(27)], **SIZES)
 
 
 def rings():
@@ -56,6 +60,7 @@ def assert_as_on_the_cpu(build, data, precision="32-true", most_waits=1):
         ({"form": "paper"}, feeders, "bf16-mixed"),
         ({"diffusion_steps": 2}, fields, "bf16-mixed"),
         ({}, lambda: fields(labels=np.arange(6) % 2), "32-true"),
+        ({}, gappy_fields, "32-true"),
         ({}, rings, "32-true"),
     ],
 )
