@@ -26,7 +26,7 @@ def read(tmp_path):
         for index, each in enumerate(inputs):
             if isinstance(each, str):
                 inputs[index] = tmp_path / f"{index}.csv"
-                inputs[index].write_text(each)
+                inputs[index].write_text(each, encoding="utf-8")
         series, past = checked_series(*inputs, Reading(**settings))
         return series if history is None else past
 
@@ -67,6 +67,11 @@ def test_workbooks_parquet_files_and_frames(read, tmp_path):
         (tmp_path / "wide.xlsx", tmp_path / "edges.xlsx"),
     ):
         np.testing.assert_array_equal(read_series(source, graph)[0].values[..., 0], VALUES)
+
+
+def test_ids_match_in_any_unicode_form_and_may_look_like_totals(read):
+    series = read("time,SUM,Mu\u0308hle\n0,1,2\n", "id,x,y\nM\u00fchle,0,0\nSUM,1,1\nTotal,1,1\n")
+    assert series.values.ravel().tolist() == [2, 1]
 
 
 def test_counts_that_look_like_ids_are_not_the_header(read):

@@ -30,7 +30,7 @@ class Layout:
 def matcher(network: Network) -> Match:
     """A label's node: as it is written, else without its unit, else whatever its letter case."""
     exact = {id_text(text(each)): node for node, each in enumerate(network.sensors)}
-    keys = pd.Series(list(exact.values()), [each.casefold() for each in exact])
+    keys = pd.Series(list(exact.values()), [*map(folded, exact)])
     loose = keys[~keys.index.duplicated(keep=False)].to_dict()
 
     def match(label: str) -> int | None:

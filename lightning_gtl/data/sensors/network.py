@@ -45,6 +45,8 @@ class Network:
 
     def lacks(self, labels: Iterable[object], what: str) -> str:
         known = f"its sensors are {listing(self.sensors, 3)}"
+        if not self.ordered:
+            known += ". List a sensor without edges as an edge to itself"
         if self.ids is None:
             known = (
                 f"it has no ids, so give node numbers from 0 to {self.nodes - 1}, or a column for each node in order"

@@ -55,7 +55,8 @@ def places_in(table: Table, reading: Reading, index: pd.Index | None) -> Places 
     if column is not None and ("sensor" in roles or not labelled):
         ids = ids_of(table.cells[column])
         if ids.dtype == object:
-            rows = np.array([not is_total(each) for each in ids], bool)
+            # SUM and ALL may be stations.
+            rows = np.array([not ("total" in each.lower() and is_total(each)) for each in ids], bool)
             table, ids = replace(table, cells=table.cells[rows]), ids[rows]
             refuse_cells(table, column, ids == "", "an id")
     elif not labelled and (

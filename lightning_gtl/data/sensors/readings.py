@@ -73,7 +73,9 @@ def _without_other_rows(table: Table, layout: Layout, match: Match, reading: Rea
         unused |= cells.isin([word for word in words if COMMENT.match(word)])
         for row in np.flatnonzero(cells == name) if name and not is_numeric(name) else ():
             if [text(cell) for cell in table.cells.iloc[row]] != table.names:
-                raise InputError(f"{table.where(row)} is a header with other columns than the first: split the file")
+                raise InputError(
+                    f"{table.where(int(row))} is a header with other columns than the first: split the file"
+                )
             unused[row] = True
     if totals.any():
         reading.say(f"the totals in {table.row} {listing(table.cells.index[totals], 3)} are left out")

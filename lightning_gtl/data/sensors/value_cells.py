@@ -30,20 +30,16 @@ class _Distinct(Table):
 
 def values_in(table: Table, columns: list[int], reading: Reading) -> np.ndarray:
     """[rows, columns], NaN for a gap."""
-    cells = table.cells[columns]
-    kinds = {dtype.kind for dtype in set(cells.dtypes)}
+    kinds = {dtype.kind for dtype in table.cells.dtypes.iloc[columns]}
     if kinds <= set("iuf"):
-        values = cells.to_numpy(float, na_value=np.nan, copy=True)
+        values = table.cells[columns].to_numpy(float, na_value=np.nan, copy=True)
     else:
         if kinds == {"U"}:
-            chunks = [
-                chunk
-                for column in pa.Table.from_pandas(cells, nthreads=1).columns[: len(columns)]
-                for chunk in column.chunks
-            ]
-            codes, distinct = pd.factorize(pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks, pa.string())))
+            arrays = (table.cells[at].array.__arrow_array__() for at in columns)
+            stacked = pa.chunked_array([chunk for array in arrays for chunk in array.chunks], pa.string())
+            codes, distinct = pd.factorize(pd.arrays.ArrowExtensionArray(stacked))
         else:
-            codes, distinct = pd.factorize(cells.to_numpy(object).T.ravel())
+            codes, distinct = pd.factorize(table.cells[columns].to_numpy(object).T.ravel())
         codes = codes.reshape(len(columns), -1)
         values = _parsed(_Distinct(["the value"], pd.DataFrame({0: distinct}), "", table, columns, codes), reading).T
     if (infinite := np.isinf(values)).any():
