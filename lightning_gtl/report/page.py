@@ -18,6 +18,9 @@ from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.figures import training_figures
 from lightning_gtl.report.gauge_figures import drawn_nodes
 from lightning_gtl.report.grid_figures import snapshot_figures
+from lightning_gtl.report.sensor_map import sensor_maps
+from lightning_gtl.report.sensor_plots import MOST_POINTS, sensor_plots, window_plot
+from lightning_gtl.report.sensor_result import SensorResult
 
 _ROWS = 15
 
@@ -69,6 +72,26 @@ def render_substructures(graph: FeatureGraph, found: Substructures, figure: Figu
         components=best.assign(members=[listing(members.get_group(each)) for each in best["component"]]).to_dict(
             "records"
         ),
+    )
+
+
+def render_prediction(result: SensorResult) -> str:
+    """The page of a sensor network. Its size does not grow with the sensors or the snapshots."""
+    (snapshots, sensors, _), certified = result.values.shape, result.windows["verdict"].to_numpy() == "certified"
+    fullest = snapshots - 1 - int(result.read[::-1, :, 0].sum(axis=1).argmax())
+    return _render(
+        "prediction.html",
+        sensor_maps(result, fullest),
+        result=result,
+        snapshots=snapshots,
+        sensors=sensors,
+        time=result.series.times[fullest],
+        plots=sensor_plots(result) if snapshots > 1 else {},
+        binned=snapshots > MOST_POINTS,
+        verdicts={"Verdicts over time": window_plot(result)} if len(certified) > 1 else {},
+        failing=int((~certified).sum()),
+        windows=result.windows.iloc[np.argsort(certified, kind="stable")[:_ROWS]].to_dict("records"),
+        findings=result.findings.head(_ROWS).to_dict("records"),
     )
 
 

@@ -22,8 +22,8 @@ def _as_text(label: object) -> str:
     )
 
 
-def _column(name: str, values: pd.Series) -> pa.Array:
-    if pd.api.types.is_float_dtype(values) and name not in _EXACT:
+def _column(values: pd.Series, exact: bool) -> pa.Array:
+    if pd.api.types.is_float_dtype(values) and not exact:
         values = values.astype(np.float32)
     if pd.api.types.is_numeric_dtype(values):
         return pa.array(values, from_pandas=True)
@@ -31,9 +31,9 @@ def _column(name: str, values: pd.Series) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), pa.array(map(_as_text, labels), pa.string()))
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path, exact: tuple[str, ...] = _EXACT) -> None:
     """Through Arrow, which is many times faster than pandas on a year of snapshots."""
     with path.open("wb") as file:
         file.write((",".join(table.columns) + "\n").encode())
-        arrow = pa.table({name: _column(name, values) for name, values in table.items()})
+        arrow = pa.table({name: _column(values, name in exact) for name, values in table.items()})
         pyarrow.csv.write_csv(arrow, file, pyarrow.csv.WriteOptions(include_header=False, batch_size=2**14))
