@@ -6,7 +6,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.calibration import fewest_graphs, recalibrate
-from lightning_gtl.cli.notices import plain_warnings
+from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.deploy.cases import Case, calibration_samples, run_case
 from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.deploy.model_file import save_model
@@ -53,7 +53,7 @@ def certify(
         for folder, case in results.items():
             code, line = _outcome(case, tolerance)
             codes.add(code)
-            print(f"{folder}: {line}")
+            say(f"{folder}: {line}")
         return FAILED if FAILED in codes else max(codes)
 
     needed = fewest_graphs(calibration.level)

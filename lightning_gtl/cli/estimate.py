@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lightning_gtl.cli.notices import plain_warnings
+from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.io.files import check_folder, replacing
@@ -40,11 +40,11 @@ def estimate(
     times, buses = (f"{solved.any(1 - axis).sum()} of {solved.shape[axis]}" for axis in range(2))
     for note in result.notes:
         if note not in warned:
-            print(f"Note: {note}")
+            say(f"Note: {note}")
     print(f"Estimated {times} snapshots at {buses} buses")
     if len(result.rejected):
         print(f"Set aside {len(result.rejected)} readings: see {out / 'rejected.csv'}")
     certificate = result.certificate
     bound = "" if certificate.bound_pu is None else f" to an RMSE of {certificate.bound_pu:.3g} pu"
-    print(f"Certificate: {certificate.verdict}{bound}: {certificate.reason}")
+    say(f"Certificate: {certificate.verdict}{bound}: {certificate.reason}")
     print(f"Open {out / 'estimate.html'} in a browser")

@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 
-import yaml
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_gtl.cli import runs
 from lightning_gtl.cli.fit import FitCLI
+from lightning_gtl.cli.notices import warn
 from lightning_gtl.cli.predictions import PredictionWriter
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
 from lightning_gtl.io.tensor_file import DUAL_PATH, GAUGE
+from lightning_gtl.io.yaml_files import read_yaml
 from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.datamodules import GraphDataModule
@@ -47,7 +48,7 @@ def _configured(command: str, arguments: list[str]) -> tuple[runs.RunCLI, Path]:
     configs = [Path(each) for flag, each in pairwise(arguments) if flag in ("--config", "-c")]
     if not arguments or not arguments[0].startswith("-"):
         raise InputError(f"name a run's config, as in: gtl {command} --config runs/quick/config.yaml")
-    stored = yaml.safe_load(configs[0].read_bytes()) if configs else None
+    stored = read_yaml(configs[0], f"the config {configs[0]}") if configs else None
     data = stored.get("data") if isinstance(stored, dict) and "class_path" not in (stored.get("model") or {}) else None
     if gauge := next((kinds for key, kinds in _GAUGE_RUNS.items() if isinstance(data, dict) and key in data), None):
         if command == "predict":
@@ -65,7 +66,7 @@ def evaluate(command: str, arguments: list[str]) -> None:
     with runs.quietly():
         cli, folder = _configured(command, arguments)
         trainer, module, data, path = cli.trainer, cli.model, cli.datamodule, cli.config["ckpt_path"]
-        if path == runs.LAST and not (path := checkpoints.newest([folder], print)):
+        if path == runs.LAST and not (path := checkpoints.newest([folder], warn)):
             raise InputError(f"{folder} holds no checkpoint")
         checkpoint = checkpoints.read(path := path or folder / runs.CHECKPOINT, "the checkpoint")
         checkpoints.own_entry(checkpoint, DUAL_PATH if isinstance(module, PathModule) else GAUGE)

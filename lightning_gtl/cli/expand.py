@@ -9,6 +9,7 @@ import torch
 from lightning_gtl.certificate.evidence import teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.cli.evaluate import restore
+from lightning_gtl.cli.notices import say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
@@ -101,7 +102,7 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
         chosen = sorted((path for path in own if 2 * len(far[path]) >= _VARIANTS), key=lambda path: far[path])[:budget]
         for path, places in far.items():
             state = "added" if path in chosen else "past the budget" if 2 * len(places) >= _VARIANTS else "covered"
-            print(f"{path}: {state} ({len(places)} of {_VARIANTS} simulations lie outside the training set's W_s)")
+            say(f"{path}: {state} ({len(places)} of {_VARIANTS} simulations lie outside the training set's W_s)")
         if not chosen:
             print(f"The {'run' if finished else 'model'} covers every grid, so nothing was trained or written.")
             return

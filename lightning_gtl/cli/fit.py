@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 
+from lightning_gtl.cli.notices import say
 from lightning_gtl.cli.runs import (
     CHECKPOINT,
     CONFIG,
@@ -57,11 +58,11 @@ def _write_outputs(module: PathModule, folder: Path, config: str | None) -> None
     if config is None:
         (folder / CONFIG).unlink(missing_ok=True)
     summary = report["summary"]
-    print(
-        f"{report['answer']['headline']}\n"
+    say(
+        report["answer"]["headline"],
         f"On {len(report['graphs']['name'])} unseen graphs: RMSE {summary['risk'] ** 0.5:.3g}, "
-        f"{summary['conformal_pass_rate']:.0%} within their bound (target {report['level']:.0%}).\n"
-        f"Wrote model.safetensors, certificate.json and report.html into {folder}"
+        f"{summary['conformal_pass_rate']:.0%} within their bound (target {report['level']:.0%}).",
+        f"Wrote model.safetensors, certificate.json and report.html into {folder}",
     )
 
 

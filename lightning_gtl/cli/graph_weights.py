@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from lightning_gtl.data.sources import read_fields
+from lightning_gtl.data.arrays import as_matrix
+from lightning_gtl.data.sources import operator_of
 from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.graph_files import PYG_SUFFIXES, Fields, fields_of_each
-
-_MOST_NODES_AN_EDGE, _FEW_NODES = 100, 10**6
+from lightning_gtl.io.limits import check_stated
 
 
 def read_weights(path: Path) -> sp.csr_array:
@@ -22,21 +22,16 @@ def read_weights(path: Path) -> sp.csr_array:
         return _checked(read_graph(path).adjacency, path)
     if not (graphs := fields_of_each(path)):
         raise InputError(f"{path} holds no graph")
-    return _checked(sp.csr_array(sp.block_diag([_matrix(fields, path) for fields in graphs])), path)
+    joined = sp.block_diag([_matrix(fields, path) for fields in graphs])
+    check_stated(str(path), joined.shape[0], "nodes", joined.nnz)
+    return _checked(sp.csr_array(joined), path)
 
 
 def _matrix(fields: Fields, path: Path) -> sp.coo_array:
-    # Features on the edges are not weights.
-    kept = {key: value for key, value in fields.items() if key != "edge_attr" or np.shape(value)[1:] in ((), (1,))}
-    if np.shape(fields.get("x_shape", ())) == (2,):
-        kept.setdefault("num_nodes", fields["x_shape"][0])
-    operator = read_fields(kept | {"name": path})[0]["operator"]
-    with blaming(path, ValueError, TypeError):
-        matrix = sp.coo_array(operator)
+    with blaming(path, ValueError, TypeError, IndexError):
+        matrix = sp.coo_array(as_matrix(operator_of(fields, any_edge_attr=True), "the operator"))
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"the matrix in {path} must be square, not of shape {matrix.shape}")
-    if matrix.shape[0] > max(_FEW_NODES, _MOST_NODES_AN_EDGE * matrix.nnz):
-        raise InputError(f"{path} has {matrix.shape[0]:,} nodes and only {matrix.nnz:,} edges: number them from 0")
     return matrix
 
 

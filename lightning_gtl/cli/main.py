@@ -9,8 +9,9 @@ from typing import Any
 
 from lightning_gtl import __version__
 from lightning_gtl.cli.gauge import gauge
+from lightning_gtl.cli.notices import printable_warnings
 from lightning_gtl.cli.process import let_threads_sleep, terminable
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, printable
 
 # Repeated from kernels/bench, because importing that would load torch.
 SWEEPS = ("targets", "nodes", "scaling", "degree", "graphon", "orders", "channels", "layer", "training")
@@ -129,7 +130,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # It times the libraries as a program would find them.
     if arguments[:1] != ["bench"]:
         let_threads_sleep()
-    with terminable():
+    with terminable(), printable_warnings():
         return _run(arguments)
 
 
@@ -150,7 +151,7 @@ def _run(arguments: list[str]) -> int:
             command = options.pop("command")
             return getattr(import_module(f"lightning_gtl.cli.{command}"), command)(**options) or 0
     except (InputError, OSError) as error:
-        print(f"gtl: error: {error}", file=sys.stderr)
+        print(f"gtl: error: {printable(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -3,7 +3,6 @@
 import argparse
 import re
 import signal
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import yaml
+from jsonargparse import get_loader, set_loader
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, TQDMProgressBar
@@ -21,9 +21,11 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
+from lightning_gtl.cli.notices import warn
 from lightning_gtl.cli.optimizers import choose_optimizers
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.files import check_folder
+from lightning_gtl.io.files import check_folder, naming_full_disk
+from lightning_gtl.io.yaml_files import check_yaml, read_yaml
 from lightning_gtl.training import checkpoints, wandb_run
 from lightning_gtl.training.averaging import callbacks_of
 from lightning_gtl.training.hardware import automatic_accelerator, check_strategy, check_trainer
@@ -107,10 +109,7 @@ def _config_path(name: str, folder: str) -> str:
     path = name if Path(name).is_file() else bundled.get(name.removesuffix(".yaml"))
     if path is None:
         raise InputError(f"the config {name} is neither a file nor a bundled config ({', '.join(sorted(bundled))})")
-    try:
-        yaml.safe_load(Path(path).read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"the config {name} is not YAML: {' '.join(str(error).split())[:200]}") from error
+    read_yaml(Path(path), f"the config {name}")
     return path
 
 
@@ -125,7 +124,7 @@ def with_config_paths(arguments: list[str], folder: str = "") -> list[str]:
 def on_one_device(config: Path) -> list[str]:
     """Arguments that open a finished run's config on this machine, whatever it was trained on."""
     arguments = with_config_paths(["--config", str(config)])
-    stored = yaml.safe_load(config.read_bytes())
+    stored = read_yaml(config, f"the config {config}")
     if not (isinstance(stored, dict) and all(isinstance(stored.get(part), dict) for part in ("trainer", "model"))):
         raise InputError(f"{config} is not the config of a run")
     settings = {"devices": 1, "num_nodes": 1, "strategy": "auto", "plugins": "null", "sync_batchnorm": False}
@@ -145,6 +144,23 @@ def _innermost(message: str) -> str:
     return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(chatter)))[:600]
 
 
+@contextmanager
+def _limited_yaml() -> Iterator[None]:
+    """A config may name further files, which jsonargparse opens by itself."""
+    load = get_loader("yaml")
+
+    def checked(text: str) -> object:
+        check_yaml(text, "a part of the config")
+        return load(text)
+
+    set_loader("yaml", checked, (yaml.YAMLError,))
+    try:
+        yield
+    finally:
+        set_loader("yaml", load, (yaml.YAMLError,))
+
+
+@_limited_yaml()
 def parsed(kind: type[CLI], command: str, module: type, data: type, arguments: list[str], subclasses: bool) -> CLI:
     try:
         return kind(
@@ -203,13 +219,10 @@ class _Outputs(Callback):
         for callback in callbacks_of(trainer, Callback):
             if hasattr(callback, "catch_up"):
                 callback.catch_up(trainer, pl_module)
-        trainer.save_checkpoint((folder := Path(trainer.default_root_dir)) / CHECKPOINT, weights_only=False)
+        with naming_full_disk(path := (folder := Path(trainer.default_root_dir)) / CHECKPOINT):
+            trainer.save_checkpoint(path, weights_only=False)
         if trainer.is_global_zero:
             self._write(pl_module, folder, self._config)
-
-
-def _warn(message: str) -> None:
-    print(f"gtl: warning: {message}", file=sys.stderr)
 
 
 @contextmanager
@@ -234,7 +247,7 @@ def train(cli: RunCLI, method: str | None, write: Writer[Module], with_config: b
     check_trainer(trainer)
     if resume == LAST:
         given = (getattr(each, "dirpath", None) for each in trainer.checkpoint_callbacks)
-        resume = checkpoints.newest([folder / LOGS, *map(Path, filter(None, given))], rank_zero_only(_warn))
+        resume = checkpoints.newest([folder / LOGS, *map(Path, filter(None, given))], rank_zero_only(warn))
     wandb_run.note_free(trainer)
     if resume is not None:
         checkpoints.own_entry(checkpoint := checkpoints.read(resume, "the checkpoint"), method)
@@ -242,7 +255,7 @@ def train(cli: RunCLI, method: str | None, write: Writer[Module], with_config: b
     _start_loggers(trainer)
     if not trainer.fast_dev_run:  # type: ignore[attr-defined]
         vars(trainer)["callbacks"].append(_Outputs(write, config_text(cli) if with_config else None))
-    with as_the_ranks_end():
+    with as_the_ranks_end(), naming_full_disk(folder / LOGS):
         trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
     if trainer.fast_dev_run and trainer.is_global_zero:  # type: ignore[attr-defined]
         print("The fast_dev_run went through, and wrote nothing.")

@@ -9,21 +9,14 @@ import torch
 from numpy.typing import ArrayLike
 
 from lightning_gtl.data import operators
+from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix
 from lightning_gtl.data.descriptors import encode
 from lightning_gtl.errors import InputError
+from lightning_gtl.io.limits import check_stated
 
 Values = ArrayLike | torch.Tensor
 Matrix: TypeAlias = Values | sp.sparray | sp.spmatrix
 _MOST_CLASSES = 10_000
-
-
-def as_array(values: object) -> np.ndarray:
-    """Tensors too, on any device. What a masked array hides becomes NaN."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values) and values.dtype.kind in "biufc":
-        return np.where(values.mask, np.nan, values.data)
-    if not isinstance(values, torch.Tensor):
-        return np.asarray(values)
-    return (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
 
 
 def real_channels(values: np.ndarray) -> np.ndarray:
@@ -36,17 +29,26 @@ def real_channels(values: np.ndarray) -> np.ndarray:
 
 def checked_operator(operator: Matrix) -> sp.csr_array:
     """A copy in double precision."""
-    shape = np.shape(operator)
+    given = as_matrix(operator, "the operator")
+    shape = given.shape
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
         raise InputError(f"the operator must be a square matrix, not of shape {shape}")
+    check_stated("the operator", shape[0], "nodes", given.size)
     try:
-        matrix = sp.csr_array(operator if sp.issparse(operator) else as_array(operator))
+        matrix = sp.csr_array(given)
     except (TypeError, ValueError) as error:
         raise InputError(f"the operator must be a scipy sparse matrix or a dense one of numbers: {error}") from error
     matrix = matrix.astype(np.result_type(matrix.dtype, np.float64))
     if not np.isfinite(matrix.data).all():
-        raise InputError("the operator holds NaN or infinity")
+        raise InputError(f"the operator holds NaN or infinity {MASKS_ARE_NAN}")
     return matrix
+
+
+def axes_hint(shape: tuple[int, ...], axes: int, nodes: int) -> str:
+    """The end of a message on an array that should have ``axes`` axes, with the nodes on the last but one."""
+    if len(shape) == axes - 1 and shape[-1] == nodes:
+        return ": add an axis for the channels, with [..., None]"
+    return ": is it transposed?" if len(shape) > 1 and nodes in shape and shape[axes - 2] != nodes else ""
 
 
 class Structure:
@@ -95,18 +97,22 @@ class Structure:
     def topology(self) -> str:
         return operators.topology_key(self.operator)
 
+    def _own(self, words: str) -> str:
+        return f"graph {self.name}: {words}" if self.name else words
+
     def _fault(self, cause: str) -> InputError:
-        return InputError(f"graph {self.name}: {cause}" if self.name else cause)
+        return InputError(self._own(cause))
 
     def checked(self, what: str, values: Values, leading: tuple[int, ...], gaps: bool = False) -> np.ndarray:
-        array = as_array(values)
+        array = as_array(values, self._own(what))
         if array.dtype.kind not in "biufc":
             raise self._fault(f"{what} must hold numbers, not {array.dtype}")
         if array.shape[:-1] != leading or not array.size:
             axes = "[nodes, channels]" if len(leading) == 1 else "[snapshots, nodes, channels]"
-            raise self._fault(f"{what} must be {axes} with {self.nodes} nodes, not of shape {array.shape}")
+            hint = axes_hint(array.shape, len(leading) + 1, self.nodes)
+            raise self._fault(f"{what} must be {axes} with {self.nodes} nodes, not of shape {array.shape}{hint}")
         if np.isinf(array).any() or (not gaps and np.isnan(array).any()):
-            raise self._fault(f"{what} holds {'infinity' if gaps else 'NaN or infinity'}")
+            raise self._fault(f"{what} holds infinity" if gaps else f"{what} holds NaN or infinity {MASKS_ARE_NAN}")
         return array
 
 
@@ -144,15 +150,16 @@ class Graph(Structure):
         name: str = "",
     ) -> None:
         super().__init__(operator, descriptors, unit, name)
-        leading = (*np.shape(state)[:1], self.nodes)
+        state = as_array(state, self._own("state"))
+        leading = (*state.shape[:1], self.nodes)
         self.state = self.checked("state", state, leading, gaps=True)
         self.signal = real_channels(self.checked("signal", state if signal is None else signal, leading, gaps=True))
         self.snapshots = len(self.state)
         if labels is not None:
             if target is not None:
                 raise self._fault("give a target or labels, not both")
-            target, self.labelled = self._one_hot(as_array(labels), leading), True
-        target = as_array(state if target is None else target)
+            target, self.labelled = self._one_hot(as_array(labels, self._own("labels")), leading), True
+        target = as_array(state if target is None else target, self._own("target"))
         if target.shape == leading and self.nodes > 1 and not self.labelled:
             raise self._fault(
                 f"a target of shape {leading} is ambiguous: make it [snapshots, N, 1] or [snapshots, 1, channels]"
@@ -187,5 +194,5 @@ class Graph(Structure):
         if labels.shape not in (leading, leading[:1]):
             raise self._fault(f"labels must be of shape {leading} or {leading[:1]}, not {labels.shape}")
         if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < _MOST_CLASSES:
-            raise self._fault(f"labels must be whole numbers from 0 to {_MOST_CLASSES - 1}")
+            raise self._fault(f"labels must be whole numbers from 0 to {_MOST_CLASSES - 1}, and none may be masked")
         return labels[..., None] == np.arange(int(labels.max()) + 1)

@@ -1,18 +1,24 @@
 """Graphs as users have them: PyTorch Geometric ``Data`` objects, and .npz files. See docs/own-graphs.md."""
 
 import os
+import warnings
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import scipy.sparse as sp
 
-from lightning_gtl.data.graph import Graph, as_array
+from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array
+from lightning_gtl.data.graph import Graph, axes_hint
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.io.graph_files import Fields, fields_of
+from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
+from lightning_gtl.io.limits import check_stated
 
 _ARGUMENTS = ("state", "descriptors", "signal", "target", "labels", "unit")
+_BY_NODE = ("state", "x", "descriptors")
 
 
 def read_graphs(sources: PathLike | Graph | Iterable[object]) -> Iterator[Graph]:
@@ -36,18 +42,22 @@ def read_graphs(sources: PathLike | Graph | Iterable[object]) -> Iterator[Graph]
             yield graph
 
 
-def read_fields(source: object) -> tuple[dict[str, object], str]:
-    """The arrays of a ``Data`` object or an .npz file, with the operator under "operator", and the graph's name."""
+def read_fields(source: object, name: str = "", nodes: int | None = None) -> tuple[Fields, str]:
+    """The arrays of a ``Data`` object or an .npz file, with the operator under "operator", and the graph's name.
+
+    ``name`` and ``nodes`` count where the source states none.
+    """
     if (fields := fields_of(source)) is None:
         raise InputError(
             f"a {type(source).__name__} is not a Graph, a PyTorch Geometric Data object or an .npz file: "
             "give a matrix its states with gtl.Graph(matrix, state)"
         )
     place = Path(source).absolute().with_suffix("").parts[-2:] if isinstance(source, str | os.PathLike) else ()
-    name = str(fields.get("name", "/".join(place)))
-    described = {"descriptors": fields["pos"]} if "pos" in fields else {}
+    name = str(fields.get("name", name or "/".join(place)))
+    described = {"descriptors": fields["pos"]} if "pos" in fields and "descriptors" not in fields else {}
     with blaming(f"graph {name}" if name else "a graph", ValueError, TypeError, IndexError):
-        return {**described, **fields, "operator": _operator(fields)}, name
+        # Not merged, which would read every array of a file.
+        return ChainMap(described | {"operator": operator_of(fields, nodes)}, cast(dict, fields)), name
 
 
 def checked_edges(edges: np.ndarray) -> np.ndarray:
@@ -56,45 +66,91 @@ def checked_edges(edges: np.ndarray) -> np.ndarray:
     if edges.ndim != 2 or len(edges) != 2:
         hint = ": transpose it" if edges.shape[1:] == (2,) else ""
         raise InputError(f"edge_index must have the shape [2, edges], not {list(edges.shape)}{hint}")
+    if edges.dtype.kind == "f" and np.isnan(edges).any():
+        raise InputError(f"edge_index holds NaN {MASKS_ARE_NAN}: leave those edges out")
     if edges.dtype.kind not in "iu":
         raise InputError(f"edge_index must hold whole numbers, not {edges.dtype}")
     return edges.astype(np.int64, copy=False)
 
 
-def _operator(fields: Fields) -> sp.sparray | np.ndarray:
+def check_node_axis(name: str, shape: tuple[int, ...], axes: int, edges: np.ndarray) -> None:
+    """The nodes are counted on the last axis but one of this array, so its faults would seem the edges'."""
+    nodes, reached = shape[-2], int(edges.max(initial=-1)) + 1
+    layout = f"{name} has the shape {list(shape)}, read as [{'snapshots, ' * (axes == 3)}nodes, channels]"
+    if reached > nodes and max(shape) >= reached:
+        hint = axes_hint(shape, axes, min(size for size in shape if size >= reached))
+        raise InputError(f"{layout}, and the edges join {reached} nodes{hint}")
+    if reached in shape and 1 < reached < 0.9 * nodes:
+        warnings.warn(f"{layout}, and only its first {reached} nodes have edges: is it transposed?", stacklevel=2)
+
+
+def stated_nodes(value: object) -> int:
+    nodes = as_array(value, "num_nodes")
+    if nodes.size != 1 or nodes.dtype.kind not in "iuf" or not (nodes >= 1 and nodes % 1 == 0):
+        raise InputError(f"num_nodes must be a whole number from 1, not {nodes}")
+    return int(nodes.item())
+
+
+def _stored_matrix(fields: Fields) -> sp.sparray | None:
+    """As scipy.sparse.save_npz writes it."""
+    kind = np.asarray(fields.get("format", "csr")).astype(str).item()
+    parts = ("row", "col") if kind == "coo" else ("indices", "indptr")
+    if kind not in ("coo", "csr", "csc") or not {*parts} <= fields.keys():
+        return None
+    data, shape, first, second = (as_array(fields[key], key) for key in ("data", "shape", *parts))
+    check_stated("the matrix", int(shape.max()), "nodes", data.size)
+    if kind == "coo":
+        return sp.coo_array((data, (first, second)), shape=tuple(shape))
+    matrix = getattr(sp, f"{kind}_array")((data, first, second), shape=tuple(shape))
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def operator_of(fields: Fields, nodes: int | None = None, *, any_edge_attr: bool = False) -> sp.sparray | np.ndarray:
+    """With ``any_edge_attr``, several features on each edge are passed over. They are not weights."""
     if "operator" in fields:
         return fields["operator"]
-    if {"data", "shape"} <= fields.keys():  # as scipy.sparse.save_npz writes it
-        kind, shape = np.asarray(fields.get("format", "csr")).astype(str).item(), tuple(fields["shape"])
-        if kind == "coo" and {"row", "col"} <= fields.keys():
-            return sp.coo_array((fields["data"], (fields["row"], fields["col"])), shape=shape)
-        if kind in ("csr", "csc") and {"indices", "indptr"} <= fields.keys():
-            matrix = getattr(sp, f"{kind}_array")((fields["data"], fields["indices"], fields["indptr"]), shape=shape)
-            matrix.check_format(full_check=True)
-            return matrix
+    if {"data", "shape"} <= fields.keys() and (matrix := _stored_matrix(fields)) is not None:
+        return matrix
     if "edge_index" not in fields:
         raise InputError(f"it needs an operator, an edge_index, or a CSR, CSC or COO matrix, and has {listing(fields)}")
-    edges = checked_edges(as_array(fields["edge_index"]))
-    weights = as_array(fields.get("edge_weight", fields.get("edge_attr", np.ones(edges.shape[1]))))
+    edges = checked_edges(as_array(fields["edge_index"], "edge_index"))
+    featured = any_edge_attr and shape_of(fields, "edge_attr")[1:] not in ((), (1,))
+    key = "edge_weight" if "edge_weight" in fields or featured else "edge_attr"
+    weights = as_array(fields[key], key) if key in fields else np.ones(edges.shape[1])
     if weights.shape not in (edges.shape[1:], (edges.shape[1], 1)):
         raise InputError(f"edge_weight must hold one number an edge. Set it, since its edges have {weights.shape}")
-    by_node = [np.shape(fields[key]) for key in ("state", "x", "descriptors") if np.ndim(fields.get(key, 0)) > 1]
-    nodes = int(fields.get("num_nodes", by_node[0][-2] if by_node else edges.max(initial=0) + 1))
-    if len(outside := edges[(edges < 0) | (edges >= nodes)]):
-        raise InputError(f"edge_index names node {outside[0]}, outside 0 to {nodes - 1}")
+    nodes = _count_nodes(fields, edges, nodes)
+    check_stated("it", nodes, "nodes", edges.shape[1])
     # Messages go from edge_index[0] to edge_index[1], which makes the latter the row.
     return sp.coo_array((weights.ravel(), (edges[1], edges[0])), shape=(nodes, nodes))
 
 
+def _count_nodes(fields: Fields, edges: np.ndarray, known: int | None) -> int:
+    nodes, source = int(edges.max(initial=0)) + 1, ""
+    if "num_nodes" in fields or known:
+        nodes = stated_nodes(fields.get("num_nodes", known))
+    elif key := next((key for key in _BY_NODE if len(shape_of(fields, key)) > 1), None):
+        shape = shape_of(fields, key)
+        check_node_axis(key, shape, 3 if key == "state" else len(shape), edges)
+        nodes, source = shape[-2], f", the nodes of {key} with its shape {list(shape)}"
+    elif shape_of(fields, "x_shape") == (2,):
+        nodes = int(fields["x_shape"][0])
+    if len(outside := edges[(edges < 0) | (edges >= nodes)]):
+        raise InputError(f"edge_index names node {outside[0]}, outside 0 to {nodes - 1}{source}")
+    return nodes
+
+
 def _graph_arguments(fields: Fields) -> Fields:
-    arguments = {key: as_array(fields[key]) for key in _ARGUMENTS if key in fields}
+    arguments = {key: as_array(fields[key], key) for key in _ARGUMENTS if key in fields}
     if "state" not in arguments and "x" not in fields:
         raise InputError(f"it has neither state nor x, only {listing(fields)}")
-    single = "state" not in arguments and np.ndim(fields["x"]) == 2
+    single = False
     if "state" not in arguments:
-        arguments["state"] = as_array(fields["x"])[None] if single else as_array(fields["x"])
+        x = as_array(fields["x"], "x")
+        arguments["state"] = x[None] if (single := x.ndim == 2) else x
     if "y" in fields and not {"target", "labels"} & arguments.keys():
-        y, shape = np.atleast_1d(as_array(fields["y"])), arguments["state"].shape[:2]
+        y, shape = np.atleast_1d(as_array(fields["y"], "y")), arguments["state"].shape[:2]
         if single:
             # PyTorch Geometric's shapes: a row for each node, or one for the graph.
             y = y.reshape(1, len(y), -1)

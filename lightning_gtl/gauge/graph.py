@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 from numpy.typing import ArrayLike
 
-from lightning_gtl.data.graph import as_array
-from lightning_gtl.data.sources import checked_edges
-from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix
+from lightning_gtl.data.sources import check_node_axis, checked_edges
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.io.limits import check_stated
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array
 Features: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix | None
@@ -61,18 +61,26 @@ def dense(x: Matrix) -> np.ndarray:
     return x if isinstance(x, np.ndarray) else x.toarray()
 
 
+def stacked_features(parts: list[Matrix]) -> Matrix:
+    if sum(x.size for x in parts) < _MOST_SPARSE_DENSITY * sum(x.shape[0] * x.shape[1] for x in parts):
+        return sp.csr_array(sp.vstack([sp.csr_array(x) for x in parts]))
+    return np.concatenate([dense(x) for x in parts])
+
+
 def feature_graph(x: Features, edge_index: ArrayLike, nodes: int | None = None) -> FeatureGraph:
     """Edges count in both directions and once, without loops. With no ``x``, the features are a constant."""
     edges = checked_edges(_array("edge_index", edge_index))
     if x is None:
         count = nodes or (max(int(edges.max()), 0) + 1 if edges.size else 0)
-        if nodes is None and count > max(10**6, 100 * edges.size):
-            raise InputError(f"edge_index names node {count - 1} with only {edges.shape[1]} edges: number them from 0")
+        check_stated("the graph", count, "nodes", edges.size)
         x = np.ones((count, 1), np.float32)
-    x = _checked_features(x)
+    x = _checked_features(x, edges.size)
+    if nodes is None:
+        check_node_axis("x", x.shape, 2, edges)
     count = x.shape[0]
     if nodes not in (None, count):
-        raise InputError(f"x has {count} rows, and the graph has {nodes} nodes")
+        hint = ": is it transposed?" * (x.shape[1] == nodes)
+        raise InputError(f"x has {count} rows, and the graph has {nodes} nodes{hint}")
     if len(outside := np.unique(edges[(edges < 0) | (edges >= count)])):
         raise InputError(f"edge_index names node {listing(outside)}, outside the {count} rows of x (0 to {count - 1})")
     return FeatureGraph(x, adjacency_of(edges, count))
@@ -87,19 +95,20 @@ def adjacency_of(edges: np.ndarray, nodes: int) -> sp.csr_array:
 
 
 def _array(what: str, values: object) -> np.ndarray:
-    with blaming(f"{what} is not an array of numbers", ValueError, TypeError):
-        return as_array(values)
+    try:
+        return as_array(values, what)
+    except TypeError as error:
+        raise InputError(f"{what} is not an array of numbers: {error}") from error
 
 
-def _checked_features(given: Features) -> Matrix:
-    if isinstance(given, torch.Tensor) and given.layout != torch.strided and given.ndim == 2:
-        entries = given.detach().to_sparse_coo().coalesce()
-        given = sp.coo_array((as_array(entries.values()), tuple(as_array(entries.indices()))), tuple(given.shape))
-    x = sp.coo_array(given) if sp.issparse(given) else _array("x", given)
+def _checked_features(given: Features, edge_values: int) -> Matrix:
+    x = as_matrix(given, "x") if sp.issparse(given) or hasattr(given, "layout") else _array("x", given)
     if x.ndim != 2 or x.shape[0] == 0:
         raise InputError(f"x must have the shape [nodes, features], with a node or more, not {list(x.shape)}")
     if x.dtype.kind not in "biuf":
         raise InputError(f"x must hold real numbers, not {x.dtype}")
+    for count, what in zip(x.shape, ("nodes", "features"), strict=True):
+        check_stated("x", count, what, x.size + edge_values)
     if x.shape[1] == 0:
         return np.ones((x.shape[0], 1), np.float32)
     x = x.astype(np.result_type(x.dtype, np.float32), copy=False)
@@ -109,7 +118,8 @@ def _checked_features(given: Features) -> Matrix:
     values = x.data if sp.issparse(x) else x
     if (bad := ~(np.abs(values) <= np.finfo(np.float32).max)).any():
         rows, columns = (each[bad] for each in sp.coo_array(x).coords) if sp.issparse(x) else bad.nonzero()
-        raise InputError(f"x holds NaN or infinity at {len(rows)} places, first at node {rows[0]}, column {columns[0]}")
+        first = f"first at node {rows[0]}, column {columns[0]}"
+        raise InputError(f"x holds NaN or infinity at {len(rows)} places, {first} {MASKS_ARE_NAN}")
     return x
 
 
@@ -146,7 +156,7 @@ def with_numbers(graph: FeatureGraph) -> FeatureGraph:
 
 def as_collection(graph: FeatureGraph, node_graph: ArrayLike) -> FeatureGraph:
     owner = _array("node_graph", node_graph)
-    if owner.shape != (graph.nodes,) or owner.dtype.kind not in "iuU":
+    if owner.shape != (graph.nodes,) or owner.dtype.kind not in "iuU" or (owner.dtype.kind == "U" and "" in owner):
         raise InputError(
             f"node_graph must name a graph for each of the {graph.nodes} nodes, not {owner.dtype} {list(owner.shape)}"
         )

@@ -1,5 +1,6 @@
 """Graphs as users have them. docs/gauge-inputs.md lists the forms."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterable
@@ -8,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from lightning_gtl.data.graph import as_array
+from lightning_gtl.data.arrays import as_array
+from lightning_gtl.data.sources import stated_nodes
 from lightning_gtl.errors import InputError, blaming, listing, refusing
-from lightning_gtl.gauge.graph import FeatureGraph, as_collection, dense, feature_graph, with_labels
+from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph, stacked_features, with_labels
 from lightning_gtl.io.files import PathLike, existing_file
-from lightning_gtl.io.graph_files import PYG_SUFFIXES, Fields, fields_of_each
+from lightning_gtl.io.graph_files import PYG_SUFFIXES, Fields, fields_of_each, shape_of
+from lightning_gtl.io.limits import check_stated
 
 _CSR = ("x_data", "x_indices", "x_indptr", "x_shape")
 _MASKS = ("train_mask", "val_mask", "test_mask")
@@ -64,24 +67,31 @@ def _joined(parts: list[Fields]) -> Fields:
         raise InputError("the data set holds no graph")
     if len(parts) == 1:
         return parts[0]
-    graphs = []
+    graphs, nodes, values = [], 0, 0
     for index, part in enumerate(parts):
         with blaming(f"graph {index}"):
             graphs.append(_unlabelled(part))
+        nodes, values = nodes + graphs[-1].nodes, values + graphs[-1].adjacency.nnz + math.prod(shape_of(part, "x")) + 1
+        check_stated("the collection", nodes, "nodes", values)
         if (own := graphs[-1].x.shape[1]) != graphs[0].x.shape[1]:
             raise InputError(f"graph {index} has {own} features, and graph 0 has {graphs[0].x.shape[1]}")
     sizes = np.array([graph.nodes for graph in graphs])
     edges = np.array(sp.block_diag([graph.adjacency for graph in graphs]).nonzero())
-    joined = {"x": np.concatenate([dense(graph.x) for graph in graphs]), "edge_index": edges}
-    labels = [as_array(part["y"]) for part in parts if "y" in part]
+    joined = {"x": stacked_features([graph.x for graph in graphs]), "edge_index": edges}
+    labels = [as_array(part["y"], "y") for part in parts if "y" in part]
     if len(labels) == len(parts) and all(y.ndim and len(y) == size > 1 for y, size in zip(labels, sizes, strict=True)):
         # Labels on the nodes: the graphs are the components of one.
         by_node = [key for key in ("y", "split", *_MASKS) if all(key in part for part in parts)]
-        return joined | {key: _stacked(as_array(part[key]) for part in parts) for key in by_node}
+        return joined | {key: _stacked(_by_item(part, key) for part in parts) for key in by_node}
     if labels and len(labels) < len(parts):
         raise InputError(f"only {len(labels)} of the {len(parts)} graphs have a y")
     joined["node_graph"] = np.repeat(np.arange(len(sizes)), sizes)
     return joined | ({"y": _stacked([y.reshape(1, -1) for y in labels])} if labels else {})
+
+
+def _by_item(fields: Fields, key: str) -> np.ndarray:
+    """What is masked has no label, and is in no part of the split."""
+    return as_array(fields[key], key, {"y": np.nan, "split": -1}.get(key, 0))
 
 
 def _stacked(labels: Iterable[np.ndarray]) -> np.ndarray:
@@ -97,30 +107,29 @@ def _unlabelled(fields: Fields) -> FeatureGraph:
         if missing := [key for key in _CSR if key not in fields]:
             raise InputError(f"its sparse features lack {listing(missing)}")
         with blaming(f"{listing(_CSR)} are not a CSR matrix", ValueError, TypeError):
-            x = sp.csr_array(tuple(fields[key] for key in _CSR[:3]), shape=tuple(fields["x_shape"]))
+            x = sp.csr_array(tuple(as_array(fields[key], key) for key in _CSR[:3]), shape=tuple(fields["x_shape"]))
             x.check_format(full_check=True)
-    if nodes is not None and (np.size(nodes) != 1 or as_array(nodes).dtype.kind not in "iu" or nodes < 1):
-        raise InputError(f"num_nodes must be a whole number from 1, not {nodes}")
     if x is None and nodes is None:
         # Nodes after the last edge show only in the other arrays.
-        rows = as_array(fields.get("node_graph", fields.get("y", [])))
+        key = "node_graph" if "node_graph" in fields else "y"
+        rows = as_array(fields.get(key, []), key)
         nodes = len(rows) if rows.ndim and len(rows) > 1 else None
-    return feature_graph(x, fields["edge_index"], None if nodes is None else int(np.ravel(nodes)[0]))
+    return feature_graph(x, fields["edge_index"], None if nodes is None else stated_nodes(nodes))
 
 
 def _from_fields(fields: Fields) -> FeatureGraph:
     graph = _unlabelled(fields)
     if not {"x", *_CSR} & fields.keys():
-        tables = [key for key, each in fields.items() if tuple(getattr(each, "shape", ()))[:-1] == (graph.nodes,)]
+        tables = [key for key in fields if shape_of(fields, key)[:-1] == (graph.nodes,)]
         if unused := [key for key in tables if key not in ("y", "pos", "edge_index", *_MASKS)]:
             warnings.warn(f"the graph has no x, so no features: {listing(unused)} is ignored", stacklevel=2)
     if "node_graph" in fields:
         as_collection(graph, fields["node_graph"])
-    elif "y" in fields and np.shape(fields["y"])[:1] in ((), (1,)) and graph.nodes > 1:
+    elif "y" in fields and _by_item(fields, "y").shape[:1] in ((), (1,)) and graph.nodes > 1:
         as_collection(graph, np.zeros(graph.nodes, int))
     if "y" in fields:
         with_labels(graph, fields["y"])
-    if np.shape(fields.get("pos", ())) == (graph.nodes, 2) and np.isfinite(places := as_array(fields["pos"])).all():
+    if shape_of(fields, "pos") == (graph.nodes, 2) and np.isfinite(places := as_array(fields["pos"])).all():
         graph.places = places
     graph.split = _split(fields, graph.items)
     return graph
@@ -128,7 +137,7 @@ def _from_fields(fields: Fields) -> FeatureGraph:
 
 def _split(fields: Fields, count: int) -> np.ndarray | None:
     if "split" in fields:
-        split = as_array(fields["split"])
+        split = _by_item(fields, "split")
         if split.shape != (count,) or not np.isin(split, (-1, 0, 1, 2)).all():
             raise InputError(
                 f"split must hold 0 (train), 1 (validation), 2 (test) or -1 for each of the {count} labels"
@@ -138,7 +147,7 @@ def _split(fields: Fields, count: int) -> np.ndarray | None:
         return None
     split = np.full(count, -1)
     for part, key in reversed(list(enumerate(_MASKS))):
-        mask = as_array(fields.get(key, np.zeros(count, bool)))
+        mask = _by_item(fields, key) if key in fields else np.zeros(count, bool)
         if mask.shape[:1] != (count,):
             raise InputError(f"{key} must have {count} rows, not the shape {list(mask.shape)}")
         # Some data sets have a column for each of several splits.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, listing, printable
 from lightning_gtl.gauge.graph import FeatureGraph, adjacency_of
 
 _HELD_OUT = 0.1
@@ -68,7 +68,9 @@ def _first_of_each_class(graph: FeatureGraph, order: np.ndarray, shots: int) -> 
         raise InputError(f"shots counts labels per class, and those of {graph.name} are numbers")
     chosen = [order[graph.y[order] == label][:shots] for label in range(len(graph.classes))]
     if few := [name for name, own in zip(graph.classes, chosen, strict=True) if len(own) < shots]:
-        warnings.warn(f"class {listing(few)} of {graph.name} has under {shots} labels, and trains on all", stacklevel=2)
+        warnings.warn(
+            f"class {listing(few)} of {printable(graph.name)} has under {shots} labels, and trains on all", stacklevel=2
+        )
     return np.concatenate(chosen)
 
 

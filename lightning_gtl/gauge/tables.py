@@ -16,6 +16,7 @@ from lightning_gtl.io.edge_lists import ENDS, bare_edges, checked_ends
 from lightning_gtl.io.limits import file_kind
 from lightning_gtl.io.numerals import read_numbers
 from lightning_gtl.io.tables import Table, Vocabulary
+from lightning_gtl.io.totals import names_totals, sums_the_rest
 
 # In order of preference.
 _IDS = ("id", "node", "nodeid", "name")
@@ -26,6 +27,8 @@ _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "tes
 def read_tables(edge_list: Path, node_table: Path | None, decimal: str | None) -> FeatureGraph:
     nodes = None if node_table is None else _Nodes(node_table, decimal)
     ends = _read_edges(edge_list, None if nodes is None else nodes.ids)
+    if nodes is not None:
+        nodes.read({*ends.to_numpy().ravel()})
     ids = in_natural_order(ends.to_numpy().ravel()) if nodes is None else nodes.ids
     words = [each for each in ids if not re.fullmatch(WHOLE, each)] if nodes is None else []
     if 0 < 2 * len(words) < len(ids):
@@ -53,10 +56,21 @@ def _read_edges(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
     table = _table(path, ENDS[0] + ENDS[1])
     places = [column_named(table.names, names, path) for names in ENDS]
     if None in places:
-        return checked_ends(bare_edges(path, ids, 2).cells, ids, path)
+        return checked_ends(_without_totals(bare_edges(path, ids, 2).cells, ids, path), ids, path)
     if others := [name for place, name in enumerate(table.names) if name and place not in places]:
         warnings.warn(f"edges carry no values, so {listing(others)} in {path} is ignored", stacklevel=2)
-    return checked_ends(table.cells[places], ids, path)
+    return checked_ends(_without_totals(table.cells[places], ids, path), ids, path)
+
+
+def _without_totals(ends: pd.DataFrame, ids: np.ndarray | None, path: Path) -> pd.DataFrame:
+    """In the last row. A node may be called Total too, but then it has other edges or a row of its own."""
+    word, other = map(text, ends.iloc[-1]) if len(ends) else ("", "")
+    if not names_totals(word) or any(word in id_texts(column) for _, column in ends.iloc[:-1].items()):
+        return ends
+    if is_missing(other) or (re.fullmatch("[0-9.,]+", other) and (ids is None or not {word, other} <= {*ids})):
+        warnings.warn(f"line {ends.index[-1]} of {path} holds totals, and is no edge", stacklevel=2)
+        return ends.iloc[:-1]
+    return ends
 
 
 class _Nodes:
@@ -70,9 +84,6 @@ class _Nodes:
         if not len(self.table.cells):
             raise InputError(f"{path} holds no node below a header with a column id")
         self.ids = id_texts(self.table.cells[place])
-        for fault, rows in (("has no id", self.ids == ""), ("repeats an id", pd.Index(self.ids).duplicated())):
-            if rows.any():
-                raise InputError(f"{path}: {self.table.where(rows.argmax())} {fault} {self.ids[rows][0]}".rstrip())
         # Beside x, y is a coordinate.
         label_names = _LABELS[:-1] if "x" in map(name_key, names) else _LABELS
         self.label, self.graph, self.split = (
@@ -81,11 +92,46 @@ class _Nodes:
         if len(named := [name for name in names if name_key(name) in label_names]) > 1:
             raise InputError(f"{path} may have its labels in {listing(named)}: remove or rename all but one")
         reserved = (place, self.label, self.graph, self.split)
-        columns = [at for at, name in enumerate(names) if at not in reserved and name and name_key(name) not in _IDS]
-        self.columns = [names[at] for at in columns]
-        if (twice := pd.Index(self.columns).duplicated()).any():
-            raise InputError(f"{path} has two columns named {self.columns[twice.argmax()]}")
-        self.x = np.stack([self._finite(*each) for each in self._numbers(columns).items()], axis=1) if columns else None
+        self.features = [
+            at for at, name in enumerate(names) if at not in reserved and name and name_key(name) not in _IDS
+        ]
+        if (twice := pd.Index([names[at] for at in self.features]).duplicated()).any():
+            raise InputError(f"{path} has two columns named {names[self.features[twice.argmax()]]}")
+
+    def read(self, linked: set[str]) -> None:
+        """Given the ids that have edges, which no row of totals has."""
+        self._drop_totals(np.array([names_totals(each) and each not in linked for each in self.ids]))
+        numbers = {at: values for at, values in self._numbers(self.features).items() if self._is_feature(at, values)}
+        # Any other name, or none, marks totals only in the last row and if they add up.
+        if numbers and self.ids[-1] not in linked and not re.search("[0-9]", self.ids[-1]):
+            x = np.stack(list(numbers.values()), axis=1)
+            if sums_the_rest(x[-1], x[:-1]):
+                self._drop_totals(np.arange(len(x)) == len(x) - 1)
+                numbers = {at: values[:-1] for at, values in numbers.items()}
+        for fault, rows in (("has no id", self.ids == ""), ("repeats an id", pd.Index(self.ids).duplicated())):
+            if rows.any():
+                where = self.table.where(rows.argmax())
+                raise InputError(f"{self.path}: {where} {fault} {self.ids[rows][0]}".rstrip())
+        self.columns = [self.table.names[at] for at in numbers]
+        self.x = np.stack([self._finite(*each) for each in numbers.items()], axis=1) if numbers else None
+        if ignored := [self.table.names[at] for at in self.features if at not in numbers]:
+            remedy = "to use such a column, name it label, or code it as numbers"
+            warnings.warn(f"{listing(ignored)} in {self.path} holds no numbers, and is ignored: {remedy}", stacklevel=2)
+
+    def _drop_totals(self, rows: np.ndarray) -> None:
+        if rows.any():
+            places = listing(f"{self.table.where(row)} {self.ids[row]}".rstrip() for row in np.flatnonzero(rows))
+            warnings.warn(f"{places} of {self.path} holds totals and has no edge, so it is no node", stacklevel=2)
+            self.ids, self.table.cells = self.ids[~rows], self.table.cells[~rows]
+
+    def _is_feature(self, place: int, values: np.ndarray) -> bool:
+        """Not if it is blank, or mostly words. A few words among numbers are faults, and so is a column of #N/A."""
+        if not np.isnan(values).any():
+            return True
+        cells = id_texts(self.table.cells[place])
+        words = [cell for cell in cells[np.isnan(values)] if not is_missing(cell)]
+        flags = sum(word.lower() in ("true", "false") for word in words)
+        return bool((cells != "").any()) and len(words) - flags <= np.count_nonzero(~np.isnan(values)) + flags
 
     def annotate(self, graph: FeatureGraph) -> None:
         graph.columns = self.columns or None

@@ -1,12 +1,13 @@
 """Reading and writing files so that a failure names its cause and leaves nothing half-written."""
 
+import errno
 import os
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lightning_gtl.errors import InputError
+from lightning_gtl.io.scratch import clear_abandoned, scratch_for
 
 PathLike = str | os.PathLike[str]
 
@@ -35,15 +36,38 @@ def check_folder(path: Path) -> None:
 
 
 @contextmanager
+def naming_full_disk(path: PathLike) -> Iterator[None]:
+    """For a library's writes. The system names a file that it cannot open, but not one that it cannot fill."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise _failed(error, path) from error
+        raise
+
+
+def _failed(error: OSError, path: PathLike) -> OSError:
+    return OSError(error.errno or errno.EIO, os.strerror(error.errno) if error.errno else str(error), str(path))
+
+
+@contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of ``path`` if the block succeeds."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    clear_abandoned(path.parent)
+    scratch = scratch_for(path)
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        # Blocks nest, to write several files or none. The innermost that has begun its file was writing.
+        if scratch.name in str(error) or (error.filename is None and scratch.exists()):
+            raise _failed(error, path) from error
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        # A read-only disk refuses even this.
+        with suppress(OSError):
+            scratch.unlink()

@@ -4,6 +4,7 @@ A .pt file is read weights-only. Neither PyTorch Geometric nor any code that the
 """
 
 import os
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,24 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from lightning_gtl.errors import InputError, blaming, refusing
+from lightning_gtl.errors import InputError, refusing
+from lightning_gtl.io.array_files import Budget, MappedTensors, NpzArrays, StoredArrays, checked_as_zip
 from lightning_gtl.io.files import existing_file
 
 Fields = Mapping[str, Any]  # whatever the user stored: arrays, tensors, matrices, numbers and names
 PYG_SUFFIXES = (".pt", ".pth")
 _CLASSES = ("data.Data", "data.DataEdgeAttr", "data.DataTensorAttr", "storage.GlobalStorage")
 _SLICED = {"x", "edge_index", "y", "split", "train_mask", "val_mask", "test_mask"}
+_BYTES_A_GRAPH = 1000
 _NOT_DATA_SETS = (str, bytes, np.ndarray, torch.Tensor, sp.sparray, sp.spmatrix)
 
 
 def fields_of(source: object) -> Fields | None:
     """Of an .npz file, a ``Data`` object or a mapping. None if ``source`` is none of these."""
     if isinstance(source, str | os.PathLike):
-        return _read_npz(existing_file(source, "the graph"))
+        return NpzArrays(existing_file(source, "the graph"))
+    if isinstance(source, StoredArrays):
+        return source
     if hasattr(source, "edge_types"):
         raise InputError("a heterogeneous graph cannot be read: call its to_homogeneous()")
     if hasattr(source, "num_edges") and hasattr(source, "to_dict"):
@@ -45,21 +50,34 @@ def fields_of_each(source: object) -> list[Fields]:
     raise InputError(f"a {type(source).__name__} is not a path, or a PyTorch Geometric graph or data set")
 
 
-def _read_npz(path: Path) -> Fields:
-    # A damaged archive fails in many ways.
-    with blaming(f"{path} is not an .npz file of plain arrays", Exception), np.load(path, allow_pickle=False) as file:
-        return dict(file)
+def shape_of(fields: Fields, key: str) -> tuple[int, ...]:
+    """Without reading a file's array. Empty if there is none, or it is ragged."""
+    if key not in fields:
+        return ()
+    if isinstance(fields, StoredArrays):
+        return fields.shape(key)
+    try:
+        return tuple(np.shape(fields[key]))
+    except (ValueError, TypeError, RuntimeError):
+        return ()
 
 
 def _read_pt(path: Path) -> list[Fields]:
     """A saved ``Data``, a list of them, or an ``InMemoryDataset``'s data.pt."""
     stand_ins = [(type("StandIn", (), {}), f"torch_geometric.data.{name}") for name in _CLASSES]
     unfit = f"{path} is damaged, or holds more than homogeneous PyTorch Geometric graphs of tensors: save it as .npz"
+    budget = Budget(path)
     with refusing(unfit, Exception), torch.serialization.safe_globals([*stand_ins]):
-        found = torch.load(path, map_location="cpu", weights_only=True)
+        mapped = {part.compress_type for part in checked_as_zip(path)} == {zipfile.ZIP_STORED}
+        with torch.sparse.check_sparse_tensor_invariants():
+            found = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
         if isinstance(found, tuple) and len(found) in (2, 3) and isinstance(found[1], dict | None):
-            return [_stored(found[0])] if found[1] is None else _sliced(_stored(found[0]), found[1])
-        return [_stored(each) for each in (found if isinstance(found, list | tuple) else [found])]
+            graphs = [_stored(found[0])] if found[1] is None else _sliced(_stored(found[0]), found[1], budget)
+        else:
+            listed = found if isinstance(found, list | tuple) else [found]
+            budget.spend(_BYTES_A_GRAPH * len(listed))
+            graphs = [_stored(each) for each in listed]
+    return [MappedTensors(each, budget) for each in graphs]
 
 
 def _stored(data: object) -> Fields:
@@ -69,7 +87,8 @@ def _stored(data: object) -> Fields:
     return {key: value for key, value in arrays.items() if value is not None}
 
 
-def _sliced(arrays: Fields, slices: dict[str, torch.Tensor]) -> list[Fields]:
+def _sliced(arrays: Fields, slices: dict[str, torch.Tensor], budget: Budget) -> list[Fields]:
+    budget.spend(_BYTES_A_GRAPH * max(each.numel() for key, each in slices.items() if key in _SLICED))
     parts = {
         key: arrays[key].split(slices[key].diff().tolist(), int(key == "edge_index")) for key in _SLICED & slices.keys()
     }

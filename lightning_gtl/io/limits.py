@@ -13,12 +13,38 @@ LIMITS = {
     "bytes": 2_000_000_000,
     "unpacked bytes": 500_000_000,
     "tensors": 10_000,
+    "nodes": 20_000_000,
+    "features": 20_000_000,
+    "steps of factorisation": 100_000_000,
+    "bytes of YAML": 5_000_000,
+    "values of YAML": 200_000,
+    "levels of nesting": 32,
 }
+# Arrays of real data pack less well than this, so a large file may unpack past the limit.
+_MOST_PACKING = 20
+# A file may just state how many nodes or features it has. Past a million, its stored values must bear that out.
+_FREELY_STATED, _MOST_A_VALUE = 1_000_000, 100
 
 
 def check_limit(subject: str, count: int, what: str) -> None:
     if count > LIMITS[what]:
-        raise InputError(f"{subject} has {count:,} {what}, past the limit of {LIMITS[what]:,}: split it")
+        remedy = "" if what in ("tensors", "levels of nesting") else ": split it"
+        raise InputError(f"{subject} has {count:,} {what}, past the limit of {LIMITS[what]:,}{remedy}")
+
+
+def check_unpacked(subject: str, unpacked: int, packed: int) -> None:
+    if unpacked > _MOST_PACKING * packed:
+        check_limit(subject, unpacked, "unpacked bytes")
+
+
+def check_stated(subject: str, count: int, what: str, values: int) -> None:
+    """Of nodes or features, in a graph that stores this many ``values`` for its edges and features."""
+    if count > max(_FREELY_STATED, _MOST_A_VALUE * values):
+        raise InputError(
+            f"{subject} has {count:,} {what} and only {values:,} stored values, past the limit of {_MOST_A_VALUE} "
+            f"{what} a value: number them from 0"
+        )
+    check_limit(subject, count, what)
 
 
 def check_table_size(subject: str, rows: int, columns: int) -> None:

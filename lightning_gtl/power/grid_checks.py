@@ -36,6 +36,7 @@ _PARAMETERS = {
     "xward": ([], ["pz_mw", "qz_mvar", "r_ohm", "x_ohm"]),
 }
 CONNECTED = tuple(dict.fromkeys((*INJECTING, *_PARAMETERS, "switch")))
+_NUMBERS = "^(scaling|df|max_i_ka|z_ohm|tap_(pos|neutral|step_percent)|(min|max)_vm_pu|[pq]s?(_[abc])?_(mw|mvar))$"
 _MOST_LISTED = 200
 
 
@@ -90,6 +91,8 @@ def _faults(net: "pandapowerNet") -> Iterator[tuple[str, pd.Series, str]]:
             # Any text counts as true, even "false".
             for column, flags in rows.filter(["in_service", "closed"]).select_dtypes(exclude=bool).items():
                 yield table, ~flags.isin([True, False]), f"has neither True nor False for {column}"
+            for column, cells in rows.filter(regex=_NUMBERS).select_dtypes(object).items():
+                yield table, cells.notna() & pd.to_numeric(cells, errors="coerce").isna(), f"has text for {column}"
     for kind, table in (("b", "bus"), ("l", "line"), ("t", "trafo"), ("t3", "trafo3w")):
         stray = (net.switch.et == kind) & ~net.switch.element.isin(net[table].index)
         yield "switch", stray, f"is on a {table} that does not exist"

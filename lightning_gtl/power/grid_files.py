@@ -16,6 +16,7 @@ from lightning_gtl.io.text import read_text
 from lightning_gtl.power.grid_checks import CONNECTED
 from lightning_gtl.power.matpower.conversion import case_to_net
 from lightning_gtl.power.matpower.parsing import read_m_file, read_mat_file
+from lightning_gtl.power.named_classes import check_texts
 
 _FORMS = "pandapower JSON or Excel, or a MATPOWER case"
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
@@ -33,17 +34,23 @@ def load_net(source: object) -> pp.pandapowerNet:
     content = read_text(path).strip() if kind == "text" else ""
     if not content.startswith("{") and (path.suffix.lower() == ".m" or "mpc.bus" in content):
         return case_to_net(read_m_file(content, path))
-    # pandapower's decoders raise many types. Both keep its checks on the classes that a file names.
-    with blaming(f"the grid file {path} is not {_FORMS}", Exception), silenced():
-        net = _from_excel(path) if kind == "xlsx" else pp.from_json_string(content, convert=True)
-    if not isinstance(net, pp.pandapowerNet) or not len(net.bus):
+    # The decoders of pandapower and openpyxl raise many types.
+    unfit = f"the grid file {path} is not {_FORMS}"
+    with blaming(unfit, Exception), silenced():
+        sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl") if kind == "xlsx" else {}
+    with blaming(f"the grid file {path} is refused", RecursionError, ValueError):
+        check_texts(
+            [content, *(sheet.select_dtypes(exclude="number").to_numpy().tolist() for sheet in sheets.values())]
+        )
+    with blaming(unfit, Exception), silenced():
+        net = _from_excel(path, sheets) if kind == "xlsx" else pp.from_json_string(content, convert=True)
+    if not isinstance(net, pp.pandapowerNet) or not isinstance(net.get("bus"), pd.DataFrame) or not len(net.bus):
         raise InputError(f"the grid file {path} holds no pandapower network")
     return net
 
 
-def _from_excel(path: Path) -> pp.pandapowerNet:
+def _from_excel(path: Path, sheets: dict[str, pd.DataFrame]) -> pp.pandapowerNet:
     """As pandapower reads it, after mending what editing by hand leaves behind."""
-    sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl")
     if "bus" not in sheets:
         raise ValueError("it has no sheet named bus")
     if "dtypes" not in sheets:

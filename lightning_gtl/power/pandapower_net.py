@@ -18,13 +18,14 @@ from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
 from lightning_gtl.power.grid import Grid
 from lightning_gtl.power.grid_checks import BUS_COLUMNS, CONNECTED, check_net
+from lightning_gtl.power.idle_settings import MODEL_OPTIONS, idle_settings
+from lightning_gtl.power.mesh import check_mesh
+from lightning_gtl.power.net_defaults import fill_columns
 from lightning_gtl.power.ratings import INJECTING, UNBALANCED, in_service, ratings
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
-# Of a net's power flow options, those that change the model and not just the solver.
-_MODEL_OPTIONS = ("trafo_model", "trafo3w_losses", "consider_line_temperature", "switch_rx_ratio")
 _DEFAULT_LIMITS = (0.9, 1.1)
 # In pu at the ratings, by the linear model. No margin in the ratings explains more.
 _ABSURD_DROP = 100
@@ -52,7 +53,9 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
     """
     from lightning_gtl.power.grid_files import load_net  # late, since pandapower is slow to import
 
-    check_net(net := load_net(source))
+    remarks = fill_columns(net := load_net(source))
+    check_net(net)
+    remarks += idle_settings(net)
     labels, unbalanced = _renumber(net), [table for table in UNBALANCED if len(in_service(net, table))]
     load, generation, flexible, has_load = ratings(net)
     internal = _solve_unloaded(net)
@@ -103,7 +106,7 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
         trafo=_branches(net, labels, "trafo", ("hv", "lv"), trafo_ka),
         places=_places(net),
         measurement=net.measurement,
-        notes=notes,
+        notes=notes + remarks,
     )
 
 
@@ -152,7 +155,7 @@ def _solve_unloaded(net: "pandapowerNet") -> dict[str, np.ndarray]:
     net.ward[["ps_mw", "qs_mvar"]] = 0.0
     net.gen["in_service"] = net.gen.in_service.astype(bool) & net.gen.slack.astype(bool)
     net.gen["p_mw"] = 0.0
-    net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key in _MODEL_OPTIONS}
+    net.user_pf_options = {key: value for key, value in net.get("user_pf_options", {}).items() if key in MODEL_OPTIONS}
     # With this tolerance pandapower builds its model, and takes no step.
     settings = {"tolerance_mva": np.inf, "init": "flat", "numba": False, "lightsim2grid": False}
     # It runs compiled functions even so, and a damaged cache of theirs would be blamed on the grid.
@@ -163,6 +166,7 @@ def _solve_unloaded(net: "pandapowerNet") -> dict[str, np.ndarray]:
     internal = net["_ppc"]["internal"]
     if "V" not in internal:
         raise InputError("the grid has no energised bus but its slack")
+    check_mesh(sp.csr_array(internal["Ybus"]))
     voltage, free = internal["V"], np.delete(np.arange(len(internal["V"])), internal["ref"])
     rows = sp.csr_array(internal["Ybus"])[free]
     with refusing("the grid has no voltages even at no load: its impedances cancel each other", RuntimeError):

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
@@ -15,6 +14,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.errors import InputError, refusing
+from lightning_gtl.io.array_files import checked_as_zip
 from lightning_gtl.io.files import PathLike, check_format, existing_file
 from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, check_method
 from lightning_gtl.nn.architecture import Architecture, Channels
@@ -22,21 +22,7 @@ from lightning_gtl.nn.network import DualPathNetwork
 
 FORMAT = 1
 STUDENT = "network.student."
-_FOLDER = 0x10  # among a zip part's attributes
 Loaded = TypeVar("Loaded")
-
-
-def _checked_as_zip(path: Path) -> bool:
-    """torch writes a zip file with a CRC-32 for each part, and does not look at them when it reads."""
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            return False
-        with zipfile.ZipFile(file) as archive:
-            parts = archive.infolist()
-            # torch takes a part that is marked as a folder for empty. It can also be told to write no checksums.
-            if any(part.external_attr & _FOLDER for part in parts) or (any(p.CRC for p in parts) and archive.testzip()):
-                raise zipfile.BadZipFile
-    return True
 
 
 def _refusal(path: PathLike, what: str) -> str:
@@ -46,7 +32,7 @@ def _refusal(path: PathLike, what: str) -> str:
 def read(path: PathLike, what: str) -> dict[str, Any]:
     file = existing_file(path, what)
     with refusing(_refusal(path, what), Exception):  # a damaged file fails in many ways
-        _checked_as_zip(file)
+        checked_as_zip(file)
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
@@ -56,7 +42,7 @@ def load_checked(load: Callable[..., Loaded], path: object, *args: object, **kwa
         return load(path, *args, **kwargs)
     with refusing(_refusal(path, "the checkpoint"), Exception):
         # A CheckpointIO plugin may have a format of its own.
-        if not _checked_as_zip(Path(path)):
+        if not checked_as_zip(Path(path)):
             return load(path, *args, **kwargs)
     return load(path, *args, **kwargs)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.cli.notices import plain_warnings
+from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge import evaluation
@@ -39,9 +39,9 @@ def evaluate(
     with plain_warnings():
         gauge, data = Gauge.load(model), read_graph(graph, features, decimal)
         if data.name in gauge.pretrained_on:
-            print(f"Note: the model was pre-trained on a graph named {data.name}, so this one may not be unseen")
+            say(f"Note: the model was pre-trained on a graph named {data.name}, so this one may not be unseen")
         title, table = _scored(gauge, data, task, shots, splits)
-    print(f"{title}\n{table.to_string(index=False, float_format='{:.4g}'.format)}")
+    say(title, *table.to_string(index=False, float_format="{:.4g}".format).split("\n"))
     if out is not None:
         with replacing(out / _SCORES) as scratch:
             write_csv(table, scratch)

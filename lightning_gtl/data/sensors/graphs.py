@@ -17,7 +17,7 @@ from lightning_gtl.data.sensors.places import PLACE_ROLES, places_in
 from lightning_gtl.data.sources import read_fields
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.columns import without_unused_rows
-from lightning_gtl.io.graph_files import Fields, fields_of
+from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
 from lightning_gtl.io.limits import file_kind
 from lightning_gtl.io.table_files import read_table
 from lightning_gtl.io.tables import Table, Vocabulary
@@ -98,9 +98,8 @@ def network_in(fields: Fields, name: str, with_positions: bool = True) -> Networ
     """Of an .npz file's, a mapping's or a ``Data`` object's arrays."""
     positions = fields.get("positions", fields.get("pos"))
     # An edge_index does not show the last nodes if they are isolated.
-    counts = [*np.shape(fields.get("values", 0))[1:2], *np.shape(fields.get("ids", 0))[:1], *np.shape(positions)[:1]]
-    counted = {"num_nodes": counts[0]} if counts else {}
-    found, name = read_fields({"name": name, **counted, **fields})
+    counts = [*shape_of(fields, "values")[1:2], *shape_of(fields, "ids")[:1], *np.shape(positions)[:1]]
+    found, name = read_fields(fields, name, counts[0] if counts else None)
     operator, ids = checked_operator(found["operator"]), None
     if "ids" in fields:
         if (given := as_array(fields["ids"])).shape != operator.shape[:1]:

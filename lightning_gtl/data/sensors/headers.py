@@ -8,7 +8,7 @@ from statistics import median_low
 
 import numpy as np
 
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, listing, printable
 from lightning_gtl.io.cells import is_missing, text
 from lightning_gtl.io.columns import name_key
 from lightning_gtl.io.edge_lists import ENDS
@@ -80,7 +80,7 @@ class Reading:
 
     def warn(self, remark: str) -> None:
         if remark not in self.remarks:
-            warnings.warn(remark, stacklevel=2)
+            warnings.warn(printable(remark), stacklevel=2)
         self.say(remark)
 
     def knows(self, roles: Iterable[str]) -> Callable[[str], bool]:

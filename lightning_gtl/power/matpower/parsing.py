@@ -6,6 +6,8 @@ statement is refused, since skipping one could change the grid. Nothing in the f
 
 import ast
 import re
+import struct
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import numpy as np
 import scipy.io
 
 from lightning_gtl.errors import InputError
+from lightning_gtl.io.limits import check_limit
 from lightning_gtl.power.matpower.columns import INDICES
 
 Arrays = dict[str, np.ndarray]
@@ -21,14 +24,31 @@ _TABLES = ("baseMVA", "bus", "gen", "branch", "dcline", "bus_name")
 _OPERATORS: dict[type, np.ufunc] = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
 _OPERATORS |= {ast.Pow: np.power, ast.USub: np.negative, ast.UAdd: np.positive}
 _FUNCTIONS: dict[str, np.ufunc] = {"sqrt": np.sqrt, "sin": np.sin, "cos": np.cos, "tan": np.tan, "acos": np.arccos}
+_MAT_HEADER, _MAT_PACKED = 128, 15
 _STRING = r"""'(?:[^'\n]|'')*'|"[^"\n]*\""""
 # Whole tables are taken in one piece, which keeps this linear.
 _STATEMENT = re.compile(rf"(?:\[[^\[\]]*+\]|\{{(?:{_STRING}|[^{{}}'\"])*+\}}|{_STRING}|[^;\n])++")
 
 
+def _check_unpacked(path: Path) -> None:
+    """Each variable is packed on its own, and scipy unpacks it whole."""
+    with path.open("rb") as file:
+        order, total = "<" if file.read(_MAT_HEADER).endswith(b"IM") else ">", 0
+        while len(tag := file.read(8)) == 8:
+            kind, size = struct.unpack(f"{order}II", tag)
+            stream, end = zlib.decompressobj(), file.tell() + size
+            while kind == _MAT_PACKED and (piece := file.read(min(2**14, end - file.tell()))) and not stream.eof:
+                total += len(stream.decompress(piece))
+                check_limit(str(path), total, "unpacked bytes")
+            file.seek(end)
+
+
 def read_mat_file(path: Path) -> Arrays:
     try:
+        _check_unpacked(path)
         content = scipy.io.loadmat(path, simplify_cells=True)
+    except InputError:
+        raise
     except Exception as error:  # scipy raises many types on a damaged file
         raise InputError(f"{path} cannot be read: save it with MATLAB's option -v7 ({str(error)[:100]})") from error
     return next((each for each in content.values() if isinstance(each, dict) and "bus" in each), content)
@@ -37,18 +57,18 @@ def read_mat_file(path: Path) -> Arrays:
 def read_m_file(content: str, path: Path) -> Arrays:
     case: Arrays = {}
     names: Names = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan}
-    struct = "mpc"
+    variable = "mpc"
     for statement in _statements(content):
         if header := re.fullmatch(r"function\s+(\w+)\s*=\s*\w+\s*(\(.*\))?", statement):
             if case:
                 break
-            struct = header[1]
+            variable = header[1]
             continue
         if statement == "return":
             break
         try:
             with np.errstate(all="ignore"):
-                _apply(re.sub(rf"\b{struct}\.", "mpc.", statement), case, names)
+                _apply(re.sub(rf"\b{variable}\.", "mpc.", statement), case, names)
         except (AttributeError, LookupError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError) as error:
             shown = " ".join(statement[:200].split())[:80]
             raise InputError(

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass, field
 from numbers import Real
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, printable
 from lightning_gtl.io.times import Clock
 
 _MOST_REMARKS = 40
@@ -46,5 +46,5 @@ class Notes:
         if len(self.remarks) >= _MOST_REMARKS:
             remark = "there is more to say: see the rejected readings"
         if remark not in self.remarks:
-            warnings.warn(remark, stacklevel=2)
+            warnings.warn(printable(remark), stacklevel=2)
         self.say(remark)

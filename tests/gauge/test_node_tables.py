@@ -1,0 +1,55 @@
+"""Node tables as a spreadsheet leaves them."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import lightning_gtl as gtl
+from lightning_gtl.gauge.sources import read_graph
+
+EDGES, ROWS = "source,target\nann,bo\nbo,cy", ["id,age,income", "ann,31,52.5", "bo,45,61", "cy,27,38.2"]
+X = [[31, 52.5], [45, 61], [27, 38.2]]
+
+
+def read(folder, rows, edges=EDGES):
+    (folder / "edges.csv").write_text(edges)
+    (folder / "nodes.csv").write_text("\n".join(rows))
+    return read_graph(folder)
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,103,151.7", "Summe:,,151.7", ",103,151.7", "Everyone,103,151.7", "Sum,103,151.7\nAverage,34,50.6"]
+)
+def test_a_row_of_totals_is_no_node(tmp_path, last):
+    with pytest.warns(UserWarning, match="line 5.* holds totals"):
+        graph = read(tmp_path, [*ROWS, last])
+    assert graph.ids.tolist() == ["ann", "bo", "cy"]
+    np.testing.assert_allclose(graph.x, X)
+
+
+@pytest.mark.parametrize(("last", "edge"), [("Total,103,151.7", "\nTotal,cy"), ("di,103,7", ""), ("4,103,151.7", "")])
+def test_a_node_that_only_resembles_totals_stays(tmp_path, last, edge):
+    with warnings.catch_warnings(action="error"):
+        assert read(tmp_path, [*ROWS, last], EDGES + edge).nodes == 4
+
+
+@pytest.mark.parametrize("last", ["Total,2", "Total,"])
+def test_a_row_of_totals_is_no_edge(tmp_path, last):
+    (tmp_path / "edges.csv").write_text(f"{EDGES}\n{last}")
+    with pytest.warns(UserWarning, match="line 4 .* is no edge"):
+        assert read_graph(tmp_path).ids.tolist() == ["ann", "bo", "cy"]
+
+
+@pytest.mark.parametrize("cells", [("checked", "", "new"), ("a", "7", "b"), ("", "", ""), ("2025-06-01",) * 3])
+def test_a_text_column_is_ignored_with_its_remedy(tmp_path, cells):
+    with pytest.warns(UserWarning, match="Remarks in .* is ignored: to use such a column, name it label"):
+        graph = read(tmp_path, [f"{row},{cell}" for row, cell in zip(ROWS, ("Remarks", *cells), strict=True)])
+    assert graph.columns == ["age", "income"]
+    np.testing.assert_allclose(graph.x, X)
+
+
+@pytest.mark.parametrize("cells", [("1", "oops", "3"), ("1", "#N/A", "3"), ("#N/A",) * 3])
+def test_a_fault_among_numbers_is_still_refused(tmp_path, cells):
+    with pytest.raises(gtl.InputError, match=r"size in line .* not a finite number"):
+        read(tmp_path, [f"{row},{cell}" for row, cell in zip(ROWS, ("size", *cells), strict=True)])
