@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
 export WANDB_MODE ?= offline
 export WANDB_ERROR_REPORTING ?= false
 
-.PHONY: .venv demo test lint check-wheel gpu-check
+.PHONY: .venv demo test test-lowest lint check-wheel gpu-check
 
 .venv: .venv/installed
 
@@ -20,6 +21,13 @@ demo: .venv
 # Files run side by side, so each gets one thread.
 test: .venv
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# Each ">=" of a dependency in pyproject.toml becomes "==". It needs Python 3.11, for which all of those have wheels.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -nE '/^\[project\]/,/^\[project.scripts\]/ s/.*"([a-z-]+)(\[[a-z]+\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/pip install --constraint $(LOWEST)/pins.txt --editable '.[dev]'
+	$(MAKE) --old-file=.venv test BIN=$(LOWEST)/bin
 
 lint: .venv
 	$(BIN)/ruff check .

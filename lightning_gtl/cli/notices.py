@@ -25,7 +25,7 @@ def printable_warnings() -> Iterator[None]:
     def formatted(message: Warning | str, *args: Any, **kwargs: Any) -> str:
         return usual("\n".join(map(printable, str(message).split("\n"))), *args, **kwargs)
 
-    warnings.formatwarning = formatted  # type: ignore[assignment]
+    warnings.formatwarning = formatted
     try:
         yield
     finally:

@@ -120,7 +120,9 @@ class _Nodes:
 
     def _drop_totals(self, rows: np.ndarray) -> None:
         if rows.any():
-            places = listing(f"{self.table.where(row)} {self.ids[row]}".rstrip() for row in np.flatnonzero(rows))
+            places = listing(
+                f"{self.table.where(row)} {self.ids[row]}".rstrip() for row in map(int, np.flatnonzero(rows))
+            )
             warnings.warn(f"{places} of {self.path} holds totals and has no edge, so it is no node", stacklevel=2)
             self.ids, self.table.cells = self.ids[~rows], self.table.cells[~rows]
 
@@ -131,7 +133,7 @@ class _Nodes:
         cells = id_texts(self.table.cells[place])
         words = [cell for cell in cells[np.isnan(values)] if not is_missing(cell)]
         flags = sum(word.lower() in ("true", "false") for word in words)
-        return bool((cells != "").any()) and len(words) - flags <= np.count_nonzero(~np.isnan(values)) + flags
+        return any(cells) and len(words) - flags <= int((~np.isnan(values)).sum()) + flags
 
     def annotate(self, graph: FeatureGraph) -> None:
         graph.columns = self.columns or None
