@@ -100,6 +100,18 @@ def test_the_page_shows_bus_names_as_text():
     assert "<i>" not in page
 
 
+def test_the_page_keeps_a_limits_digits_and_ranks_meters_unless_told_not_to(inputs, tmp_path):
+    net = awkward_net()
+    net.bus["min_vm_pu"], net.bus["max_vm_pu"] = 1.0555, 1.2
+    pp.to_json(net, str(tmp_path / "grid.json"))
+    arguments = [str(tmp_path / "grid.json"), str(inputs / "readings.csv"), "--out", str(tmp_path)]
+    for flags in ([], ["--no-rank-meters"]):
+        assert main(["estimate", *arguments, *flags]) == 0
+        page = (tmp_path / "estimate.html").read_text()
+        assert "<td>1.0555</td>" in page
+        assert ("one more meter" in page) == (not flags)
+
+
 @pytest.mark.parametrize(
     ("grid", "readings", "model", "cause"),
     [
@@ -196,6 +208,17 @@ def test_certify_has_an_exit_code_for_each_outcome(tmp_path, capsys):
         assert main(["certify", *arguments]) == code
         assert cause in capsys.readouterr().out
     assert_refused(main(["certify", good, "--recalibrate-to", str(tmp_path / "model")]), capsys, "have 2 blocks")
+
+
+def test_certify_reads_the_readings_by_the_options_and_the_truth_as_it_is(tmp_path, capsys):
+    case = write_case(tmp_path / "case", 32)
+    assert main(["certify", case]) == 0
+    plain, readings = capsys.readouterr().out, pd.read_csv(f"{case}/readings.csv", float_precision="round_trip")
+    readings[["p_mw", "q_mvar"]] *= -1
+    readings.rename(columns={"bus": "Ort"}).to_csv(f"{case}/readings.csv", index=False)
+    assert_refused(main(["certify", case]), capsys, "--column")
+    assert main(["certify", case, "--generation-positive", "--column", "Ort=bus"]) == 0
+    assert capsys.readouterr().out == plain
 
 
 def test_recalibration_widens_the_bound_to_the_users_own_errors(tmp_path):

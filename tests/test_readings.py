@@ -1,6 +1,7 @@
 """Each form of a meter file, against values that are known."""
 
 import zipfile
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -12,49 +13,16 @@ import lightning_gtl as gtl
 from lightning_gtl.io.limits import LIMITS
 from lightning_gtl.power.pandapower_net import read_network
 from lightning_gtl.power.readings import Options, read_readings
+from tests.meter_files import read_in, rejected, small_net, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 CLEAN = "time,bus,vm_pu,p_mw\nnoon,3,1.01,0.5\nnoon,7,0.99,\nnight,5,,-0.25\n"
 VALUES = {("noon", 3, 0): 1.01, ("noon", 3, 2): 0.5, ("noon", 7, 0): 0.99, ("night", 5, 2): -0.25}
 
 
-def small_net(names=("Werk", "Süd", "Farm", "Shop")):
-    """A slack at 7, a load at 3, load and generation at 5, and a low-voltage load at 11."""
-    net = pp.create_empty_network()
-    pp.create_buses(net, 4, [20, 20, 20, 0.4], index=[7, 3, 5, 11], name=list(names))
-    pp.create_ext_grid(net, 7)
-    pp.create_lines(net, [7, 3], [3, 5], 1.0, "NA2XS2Y 1x95 RM/25 12/20 kV", index=[2, 4], name=["main", "spur"])
-    pp.create_transformer(net, 5, 11, "0.63 MVA 20/0.4 kV")
-    pp.create_loads(net, [3, 5, 11], [2.0, 1.0, 0.4], [0.5, 0.3, 0.1])
-    pp.create_sgen(net, 5, 1.0)
-    return net
-
-
-@pytest.fixture(scope="module")
-def network():
-    return read_network(small_net())
-
-
 @pytest.fixture
-def read(tmp_path, network):
-    def read(source, encoding="utf-8", **options):
-        if isinstance(source, str):
-            (tmp_path / "readings.csv").write_bytes(source.encode(encoding))
-            source = tmp_path / "readings.csv"
-        return read_readings(source, network, Options(**options))
-
-    return read
-
-
-def values(readings):
-    """By time, bus or "end", and column."""
-    places = [*readings.places.buses, *["end"] * len(readings.places.terminals)]
-    cells = np.argwhere(~np.isnan(readings.values))
-    return pytest.approx({(readings.times[t], places[p], int(c)): readings.values[t, p, c] for t, p, c in cells})
-
-
-def rejected(readings, *columns):
-    return readings.rejected.table()[list(columns)].to_numpy().tolist()
+def read(tmp_path):
+    return partial(read_in, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,8 @@ class PreparedGrid:
             **options: For what a file leaves open.
 
                 - mapping: A table or file that gives each meter's bus, quantity and unit.
+                - columns: What columns are, as in ``{"meter": "MPRN", "Import [kWh]": "Verbrauch"}``.
+                - good_quality: The quality flags that mean good.
                 - generation_positive: Whether P and Q at buses are positive when fed in.
                 - day_first: Whether 01/02/2025 is in February.
                 - timezone: Of times without an offset, such as "Europe/Berlin".

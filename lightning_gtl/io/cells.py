@@ -1,5 +1,6 @@
 """Cells as labels. The work is done once for each distinct cell, so a long column costs little."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -12,6 +13,11 @@ _MISSING_WORDS = (
 )
 MISSING = frozenset(_MISSING_WORDS.split("|"))
 PADDING = " \0\t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
+_TOTAL = re.compile(
+    r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|gesamtsumme|all|mean|average|avg)( (of )?(all )?(sensors|meters))?:?"
+    r"\s*([\[(][^\[\]()]*[\])])?"
+)
+_SAMPLED = 50
 
 
 def text(cell: object) -> str:
@@ -34,6 +40,15 @@ def is_missing(label: str) -> bool:
     return not label or label.lower() in MISSING
 
 
+def is_error(label: str) -> bool:
+    """A spreadsheet's error, such as #N/A. As a reading it is a gap, but it never stands for a default."""
+    return label.startswith("#") and is_missing(label)
+
+
+def is_total(label: str) -> bool:
+    return bool(_TOTAL.fullmatch(label))
+
+
 def recoded(codes: np.ndarray, names: ArrayLike) -> pd.Categorical:
     """``names[codes]``, where names may repeat."""
     merged, distinct = pd.factorize(np.asarray(names, dtype=object))
@@ -47,6 +62,12 @@ def labels(column: pd.Series) -> pd.Categorical:
     except (TypeError, NotImplementedError):
         codes, distinct = pd.factorize(column.map(text))
     return recoded(codes, [*map(text, distinct.tolist()), ""])
+
+
+def sample(column: pd.Series) -> list[str]:
+    """Cells from the top and from all along a column, without the gaps, to judge it by."""
+    rows = np.unique(np.r_[: min(len(column), _SAMPLED), : len(column) : max(1, len(column) // _SAMPLED)])
+    return [cell for cell in map(text, column.iloc[rows].tolist()) if not is_missing(cell)]
 
 
 def combinations(keys: pd.DataFrame) -> tuple[np.ndarray, list[dict[str, str]]]:

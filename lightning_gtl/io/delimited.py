@@ -36,7 +36,7 @@ def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
     check_limit(str(path), lines - 1, "rows")
     head = b"\n".join([*raw[:_BLOCK].split(b"\n", HEAD)[:HEAD], b""]).splitlines(keepends=True)[:HEAD]
     texts = [line.decode(errors="replace") for line in head]
-    separator = find_separator(texts, ",;\t|", vocabulary)
+    separator = find_separator(texts, vocabulary.separators, vocabulary)
     header, skipped = _header(texts, separator, vocabulary)
     if not header.names:
         raise InputError(f"{path} is empty")

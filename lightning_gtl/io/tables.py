@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import pandas as pd
 
@@ -33,6 +34,7 @@ class Vocabulary:
     """What a reader knows of a table's names, by which its header and its separator are found."""
 
     knows: Callable[[str], bool]
+    separators: ClassVar[str] = ",;\t|"
 
     def find_header(self, rows: Sequence[Sequence[object]]) -> Header:
         """The first row that is worth most."""

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_gtl.errors import InputError, listing, refusing
-from lightning_gtl.io.cells import combinations, is_missing, labels, recoded
+from lightning_gtl.io.cells import combinations, is_missing, labels, recoded, sample
+from lightning_gtl.io.clock_skew import aligned
 
 NO_TIME, REPEATED_HOUR = -1, -2
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -29,6 +30,10 @@ _ZONE_NAMES = ("z utc gmt wet", "west cet mez", "cest mesz eet", "eest")
 _ZONES = {name: hours for hours, names in enumerate(_ZONE_NAMES) for name in names.split()}
 # Excel's day numbers of 1990 and 2100.
 _EXCEL_DAYS, _EXCEL_START = (32874, 73051), "1899-12-30"
+# Unix seconds of 1990 and 2100.
+_UNIX = (631e6, 4103e6)
+_UNIX_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_COMPACT_HOUR = r"(199|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-4])"
 Say = Callable[[str], None]
 
 
@@ -60,7 +65,7 @@ def time_labels(column: pd.Series) -> pd.Categorical:
 
 
 def are_dates(column: pd.Series) -> bool:
-    cells = [cell for cell in labels(column.iloc[:50]).categories if not is_missing(cell)]
+    cells = sample(column)
     return 2 * sum(bool(re.match(_STAMP, cell)) for cell in cells) > len(cells)
 
 
@@ -85,6 +90,7 @@ def snapshots(column: pd.Categorical, meter: np.ndarray, clock: Clock, say: Say)
     """Each row's snapshot, NO_TIME or REPEATED_HOUR, and the snapshots' labels.
 
     ``meter`` is the same for the rows of one series, whose order in the file tells the autumn's two hours apart.
+    Times of different meters that are only seconds apart make one snapshot.
     """
     codes, cells = column.codes, column.categories
     counts = np.bincount(codes[codes >= 0], minlength=len(cells))
@@ -103,7 +109,14 @@ def snapshots(column: pd.Categorical, meter: np.ndarray, clock: Clock, say: Say)
         later = np.r_[snapshot[len(cells) :], NO_TIME][codes]
         fold = _folds(local.as_unit("s").asi8[codes], found != later, np.where(found >= 0, meter, -1))
         found = np.choose(fold + 1, [REPEATED_HOUR, found, later])
-    return found, times
+    return aligned(found, times, meter, say) if isinstance(times, pd.DatetimeIndex) else (found, times)
+
+
+def local_times(cells: pd.Index, clock: Clock) -> tuple[pd.DatetimeIndex | None, np.ndarray]:
+    """Each label's time as written, and its hours ahead of UTC or NaN. None if the labels are no times."""
+    counts = np.array([not is_missing(cell) for cell in cells], dtype=int)
+    local, offset = _parsed(cells.where(counts > 0, ""), counts, clock, lambda remark: None)
+    return local if isinstance(local, pd.DatetimeIndex) else None, offset
 
 
 def _parsed(cells: pd.Index, counts: np.ndarray, clock: Clock, say: Say) -> tuple[pd.Index, np.ndarray]:
@@ -115,14 +128,24 @@ def _parsed(cells: pd.Index, counts: np.ndarray, clock: Clock, say: Say) -> tupl
         fields = {field.name: part.fill_null("") for field, part in zip(parts.type, parts.flatten(), strict=True)}
         return _dates(cells, fields, clock, say)
     used = cells[counts > 0]
-    if not used.str.fullmatch(r"-?(0|[1-9]\d{0,17})([.,]\d+)?").all():
-        return cells, no_offset
-    if not used.str.contains("[.,]").any():
-        return pd.Index([int(cell) if cell else None for cell in cells], dtype="Int64"), no_offset
-    numbers = pd.Index(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"))
-    if _EXCEL_DAYS[0] < numbers.min() and numbers.max() < _EXCEL_DAYS[1]:
+    numbers = pd.Index(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"), dtype=float)
+    for unit, size in _UNIX_UNITS.items():
+        within = (numbers > _UNIX[0] * size) & (numbers < _UNIX[1] * size)
+        if 2 * counts[within].sum() > counts.sum() and not cells[within].str.fullmatch(_COMPACT_HOUR).all():
+            say(f"the times are Unix {unit}")
+            micro = np.round(np.where(within, numbers, 0) * (1e6 / size)).astype(np.int64)
+            return pd.DatetimeIndex(micro.astype("M8[us]")).as_unit("ns").where(within), np.zeros(len(cells))
+    mostly_numbers, fractions = (
+        2 * counts[numbers.notna()].sum() > counts.sum(),
+        cells[numbers.notna()].str.contains("[.,]"),
+    )
+    if mostly_numbers and fractions.any() and _EXCEL_DAYS[0] < numbers.min() and numbers.max() < _EXCEL_DAYS[1]:
         say("the times are Excel's day numbers")
         return pd.Timestamp(_EXCEL_START) + pd.to_timedelta(np.round(numbers * 86400), unit="s"), no_offset
+    if not used.str.fullmatch(r"-?(0|[1-9]\d{0,17})([.,]\d+)?").all():
+        return cells, no_offset
+    if not fractions.any():
+        return pd.Index([int(cell) if cell else None for cell in cells], dtype="Int64"), no_offset
     # As numbers, 1.1 and 1.10 would become one snapshot.
     return (numbers if numbers.nunique() == len(used) else cells), no_offset
 
@@ -214,14 +237,18 @@ def _zoned(local: pd.DatetimeIndex, offset: np.ndarray, zone: str | None) -> tup
 def _folds(clock: np.ndarray, twice: np.ndarray, meter: np.ndarray) -> np.ndarray:
     """0 before the clock is put back, 1 after, and -1 where a meter's rows are not in an order that tells."""
     rows = pd.DataFrame({"clock": clock, "meter": meter, "day": clock // 86400, "twice": twice})[meter >= 0]
+    # A row that comes again says nothing of the order. The clock shows no time thrice.
+    rows, fold = rows[rows["twice"] | ~rows.duplicated(["meter", "clock"])], np.zeros(len(clock), dtype=int)
+    again = rows.groupby("meter")["clock"].diff().ne(0).groupby([rows["meter"], rows["clock"]]).cumsum() > 2
+    fold[rows.index[again]], rows = -1, rows[~again]
     step = rows.groupby("meter")["clock"].diff()
     newest_first = (step < 0).sum() > (step > 0).sum()
-    back = step >= 0 if newest_first else step <= 0
+    back = step > 0 if newest_first else step < 0
     within = back & rows["twice"] & rows.groupby("meter")["twice"].shift(fill_value=False)
+    within |= (step == 0) & ~within.groupby([rows["meter"], rows["day"]]).transform("any")
     shuffled = (back & ~within).groupby(rows["meter"]).transform("any")
     turns = within[rows["twice"]].groupby([rows["meter"], rows["day"]])
     clear = (turns.transform("sum") == 1) & ~shuffled[rows["twice"]]
-    fold = np.zeros(len(clock), dtype=int)
     fold[clear.index] = np.where(clear, (turns.cumsum() > 0) ^ newest_first, -1)
     return fold
 

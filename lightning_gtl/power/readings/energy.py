@@ -1,76 +1,73 @@
 """The interval over which energies were counted."""
 
-from dataclasses import replace
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, listing
 from lightning_gtl.power.readings.headers import UNITS
-from lightning_gtl.power.readings.series import Series, concatenated
-from lightning_gtl.power.readings.settings import Notes, Options
+from lightning_gtl.power.readings.series import Series
+from lightning_gtl.power.readings.settings import Notes
+from lightning_gtl.power.readings.steps import Schedule, step_minutes
 from lightning_gtl.power.readings.units import Scales
 
-_ASK = "give interval_minutes (--interval-minutes)"
 # So many values in a row never fall in a load profile, nor does one stay past this share of the rating.
 _LONG_RISE, _PAST_RATING = 48, 1.5
-# Times that a meter may skip in a regular pattern through mere gaps.
-_BY_CHANCE = 3
+# A counter may fall once in so many rises, at a reset or a glitch.
+_RISES_PER_FALL = 20
+_IN_DOUBT = "its meter's times do not show its interval: give interval_minutes (--interval-minutes)"
 
 
-def with_intervals(
-    found: list[Series], times: pd.Index, scales: Scales, options: Options, notes: Notes
-) -> list[Series]:
-    """The same series, where each energy has its minutes."""
-    unstated = [each for each in found if each.field.is_energy and not each.field.minutes]
-    minutes = options.interval_minutes
-    if unstated and minutes is None:
-        minutes = _spacing(_by_time(concatenated(unstated)), times, unstated[0].field.label)
-    timed = []
+def intervals(
+    stated: np.ndarray, schedule: Schedule, times: pd.Index, label: str, notes: Notes
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each reading's minutes, and by reason which have none. Where ``stated`` is NaN, its meter's step gives them."""
+    minutes, unstated = stated.copy(), np.isnan(stated) & (schedule.time >= 0)
+    if unstated.any():
+        minutes[unstated] = step_minutes(schedule, unstated, times, label)
+        if len(steps := np.unique(minutes[unstated & ~np.isnan(minutes)])) > 1:
+            shown = listing(f"{step:g}" for step in steps)
+            notes.warn(f"the energies come every {shown} minutes: each is taken to count over its own meter's step")
+    faults = {"the row's interval or end is not valid": stated <= 0, _IN_DOUBT: np.isnan(minutes)}
+    return minutes, faults | {"it is a total of other rows": _totals(stated, schedule.time, schedule.meter, times)}
+
+
+def _totals(minutes: np.ndarray, time: np.ndarray, meter: np.ndarray, times: pd.Index) -> np.ndarray:
+    """The readings whose interval holds a much shorter one of the same meter, as a day's sum does."""
+    known, found = (minutes > 0) & np.isfinite(minutes) & (time >= 0), np.zeros(len(time), dtype=bool)
+    if not isinstance(times, pd.DatetimeIndex) or not known.any() or minutes[known].max() < 2 * minutes[known].min():
+        return found
+    start = ((times - times[0]).total_seconds() / 60).to_numpy()[time[known]]
+    groups = pd.DataFrame({"meter": meter[known], "start": start, "less": -minutes[known]})
+    by_span = groups.groupby(["meter", "start", "less"])
+    spans = by_span.size().reset_index()
+    following = spans.groupby("meter").shift(-1)
+    holds = (following["start"] < spans["start"] - spans["less"]) & (2 * following["less"] >= spans["less"])
+    found[known] = holds.to_numpy()[by_span.ngroup()]
+    return found
+
+
+def check_energies(found: list[Series], scales: Scales, notes: Notes) -> None:
+    """Refuse counters, and tell the intervals."""
+    minutes = defaultdict(set)
     for series in found:
-        if series.field.is_energy:
-            own = series.field.minutes or float(minutes or 0)
-            series = replace(series, field=replace(series.field, minutes=own))
-            _refuse_counters(series, own, scales)
-            notes.say(f"{series.field.label} is energy in {own:g} minutes")
-        timed.append(series)
-    return timed
-
-
-def _by_time(series: Series) -> pd.DataFrame:
-    rows = pd.DataFrame({"place": series.place, "time": series.time, "value": series.value})
-    return rows.drop_duplicates(["place", "time"]).sort_values("time", kind="stable")
+        if series.field.is_energy and series.field.minutes:
+            _refuse_counters(series, series.field.minutes, scales)
+            minutes[series.field.label].add(series.field.minutes)
+    for label, own in minutes.items():
+        notes.say(f"{label} is energy in {listing(f'{each:g}' for each in sorted(own))} minutes")
 
 
 def _refuse_counters(series: Series, minutes: float, scales: Scales) -> None:
-    rows = _by_time(series)
-    meters = rows.assign(rise=rows.groupby("place")["value"].diff()).groupby("place")
-    rises = meters.agg(least=("rise", "min"), most=("rise", "max"), count=("rise", "count"), last=("value", "max"))
-    rises = rises[(rises["count"] >= 2) & ((rises["least"] != 0) | (rises["most"] != 0))]
-    power = rises["last"] * UNITS[series.field.quantity][str(series.field.unit)] * 60 / minutes
-    telling = (rises["count"] >= _LONG_RISE) | (power > _PAST_RATING * scales.mva[rises.index])
-    if ((rises["least"] >= 0) & telling).mean() > 0.5:
+    rows = pd.DataFrame({"place": series.place, "time": series.time, "value": series.value})
+    rows = rows.drop_duplicates(["place", "time"]).sort_values("time", kind="stable")
+    step = rows.groupby("place")["value"].diff()
+    meters = rows.assign(step=step, rise=step > 0, fall=step < 0).groupby("place")
+    meters = meters.agg(rises=("rise", "sum"), falls=("fall", "sum"), count=("step", "count"), last=("value", "max"))
+    meters = meters[(meters["count"] >= 2) & (meters["rises"] + meters["falls"] > 0)]
+    power = meters["last"] * UNITS[series.field.quantity][str(series.field.unit)] * 60 / minutes
+    long_rise = (meters["count"] >= _LONG_RISE) & (meters["falls"] * _LONG_RISE <= meters["rises"])
+    telling = long_rise | (power > _PAST_RATING * scales.mva[meters.index])
+    if ((meters["falls"] * _RISES_PER_FALL <= meters["rises"]) & telling).mean() > 0.5:
         raise InputError(f"{series.field.label} only ever rises, like a meter's counter: give the energy per interval")
-
-
-def _spacing(rows: pd.DataFrame, times: pd.Index, label: str) -> float:
-    """In minutes: the step of the times, which may have gaps."""
-    if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex) or len(times) < 2:
-        raise InputError(f"{label} is energy, and the times do not show its interval: {_ASK}")
-    clock = np.round((times - times[0]).total_seconds().to_numpy())
-    own = clock[rows["time"].unique()]
-    steps = np.diff(own if len(own) > _BY_CHANCE else clock)
-    step = steps.min()
-    if not step or (steps % step).any() or np.mean(steps == step) < 0.5:
-        raise InputError(f"{label} is energy, and the times are unevenly spaced: {_ASK}")
-    # A meter that reports throughout, but only at every nth time, may count over a longer interval.
-    gaps = pd.Series(clock[rows["time"]]).groupby(rows["place"].to_numpy()).diff()
-    gaps = gaps.groupby(rows["place"].to_numpy()).agg(["min", "max", "count"])
-    throughout = (gaps["count"] >= 2) & ((gaps["count"] + 2) * gaps["min"] > np.ptp(own) + step)
-    skipped = gaps["count"] * (gaps["min"] / step - 1)
-    if (slower := gaps["min"][throughout & (gaps["min"] == gaps["max"]) & (skipped > _BY_CHANCE)]).any():
-        raise InputError(
-            f"{label} comes every {step / 60:g} minutes from some meters and every {slower.iloc[0] / 60:g} from "
-            f"others: {_ASK} if all count over the same, or give each a unit such as kWh/15min"
-        )
-    return float(step / 60)

@@ -1,12 +1,13 @@
 """What a column's name means. A name counts only if every word of it is known, so "P max" is never taken for P."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import pi
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.cells import folded, is_missing
+from lightning_gtl.io.cells import folded, is_error, is_missing
 from lightning_gtl.io.tables import Header, Vocabulary
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "m": 1.0}
@@ -48,8 +49,12 @@ _PHRASE = re.compile(rf"((?:{_ANY_MODIFIER})*)({'|'.join(_QUANTITIES)}|)((?:{_AN
 _ROLES = {
     "time": "time timestamp datetime dateandtime ts t snapshot step timestep hour period "
     "zeit zeitstempel zeitpunkt uhrzeit "
-    "readingtime measurementtime localtime datetimelocal timestamplocal intervalstart intervalend starttime endtime",
-    "date": "date day datum",
+    "readingtime measurementtime localtime datetimelocal timestamplocal",
+    "date": "date day datum startdate datefrom fromdate datumvon",
+    "start": "start from begin von beginn intervalstart starttime timefrom fromtime zeitvon",
+    "end": "end to bis ende intervalend endtime timeto totime zeitbis",
+    "end_date": "enddate dateto todate datumbis",
+    "interval_minutes": "intervalminutes intervalmin durationminutes durationmin",
     "bus": "bus busid busno busnr busnumber busbar node nodeid knoten",
     "bus_index": "busindex busidx nodeindex",
     "bus_name": "busname nodename",
@@ -72,11 +77,19 @@ _ROLES = {
     "quality": "quality qualityflag status flag",
     "std": "std stddev stdev sigma valuestd",
     "factor": "factor multiplier scale",
+    "add": "add addup",
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split()}
 _BRACKETS = re.compile(r"[\[({]([^\[\](){}]*)[\])}]")
 # A meter's registers: A+ or +A, P-, R+ and so on.
 _REGISTER = re.compile(r"^([+-])?([aprq])(?(1)\b|(?:\+|-(?=\s|$)))")
+_PHASES = {"1": "1", "2": "2", "3": "3", "a": "1", "b": "2", "c": "3"}
+_WHOLE = ("total", "sum", "all", "abc", "123", "l1l2l3")
+_PHASE_PAIR = re.compile(r"(?:\b|(?<=\b[uv]))l([123])[ -]?l?([123])\b|(?<=\b[uv]) ?([123abc])([123abc])\b")
+_PHASE = re.compile(
+    r"(?:\b(?:phase|ph) ?l?([123abc])|(?:\b|(?<=\b[uvipq]))l([123])|(?<=\b[uvi])([123])|(?<=\b[uipq])([abc])"
+    r"|(?<= )([abc]))(?:[ -]?n)?\b"
+)
 _PER = re.compile(r"(?:/|\bper )\s*([1-9]\d*)\s*-?(min|h)[a-z]*")
 
 
@@ -90,6 +103,8 @@ class Field:
     between: str | None = None  # "phase" or "line", if the name says which volts these are
     minutes: float | None = None  # of an energy, if the name says
     is_std: bool = False
+    phase: str | None = None  # "1", "2" or "3", or two of them for a voltage between phases
+    member: int = 0  # from 1, which of the meters that are added up at a place
 
     @property
     def is_energy(self) -> bool:
@@ -97,7 +112,7 @@ class Field:
 
     @property
     def label(self) -> str:
-        return "_".join(filter(None, (self.quantity, self.direction, self.unit)))
+        return "_".join(filter(None, (self.quantity, self.direction, self.phase and f"l{self.phase}", self.unit)))
 
 
 def _words(name: str) -> list[str]:
@@ -114,14 +129,43 @@ def bracketed(name: str) -> str:
 def role_of(name: str) -> str | None:
     """For a column that says when, where or what, rather than how much."""
     words = _words(_BRACKETS.sub(" ", folded(name)))
+    # With a unit, it is an angle.
+    if folded(name) == "phase":
+        return "phase"
     if words[-1:] == ["utc"]:
-        return "time" if _ROLE_OF.get("".join(words[:-1]), "time" if len(words) == 1 else None) == "time" else None
+        role = _ROLE_OF.get("".join(words[:-1]), "time" if len(words) == 1 else None)
+        return role if role in ("time", "start", "end") else None
     return _ROLE_OF.get("".join(_words(folded(name)))) or _ROLE_OF.get("".join(words))
+
+
+def phase_of(cell: str) -> str | None:
+    """As ``Field.phase``, for a cell of a column phase. Empty for all three, and None if it is neither."""
+    word = "".join(_words(folded(cell)))
+    if word in _WHOLE or (is_missing(cell) and not is_error(cell)):
+        return ""
+    match = re.fullmatch(r"(?:phase|ph)?l?([123abc])(?:n|l?([123abc]))?", word)
+    return match and _phase(match)
+
+
+def _phase(match: re.Match[str]) -> str:
+    return "".join(sorted({_PHASES[each] for each in match.groups() if each}))
 
 
 @lru_cache(maxsize=4096)
 def field_of(name: str, unit: str = "") -> Field | None:
     """None if the name is unknown. A known name with a wrong unit in brackets, or as ``unit``, is an error."""
+    with suppress(InputError):
+        if own := _unphased(name, unit):
+            return own
+    spaced = folded(name).replace("_", " ")
+    if match := _PHASE_PAIR.search(spaced) or _PHASE.search(spaced):
+        own, phase = _unphased(f"{spaced[: match.start()]} {spaced[match.end() :]}", unit), _phase(match)
+        if own and own.quantity != "va" and (len(phase) == 1 or own.quantity == "vm"):
+            return replace(own, phase=phase, between="line" if len(phase) > 1 else own.between)
+    return _unphased(name, unit)
+
+
+def _unphased(name: str, unit: str) -> Field | None:
     whole = folded(f"{name} [{unit}]" if unit else name)
     per = _PER.search(whole)
     whole = _PER.sub(" ", whole)
@@ -171,7 +215,7 @@ def is_known(name: str) -> bool:
         return True
 
 
-def _is_unit(cell: str) -> bool:
+def is_unit(cell: str) -> bool:
     words = [] if cell[:1].isdigit() else _words(folded(cell))
     return bool(words) and _SPELLINGS.get(words[0], words[0]) in _QUANTITY_OF
 
@@ -181,7 +225,10 @@ class MeterVocabulary(Vocabulary):
 
     def worth(self, cell: str) -> float:
         # Units count for little, so that a row of them never beats the names above it.
-        return 0.1 if _is_unit(cell) else self.knows(cell)
+        if is_unit(cell):
+            return 0.1
+        # A row with a time of day is a reading, whatever words it has.
+        return self.knows(cell) or -0.5 * bool(re.search(r"(^|[ T])\d\d?:\d\d", cell))
 
     def header_at(self, rows: list[list[str]], best: int) -> Header:
         # A header may come again further down, and the rows between are no title.
@@ -190,7 +237,7 @@ class MeterVocabulary(Vocabulary):
         header, below = super().header_at(rows, best), [*rows[best + 1 : best + 2], []][0]
         pairs = enumerate(zip(header.names, below, strict=False))
         units = {at: cell for at, (name, cell) in pairs if not is_missing(cell) and role_of(name) in (None, "value")}
-        if any(map(_is_unit, units.values())) and not any(cell.lstrip("+-")[:1].isdigit() for cell in below):
+        if any(map(is_unit, units.values())) and not any(cell.lstrip("+-")[:1].isdigit() for cell in below):
             names = [f"{n} [{units[at].strip('[]()')}]" if at in units else n for at, n in enumerate(header.names)]
             if not any(role_of(name) in ("unit", "quantity") for name in names):
                 return replace(header, names=names, rows=best + 2)

@@ -60,6 +60,11 @@ def merged(series: Series, rejected: Rejected, notes: Notes) -> Series:
     return concatenated([series.only(~shared), part.only(~conflict & ~rows["cell"].duplicated().to_numpy())])
 
 
+def _written_negative(export: np.ndarray) -> bool:
+    """Some systems write export so. A stray reading of the other sign does not turn the rest."""
+    return np.count_nonzero(export < 0) > 3 * np.count_nonzero(export > 0) and bool(export.sum() < 0)
+
+
 def netted(halves: list[Series], scales: Scales, rejected: Rejected, notes: Notes) -> Series:
     """Import less export. A meter that never reports one of them is taken to have none."""
     places, size = rejected.places.count, len(rejected.times) * rejected.places.count
@@ -79,8 +84,7 @@ def netted(halves: list[Series], scales: Scales, rejected: Rejected, notes: Note
         open_ended = (half.value == 0) & both_ways[half.place]
         alone = ~present[1 - side, cells(half, places)] & (reports[1 - side, half.place] | open_ended)
         half = rejected.without(half, alone, f"the {other} that goes with it is missing")
-        # Some systems write export as negative numbers.
-        sign = -1 if side and (half.value > 0).any() else 1
+        sign = -1 if side and not _written_negative(half.value) else 1
         cell = cells(half, places)
         total[cell] += sign * half.value
         variance[cell] += np.nan if half.std is None else half.std**2

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import combinations, folded, is_missing, text
+from lightning_gtl.io.cells import combinations, folded, is_missing, is_total, text
 from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings.settings import Notes
 
@@ -128,6 +128,8 @@ def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, note
         positions = {found[role][label] for role, label in own}
         position = max(positions)
         if position == _UNKNOWN and _SHARED not in positions:
+            if is_total(str(names[kind])):
+                return names, "it is a row of totals"
             return names, f"unknown {kind}: the grid has none of this index or name"
         if position < 0:
             return names, f"more than one {kind} has this name: give its index"

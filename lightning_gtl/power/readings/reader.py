@@ -3,24 +3,30 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import combinations, is_missing
+from lightning_gtl.io.cells import combinations
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.io.times import NO_TIME, REPEATED_HOUR, Clock, may_repeat, snapshots
 from lightning_gtl.power.pandapower_net import PandapowerGrid
-from lightning_gtl.power.readings.energy import with_intervals
-from lightning_gtl.power.readings.headers import STANDARD_UNITS, Field, field_of
-from lightning_gtl.power.readings.layouts import Column, Rows, read_rows
-from lightning_gtl.power.readings.merging import cells, merged, netted, repeats
+from lightning_gtl.power.readings.combining import Combiner
+from lightning_gtl.power.readings.energy import check_energies, intervals
+from lightning_gtl.power.readings.headers import Field
+from lightning_gtl.power.readings.kinds import KIND_ROLES, Part, parts_of
+from lightning_gtl.power.readings.layouts import read_rows
+from lightning_gtl.power.readings.merging import cells, repeats
 from lightning_gtl.power.readings.places import NO_PLACE, Places, locate
 from lightning_gtl.power.readings.quality import bad_flags
+from lightning_gtl.power.readings.rows import Rows
 from lightning_gtl.power.readings.series import Rejected, Series, concatenated
 from lightning_gtl.power.readings.settings import Notes, Options
-from lightning_gtl.power.readings.units import Scales, refuse_wrong_unit, standardised, with_units
+from lightning_gtl.power.readings.steps import Schedule
+from lightning_gtl.power.readings.sums import members
+from lightning_gtl.power.readings.units import Scales, with_units
 
 # A branch has its current where a bus has its voltage.
 _COLUMN = {"vm": 0, "i": 0, "va": 1, "p": 2, "q": 3}
@@ -41,6 +47,14 @@ class Readings:
     loads_feed_in: bool  # whether most powers are negative at the buses that have nothing but loads
 
 
+class _Where(NamedTuple):
+    """By row."""
+
+    time: np.ndarray
+    place: np.ndarray
+    source: np.ndarray  # the meter
+
+
 def read_readings(source: object, network: PandapowerGrid, options: Options) -> Readings:
     """From a DataFrame or a file; from the net's measurement table if ``source`` is None."""
     if isinstance(table := getattr(network if source is None else source, "measurement", None), pd.DataFrame):
@@ -48,13 +62,20 @@ def read_readings(source: object, network: PandapowerGrid, options: Options) -> 
         if table.empty:
             raise InputError("no readings were given, and the net's measurement table is empty")
     notes = Notes()
-    found, rejected = _series(read_rows(source, options, notes), network, options, notes)
-    times, places, scales = rejected.times, rejected.places, Scales.of(network, rejected.places)
-    found = with_intervals(with_units(found, scales, notes), times, scales, options, notes)
+    rows = read_rows(source, options, notes)
+    filled = np.any([column.numbers.given for column in rows.columns], axis=0)
+    (place, places), owed = locate(rows.keys, filled, network, notes), dict[str, np.ndarray]()
+    if "adds" in rows.keys:
+        rows.keys["member"], owed = members(rows.keys, place, places.count)
+    found, rejected = _series(rows, filled, place, places, options, notes)
+    del rows, place
+    times, scales = rejected.times, Scales.of(network, places)
+    found, combiner = with_units(found, scales, notes), Combiner(scales, rejected, options, notes)
+    check_energies(found, scales, notes)
     values, std = np.full((len(times), places.count, 4), np.nan), None
     for quantity, column in _COLUMN.items():
         if given := [each for each in found if each.field.quantity == quantity]:
-            series = _combined(given, scales, rejected, options, notes)
+            series = combiner.quantity(given, owed.get(quantity))
             values[series.time, series.place, column] = series.value
             if series.std is not None:
                 std = np.full(values.shape, np.nan) if std is None else std
@@ -64,45 +85,93 @@ def read_readings(source: object, network: PandapowerGrid, options: Options) -> 
     return Readings(times, places, values, std, rejected, notes.remarks, bool(loads_feed_in))
 
 
-def _series(rows: Rows, network: PandapowerGrid, options: Options, notes: Notes) -> tuple[list[Series], Rejected]:
+def _series(
+    rows: Rows, filled: np.ndarray, place: np.ndarray, places: Places, options: Options, notes: Notes
+) -> tuple[list[Series], Rejected]:
     """The usable readings as they are written, by kind, and the rest."""
     keys = rows.keys
-    filled = np.any([column.numbers.given for column in rows.columns], axis=0)
-    place, places = locate(keys, filled, network, notes)
-    what, kinds = combinations(keys[keys.columns.intersection(["quantity", "measurement_type", "unit"])])
+    what, kinds = combinations(keys[keys.columns.intersection(KIND_ROLES)])
     reasons = np.array([""] * places.count + places.reasons, dtype=object)
     named, on_bus = (reasons != NO_PLACE)[place], place < len(places.buses)
-    time, times = _snapshots(rows, named, place * np.int64(len(kinds)) + what, options, notes)
+    source = place
+    if "meter" in keys:
+        source = pd.factorize(keys["meter"].array.codes.astype(np.int64) * len(reasons) + place)[0]
+    time, times = _snapshots(rows, named, source * np.int64(len(kinds)) + what, options, notes)
     check_limit("the estimate", len(times) * places.count, "snapshots times buses")
     rejected, found = Rejected(times, places), defaultdict(list)
     faults = {NO_PLACE: ~named, _UNPLACED: place >= places.count, "the row has no valid time": time == NO_TIME}
     faults[_TWICE] = time == REPEATED_HOUR
     if "quality" in keys:
-        flags = keys["quality"].array
-        faults["its quality is not flagged as good"] = np.array(bad_flags(flags, notes))[flags.codes]
+        faults["its quality is not flagged as good"] = bad_flags(keys["quality"].array, filled & named, options, notes)
 
-    for column in rows.columns:
-        values, std = column.numbers.values, column.std
-        for label, field, at in _parts(column, what, kinds):
-            own = {reason: faulty[at] for reason, faulty in faults.items()} | _faults(column, field, at, on_bus[at])
-            kept = np.ones(len(at), dtype=bool)
-            for reason, faulty in own.items():
-                if not len(lost := at[faulty & kept]):
-                    continue
-                kept &= ~faulty
-                why = reasons[place[lost]] if reason == _UNPLACED else reason
-                rejected.add(time[lost], place[lost], label, values[lost], why, keys["time"].array[lost].astype(object))
-                # These two have had warnings of their own.
-                if reason not in (_UNPLACED, _UNREADABLE):
-                    where = listing(keys.index[lost].unique(), 3)
-                    notes.warn(f"set aside {label or 'the value'} in {rows.row} {where}: {reason}")
-            if isinstance(field, Field) and len(at := at[kept]):
-                found[field].append(Series(field, time[at], place[at], values[at], None if std is None else std[at]))
-    return _without_repeated_hour([concatenated(parts) for parts in found.values()], rejected, notes), rejected
+    parts = [part for column in rows.columns for part in parts_of(column, what, kinds, source)]
+    timed = _intervals(
+        parts, rows, _Where(np.where(place < places.count, time, NO_TIME), place, source), times, options, notes
+    )
+    for index, part in enumerate(parts):
+        (minutes, untimed), at, values, std = (
+            timed.get(index, (None, {})),
+            part.at,
+            part.column.numbers.values,
+            part.column.std,
+        )
+        own = {reason: faulty[at] for reason, faulty in faults.items()} | _faults(part, on_bus[at]) | untimed
+        kept = np.ones(len(at), dtype=bool)
+        for reason, faulty in own.items():
+            if not len(lost := at[faulty & kept]):
+                continue
+            kept &= ~faulty
+            why = reasons[place[lost]] if reason == _UNPLACED else reason
+            rejected.add(
+                time[lost], place[lost], part.label, values[lost], why, keys["time"].array[lost].astype(object)
+            )
+            # These two have had warnings of their own.
+            if reason not in (_UNPLACED, _UNREADABLE):
+                where = listing(keys.index[lost].unique(), 3)
+                notes.warn(f"set aside {part.label or 'the value'} in {rows.row} {where}: {reason}")
+        if isinstance(part.field, Field) and kept.any():
+            for field, used in _by_interval(part.field, at[kept], None if minutes is None else minutes[kept]):
+                found[field].append(
+                    Series(field, time[used], place[used], values[used], None if std is None else std[used])
+                )
+    return _without_repeated_hour([concatenated(each) for each in found.values()], rejected, notes), rejected
 
 
-def _faults(column: Column, field: Field | str, at: np.ndarray, on_bus: np.ndarray) -> dict[str, np.ndarray]:
-    """By reason, which of a column's readings in the rows ``at`` cannot be used."""
+def _intervals(
+    parts: list[Part], rows: Rows, where: _Where, times: pd.Index, options: Options, notes: Notes
+) -> dict[int, tuple[np.ndarray, dict[str, np.ndarray]]]:
+    """By the index of each part that is an energy whose unit has no interval: its minutes, and its faults."""
+    powers = {
+        index: part.field
+        for index, part in enumerate(parts)
+        if isinstance(part.field, Field) and part.field.quantity in ("p", "q")
+    }
+    if not (energies := [index for index, field in powers.items() if field.is_energy and not field.minutes]):
+        return {}
+    sizes, at = [len(parts[index].at) for index in powers], np.concatenate([parts[index].at for index in powers])
+    which, member = np.repeat(list(powers), sizes), np.repeat([field.member for field in powers.values()], sizes)
+    stated = np.full(len(at), np.nan) if rows.minutes is None else rows.minutes[at]
+    stated[np.isnan(stated)] = options.interval_minutes or np.nan
+    # The other powers need no interval, and only show how often their device reports.
+    stated[~np.isin(which, energies)] = np.inf
+    meter = where.source[at].astype(np.int64) * len(parts) + which
+    device = where.place[at].astype(np.int64) * (member.max(initial=0) + 1) + member
+    minutes, faults = intervals(stated, Schedule(where.time[at], meter, device), times, parts[energies[0]].label, notes)
+    spans = {index: slice(*np.searchsorted(which, [index, index + 1])) for index in energies}
+    return {index: (minutes[own], {why: each[own] for why, each in faults.items()}) for index, own in spans.items()}
+
+
+def _by_interval(field: Field, at: np.ndarray, minutes: np.ndarray | None) -> Iterator[tuple[Field, np.ndarray]]:
+    if minutes is None:
+        yield field, at
+    else:
+        for length, own in pd.Series(minutes).groupby(minutes).indices.items():
+            yield replace(field, minutes=float(length)), at[own]
+
+
+def _faults(part: Part, on_bus: np.ndarray) -> dict[str, np.ndarray]:
+    """By reason, which of a part's readings cannot be used."""
+    column, field, at = part.column, part.field, part.at
     faults = {_UNREADABLE: column.numbers.unreadable[at]}
     if isinstance(field, str):
         faults[field] = np.ones(len(at), dtype=bool)
@@ -111,7 +180,7 @@ def _faults(column: Column, field: Field | str, at: np.ndarray, on_bus: np.ndarr
     elif field.quantity in ("vm", "va"):
         faults["a voltage needs a bus, not a branch"] = ~on_bus
     if column.std is not None:
-        faults["its standard deviation is not above 0"] = (column.std[at] <= 0) | np.isinf(column.std[at])
+        faults["its standard deviation is not a number above 0"] = (column.std[at] <= 0) | np.isinf(column.std[at])
     return faults
 
 
@@ -129,31 +198,6 @@ def _snapshots(
     return time, times.astype(np.int64) if times.dtype == "Int64" else times
 
 
-def _parts(
-    column: Column, what: np.ndarray, kinds: list[dict[str, str]]
-) -> Iterator[tuple[str, Field | str, np.ndarray]]:
-    """A column's rows by kind: a label, the field or the reason why there is none, and the rows."""
-    at = np.flatnonzero(column.numbers.given)
-    if column.field is not None and (column.field.unit or not any(kind.get("unit") for kind in kinds)):
-        yield column.field.label, column.field, at
-        return
-    at = at[np.argsort(what[at].astype(np.min_scalar_type(len(kinds))), kind="stable")]
-    for kind, own in zip(kinds, np.split(at, np.bincount(what[at], minlength=len(kinds)).cumsum()), strict=False):
-        name = column.field.label if column.field else kind.get("quantity") or kind.get("measurement_type", "")
-        unit = "" if is_missing(kind.get("unit", "")) else kind["unit"]
-        try:
-            field = field_of(name, unit)
-        except InputError as error:
-            yield name, str(error), own
-            continue
-        if field is None or field.is_std:
-            yield name, "this quantity is not one that the estimator uses", own
-        else:
-            if field.unit is None and "measurement_type" in kind:
-                field = replace(field, unit=STANDARD_UNITS[field.quantity])
-            yield field.label, field, own
-
-
 def _without_repeated_hour(found: list[Series], rejected: Rejected, notes: Notes) -> list[Series]:
     """Local times without a zone put two snapshots under one label, which must not be mixed."""
     suspect, count = may_repeat(rejected.times), rejected.places.count
@@ -168,27 +212,3 @@ def _without_repeated_hour(found: list[Series], rejected: Rejected, notes: Notes
     if twice.any():
         notes.warn(f"set aside {listing(rejected.times[twice], 2)}: {_TWICE}")
     return [each for series in found if len((each := rejected.without(series, twice[series.time], _TWICE)).value)]
-
-
-def _combined(given: list[Series], scales: Scales, rejected: Rejected, options: Options, notes: Notes) -> Series:
-    """One quantity from all its columns, in the standard unit and load-positive."""
-    groups: dict[tuple[bool, str | None], list[Series]] = defaultdict(list)
-    for series in given:
-        groups[series.field.is_energy, series.field.direction].append(series)
-    sources: dict[tuple[bool, bool], list[Series]] = defaultdict(list)
-    for (is_energy, direction), parts in groups.items():
-        series = concatenated([standardised(each, scales, notes) for each in parts])
-        refuse_wrong_unit(parts, series, scales)
-        if options.generation_positive and direction is None and series.field.quantity in ("p", "q"):
-            series = series.scaled(np.where(series.place < len(scales.buses), -1, 1), series.field)
-        sources[is_energy, direction is not None].append(series)
-
-    best, *others = (
-        netted(parts, scales, rejected, notes) if apart else merged(parts[0], rejected, notes)
-        for (_, apart), parts in sorted(sources.items())
-    )
-    for series in others:
-        # A power is of the snapshot itself, and an energy only the mean about it.
-        known = np.isin(cells(series, rejected.places.count), cells(best, rejected.places.count))
-        best = concatenated([best, rejected.without(series, known, "a more direct reading of this power is used")])
-    return best

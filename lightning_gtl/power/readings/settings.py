@@ -20,6 +20,8 @@ class Options:
     timezone: str | None = None
     decimal: str | None = None
     interval_minutes: float | None = None
+    columns: object = None
+    good_quality: object = None
 
     def __post_init__(self) -> None:
         if self.generation_positive not in (True, False):
