@@ -136,6 +136,12 @@ def test_a_named_column_keeps_its_unit_and_the_mappings_columns_can_be_named_too
         ("Ort,vm_pu\n3,1\n", {}, "no column bus.*--column 'bus=NAME'"),
         ("bus,Last\n3,1\n", {}, r"need values.*columns=\{'P \[kW\]': NAME\}"),
         ("MPRN,value\nM1,1\n", {"mapping": HOUSE}, "no column meter.*--column 'meter=NAME'"),
+        ("MPRN,Menge\nM1,1\nM1,2\n", {"mapping": HOUSE}, "no column meter.*they have MPRN, Menge"),
+        (
+            "Title\nID,Tariff,When,Sort,x\nM0,Std,2025-03-13 01:00,?,1\nM1,Std,2025-03-13 01:00,Import (kWh),1\n",
+            {"mapping": HOUSE},
+            "no column meter.*they have ID, Tariff",
+        ),
         ("meter,Menge\nM1,1\n", {"mapping": HOUSE}, "no column value.*--column 'value=NAME'"),
         ("meter,value\nM1,1\n", {"mapping": "meter,Ort\nM1,3\n"}, "mapping needs.*--column 'bus=NAME'"),
         ("bus,vm_pu\n3,1\n", {"columns": {"time": "Zeitpunkt"}}, "no such column, only bus, vm_pu"),

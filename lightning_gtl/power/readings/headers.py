@@ -90,6 +90,7 @@ _PHASE = re.compile(
     r"(?:\b(?:phase|ph) ?l?([123abc])|(?:\b|(?<=\b[uvipq]))l([123])|(?<=\b[uvi])([123])|(?<=\b[uipq])([abc])"
     r"|(?<= )([abc]))(?:[ -]?n)?\b"
 )
+_TIME_OF_DAY = re.compile(r"(^|[ T])\d\d?:\d\d")
 _PER = re.compile(r"(?:/|\bper )\s*([1-9]\d*)\s*-?(min|h)[a-z]*")
 
 
@@ -228,9 +229,19 @@ class MeterVocabulary(Vocabulary):
         if is_unit(cell):
             return 0.1
         # A row with a time of day is a reading, whatever words it has.
-        return self.knows(cell) or -0.5 * bool(re.search(r"(^|[ T])\d\d?:\d\d", cell))
+        return self.knows(cell) or -0.5 * bool(_TIME_OF_DAY.search(cell))
+
+    def _is_reading(self, row: list[str], below: list[str]) -> bool:
+        """Its known words may be a meter's id and a quantity, but then more of those are below them."""
+        if any(cell[:1].isdigit() and _TIME_OF_DAY.search(cell) for cell in row):
+            return True
+        known = [under for cell, under in zip(row, below, strict=False) if cell and self.knows(cell)]
+        return any(cell[:1].isdigit() and not self.knows(cell) for cell in row) and all(map(self.knows, known))
 
     def header_at(self, rows: list[list[str]], best: int) -> Header:
+        if self._is_reading(rows[best], [*rows[best + 1 : best + 2], []][0]):
+            words = [n for n, row in enumerate(rows[:best]) if not any(cell[:1].isdigit() for cell in row)]
+            best = max((n for n in words if sum(map(bool, rows[n])) >= sum(map(bool, rows[best]))), default=best)
         # A header may come again further down, and the rows between are no title.
         marks = [(at, cell) for at, cell in enumerate(rows[best]) if cell and role_of(cell)]
         best = next((n for n, row in enumerate(rows) if sum(row[at : at + 1] == [c] for at, c in marks) > 1), best)

@@ -43,9 +43,8 @@ def step_minutes(schedule: Schedule, wanted: np.ndarray, times: pd.Index, label:
         usual = _even_step(used if len(used) > _BY_CHANCE else clock) or step[shows_step[meter]].min()
         if np.isnan(usual):
             raise InputError(f"{label} is energy, and the times are unevenly spaced: {_ASK}")
-        others = _sparse_steps(
-            gap, meter, device[example[~goes_on]], usual, (step[shows_step[meter]].dropna() == usual).all()
-        )
+        vouched = _keeps_step(schedule, device[example[~goes_on]], ~shows_step, clock, usual)
+        others = _sparse_steps(gap, meter, vouched, usual, (step[shows_step[meter]].dropna() == usual).all())
         if 2 * np.isnan(others[~shows_step]).sum() >= len(shows_step):
             _refuse(label, usual, gap[(np.isnan(others) & ~shows_step)[meter]].min())
         step = step.where(shows_step[meter], others[meter])
