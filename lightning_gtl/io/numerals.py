@@ -71,13 +71,13 @@ class _Column:
         return {mark: _flags(pc.match_substring_regex(self.cells, _form(mark))) for mark in _OTHER}
 
     def marks_in_doubt(self) -> set[str]:
-        doubtful = self.cells.filter(self.either)
+        doubtful = self.cells.filter(pa.array(self.either))
         return {mark for mark in _OTHER if pc.any(pc.match_substring(doubtful, mark)).as_py()}
 
     def read(self, mark: str, strict: bool) -> Numbers:
         taken = {mark: self.fits[mark], _OTHER[mark]: self.fits[_OTHER[mark]] & ~self.fits[mark] & (not strict)}
         for own, rows in taken.items():
-            cells = self.cells.filter(rows)
+            cells = self.cells.filter(pa.array(rows))
             grouping = f"[{_OTHER[own]}{_GAPS}]"
             if pc.any(pc.match_substring_regex(cells, grouping)).as_py():
                 cells = pc.replace_substring_regex(cells, grouping, "")
