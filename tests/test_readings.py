@@ -336,6 +336,40 @@ def test_each_limit_refuses(read, tmp_path, monkeypatch, what):
             read(source)
 
 
+def test_a_parquet_file_is_measured_as_it_would_be_in_memory(read, tmp_path, monkeypatch):
+    monkeypatch.setitem(LIMITS, "bytes", 10**6)
+    monkeypatch.setitem(LIMITS, "rows", 10**4)
+    rows, path = pd.DataFrame({"time": range(200), "bus": "3", "vm_pu": 1.0}), tmp_path / "readings.parquet"
+    rows.assign(remark="x" * 100).to_parquet(path)
+    assert len(read(path).times) == 200
+    for remark, cause in ("x" * 10**4, "unpacked, has 2,000,200 bytes"), ([[0] * 100] * 200, "20,000 rows"):
+        rows.assign(remark=remark).to_parquet(path)
+        with pytest.raises(gtl.InputError, match=cause):
+            read(path)
+
+
+def test_a_workbook_is_measured_to_the_last_cell_of_every_sheet(read, tmp_path, monkeypatch):
+    monkeypatch.setitem(LIMITS, "cells", 1500)
+    book = openpyxl.Workbook()
+    for sheet in book.active, book.create_sheet():
+        sheet["J100"] = 1
+    book.save(tmp_path / "far.xlsx")
+    for reader in (read, read_network):
+        with pytest.raises(gtl.InputError, match="2,000 cells"):
+            reader(tmp_path / "far.xlsx")
+
+
+def test_one_wild_voltage_does_not_change_how_its_meters_others_are_read(read):
+    for wild in ("inf", "23000"):
+        found = read(f"time,bus,U [V]\n0,11,{wild}\n1,11,230\n").values[1]
+        assert found[~np.isnan(found)] == pytest.approx([230 * 3**0.5 / 400])
+
+
+def test_a_mapping_without_rows_is_the_cause(read):
+    with pytest.raises(gtl.InputError, match="the mapping lists no meter"):
+        read("time,M1\n0,1\n", mapping="meter,bus\n")
+
+
 def test_a_workbook_is_measured_unpacked(read, tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "large.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/worksheets/sheet1.xml", " " * 100_000)

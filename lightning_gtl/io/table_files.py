@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet
 
-from lightning_gtl.errors import InputError, refusing
+from lightning_gtl.errors import InputError
 from lightning_gtl.io.cells import text
 from lightning_gtl.io.delimited import read_delimited
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import check_table_size, file_kind
+from lightning_gtl.io.parquet import read_parquet
 from lightning_gtl.io.tables import Table, Vocabulary
 
 
@@ -24,19 +22,12 @@ def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable
         raise InputError(f"the {what} must be a DataFrame or a path, not a {type(source).__name__}")
     kind = file_kind(path := existing_file(source, f"the {what} file"))
     if kind == "parquet":
-        return _from_frame(_read_parquet(path), vocabulary)
+        return _from_frame(read_parquet(path), vocabulary)
     if kind != "xlsx":
         return read_delimited(path, vocabulary)
     from lightning_gtl.io.workbook import read_workbook  # late, since openpyxl is slow to import
 
     return read_workbook(path, vocabulary, warn)
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    damaged = f"{path} is a damaged or truncated Parquet file"
-    with refusing(damaged, pa.ArrowException, OSError), pyarrow.parquet.ParquetFile(path) as file:
-        check_table_size(str(path), file.metadata.num_rows, file.metadata.num_columns)
-        return file.read().to_pandas(types_mapper={pa.string(): pd.ArrowDtype(pa.string())}.get)
 
 
 def _from_frame(frame: pd.DataFrame, vocabulary: Vocabulary) -> Table:

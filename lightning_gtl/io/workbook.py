@@ -48,6 +48,14 @@ def read_workbook(path: Path, vocabulary: Vocabulary, warn: Callable[[str], None
     return Table(names, pd.concat([part.astype(object) for part in parts.values()]), "row")
 
 
+def check_cells(path: Path) -> None:
+    """For a reader that fills each sheet up to its last cell, however far out that is."""
+    with path.open("rb") as file:
+        cells = 0
+        for sheet in load_workbook(file, read_only=True).worksheets:
+            check_limit(str(path), cells := cells + _extent(_rows(sheet, path)), "cells")
+
+
 def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
     with path.open("rb") as file:
         reader = ExcelReader(file, read_only=True, data_only=True)
@@ -55,8 +63,10 @@ def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
         members = {sheet.name: relation.target for sheet, relation in reader.parser.find_sheets()}
         # XlsxWriter stores 0 for every formula, and asks Excel to calculate them.
         zeros = b'fullCalcOnLoad="1"' in reader.archive.read("xl/workbook.xml")
+        before = 0
         for sheet in reader.wb.worksheets:
             rows, xml = _rows(sheet, path), reader.archive.read(members[sheet.title])
+            check_limit(str(path), before := before + _extent(rows), "cells")
             # A formula that was never calculated is kept as text, and so is not mistaken for a gap or a 0.
             if _NO_RESULT.search(xml) or (zeros and b"</f><v>0</v>" in xml):
                 formulas = _rows(load_workbook(file, read_only=True)[sheet.title], path)
@@ -75,6 +85,10 @@ def _rows(sheet: ReadOnlyWorksheet, path: Path) -> Rows:
         rows.append(list(row))
         check_table_size(str(path), len(rows), width := max(width, len(row)))
     return rows
+
+
+def _extent(rows: Rows) -> int:
+    return len(rows) * max(map(len, rows), default=0)
 
 
 def _fill_merged(rows: Rows, xml: bytes, path: Path) -> None:

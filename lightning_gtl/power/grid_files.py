@@ -37,7 +37,7 @@ def load_net(source: object) -> pp.pandapowerNet:
     # The decoders of pandapower and openpyxl raise many types.
     unfit = f"the grid file {path} is not {_FORMS}"
     with blaming(unfit, Exception), silenced():
-        sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl") if kind == "xlsx" else {}
+        sheets = _sheets(path) if kind == "xlsx" else {}
     with blaming(f"the grid file {path} is refused", RecursionError, ValueError):
         check_texts(
             [content, *(sheet.select_dtypes(exclude="number").to_numpy().tolist() for sheet in sheets.values())]
@@ -47,6 +47,13 @@ def load_net(source: object) -> pp.pandapowerNet:
     if not isinstance(net, pp.pandapowerNet) or not isinstance(net.get("bus"), pd.DataFrame) or not len(net.bus):
         raise InputError(f"the grid file {path} holds no pandapower network")
     return net
+
+
+def _sheets(path: Path) -> dict[str, pd.DataFrame]:
+    from lightning_gtl.io.workbook import check_cells  # late, since openpyxl is slow to import
+
+    check_cells(path)
+    return pd.read_excel(path, sheet_name=None, engine="openpyxl")
 
 
 def _from_excel(path: Path, sheets: dict[str, pd.DataFrame]) -> pp.pandapowerNet:

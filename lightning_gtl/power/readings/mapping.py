@@ -37,6 +37,8 @@ def read_mapping(options: Options, naming: Naming, notes: Notes) -> pd.DataFrame
         )
     used = {role: roles[role] for role in ("meter", *DESCRIBING, *_NUMERIC, "add") if role in roles}
     table = replace(table, cells=table.cells[labels(table.cells[roles["meter"]]) != ""])
+    if not len(table.cells):
+        raise InputError("the mapping lists no meter below its header")
     mapping = pd.DataFrame({role: np.asarray(labels(table.cells[position])) for role, position in used.items()})
     numeric = {used[role]: role for role in _NUMERIC if role in used}
     for position, numbers in read_numbers(table, dict.fromkeys(numeric, False), options.decimal).items():

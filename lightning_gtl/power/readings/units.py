@@ -124,11 +124,13 @@ def _shares(sample: Series, scales: Scales) -> np.ndarray:
 def _per_unit(series: Series, scales: Scales, notes: Notes) -> np.ndarray:
     """By place, the factor from kV. Each meter is phase-to-neutral or line-to-line throughout."""
     live = series.value > 0
-    typical = pd.Series(series.value[live]).groupby(series.place[live]).median()
-    place = typical.index.to_numpy()
+    at, voltage = series.place[live], series.value[live] / scales.kilovolts[series.place[live]]
+    place = np.flatnonzero(count := np.bincount(at))
     is_phase = np.full(len(scales.kilovolts), series.field.between == "phase")
     if series.field.between is None:
-        is_phase[place] = _usual(typical.to_numpy() * _ROOT_3 / scales.kilovolts[place])
+        # By count, since one wild reading of two would move their median.
+        phase, line = (np.bincount(at, _usual(voltage * factor)) for factor in (_ROOT_3, 1))
+        is_phase[place] = ((2 * phase >= count) & (phase > line))[place]
     for kind, own in (("phase-to-neutral", place[is_phase[place]]), ("line-to-line", place[~is_phase[place]])):
         if len(own):
             notes.say(f"the volts at bus {listing(scales.buses[own])} are {kind}")
