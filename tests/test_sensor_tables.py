@@ -56,6 +56,57 @@ def test_every_layout_gives_the_same_series(read, table):
     np.testing.assert_array_equal(series.values[..., 0], VALUES)
 
 
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("Date,To,From", "{a:%d.%m.%Y},{b:%H:%M},{a:%H:%M}"),
+        ("end,start", "{b},{a}"),
+        ("Start date,Start time,End date,End time", "{a:%F},{a:%T},{b:%F},{b:%T}"),
+        ("Start date,End date", "{a},{b}"),
+        ("date,time", "{a:%F},{a:%H:%M}-{b:%H:%M}"),
+        ("period", "{a:%d.%m.%Y %H:%M} - {b:%d.%m.%Y %H:%M}"),
+        ("time", "{unix}"),
+        ("time", "{unix}000"),
+    ],
+)
+def test_an_interval_is_labelled_by_its_start_and_unix_times_are_times(read, header, cells, long):
+    times = [cells.format(a=a, b=a + HOURS.freq, unix=int(a.timestamp())) for a in HOURS]
+    rows = [f"{time},{'7,' * long}{value}" for value, time in enumerate(times)]
+    series = read("\n".join([f"{header},{'sensor,value' if long else 7}", *rows[::-1]]))
+    assert list(series.times.tz_localize(None)) == list(HOURS)
+    assert series.values[:, 0, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_clocks_that_differ_by_seconds_make_one_snapshot(read):
+    series = read("time,sensor,value\n" + "".join(f"{t:%F %H:%M}:02,7,1\n{t:%F %H:%M}:07,007,2\n" for t in HOURS))
+    assert list(series.times) == list(HOURS)
+    assert series.values[:, :2, 0].tolist() == [[1, 2]] * 4
+
+
+@pytest.mark.parametrize("table", ["battery,time,7\n90,0,1\n", "time,sensor,battery,pm\n0,7,90,1\n"])
+def test_a_column_can_be_ignored(read, table):
+    np.testing.assert_array_equal(read(table, columns=[("ignore", "Battery")]).values.ravel(), [1, nan, nan, nan])
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "source,target,weight\na,b,1\nb,a,2\nTotal,2,3\n",
+        "from,to,cost\na,b,1\nb,a,2\nInsgesamt,,3\n",
+        "id,x,y\na,1,1\nb,2,4\nSumme,3,5\nAverage,1.5,2.5\n",
+    ],
+)
+def test_a_row_of_totals_is_no_sensor(read, graph):
+    with pytest.warns(UserWarning, match="holds totals"):
+        assert list(read("time,a\n0,1\n", graph).sensors) == ["a", "b"]
+
+
+def test_ids_that_look_alike_get_a_warning(read):
+    with pytest.warns(UserWarning, match=r"'a b' and 'a\\xa0b' look alike"):
+        read("time,c\n0,1\n", "source,target\na b,c\nc,a\u00a0b\n")
+
+
 def test_workbooks_parquet_files_and_frames(read, tmp_path):
     edges = pd.DataFrame({"from": ["007", "1e5", "773869"], "to": ["1e5", "773869", "7"]})
     LONG.to_parquet(tmp_path / "long.parquet")
@@ -70,7 +121,7 @@ def test_workbooks_parquet_files_and_frames(read, tmp_path):
 
 
 def test_ids_match_in_any_unicode_form_and_may_look_like_totals(read):
-    series = read("time,SUM,Mu\u0308hle\n0,1,2\n", "id,x,y\nM\u00fchle,0,0\nSUM,1,1\nTotal,1,1\n")
+    series = read("time,SUM,Mu\u0308hle\n0,1,2\n", "id,x,y\nM\u00fchle,0,0\nSUM,1,1\n")
     assert series.values.ravel().tolist() == [2, 1]
 
 
@@ -140,7 +191,7 @@ def test_one_row_changes_no_other(read, long):
 def test_edges_go_from_source_to_target(read):
     table = "time,a\n0,1\n"
     assert read(table, "a b 2\nb c 3\na b 2\nc a 1\n").operator.toarray().tolist() == [[0, 0, 1], [2, 0, 0], [0, 3, 0]]
-    both = read(table, "from,to,cost\na,b,1\nb,c,2\nc,d,4\nTotal,,7\n", undirected=True).operator.toarray()
+    both = read(table, "from,to,cost\na,b,1\nb,c,2\nc,d,4\n", undirected=True).operator.toarray()
     weights = np.exp([-0.25, -1, -4])
     np.testing.assert_allclose(both, np.diag(weights, 1) + np.diag(weights, -1))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_gtl import __version__
+from lightning_gtl.cli.column_flag import add_column_flag
 from lightning_gtl.cli.gauge import gauge
 from lightning_gtl.cli.notices import printable_warnings
 from lightning_gtl.cli.process import let_threads_sleep, terminable
@@ -22,18 +23,11 @@ _EVALUATIONS = {
 }
 
 
-def _pair(text: str) -> tuple[str, str]:
-    role, _, name = text.partition("=")
-    if not role or not name:
-        raise argparse.ArgumentTypeError(f"must be ROLE=NAME, such as meter=MPRN, not {text!r}")
-    return role, name
-
-
 def _add_reading_options(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("for what the readings leave open")
     group.add_argument("--mapping", type=Path, metavar="FILE", help="a table of each meter's bus, quantity and unit")
     names = "what a column is, such as meter=MPRN or 'Import [kWh]=Verbrauch'; '#3' is the third column; repeatable"
-    group.add_argument("--column", action="append", type=_pair, dest="columns", metavar="ROLE=NAME", help=names)
+    add_column_flag(group, names)
     group.add_argument("--good-quality", action="append", metavar="FLAG", help="a flag that means good; repeatable")
     group.add_argument("--generation-positive", action="store_true", help="P and Q at buses are positive when fed in")
     order = group.add_mutually_exclusive_group()

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,12 @@ _MASKS = ("train_mask", "val_mask", "test_mask")
 _EDGES, _NODES = "edges.csv", "nodes.csv"
 
 
-def read_graph(source: object, features: PathLike | None = None, decimal: str | None = None) -> FeatureGraph:
+def read_graph(
+    source: object,
+    features: PathLike | None = None,
+    decimal: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> FeatureGraph:
     """From a path, a PyTorch Geometric object or data set, or a mapping of arrays. Several graphs make a collection."""
     if isinstance(source, FeatureGraph):
         return source
@@ -46,7 +51,8 @@ def read_graph(source: object, features: PathLike | None = None, decimal: str | 
         # Late, because it brings Arrow along.
         from lightning_gtl.gauge.tables import read_tables
 
-        graph = read_tables(path, None if features is None else existing_file(features, "the feature table"), decimal)
+        node_table = None if features is None else existing_file(features, "the feature table")
+        graph = read_tables(path, node_table, decimal, columns or {})
     graph.name = name
     return graph
 

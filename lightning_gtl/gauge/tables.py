@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,33 +11,56 @@ import pandas as pd
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph, with_labels
 from lightning_gtl.io.cells import is_missing, text
-from lightning_gtl.io.columns import WHOLE, column_named, id_texts, in_natural_order, name_key, without_unused_rows
+from lightning_gtl.io.columns import (
+    WHOLE,
+    column_named,
+    id_texts,
+    in_natural_order,
+    lookalikes,
+    name_key,
+    warn_of_lookalikes,
+    without_unused_rows,
+)
 from lightning_gtl.io.delimited import read_delimited
-from lightning_gtl.io.edge_lists import ENDS, bare_edges, checked_ends
+from lightning_gtl.io.edge_lists import ENDS, bare_edges, checked_ends, without_totals
 from lightning_gtl.io.limits import file_kind
 from lightning_gtl.io.numerals import read_numbers
 from lightning_gtl.io.tables import Table, Vocabulary
-from lightning_gtl.io.totals import names_totals, sums_the_rest
+from lightning_gtl.io.totals import is_total, sums_the_rest
 
 # In order of preference.
-_IDS = ("id", "node", "nodeid", "name")
-_LABELS, _GRAPHS, _SPLITS = ("label", "class", "target", "y"), ("graph", "graphid"), ("split",)
+_IDS, _LABELS = ("id", "node", "nodeid", "name"), ("label", "class", "target", "y")
+_NODE_ROLES = {"id": _IDS, "label": _LABELS, "graph": ("graph", "graphid"), "split": ("split",)}
+_EDGE_ROLES = {"source": ENDS[0], "target": ENDS[1]}
+Roles = Mapping[str, tuple[str, ...]]
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "0": 0, "1": 1, "2": 2, "": -1}
 
 
-def read_tables(edge_list: Path, node_table: Path | None, decimal: str | None) -> FeatureGraph:
-    nodes = None if node_table is None else _Nodes(node_table, decimal)
-    ends = _read_edges(edge_list, None if nodes is None else nodes.ids)
+def read_tables(
+    edge_list: Path, node_table: Path | None, decimal: str | None, columns: Mapping[str, str]
+) -> FeatureGraph:
+    """``columns`` gives a column's name by its role."""
+    if unknown_roles := columns.keys() - (roles := _EDGE_ROLES | _NODE_ROLES).keys():
+        raise InputError(f"a column's role must be one of {', '.join(roles)}, not {listing(sorted(unknown_roles))}")
+    if node_table is None and (idle := [role for role in columns if role in _NODE_ROLES]):
+        raise InputError(f"the column for {listing(idle)} is in the nodes' table: give that with --features")
+    nodes = None if node_table is None else _Nodes(node_table, decimal, columns)
+    ends = _read_edges(edge_list, None if nodes is None else nodes.ids, columns)
     if nodes is not None:
         nodes.read({*ends.to_numpy().ravel()})
     ids = in_natural_order(ends.to_numpy().ravel()) if nodes is None else nodes.ids
     words = [each for each in ids if not re.fullmatch(WHOLE, each)] if nodes is None else []
     if 0 < 2 * len(words) < len(ids):
         warnings.warn(f"{edge_list} numbers most of its nodes, and also has the nodes {listing(words)}", stacklevel=2)
+    if nodes is None:
+        warn_of_lookalikes(ids, f"in {edge_list}, the ids")
     edges = np.stack([pd.Index(ids).get_indexer(column) for _, column in ends.items()])
     if (edges < 0).any():
         unknown, first = pd.unique(ends.to_numpy()[edges.T < 0]), ends.index[(edges < 0).any(axis=0)][0]
-        raise InputError(f"{edge_list} names nodes that {node_table} lacks, first in line {first}: {listing(unknown)}")
+        hint = f" ({pairs} only look alike)" if (pairs := lookalikes([*ids, *unknown])) else ""
+        raise InputError(
+            f"{edge_list} names nodes that {node_table} lacks, first in line {first}: {listing(unknown)}{hint}"
+        )
     graph = feature_graph(None if nodes is None else nodes.x, edges, len(ids))
     graph.ids = ids
     if nodes is not None:
@@ -44,53 +68,59 @@ def read_tables(edge_list: Path, node_table: Path | None, decimal: str | None) -
     return graph
 
 
-def _table(path: Path, known: tuple[str, ...]) -> Table:
+def _table(path: Path, roles: Roles, columns: Mapping[str, str]) -> tuple[Table, dict[str, int | None]]:
+    """With each role's column: the one that is stated, or else the one with the best name."""
     if (kind := file_kind(path)) != "text":
         raise InputError(f"{path} is {kind}, and a graph's tables must be CSV")
+    stated = {role: name_key(name) for role, name in columns.items() if role in roles}
+    known = {*stated.values()}.union(*(names for role, names in roles.items() if role != "split"))
     with blaming(path):
-        return without_unused_rows(read_delimited(path, Vocabulary(lambda name: name_key(name) in known)))
+        table = without_unused_rows(read_delimited(path, Vocabulary(lambda name: name_key(name) in known)))
+    others = ["" if name_key(name) in stated.values() else name for name in table.names]
+    places = {role: column_named(others, names, path) for role, names in roles.items() if role not in stated}
+    for role, key in stated.items():
+        places[role] = column_named(table.names, (key,), path)
+        if places[role] is None:
+            raise InputError(f"{path} has no column {columns[role]} for the {role}, only {listing(table.names)}")
+    return table, places
 
 
-def _read_edges(path: Path, ids: np.ndarray | None) -> pd.DataFrame:
+def _read_edges(path: Path, ids: np.ndarray | None, columns: Mapping[str, str]) -> pd.DataFrame:
     """Two columns of ids, by line."""
-    table = _table(path, ENDS[0] + ENDS[1])
-    places = [column_named(table.names, names, path) for names in ENDS]
-    if None in places:
-        return checked_ends(_without_totals(bare_edges(path, ids, 2).cells, ids, path), ids, path)
+    table, found = _table(path, _EDGE_ROLES, columns)
+    if None in (places := [found["source"], found["target"]]):
+        if columns.keys() & _EDGE_ROLES:
+            raise InputError(f"{path} has {listing(table.names)}: give --column for both source and target")
+        return checked_ends(without_totals(bare_edges(path, ids, 2).cells, ids, path), ids, path)
     if others := [name for place, name in enumerate(table.names) if name and place not in places]:
         warnings.warn(f"edges carry no values, so {listing(others)} in {path} is ignored", stacklevel=2)
-    return checked_ends(_without_totals(table.cells[places], ids, path), ids, path)
-
-
-def _without_totals(ends: pd.DataFrame, ids: np.ndarray | None, path: Path) -> pd.DataFrame:
-    """In the last row. A node may be called Total too, but then it has other edges or a row of its own."""
-    word, other = map(text, ends.iloc[-1]) if len(ends) else ("", "")
-    if not names_totals(word) or any(word in id_texts(column) for _, column in ends.iloc[:-1].items()):
-        return ends
-    if is_missing(other) or (re.fullmatch("[0-9.,]+", other) and (ids is None or not {word, other} <= {*ids})):
-        warnings.warn(f"line {ends.index[-1]} of {path} holds totals, and is no edge", stacklevel=2)
-        return ends.iloc[:-1]
-    return ends
+    return checked_ends(without_totals(table.cells[places], ids, path), ids, path)
 
 
 class _Nodes:
-    def __init__(self, path: Path, decimal: str | None) -> None:
-        self.path, self.decimal, self.table = path, decimal, _table(path, _IDS + _LABELS + _GRAPHS)
+    def __init__(self, path: Path, decimal: str | None, columns: Mapping[str, str]) -> None:
+        self.path, self.decimal = path, decimal
+        self.table, places = _table(path, _NODE_ROLES, columns)
         names = self.table.names
         # pandas leaves its index without a name.
-        place = column_named(names, _IDS, path) if any(name_key(name) in _IDS for name in names) or names[0] else 0
+        place = 0 if places["id"] is None and not names[0] else places["id"]
         if place is None:
-            raise InputError(f"{path} needs a header with a column id, for the ids that the edges use")
+            raise InputError(
+                f"{path} needs a header with a column id, for the ids that the edges use: for another name, "
+                "give --column id=NAME"
+            )
         if not len(self.table.cells):
             raise InputError(f"{path} holds no node below a header with a column id")
         self.ids = id_texts(self.table.cells[place])
-        # Beside x, y is a coordinate.
-        label_names = _LABELS[:-1] if "x" in map(name_key, names) else _LABELS
-        self.label, self.graph, self.split = (
-            column_named(names, each, path) for each in (label_names, _GRAPHS, _SPLITS)
-        )
-        if len(named := [name for name in names if name_key(name) in label_names]) > 1:
-            raise InputError(f"{path} may have its labels in {listing(named)}: remove or rename all but one")
+        self.label, self.graph, self.split = places["label"], places["graph"], places["split"]
+        if "label" not in columns:
+            # Beside x, y is a coordinate.
+            label_names = _LABELS[:-1] if "x" in map(name_key, names) else _LABELS
+            taken = (place, self.graph, self.split)
+            named = {at: name for at, name in enumerate(names) if name_key(name) in label_names and at not in taken}
+            if len(named) > 1:
+                raise InputError(f"{path} may have its labels in {listing(named.values())}: give --column label=NAME")
+            self.label = next(iter(named), None)
         reserved = (place, self.label, self.graph, self.split)
         self.features = [
             at for at, name in enumerate(names) if at not in reserved and name and name_key(name) not in _IDS
@@ -100,7 +130,7 @@ class _Nodes:
 
     def read(self, linked: set[str]) -> None:
         """Given the ids that have edges, which no row of totals has."""
-        self._drop_totals(np.array([names_totals(each) and each not in linked for each in self.ids]))
+        self._drop_totals(np.array([is_total(each) and each not in linked for each in self.ids]))
         numbers = {at: values for at, values in self._numbers(self.features).items() if self._is_feature(at, values)}
         # Any other name, or none, marks totals only in the last row and if they add up.
         if numbers and self.ids[-1] not in linked and not re.search("[0-9]", self.ids[-1]):
@@ -181,4 +211,7 @@ class _Nodes:
     def _labels(self, graph: FeatureGraph, place: int) -> np.ndarray:
         cells, rows = self._rows(graph, place)
         numbers = self._numbers([place])[place]
-        return numbers[rows] if (np.isnan(numbers) == (cells == "")).all() else cells[rows].astype(str)
+        if (np.isnan(numbers) == (cells == "")).all():
+            return numbers[rows]
+        warn_of_lookalikes(filter(None, cells), f"in {self.path}, the labels", any_case=True)
+        return cells[rows].astype(str)

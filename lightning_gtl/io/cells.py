@@ -1,6 +1,5 @@
 """Cells as labels. The work is done once for each distinct cell, so a long column costs little."""
 
-import re
 import unicodedata
 
 import numpy as np
@@ -13,10 +12,6 @@ _MISSING_WORDS = (
 )
 MISSING = frozenset(_MISSING_WORDS.split("|"))
 PADDING = " \0\t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
-_TOTAL = re.compile(
-    r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|gesamtsumme|all|mean|average|avg)( (of )?(all )?(sensors|meters))?:?"
-    r"\s*([\[(][^\[\]()]*[\])])?"
-)
 _SAMPLED = 50
 
 
@@ -43,10 +38,6 @@ def is_missing(label: str) -> bool:
 def is_error(label: str) -> bool:
     """A spreadsheet's error, such as #N/A. As a reading it is a gap, but it never stands for a default."""
     return label.startswith("#") and is_missing(label)
-
-
-def is_total(label: str) -> bool:
-    return bool(_TOTAL.fullmatch(label))
 
 
 def recoded(codes: np.ndarray, names: ArrayLike) -> pd.Categorical:

@@ -1,13 +1,16 @@
 """A table's columns by their names, and the ids in them, which stay text."""
 
 import re
+import unicodedata
+import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.cells import folded, labels, text
 from lightning_gtl.io.tables import Table
 
@@ -39,6 +42,22 @@ def id_text(cell: str) -> str:
 def id_texts(column: pd.Series) -> np.ndarray:
     found = labels(column)
     return np.array([*map(id_text, found.categories)], object)[found.codes]
+
+
+def lookalikes(names: Iterable[str], *, any_case: bool = False) -> str:
+    """The names that differ only in spaces or Unicode form, with escapes that show how. Ids may differ in case."""
+    first: dict[str, str] = {}
+    pairs = []
+    for name in dict.fromkeys(names):
+        key = " ".join(unicodedata.normalize("NFKC", name).split())
+        if (other := first.setdefault(key.casefold().rstrip(".") if any_case else key, name)) != name:
+            pairs.append(f"{other[:40]!a} and {name[:40]!a}")
+    return listing(pairs, 3)
+
+
+def warn_of_lookalikes(names: Iterable[str], what: str, *, any_case: bool = False) -> None:
+    if pairs := lookalikes(names, any_case=any_case):
+        warnings.warn(f"{what} {pairs} look alike and count as two: if they are one, spell them alike", stacklevel=2)
 
 
 def in_natural_order(ids: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,23 @@ from lightning_gtl.io.columns import COMMENT, WHOLE, id_text, id_texts, name_key
 from lightning_gtl.io.delimited import find_separator
 from lightning_gtl.io.tables import HEAD, Table, Vocabulary
 from lightning_gtl.io.text import read_text
+from lightning_gtl.io.totals import is_total
 
 ENDS = (
     ("source", "src", "from", "tail", "u", "node1", "id1", "sourceid", "fromnode", "fromnodeid", "frombus"),
     ("target", "dst", "to", "head", "v", "node2", "id2", "targetid", "tonode", "tonodeid", "tobus", "destination"),
 )
+
+
+def without_totals(ends: pd.DataFrame, ids: np.ndarray | None, subject: object) -> pd.DataFrame:
+    """In the last row. A node may be called Total too, but then it has other edges or a row of its own."""
+    word, other = map(text, ends.iloc[-1]) if len(ends) else ("", "")
+    if not is_total(word) or any(word in id_texts(column) for _, column in ends.iloc[:-1].items()):
+        return ends
+    if is_missing(other) or (re.fullmatch("[0-9.,]+", other) and (ids is None or not {word, other} <= {*ids})):
+        warnings.warn(f"line {ends.index[-1]} of {subject} holds totals, and is no edge", stacklevel=2)
+        return ends.iloc[:-1]
+    return ends
 
 
 def checked_ends(cells: pd.DataFrame, ids: np.ndarray | None, subject: object) -> pd.DataFrame:
@@ -43,7 +56,10 @@ def bare_edges(path: Path, ids: np.ndarray | None, width: int) -> Table:
         if len(row) < 2:
             raise InputError(f"{path}: line {number} has one cell, and an edge needs two")
         if any(row[width:]):
-            raise InputError(f"{path}: line {number} has {len(row)} cells: name the ends' columns source and target")
+            raise InputError(
+                f"{path}: line {number} has {len(row)} cells: name the ends' columns source and target, "
+                "or give --column source=NAME --column target=NAME"
+            )
     cells = pd.DataFrame([[*row, *[""] * width][:width] for row in rows.values()], list(rows), range(width), object)
     if len(cells) and _is_header(cells[[0, 1]], ids, path):
         return Table(cells.iloc[0].tolist(), cells.iloc[1:], "line")

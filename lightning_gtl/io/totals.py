@@ -1,4 +1,4 @@
-"""Rows that a spreadsheet adds below a graph's nodes or edges."""
+"""Rows that a spreadsheet adds below a table."""
 
 import re
 
@@ -10,12 +10,13 @@ _WORDS = (
     r"((grand|sub|overall)[ -]?)?totals?|sum|sums|average|avg|mean|(gesamt|zwischen)?summe|(ins)?gesamt|"
     r"(gesamt)?ergebnis|mittelwert|total g[eé]n[eé]ral|total general|totale|totaal|suma|somme|somma|moyenne|[σ∑]"  # noqa: RUF001
 )
+_TOTAL = re.compile(rf"({_WORDS}|all)( (of )?(all )?(sensors|meters))?:? ?([\[(].*[\])])? ?[:=]?")
 _FEWEST_SUMMANDS = 2
 
 
-def names_totals(label: str) -> bool:
-    """Also as in "Total:" and "Total (3 people)"."""
-    return bool(re.fullmatch(rf"({_WORDS})\s*(\(.*\))?\s*[:=]?", folded(label)))
+def is_total(label: str) -> bool:
+    """Also as in "Total:", "Total (3 people)" and "Sum of all meters [kWh]"."""
+    return bool(_TOTAL.fullmatch(folded(label)))
 
 
 def sums_the_rest(row: np.ndarray, rest: np.ndarray) -> bool:

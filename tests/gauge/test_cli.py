@@ -114,6 +114,18 @@ def test_substructures_are_written_and_drawn_with_ids_as_text(tmp_path):
     assert pd.read_csv("none/components.csv").empty
 
 
+def test_every_command_takes_the_columns_names():
+    pd.read_csv("edges.csv").set_axis(["a", "b"], axis=1).assign(c=1).to_csv("edges.csv", index=False)
+    pd.read_csv("truth.csv").rename(columns={"id": "2024", "label": "kind: no"}).to_csv("nodes.csv", index=False)
+    named = [".", *(f"--column={each}" for each in ("source=a", "target=b", "id=2024", "label=kind: no"))]
+    assert gauge("pretrain", *named, "--trainer.max_steps=1", "--out=pre", *QUIET) == 0
+    assert gauge("finetune", *named, "--trainer.max_epochs=1", "--out=tuned", *QUIET) == 0
+    assert gauge("finetune", "--config=tuned/config.yaml", "--out=again") == 0
+    assert gauge("evaluate", *named, "--model=again/model.safetensors") == 0
+    assert gauge("substructures", *named, "--out=parts") == 0
+    assert pd.read_csv("again/predictions.csv")["label"].nunique() == 3
+
+
 def test_a_grids_errors_are_by_bus():
     pp.to_json(net := awkward_net(), "grid.json")
     assert gauge("substructures", "grid.json", "--out", "out") == 0

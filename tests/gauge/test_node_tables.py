@@ -12,10 +12,10 @@ EDGES, ROWS = "source,target\nann,bo\nbo,cy", ["id,age,income", "ann,31,52.5", "
 X = [[31, 52.5], [45, 61], [27, 38.2]]
 
 
-def read(folder, rows, edges=EDGES):
-    (folder / "edges.csv").write_text(edges)
-    (folder / "nodes.csv").write_text("\n".join(rows))
-    return read_graph(folder)
+def read(folder, rows, edges=EDGES, **columns):
+    (folder / "edges.csv").write_text(edges, encoding="utf-8")
+    (folder / "nodes.csv").write_text("\n".join(rows), encoding="utf-8")
+    return read_graph(folder, columns=columns)
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,43 @@ def test_a_text_column_is_ignored_with_its_remedy(tmp_path, cells):
 def test_a_fault_among_numbers_is_still_refused(tmp_path, cells):
     with pytest.raises(gtl.InputError, match=r"size in line .* not a finite number"):
         read(tmp_path, [f"{row},{cell}" for row, cell in zip(ROWS, ("size", *cells), strict=True)])
+
+
+OWN = ["class,Person,age,Kind", "1,ann,31,a", "2,bo,45,b", "3,cy,27,a"], "when,Caller,Called\n1,ann,bo\n2,bo,cy"
+NAMES = {"source": "caller", "target": "Called", "id": "Person", "label": "Kind"}
+
+
+def test_any_column_can_be_named_and_overrules_a_known_name(tmp_path):
+    with pytest.warns(UserWarning, match="when in .* is ignored"):
+        graph = read(tmp_path, *OWN, **NAMES)
+    assert (graph.ids.tolist(), graph.columns, graph.y.tolist()) == (["ann", "bo", "cy"], ["class", "age"], [0, 1, 0])
+    assert graph.adjacency.toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({}, "--column id=NAME"),
+        ({"id": "Person"}, "--column source=NAME"),
+        ({"id": "Person", "source": "Caller"}, "both source and target"),
+        (NAMES | {"split": "Part"}, "no column Part for the split, only class, Person"),
+        ({"colour": "Kind"}, "one of source, target, id, label, graph, split, not colour"),
+    ],
+)
+def test_a_lacking_or_misnamed_column_shows_the_option(tmp_path, columns, cause):
+    with pytest.raises(gtl.InputError, match=cause):
+        read(tmp_path, *OWN, **columns)
+
+
+@pytest.mark.parametrize("other", ["CAF\u00c9", "cafe\u0301", "caf\u00e9."])
+def test_labels_that_look_alike_get_a_warning(tmp_path, other):
+    with pytest.warns(UserWarning, match=r"the labels 'caf\\xe9' and .* look alike"):
+        assert len(read(tmp_path, ["id,label", "ann,caf\u00e9", f"bo,{other}", "cy,"]).classes) == 2
+
+
+def test_ids_that_look_alike_are_shown_with_escapes(tmp_path):
+    (tmp_path / "edges.csv").write_text("source,target\na b,c\nc,a\u00a0b", encoding="utf-8")
+    with pytest.warns(UserWarning, match=r"'a b' and 'a\\xa0b' look alike"):
+        read_graph(tmp_path)
+    with pytest.raises(gtl.InputError, match=r"'a b' and 'a\\xa0b' only look alike"):
+        read(tmp_path, ["id", "a b", "c"], "source,target\nc,a\u00a0b")

@@ -4,6 +4,8 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
+from lightning_gtl.cli.column_flag import add_column_flag
+
 _GRAPH = "an .npz or PyTorch Geometric .pt file, an edge list, or a folder of either (see docs/gauge-inputs.md)"
 _LIGHTNING = (
     *("--trainer", "--model.", "--data.", "--optimizer", "--lr_scheduler"),
@@ -48,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--features", type=Path, metavar="FILE", help="the nodes' table, for an edge list")
     for command in (pretrain, finetune, evaluate, substructures):
         command.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the tables' decimal mark: . or ,")
+        add_column_flag(command, "the tables' own name for source, target, id, label, graph or split; repeatable")
     return parser
 
 

@@ -25,6 +25,7 @@ def evaluate(
     graph: Path,
     features: Path | None,
     decimal: str | None,
+    columns: list[tuple[str, str]] | None,
     model: Path | None,
     task: str | None,
     shots: int | None,
@@ -37,7 +38,7 @@ def evaluate(
         check_folder(out)
         keep_inputs([graph, features, model], [out / _SCORES])
     with plain_warnings():
-        gauge, data = Gauge.load(model), read_graph(graph, features, decimal)
+        gauge, data = Gauge.load(model), read_graph(graph, features, decimal, dict(columns or ()))
         if data.name in gauge.pretrained_on:
             say(f"Note: the model was pre-trained on a graph named {data.name}, so this one may not be unseen")
         title, table = _scored(gauge, data, task, shots, splits)

@@ -29,12 +29,19 @@ def finetune(
     graph: Path | None,
     features: Path | None,
     decimal: str | None,
+    columns: list[tuple[str, str]] | None,
     model: Path | None,
     shots: int | None,
     out: Path | None,
     settings: list[str],
 ) -> None:
-    flags = {"data.graph": graph, "data.features": features, "data.decimal": decimal, "data.shots": shots}
+    flags: dict[str, object] = {
+        "data.graph": graph,
+        "data.features": features,
+        "data.decimal": decimal,
+        "data.shots": shots,
+    }
+    flags["data.columns"] = columns and json.dumps(dict(columns))
     with quietly():
         cli = configured(
             "finetune",

@@ -1,5 +1,6 @@
 """``gtl gauge pretrain``."""
 
+import json
 from pathlib import Path
 
 from lightning_gtl.cli.gauge.running import configured
@@ -11,9 +12,20 @@ from lightning_gtl.training.gauge.pretraining import PretrainDataModule, Pretrai
 
 
 def pretrain(
-    graphs: list[Path], features: list[Path] | None, decimal: str | None, out: Path | None, settings: list[str]
+    graphs: list[Path],
+    features: list[Path] | None,
+    decimal: str | None,
+    columns: list[tuple[str, str]] | None,
+    out: Path | None,
+    settings: list[str],
 ) -> None:
-    flags = {"data.graphs": graphs, "data.features": features, "data.decimal": decimal, "trainer.default_root_dir": out}
+    flags: dict[str, object] = {
+        "data.graphs": graphs,
+        "data.features": features,
+        "data.decimal": decimal,
+        "trainer.default_root_dir": out,
+    }
+    flags["data.columns"] = columns and json.dumps(dict(columns))
     with quietly():
         cli = configured("pretrain", PretrainModule, PretrainDataModule, settings, flags)
         with plain_warnings():

@@ -29,6 +29,7 @@ def substructures(
     graph: Path,
     features: Path | None,
     decimal: str | None,
+    columns: list[tuple[str, str]] | None,
     model: Path | None,
     tau: float | None,
     min_nodes: int,
@@ -42,7 +43,11 @@ def substructures(
             if features is not None:
                 raise InputError(f"a feature table goes with an edge list, and {graph} is taken for a grid")
             network = read_network(graph)
-        data = read_graph(graph, features, decimal) if network is None else grid_graph(network, graph.stem)
+        data = (
+            read_graph(graph, features, decimal, dict(columns or ()))
+            if network is None
+            else grid_graph(network, graph.stem)
+        )
         found = gauge.graph_substructures(data, tau, min_nodes)
     figure = substructure_figure(data, found)
     with ExitStack() as outputs:

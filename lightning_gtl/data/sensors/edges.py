@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from lightning_gtl.data.sensors.headers import Reading, is_total, refuse_cells
+from lightning_gtl.data.sensors.headers import Reading, refuse_cells
 from lightning_gtl.data.sensors.network import Network, find
 from lightning_gtl.data.sensors.places import closeness
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.columns import id_texts, in_natural_order
-from lightning_gtl.io.edge_lists import bare_edges, checked_ends
+from lightning_gtl.io.columns import in_natural_order, warn_of_lookalikes
+from lightning_gtl.io.edge_lists import bare_edges, checked_ends, without_totals
 from lightning_gtl.io.numerals import read_numbers
 from lightning_gtl.io.tables import Table
 
@@ -50,11 +50,10 @@ def _network(table: Table, roles: dict[str, int], reading: Reading) -> Network:
     if others := [name[:40] for at, name in enumerate(table.names) if name and at not in roles.values()]:
         reading.warn(f"ignored the edges' column {listing(others)}: to use one, give --column weight= or distance=")
     columns = [roles["source"], roles["target"]]
-    blank = np.flatnonzero(id_texts(table.cells[columns[1]]) == "")
-    totals = blank[[is_total(each) for each in id_texts(table.cells[columns[0]].iloc[blank])]]
-    table = replace(table, cells=table.cells.iloc[np.delete(np.arange(len(table.cells)), totals)])
+    table = replace(table, cells=table.cells.iloc[: len(without_totals(table.cells[columns], None, "the edge list"))])
     ends = checked_ends(table.cells[columns], None, "the edge list")
     ids = pd.Index(in_natural_order(ends.to_numpy().ravel()))
+    warn_of_lookalikes(ids, "the edge list's ids")
     edges = pd.DataFrame({side: ids.get_indexer(ends[side]) for side in range(2)})
     edges["size"] = _sizes(table, roles, reading)
     if reading.undirected:

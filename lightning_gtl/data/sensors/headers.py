@@ -14,6 +14,7 @@ from lightning_gtl.io.columns import name_key
 from lightning_gtl.io.edge_lists import ENDS
 from lightning_gtl.io.tables import Header, Table, Vocabulary
 from lightning_gtl.io.times import Clock
+from lightning_gtl.io.totals import is_total as is_total
 
 _THINGS = ("sensor", "station", "node", "site", "detector", "device", "gauge", "meter", "stop", "location")
 _IDS = [thing + word for word in ("id", "code", "no", "number") for thing in _THINGS]
@@ -31,16 +32,15 @@ ROLES = {
     "latitude": ("latitude", "lat", "latdeg"),
     "longitude": ("longitude", "lon", "lng", "long", "londeg"),
     "time": (*_TIMES.split(), "timestep", "hour", "period", "zeit", "zeitstempel", "uhrzeit"),
-    "date": ("date", "day", "datum", "month", "year"),
+    "date": ("date", "day", "datum", "month", "year", "startdate", "startdatum"),
     "value": ("value", "values", "reading", "measurement", "wert", "messwert"),
+    "ignore": (),
 }
-_TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|summe|gesamt|all|mean|average|avg)( (of )?(all )?sensors)?:?")
+# An interval's columns. These words name other things too, so their cells must be times.
+STARTS = ("start", "from", "begin", "starttime", "fromtime", "timefrom", "datefrom", "von", "zeitvon", "datumvon")
+FINISHES = ("end", "to", "until", "endtime", "totime", "timeto", "enddate", "dateto", "bis", "zeitbis", "datumbis")
 _UNIT = re.compile(r"\s*[\[(][^\[\]()]*[\])]$")
 _NUMERIC = re.compile(r"[-+.,]?\d")
-
-
-def is_total(label: str) -> bool:
-    return bool(_TOTAL.fullmatch(without_unit(label)))
 
 
 def is_numeric(label: str) -> bool:
@@ -94,7 +94,7 @@ class Reading:
         for role, name in self.columns:
             stated = [at for at, own in names.items() if name_key(name) in (name_key(own), name_key(without_unit(own)))]
             if role in roles and stated:
-                found.setdefault(role, []).append(_only(stated, name))
+                found.setdefault(role, []).extend(stated if role == "ignore" else [_only(stated, name)])
                 self.found.add((role, name))
         taken = {at for places in found.values() for at in places}
         keys: dict[str, list[int]] = {}

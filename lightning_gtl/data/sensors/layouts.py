@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from lightning_gtl.data.sensors.headers import Reading, is_numeric, is_total, without_unit
+from lightning_gtl.data.sensors.headers import FINISHES, STARTS, Reading, is_numeric, without_unit
 from lightning_gtl.data.sensors.network import Network
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.cells import folded, is_missing, labels, text
-from lightning_gtl.io.columns import id_text
+from lightning_gtl.io.columns import id_text, name_key
+from lightning_gtl.io.spans import are_clock_times
 from lightning_gtl.io.tables import Table
 from lightning_gtl.io.times import are_dates
+from lightning_gtl.io.totals import is_total
 
-READING_ROLES = ("time", "date", "sensor", "value")
+READING_ROLES = ("time", "date", "sensor", "value", "ignore")
 Match = Callable[[str], int | None]
 
 
@@ -46,28 +48,45 @@ def layout_of(table: Table, network: Network, match: Match, reading: Reading) ->
     stated = {folded(name) for _, name in reading.columns}
     names = {at: name for at, name in enumerate(table.names) if match(name) is None or folded(name) in stated}
     roles = reading.roles_in(names, READING_ROLES)
-    times = [roles[role][0] for role in ("date", "time") if role in roles]
+    spans = _span_columns(table, names, roles)
+    # A day that is given with its time of day needs no end.
+    clock = [at for at in spans if "date" not in roles or are_clock_times(table.cells[at]) or _is_start(names[at])]
+    times = roles.get("date", [])[:1] + roles.get("time", clock)[:1]
+    left = {*spans, *roles.get("ignore", ())} - {*times}
     if "sensor" in roles and len(names) == len(table.names):
-        return _by_row(table, roles, times, reading)
-    if "time" not in roles and 0 in names and 0 not in times and not times:
+        return _by_row(table, roles, times, left, reading)
+    if 0 in names and 0 not in left and not times:
         saved_index = not names[0] or names[0] == "Unnamed: 0"
         times = [0] if saved_index or are_dates(table.cells[0]) else []
     if times == [0] and not names[0] and are_dates(pd.Series(table.names[1:], dtype=object)):
-        return _by_row(table, {"sensor": [0]}, [], reading)
-    if totals := [at for at, name in names.items() if is_total(name)]:
+        return _by_row(table, {"sensor": [0]}, [], left, reading)
+    if totals := [at for at, name in names.items() if is_total(name) and at not in left]:
         reading.say(f"the column {listing(names[at] for at in totals)} is no sensor, and is left out")
-    others = [at for at in names if at not in times and at not in totals]
+    skipped = {*times, *totals, *left}
+    others = [at for at in names if at not in skipped]
     # Without ids, a graph takes a column for each of its nodes, whatever their names.
-    by_position = network.ids is None and len(table.names) - len(times) - len(totals) == network.nodes
+    by_position = network.ids is None and len(table.names) - len(skipped) == network.nodes
     unused = [] if by_position else [at for at in others if not names[at] or _holds_words(table.cells[at])]
     _warn_of_ignored(table, unused, reading)
-    skipped = {*times, *totals, *unused}
+    skipped.update(unused)
     return Layout([at for at in range(len(table.names)) if at not in skipped], times)
 
 
-def _by_row(table: Table, roles: dict[str, list[int]], times: list[int], reading: Reading) -> Layout:
+def _is_start(name: str) -> bool:
+    return name_key(without_unit(name)) in STARTS
+
+
+def _span_columns(table: Table, names: dict[int, str], roles: dict[str, list[int]]) -> list[int]:
+    """Those without a role that say from when or to when, with the starts first."""
+    taken = {at for places in roles.values() for at in places}
+    named = [at for at, name in names.items() if at not in taken and name_key(without_unit(name)) in STARTS + FINISHES]
+    timed = [at for at in named if are_clock_times(table.cells[at]) or are_dates(table.cells[at])]
+    return sorted(timed, key=lambda at: not _is_start(names[at]))
+
+
+def _by_row(table: Table, roles: dict[str, list[int]], times: list[int], left: set[int], reading: Reading) -> Layout:
     sensor = roles["sensor"][0]
-    others = [at for at, name in enumerate(table.names) if at != sensor and at not in times]
+    others = [at for at in range(len(table.names)) if at != sensor and at not in times and at not in left]
     days = [at for at in others if is_numeric(table.names[at])]
     if not times and "value" not in roles and 2 * len(days) > len(others):
         _warn_of_ignored(table, sorted({*others} - {*days}), reading)

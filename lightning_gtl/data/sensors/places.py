@@ -8,12 +8,13 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from lightning_gtl.data.sensors.arrays import checked_positions
-from lightning_gtl.data.sensors.headers import Reading, is_total, refuse_cells
+from lightning_gtl.data.sensors.headers import Reading, refuse_cells
 from lightning_gtl.data.sensors.network import Network, refuse_repeats
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.columns import id_texts
 from lightning_gtl.io.numerals import read_numbers
 from lightning_gtl.io.tables import Table
+from lightning_gtl.io.totals import is_total, sums_the_rest
 
 PLACE_ROLES = ("sensor", "x", "y", "z", "latitude", "longitude")
 _NEAREST, _EARTH_KM = 8, 6371.0
@@ -55,8 +56,7 @@ def places_in(table: Table, reading: Reading, index: pd.Index | None) -> Places 
     if column is not None and ("sensor" in roles or not labelled):
         ids = ids_of(table.cells[column])
         if ids.dtype == object:
-            # SUM and ALL may be stations.
-            rows = np.array([not ("total" in each.lower() and is_total(each)) for each in ids], bool)
+            rows = ~_totals(table, ids, dict.fromkeys(axes, on_earth), reading)
             table, ids = replace(table, cells=table.cells[rows]), ids[rows]
             refuse_cells(table, column, ids == "", "an id")
     elif not labelled and (
@@ -76,6 +76,20 @@ def places_in(table: Table, reading: Reading, index: pd.Index | None) -> Places 
     if ids.has_duplicates:
         frame = frame[~frame.assign(id=ids).duplicated().to_numpy()]
     return Places(frame, on_earth)
+
+
+def _totals(table: Table, ids: pd.Index, axes: dict[int, bool], reading: Reading) -> np.ndarray:
+    """By row. SUM and ALL may be stations, so such a word counts only beside the others' sum or mean."""
+    found = np.array([*map(is_total, ids)], bool)
+    if found.any():
+        points = np.stack([each.values for each in read_numbers(table, axes, reading.decimal).values()], axis=1)
+        rest = points[~found]
+        for row in np.flatnonzero(found):
+            adds_up = any(sums_the_rest(points[row] * count, rest) for count in (1, len(rest)))
+            found[row] = "total" in ids[row].lower() or adds_up
+    if found.any():
+        reading.warn(f"the coordinates' {listing(ids[found])} holds totals, and is no sensor")
+    return found
 
 
 def ids_of(column: pd.Series) -> pd.Index:

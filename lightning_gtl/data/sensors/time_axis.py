@@ -5,6 +5,7 @@ import pandas as pd
 
 from lightning_gtl.data.sensors.headers import Reading
 from lightning_gtl.errors import listing
+from lightning_gtl.io.spans import split_spans
 from lightning_gtl.io.times import snapshots
 
 # Empty snapshots added, as a multiple of the table's own; a short table may always gain some.
@@ -21,6 +22,8 @@ _SHORT_DATES = {
 
 def time_axis(column: pd.Categorical, series: np.ndarray, reading: Reading) -> tuple[np.ndarray, pd.Index]:
     """As ``snapshots``: each row's place on the axis, which is negative if it has none, and the axis."""
+    if column.categories.dtype == object and (spans := split_spans(pd.Series(column))):
+        column = spans[0].array
     column = _with_full_dates(column.remove_unused_categories())
     found, times = snapshots(column, series, reading.clock, reading.say)
     if times.dtype == object:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import combinations, folded, is_missing, is_total, text
+from lightning_gtl.io.cells import combinations, folded, is_missing, text
+from lightning_gtl.io.totals import is_total
 from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings.settings import Notes
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import listing
-from lightning_gtl.io.cells import combinations, is_missing, is_total, labels, recoded
+from lightning_gtl.io.cells import combinations, is_missing, labels, recoded
 from lightning_gtl.io.spans import are_clock_times, span_minutes, split_spans
 from lightning_gtl.io.tables import Table
 from lightning_gtl.io.times import Clock, are_dates, joined, time_labels
+from lightning_gtl.io.totals import is_total
 from lightning_gtl.power.readings.meanings import Meanings
 from lightning_gtl.power.readings.naming import how_to_name
 from lightning_gtl.power.readings.rows import DESCRIBING

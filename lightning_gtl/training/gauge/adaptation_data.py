@@ -27,6 +27,7 @@ class FinetuneDataModule(SampledData):
         graph: A path, or a PyTorch Geometric graph or data set.
         features: The feature table, if ``graph`` is an edge list.
         decimal: Its decimal mark, where its numbers leave that open.
+        columns: The tables' own names for ``source``, ``target``, ``id``, ``label``, ``graph`` and ``split``.
         shots: Train on this many labels of each class, none from a stored test part, and test on the rest.
             Default: the stored split. Without one, 80% of a collection trains, or every labelled node.
         validation: The share of labels that validate. Default: 0.1 of a collection without shots, or else none.
@@ -45,6 +46,7 @@ class FinetuneDataModule(SampledData):
         *,
         features: str | None = None,
         decimal: str | None = None,
+        columns: dict[str, str] | None = None,
         shots: int | None = None,
         validation: float | None = None,
         regression: bool = False,
@@ -59,7 +61,7 @@ class FinetuneDataModule(SampledData):
         require_at_least(0, eigenvectors=eigenvectors)
         if graph is None:
             raise InputError("fine-tuning needs a graph")
-        self._source, self._shots, self._validation = (graph, features, decimal), shots, validation
+        self._source, self._shots, self._validation = (graph, features, decimal, columns), shots, validation
         self._regression, self._descriptors, self._eigenvectors = regression, descriptors, eigenvectors
         self._inputs: TaskInputs | None = None
         self.x: Matrix = None

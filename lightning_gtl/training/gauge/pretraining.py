@@ -35,6 +35,7 @@ class PretrainDataModule(SampledData):
         graphs: Paths, or PyTorch Geometric graphs or data sets, each with features of its own kind.
         features: A feature table for each of them, if they are edge lists.
         decimal: The tables' decimal mark, where their numbers leave that open.
+        columns: The tables' own names for ``source``, ``target``, ``id``, ``label``, ``graph`` and ``split``.
         validation: Other graphs, on which the losses and the rank are logged.
         batch_size: Seeds from each graph, for each process.
         fanouts: The most neighbours that a node draws, hop by hop; -1 takes all.
@@ -49,6 +50,7 @@ class PretrainDataModule(SampledData):
         *,
         features: list[str] | None = None,
         decimal: str | None = None,
+        columns: dict[str, str] | None = None,
         validation: Any = None,
         batch_size: int = 64,
         fanouts: list[int] = [5, 3],  # noqa: B006 (never changed)
@@ -67,7 +69,7 @@ class PretrainDataModule(SampledData):
                 f"there are {len(self._sources[0])} graphs and {len(features)} feature tables: give one for each, "
                 "or put each edge list and its table in a folder, as edges.csv and nodes.csv"
             )
-        self._features, self._decimal = features or [], decimal
+        self._features, self._options = features or [], (decimal, columns)
         self._graphs: list[FeatureGraph] = []
         self._architecture: GaugeArchitecture | None = None
 
@@ -96,7 +98,7 @@ class PretrainDataModule(SampledData):
         """Read and unify the graphs. Returns the names of those that train."""
         if architecture != self._architecture:
             sources = zip_longest(chain(*self._sources), self._features)
-            self._graphs = [read_graph(source, table, self._decimal) for source, table in sources]
+            self._graphs = [read_graph(source, table, *self._options) for source, table in sources]
             if empty := [graph.name for graph in self._graphs if not graph.adjacency.nnz]:
                 raise InputError(f"{empty[0]} has no edges, so there is nothing to pre-train on")
             if not architecture.residual:
