@@ -59,7 +59,7 @@ class Combiner:
 
     def _whole(self, given: list[Series]) -> Series:
         """Of all three phases."""
-        field, found = given[0].field, []
+        field, found = given[0].field, list[Series]()
         for parts in _grouped(given, lambda field: len(field.phase or "")):
             phases = [
                 concatenated([standardised(each, self.scales, self.notes) for each in own])

@@ -62,7 +62,7 @@ def merged(series: Series, rejected: Rejected, notes: Notes) -> Series:
 
 def _written_negative(export: np.ndarray) -> bool:
     """Some systems write export so. A stray reading of the other sign does not turn the rest."""
-    return np.count_nonzero(export < 0) > 3 * np.count_nonzero(export > 0) and bool(export.sum() < 0)
+    return bool(np.count_nonzero(export < 0) > 3 * np.count_nonzero(export > 0) and export.sum() < 0)
 
 
 def netted(halves: list[Series], scales: Scales, rejected: Rejected, notes: Notes) -> Series:

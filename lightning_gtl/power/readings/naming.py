@@ -83,9 +83,9 @@ class Naming:
             if len(places) > 1 and meaning != IGNORE:
                 numbers = " or ".join(f"#{at + 1}" for at in places[:4])
                 raise InputError(f"several columns are called {names[places[0]]}: give its number, {numbers}")
-            for at in places:
-                if stated.setdefault(at, meaning) != meaning:
-                    raise InputError(f"columns (--column) calls {names[at]} both {stated[at]} and {meaning}")
+            for place in places:
+                if stated.setdefault(place, meaning) != meaning:
+                    raise InputError(f"columns (--column) calls {names[place]} both {stated[place]} and {meaning}")
         return stated
 
 
