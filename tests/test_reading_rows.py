@@ -69,3 +69,31 @@ def test_one_row_changes_no_other(tmp_path, seed):
         if owners[number] not in found and "repeat" not in change:
             del expected[owners[number]]
         assert found == pytest.approx(expected), (change, rows[number])
+
+
+def wide_file(seed):
+    """A column for each meter. M5 counts over half hours, so every other row lacks it."""
+    draw, form = random.Random(seed), TIMES[seed % len(TIMES)]
+    first, length = pd.Timestamp(draw.choice(STARTS), tz="Europe/Vienna"), pd.Timedelta("15min")
+    starts = pd.date_range(first, periods=24, freq=length)
+    rows = [
+        time_cells(form, start, length, 0)
+        | {"M3": draw.randrange(200, 400) / 10, "M5": "" if number % 2 else draw.randrange(200, 400) / 10}
+        for number, start in enumerate(starts)
+    ]
+    powers = {(start, 3): 4 * row["M3"] for start, row in zip(starts, rows, strict=True)}
+    powers |= {(start, 5): 2 * row["M5"] for start, row in zip(starts[::2], rows[::2], strict=True)}
+    mapping = pd.DataFrame({"meter": ["M3", "M5"], "bus": [3, 5], "quantity": "P", "unit": "kWh"})
+    if form == "spans":
+        mapping["interval_minutes"] = [None, 30]
+    return rows, starts, powers, {"mapping": mapping, "timezone": "Europe/Vienna"}
+
+
+@pytest.mark.parametrize("seed", range(2 * len(TIMES)))
+def test_one_row_of_a_wide_table_changes_no_other(tmp_path, seed):
+    (rows, starts, powers, options), draw = wide_file(seed), random.Random(seed)
+    for change in ("drop", "blank", "blank a cell", "repeat", "repeat last"):
+        number = draw.randrange(len(rows))
+        found = powers_in(tmp_path, changed(rows, number, change, draw), options)
+        kept = {key: powers[key] for key in powers if key in found or key[0] != starts[number] or "repeat" in change}
+        assert found == pytest.approx(kept), (change, rows[number])
