@@ -20,12 +20,13 @@ _BLOCK = 2**23
 
 
 def find_separator(lines: list[str], candidates: str, vocabulary: Vocabulary) -> str:
-    """The one that shows the best header; failing that, the first that most lines have."""
+    """The one that shows the best header; failing that, the first that the most lines have, if half do."""
 
-    def fit(separator: str) -> tuple[int, int, bool]:
+    def fit(separator: str) -> tuple[int, int, int]:
         header = _header(lines, separator, vocabulary)[0]
-        in_most = 2 * sum(separator in line for line in lines) > sum(bool(line.strip()) for line in lines)
-        return header.known, header.known and len(header.names), in_most
+        having = sum(separator in line for line in lines)
+        in_most = 2 * having > sum(bool(line.strip()) for line in lines)
+        return header.known, header.known and len(header.names), having * in_most
 
     return max(candidates, key=fit)
 

@@ -119,7 +119,9 @@ class _ByNumber(MeterVocabulary):
 
     def find_header(self, rows: Sequence[Sequence[object]]) -> Header:
         header, texts = super().find_header(rows), [[text(cell) for cell in row] for row in rows]
-        if header.known > 1 and not any(map(_NUMERAL.fullmatch, header.names)):
+        # Spaces split a header into words, some of them known, and may leave the rows below it whole.
+        reached = any(len(row) > max(self.numbers) for row in texts[header.rows :])
+        if header.known > 1 and reached and not any(map(_NUMERAL.fullmatch, header.names)):
             return header
         width = max(median_low([len(row) for row in texts if any(row)] or [0]), max(self.numbers) + 1)
         for first, row in enumerate(texts):
