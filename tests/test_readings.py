@@ -355,7 +355,7 @@ def test_a_workbook_is_measured_to_the_last_cell_of_every_sheet(read, tmp_path, 
         sheet["J100"] = 1
     book.save(tmp_path / "far.xlsx")
     for reader in (read, read_network):
-        with pytest.raises(gtl.InputError, match="2,000 cells"):
+        with pytest.raises(gtl.InputError, match=r"^\S*far\.xlsx has 2,000 cells"):
             reader(tmp_path / "far.xlsx")
 
 

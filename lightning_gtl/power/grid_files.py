@@ -8,7 +8,7 @@ import pandapower as pp
 import pandas as pd
 from pandapower.io_utils import from_dict_of_dfs
 
-from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.errors import InputError, blaming, listing, refusing
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import file_kind
 from lightning_gtl.io.silence import silenced
@@ -36,7 +36,7 @@ def load_net(source: object) -> pp.pandapowerNet:
         return case_to_net(read_m_file(content, path))
     # The decoders of pandapower and openpyxl raise many types.
     unfit = f"the grid file {path} is not {_FORMS}"
-    with blaming(unfit, Exception), silenced():
+    with refusing(unfit, Exception), silenced():
         sheets = _sheets(path) if kind == "xlsx" else {}
     with blaming(f"the grid file {path} is refused", RecursionError, ValueError):
         check_texts(
