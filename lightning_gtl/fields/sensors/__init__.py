@@ -1,0 +1,1 @@
+"""The model of sensor networks. docs/sensors.md explains it."""

@@ -1,0 +1,139 @@
+"""The teacher, the student and the decoder of sensor networks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor, nn
+
+from lightning_gtl.errors import InputError, require_at_least
+from lightning_gtl.fields.sensors.geometry import BASES, Operators
+from lightning_gtl.fields.sensors.past import TRAITS
+from lightning_gtl.fields.sensors.priors import mixed
+from lightning_gtl.fields.sensors.scene import ESTIMATES, SITE_CLUES, SNAPSHOT_CLUES, Scene
+from lightning_gtl.inference.kriging import Kriging
+from lightning_gtl.inference.variance_components import LEAST_NOISE
+from lightning_gtl.nn.chebyshev import ChebyshevStack, ComplexChebyshevStack
+
+_NORMAL_95 = 1.96
+
+
+@dataclass(frozen=True)
+class SeriesArchitecture:
+    """The shape of a sensor network's model.
+
+    Args:
+        width: Of every hidden layer. It must be even.
+        code: The size of each node's code.
+        order: Chebyshev terms in each layer. With 1, no layer looks along an edge.
+        site_layers: Chebyshev layers of the teacher, and of the student's reading of a whole span.
+        snapshot_layers: Chebyshev layers of the student's reading of each snapshot.
+        teacher: Without one, the student's codes serve even where there is a past.
+    """
+
+    width: int = 48
+    code: int = 12
+    order: int = 3
+    site_layers: int = 2
+    snapshot_layers: int = 2
+    teacher: bool = True
+
+    def __post_init__(self) -> None:
+        require_at_least(1, **{each.name: getattr(self, each.name) for each in fields(self) if each.type is int})
+        if self.width % 2:
+            raise InputError(f"width must be even, not {self.width}")
+
+
+@dataclass
+class Estimate:
+    """Of one scene, in its standardised units. All but the codes are [T, N]."""
+
+    mean: Tensor
+    std: Tensor
+    below: Tensor  # the distances to the ends of the 95% interval, before calibration
+    above: Tensor
+    student_codes: Tensor  # [N, code]
+    teacher_codes: Tensor | None
+
+
+def _head(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    """It starts at 0, so an untrained network gives the fitted priors' answer."""
+    last = nn.Linear(width, outputs)
+    nn.init.zeros_(last.weight), nn.init.zeros_(last.bias)
+    return nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, width), nn.SiLU(), last)
+
+
+def _bounded(logarithm: Tensor, most: float = 4.0) -> Tensor:
+    return (most * (logarithm / most).tanh()).exp()
+
+
+class SensorNetwork(nn.Module):
+    def __init__(self, architecture: SeriesArchitecture) -> None:
+        super().__init__()
+        self.architecture, width, code, order = architecture, architecture.width, architecture.code, architecture.order
+        if architecture.teacher:
+            self.teacher_input = nn.Linear(TRAITS, width)
+            self.teacher = ComplexChebyshevStack(width, architecture.site_layers, order)
+            self.teacher_code = nn.Sequential(nn.Linear(width, code), nn.LayerNorm(code, elementwise_affine=False))
+        self.site_input = nn.Linear(SITE_CLUES, width)
+        self.site_student = ChebyshevStack(width, architecture.site_layers, order)
+        self.student_code = nn.Linear(width, code)
+        self.code_input = nn.Sequential(nn.Linear(code, width), nn.SiLU(), nn.Linear(width, width))
+        self.snapshot_input = nn.Linear(SNAPSHOT_CLUES, width)
+        self.snapshot_student = ChebyshevStack(width, architecture.snapshot_layers, order)
+        # By graph: the kernel's weights, the empirical covariance's, and the levels'. By node: noise and mixture.
+        self.graph_decoder = _head(width, width, BASES + 2)
+        self.node_decoder = _head(width, width, 1 + len(ESTIMATES))
+        self.snapshot_decoder = _head(width, width, 7 + len(ESTIMATES))
+
+    def read_sites(self, scenes: Sequence[Scene], operators: Operators) -> tuple[Tensor, list[Tensor], list[Tensor | None]]:
+        """The nodes' hidden states [all nodes, width], then by scene the student's codes and the teacher's."""
+        sizes = [len(each.site_clues) for each in scenes]
+        hidden = self.site_input(torch.cat([each.site_clues for each in scenes]))
+        hidden = self.site_student(hidden, (operators.along, operators.against))
+        predicted, taught = self.student_code(hidden).split(sizes), list[Tensor | None]([None] * len(scenes))
+        if self.architecture.teacher and operators.magnetic is not None:
+            traits = torch.cat([each.traits for each in scenes if each.traits is not None])
+            codes = self.teacher_code(self.teacher(self.teacher_input(traits), operators.magnetic))
+            parts = iter(codes.split([len(each.traits) for each in scenes if each.traits is not None]))
+            taught = [None if each.traits is None else next(parts) for each in scenes]
+        used = [own if code is None else code.to(own.dtype) for own, code in zip(predicted, taught, strict=True)]
+        return hidden + self.code_input(torch.cat(used)), list(predicted), taught
+
+    def forward(self, scenes: Sequence[Scene], operators: Operators, bases: Tensor | None = None) -> list[Estimate]:
+        """The scenes have equally many snapshots. ``bases`` are a single scene's, if they are at hand."""
+        sizes, (site, predicted, taught) = [len(each.site_clues) for each in scenes], self.read_sites(scenes, operators)
+        clues = [torch.cat([each.snapshot_clues.float(), each.estimates.float().asinh()], dim=2) for each in scenes]
+        hidden = self.snapshot_input(torch.cat(clues, dim=1)) + site
+        hidden = self.snapshot_student(hidden, (operators.along, operators.against))
+        by_graph = self.graph_decoder(torch.stack([each.mean(0) for each in site.split(sizes)])).float()
+        by_node = self.node_decoder(site).float().split(sizes)
+        by_snapshot = self.snapshot_decoder(hidden).float().split(sizes, dim=1)
+        with torch.autocast(site.device.type, enabled=False):
+            return [
+                Estimate(*_posterior(scene, bases, *decoded), student, teacher)
+                for scene, student, teacher, *decoded in zip(scenes, predicted, taught, by_graph, by_node, by_snapshot, strict=True)
+            ]
+
+
+def _posterior(
+    scene: Scene, bases: Tensor | None, by_graph: Tensor, by_node: Tensor, by_snapshot: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The decoded prior is a mixture: of one Gaussian that is conditioned here, and of those that the scene holds."""
+    prior, deviation = scene.prior, scene.deviation
+    shift, stretch, correction, spread, below, above, logit = by_snapshot[..., :7].unbind(2)
+    weights = prior.weights[:-1] * _bounded(by_graph[:BASES])
+    covariance, variance = mixed(scene.around.bases() if bases is None else bases, weights), weights.sum()
+    if prior.empirical is not None and prior.empirical_variance is not None:
+        covariance = covariance + _bounded(by_graph[-2]) * prior.empirical
+        variance = variance + _bounded(by_graph[-2]) * prior.empirical_variance
+    noise = prior.weights[-1] * _bounded(by_node[:, 0]) + 0.1 * LEAST_NOISE * variance
+    centre = prior.centre.lerp(prior.level, (by_graph[-1] - 1).sigmoid()) + deviation * shift
+    scale, kriging = prior.scale * _bounded(stretch, 2.0), Kriging(covariance, noise, scene.around.tiles, scene.gaps)
+    conditioned = centre + scale * kriging.mean((scene.values.nan_to_num() - centre) / scale)
+    conditioned_std = scale * kriging.variance(variance.expand_as(noise)).sqrt()
+    logits = torch.cat([logit[..., None], scene.logits + by_node[:, 1:] + by_snapshot[..., 7:]], dim=2)
+    departures = torch.cat([((conditioned - scene.reference) / deviation)[..., None], scene.estimates.float()], dim=2)
+    mean = scene.reference + deviation * ((logits.softmax(2) * departures).sum(2) + correction)
+    std = deviation * (conditioned_std.detach() / deviation) ** 0.3 * _bounded(spread)
+    return mean, std, *(_NORMAL_95 * std.detach() * _bounded(each) for each in (below, above))

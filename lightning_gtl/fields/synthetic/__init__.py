@@ -1,0 +1,1 @@
+"""Made-up sensor networks, on which the bundled Predictor is trained and calibrated."""
