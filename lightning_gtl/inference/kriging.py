@@ -28,6 +28,11 @@ class Gaps:
         places = absent.argsort(dim=2, descending=True, stable=True)[..., : int(absent.sum(2).max())]
         return cls(read, present, places, absent.gather(2, places))
 
+    def filled(self, snapshots: int) -> "Gaps":
+        """The same sensors, with no gap."""
+        read = self.present[:, None].expand(-1, snapshots, -1)
+        return Gaps(read, self.present, read[..., :0].long(), read[..., :0])
+
 
 def _inverse(matrix: Tensor, real: Tensor) -> Tensor:
     """Of the rows and columns that are ``real``, and 0 elsewhere."""

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lightning_gtl.inference.kriging import Gaps, Precision
 
-_ROUNDS, _PRIOR_WEIGHT = 7, 0.25
+_ROUNDS, _PRIOR_WEIGHT = 5, 0.3
 _MOST_TILES, _MOST_SNAPSHOTS, _MOST_WITH_GAPS = 48, 256, 32
 LEAST_NOISE = 1e-4
 

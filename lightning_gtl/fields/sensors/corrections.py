@@ -8,8 +8,8 @@ from torch import Tensor
 
 from lightning_gtl.fields.sensors.timelines import shifted, smoothed
 
-_OWN_RIDGE, _SHARED_RIDGE = 60.0, 100.0
-_MODES, _MOST_LANDMARKS, _RIDGES = 16, 320, (0.02, 0.2, 2.0)
+_OWN_RIDGE, _SHARED_RIDGE = 100.0, 100.0
+_MODES, _MOST_LANDMARKS, _RIDGES = 16, 320, (0.04, 0.4, 4.0)
 # With fewer snapshots, what comes before and after them is unknown.
 _FEWEST_FOR_CONTEXT = 8
 
@@ -24,7 +24,7 @@ def _course(estimate: Tensor, limits: tuple[Tensor, Tensor], with_context: bool)
     return torch.stack(features, dim=2).transpose(0, 1)
 
 
-def by_own_course(then: Tensor, errors: Tensor, now: Tensor, folds: list[slice]) -> tuple[Tensor, Tensor]:
+def by_own_course(then: Tensor, now: Tensor, errors: Tensor, stakes: Tensor, folds: list[slice]) -> tuple[Tensor, Tensor]:
     """Bends and delays each node's estimate, with coefficients that are pulled towards those of all nodes."""
     limits, with_context = (then.amin(0), then.amax(0)), len(now) > 2
     features, targets = _course(then, limits, with_context), errors.nan_to_num().T[..., None]
@@ -35,7 +35,15 @@ def by_own_course(then: Tensor, errors: Tensor, now: Tensor, folds: list[slice])
     shared = torch.linalg.solve(grams.sum(1) + _SHARED_RIDGE * identity, sums.sum(1))[:, None]
     own = torch.linalg.solve(grams + _OWN_RIDGE * identity, sums + _OWN_RIDGE * shared)
     tried = torch.cat([features[:, fold] @ each for fold, each in zip(folds, own, strict=False)], dim=1)
-    return then + tried[..., 0].T, now + (_course(now, limits, with_context) @ own[-1])[..., 0].T
+    gain = _borne_out(tried[..., 0].T, errors, stakes)
+    return then + gain * tried[..., 0].T, now + gain * (_course(now, limits, with_context) @ own[-1])[..., 0].T
+
+
+def _borne_out(tried: Tensor, errors: Tensor, stakes: Tensor) -> Tensor:
+    """[N]: the share of a correction that each node's errors have confirmed, pulled towards that of all nodes."""
+    agreed, claimed = (tried * errors).nansum(0), (tried.square() + 0 * errors).nansum(0) + 1e-9
+    overall, doubt = (agreed @ stakes) / (claimed @ stakes + 1e-9), 30 * errors.nan_to_num().square().mean(0)
+    return ((agreed + doubt * overall) / (claimed + doubt)).clamp(0, 1.2)
 
 
 def _states(modes: Tensor, with_context: bool) -> Tensor:
@@ -77,8 +85,5 @@ def by_analogues(
     tries = torch.cat([fitted(past[fold], gram - past[fold].T @ past[fold], sums - past[fold].T @ targets[fold]) for fold in folds], dim=1)
     mix = (-60 * ((tries - errors).square().nansum(1) @ stakes + 1e-9).log()).softmax(0)
     tried, found = (torch.tensordot(mix, each, 1) for each in (tries, fitted(present, gram, sums)))
-    # How much of it each node has borne out.
-    agreed, claimed = (tried * targets).sum(0), (tried.square() * ~errors.isnan()).sum(0) + 1e-9
-    overall, doubt = (agreed @ stakes) / (claimed @ stakes + 1e-9), 30 * targets.square().mean(0)
-    gain = ((agreed + doubt * overall) / (claimed + doubt)).clamp(0, 1.3)
+    gain = _borne_out(tried, errors, stakes)
     return gain * tried, gain * found

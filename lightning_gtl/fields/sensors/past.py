@@ -18,9 +18,9 @@ TRAITS = 22
 FEWEST_SNAPSHOTS = 8
 _FOLDS = 4
 # Shares of the fitted kernel in the covariance, and ridges in units of the mean variance.
-_SHRINKAGES, _RIDGES = (0.02, 0.12, 0.5), (0.01, 0.15, 1.5)
-_SHARPNESS = 60
-ROBUST = 0.0
+_SHRINKAGES, _RIDGES = (0.025, 0.15, 0.65), (0.01, 0.15, 1.5)
+# Settings are averaged, with weights that fall as this power of their errors.
+_SHARPNESS = 35
 
 
 @dataclass
@@ -62,14 +62,16 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
     past, now, tiles = (history - norms.centre) / norms.scale, (values - norms.centre) / norms.scale, priors.tiles
     known, count, worth = ~past.isnan(), len(past), norms.scale.square() / norms.scale.square().mean()
     is_sensor, weights = ~now.isnan().all(0), priors.fit(past, min(30, count / 4))
-    kernel, whole = priors.covariance(weights), priors.gaps(now.nanmean(0).expand(count, -1))
+    kernel, whole = priors.covariance(weights), gaps.filled(count)
     # Nodes that are read now matter less, but they are all there is if every node has a sensor.
     stakes = worth * (1 - 0.9 * is_sensor) * known.float().mean(0)
 
     def moments(rows: Tensor) -> Tensor:
         # A few wild snapshots would otherwise decide the covariance.
-        damping = (1 + rows.var(1, keepdim=True) / (rows.var(1).mean() + 1e-9)) ** -ROBUST
-        rows = rows * damping * (rows.square().sum(0) / ((rows * damping).square().sum(0) + 1e-9)).sqrt().mean()
+        size = rows.square().mean(1, keepdim=True)
+        spread = (size - rows.mean(1, keepdim=True).square()).relu()
+        damping = (1 + spread / (spread.mean() + 1e-9)) ** -0.35
+        rows = rows * (damping * (size.sum() / ((size * damping.square()).sum() + 1e-9)).sqrt())
         return tiles.at(rows, tiles.sensors).mT @ tiles.at(rows, tiles.columns) / len(rows)
 
     def shrunk(empirical: Tensor, share: float | Tensor, lacking: Gaps) -> Kriging:
@@ -88,7 +90,7 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
     tries = torch.empty(len(_SHRINKAGES) + len(_RIDGES), *past.shape)
     for fold in folds:
         rest = torch.cat([filled[: fold.start], filled[fold.stop :]])
-        centre, lacking = rest.mean(0), priors.gaps(now.nanmean(0).expand(fold.stop - fold.start, -1))
+        centre, lacking = rest.mean(0), gaps.filled(fold.stop - fold.start)
         empirical = moments(rest - centre)
         candidates = [(shrunk, share) for share in _SHRINKAGES] + [(ridged, ridge) for ridge in _RIDGES]
         for index, (kind, setting) in enumerate(candidates):
@@ -106,7 +108,7 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
     found = [each.mean(now) for each in (priors.kriging(weights, gaps), main, ridged(empirical, ridge, gaps))]
     blend = (-_SHARPNESS * (errors(torch.stack(then)) @ stakes + 1e-9).log()).softmax(0)
     linear_then, linear = (torch.tensordot(blend, torch.stack(each), 1) for each in (then, found))
-    course_then, course = by_own_course(linear_then, past - linear_then, linear, folds)
+    course_then, course = by_own_course(linear_then, linear, past - linear_then, stakes, folds)
     left, drivers = past - course_then, (filled[:, is_sensor], now.where(~now.isnan(), course)[:, is_sensor])
     extra_then, extra = by_analogues(*drivers, worth[is_sensor], left, stakes, folds)
     lasting = timelines.autocorrelation(left).clamp(0, 0.99)
@@ -117,7 +119,7 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
     tried = errors(torch.stack(then))
     total = prior_variance + share * weights[:-1].sum()
     # Gaps raise the tried error as they raise the posterior's variance.
-    complete = shrunk(empirical, share, priors.gaps(now.nanmean(0)[None])).variance(total)
+    complete = shrunk(empirical, share, gaps.filled(1)).variance(total)
     variance = (tried[3] + 1e-4) * main.variance(total) / complete
     overall = tried @ stakes / stakes.sum().clamp(min=1e-9) + 1e-9
     traits = [

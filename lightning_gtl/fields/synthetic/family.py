@@ -72,7 +72,7 @@ def _recorded(site: Patterns, values: np.ndarray) -> np.ndarray:
     rng, (steps, nodes), floor = site.rng, values.shape, values.min()
     spread = values.std(0) + 1e-9
     if rng.random() < 0.4:
-        drift = log_uniform(rng, 0.03, 0.3) * remembering(rng.standard_normal(values.shape), log_uniform(rng, 100, 3000))
+        drift = log_uniform(rng, 0.02, 0.2) * remembering(rng.standard_normal(values.shape), log_uniform(rng, 100, 3000))
         values = floor + (values - floor) * np.exp(drift) if floor >= 0 else values + spread * drift
     if rng.random() < 0.2:
         poor = rng.random(nodes) < 0.06

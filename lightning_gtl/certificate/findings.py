@@ -1,0 +1,35 @@
+"""What seems wrong with the readings, as every domain reports it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pandas as pd
+
+
+class Finding(NamedTuple):
+    kind: str
+    element: str
+    place: int | None  # among the elements of its sort
+    start: int  # snapshots, both inclusive
+    end: int
+    evidence: str
+    remedy: str
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """In the order of time. Like findings that follow each other become one, with the first's evidence."""
+    found: list[Finding] = []
+    for each in sorted(findings, key=lambda each: (each.kind, each.element, each.place or 0, each.start)):
+        if found and found[-1][:3] == each[:3] and each.start <= found[-1].end + 1:
+            found[-1] = found[-1]._replace(end=max(each.end, found[-1].end))
+        else:
+            found.append(each)
+    return sorted(found, key=lambda each: each.start)
+
+
+def findings_table(findings: Iterable[Finding], times: pd.Index, names: pd.Index) -> pd.DataFrame:
+    table = pd.DataFrame(merged(findings), columns=Finding._fields, dtype=object)
+    table["place"] = pd.Series([None if place is None else names[place] for place in table["place"]], dtype=object)
+    for column in ("start", "end"):
+        table[column] = times[table[column].to_numpy(int)]
+    return table.rename(columns={"place": "index"})

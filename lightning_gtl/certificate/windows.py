@@ -1,0 +1,240 @@
+"""Verdicts and bounds for stretches of a series, from leave-one-out residuals. docs/sensors.md gives the method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from lightning_gtl.certificate import residual_law
+from lightning_gtl.certificate.calibration import INTERVAL_LEVEL, conformal_quantile
+from lightning_gtl.certificate.distances import sliced_wasserstein
+from lightning_gtl.errors import InputError
+
+WINDOW = 32
+SIGNS = 8
+_GATE_LEVEL, _GATE_ROOM, _SHIFT_LEVEL = 0.98, 1.25, 0.9
+_SENSOR_LEVEL = 0.999
+_MOST_CODES = 1024
+
+
+def windows(snapshots: int) -> list[slice]:
+    """Equal, and of WINDOW snapshots or somewhat more."""
+    count = max(1, snapshots // WINDOW)
+    return [slice(*ends) for ends in pairwise(snapshots * index // count for index in range(count + 1))]
+
+
+@dataclass
+class Stretch:
+    """What deployment knows of T snapshots on N nodes, R of which have a sensor. All in one unit."""
+
+    variance: np.ndarray  # [T, N]: predicted, and NaN where a value was read
+    residuals: np.ndarray  # [T, R]: leave-one-out, in their standard deviations; NaN where unread
+    deviations: np.ndarray  # [T, R]: those standard deviations
+    novelty: np.ndarray  # [T]: as ``residual_law.novelty``; NaN without a past
+
+    def __getitem__(self, times: slice) -> "Stretch":
+        return Stretch(self.variance[times], self.residuals[times], self.deviations[times], self.novelty[times])
+
+    @property
+    def with_past(self) -> bool:
+        return not np.isnan(self.novelty).all()
+
+    @property
+    def predicted(self) -> float:
+        """The RMSE of the unread values, as the model expects it."""
+        return math.sqrt(_mean(self.variance, 0.0))
+
+    @property
+    def misfit(self) -> float:
+        """The readings' mean squared error over the expected one."""
+        expected = self.deviations**2 + 0 * self.residuals
+        return _mean(self.residuals**2 * expected, 1.0) / _mean(expected, 1.0)
+
+    @property
+    def shift(self) -> float:
+        """Another unit makes readings unlike the past, and also scales their residuals. Weather seldom does both."""
+        return _mean(self.novelty, 1.0) * max(self.misfit, 1 / (self.misfit + 0.05)) ** 0.5 if self.with_past else 0.0
+
+    def w_r(self, law: np.ndarray) -> float:
+        known = self.residuals[~np.isnan(self.residuals)]
+        return float(residual_law.distance(known, law)) if len(known) else 0.0
+
+    def signs(self, law: np.ndarray) -> np.ndarray:
+        """Each is a reason for the error to stray further above the predicted one."""
+        by_node, squares = np.nansum(self.variance, 0) + 1e-30, np.nansum((self.residuals * self.deviations) ** 2, 0) + 1e-30
+        sensors, alone = max(1, (~np.isnan(self.residuals)).any(0).sum()), not self.with_past
+        return np.array(
+            [
+                math.log1p(self.w_r(law)),
+                math.log(max(self.misfit, 1)) / 2,
+                math.log(max(_mean(self.novelty, 1.0), 1)),
+                sensors**-0.5 * alone,
+                len(self.variance) ** -0.5,
+                np.linalg.norm(by_node) / by_node.sum(),
+                np.linalg.norm(squares) / squares.sum(),
+                math.log((squares**2).mean() / squares.mean() ** 2) * alone / 2,
+            ]
+        )
+
+
+def _mean(values: np.ndarray, otherwise: float) -> float:
+    count = np.count_nonzero(~np.isnan(values))
+    return float(np.nansum(values, dtype=float) / count) if count else otherwise
+
+
+class Outcome(NamedTuple):
+    """A stretch with its truth. The arrays are [T, N], and NaN where a value was read or is not known."""
+
+    stretch: Stretch
+    errors: np.ndarray
+    overshoot: np.ndarray  # the errors, in the distances to their intervals' ends
+    codes: torch.Tensor  # [N, code]: the student's
+
+    def rmse(self, times: slice = slice(None)) -> float:
+        return math.sqrt(_mean(self.errors[times] ** 2, 0.0))
+
+
+class Verdict(NamedTuple):
+    verdict: Literal["certified", "refused", "undecided"]
+    code: str
+    reason: str
+    bound_unread: float | None
+    w_r: float | None
+
+
+@dataclass
+class Limits:
+    """The constants that differ with and without a past. Pairs are for a whole series, and for a window."""
+
+    law: list[float]
+    margin: list[float]
+    w_r: list[float]
+    sensor_w_r: float
+    shift: float
+    interval_scale: float
+
+
+@dataclass
+class SeriesCalibration:
+    level: float
+    slopes: list[float]  # of the log bound on the signs
+    alone: Limits
+    with_past: Limits
+    codes: list[list[float]]  # the reference law of W_x
+
+    @classmethod
+    def from_stored(cls, stored: dict) -> Self:
+        found = cls(**stored | {name: Limits(**stored[name]) for name in ("alone", "with_past")})
+        for limits in (found.alone, found.with_past):
+            positive = np.array([*limits.margin, *limits.w_r, limits.sensor_w_r, limits.interval_scale], dtype=float)
+            finite = np.isfinite([*positive, *limits.law, *found.slopes, limits.shift, *np.ravel(found.codes)]).all()
+            shaped = len(positive) == 6 and len(found.slopes) == SIGNS and limits.law and np.ndim(found.codes) == 2
+            if not (finite and shaped and positive.min() > 0 and min(found.slopes) >= 0 and 0 < found.level < 1):
+                raise InputError("its calibration is damaged")
+        return found
+
+    def limits(self, stretch: Stretch) -> Limits:
+        return self.with_past if stretch.with_past else self.alone
+
+    def expected(self, stretch: Stretch) -> float:
+        """The bound, but for its margin."""
+        return stretch.predicted * math.exp(stretch.signs(np.array(self.limits(stretch).law)) @ self.slopes)
+
+    def w_x(self, codes: torch.Tensor) -> float:
+        return float(sliced_wasserstein(codes[None, :: -(-len(codes) // 4096)], torch.tensor(self.codes)))
+
+    def judge(self, stretch: Stretch, is_window: bool) -> Verdict:
+        limits = self.limits(stretch)
+        if np.count_nonzero(~np.isnan(stretch.residuals)) < 3:
+            return Verdict("undecided", "too_few_readings", "a verdict needs at least 3 readings", None, None)
+        w_r, limit = stretch.w_r(np.array(limits.law)), limits.w_r[is_window]
+        evidence = f"those calibrated on (W_r {w_r:.3g}, limit {limit:.3g})"
+        # A window's misfit strays too far to tell a shift.
+        if not is_window and stretch.shift > limits.shift:
+            reason = f"the readings do not fit the history (shift {stretch.shift:.3g}, limit {limits.shift:.3g})"
+            return Verdict("refused", "unlike_history", f"{reason}: check their units, or give a newer one", None, w_r)
+        if not w_r <= limit:
+            return Verdict("refused", "misfit", f"the residuals are unlike {evidence}: check the sensors", None, w_r)
+        bound = limits.margin[is_window] * self.expected(stretch)
+        return Verdict("certified", "like_calibration", f"the residuals are like {evidence}", bound, w_r)
+
+
+def _samples(outcomes: Sequence[Outcome], is_window: bool) -> list[tuple[Stretch, float]]:
+    """One of each outcome, since its windows are not independent."""
+    times = [(parts := windows(len(each.errors)))[index % len(parts)] if is_window else slice(None) for index, each in enumerate(outcomes)]
+    return [(each.stretch[own], each.rmse(own)) for each, own in zip(outcomes, times, strict=True)]
+
+
+def _law(outcomes: Sequence[Outcome]) -> np.ndarray:
+    return residual_law.law(np.concatenate([residual_law.law(each.stretch.residuals.ravel(), 256) for each in outcomes]))
+
+
+def _slopes(reference: Sequence[Outcome], level: float) -> list[float]:
+    """Quantile regression of the log excess on the signs. A worse sign may never lower the bound."""
+    from scipy.optimize import linprog
+
+    laws = {past: _law([each for each in reference if each.stretch.with_past == past]) for past in (False, True)}
+    samples = [each for each in _samples(reference, False) + _samples(reference, True) if each[1] and each[0].predicted]
+    design = np.array([[*each.signs(laws[each.with_past]), each.with_past, not each.with_past] for each, _ in samples])
+    excess = np.log([rmse / each.predicted for each, rmse in samples])
+    # The dual of the pinball loss, with a small price on each slope.
+    bounds = {"A_ub": design[:, :SIGNS].T, "b_ub": np.full(SIGNS, 0.1), "A_eq": design[:, SIGNS:].T, "b_eq": np.zeros(2)}
+    return (-linprog(-excess, **bounds, bounds=(level - 1, level)).ineqlin.marginals).clip(0).tolist()
+
+
+def calibrate_series(reference: Sequence[Outcome], held_out: Sequence[Outcome], level: float, start: SeriesCalibration | None) -> SeriesCalibration:
+    """``reference`` outcomes shape the bound, unless a ``start`` has. The ``held_out`` ones set its size.
+
+    One site's later blocks vary less than its future will. So no limit falls below the start's, and no margin
+    further than half the way, in logarithms.
+    """
+    if not all(np.isfinite(each.rmse() + each.stretch.predicted) for each in (*reference, *held_out)):
+        raise InputError("the network gives NaN or infinity, so it cannot be certified: try a lower learning_rate")
+    codes = torch.cat([each.codes[:: -(-len(each.codes) // 16)] for each in reference or held_out])
+    codes = codes[:: -(-len(codes) // _MOST_CODES)].double().round(decimals=3)
+    groups = [[each for each in held_out if each.stretch.with_past == past] for past in (False, True)]
+    laws = [_law([each for each in reference if each.stretch.with_past == past] or groups[past]) for past in (False, True)]
+    slopes = start.slopes if start else _slopes(reference, level)
+    shape = SeriesCalibration(level, slopes, *(Limits(law.tolist(), [], [], 0, 0, 0) for law in laws), codes.tolist())
+    alone, with_past = (_limits(shape, group, law) for group, law in zip(groups, laws, strict=True))
+    if start is not None:
+        alone, with_past = _no_bolder(alone, start.alone), _no_bolder(with_past, start.with_past)
+    return replace(shape, alone=alone, with_past=with_past)
+
+
+def _limits(shape: SeriesCalibration, outcomes: Sequence[Outcome], law: np.ndarray) -> Limits:
+    margins, w_r = [], []
+    for is_window in (False, True):
+        samples = _samples(outcomes, is_window)
+        scores = torch.tensor([rmse / max(shape.expected(each), 1e-30) for each, rmse in samples])
+        margins.append(max(conformal_quantile(scores, shape.level), 1e-6))
+        w_r.append(_GATE_ROOM * float(np.quantile([each.w_r(law) for each, _ in samples], _GATE_LEVEL)) + 1e-6)
+    by_sensor = np.concatenate([residual_law.distance(each.residuals, law) for each, _ in samples])
+    # Every outcome counts alike.
+    overshoot = np.concatenate([residual_law.law(each.overshoot.ravel(), 400) for each in outcomes])
+    return Limits(
+        law.tolist(),
+        margins,
+        w_r,
+        float(np.nanquantile(by_sensor, _SENSOR_LEVEL)) + 1e-6,
+        float(np.quantile([each.stretch.shift for each in outcomes], _SHIFT_LEVEL)),
+        max(float(np.nanquantile(overshoot, min(1, INTERVAL_LEVEL * (1 + 1 / len(outcomes))))), 1e-6),
+    )
+
+
+def _no_bolder(own: Limits, start: Limits) -> Limits:
+    def halfway(new: float, old: float) -> float:
+        return max(new, math.sqrt(new * old))
+
+    return Limits(
+        own.law,
+        [*map(halfway, own.margin, start.margin)],
+        [*map(max, own.w_r, start.w_r)],
+        max(own.sensor_w_r, start.sensor_w_r),
+        max(own.shift, start.shift),
+        halfway(own.interval_scale, start.interval_scale),
+    )
