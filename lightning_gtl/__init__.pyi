@@ -5,10 +5,12 @@ from .data.observation import Observation as Observation
 from .data.observation import Screened as Screened
 from .deploy.estimator import Estimator as Estimator
 from .deploy.estimator import PreparedGrid as PreparedGrid
-from .deploy.predictor import Prediction as Prediction
+from .deploy.prediction import Prediction as Prediction
 from .deploy.predictor import Predictor as Predictor
 from .deploy.result import Result as Result
 from .errors import InputError as InputError
+from .fields.sensors.network import SeriesArchitecture as SeriesArchitecture
+from .fields.synthetic.family import SiteFamily as SiteFamily
 from .inference.gaussian import GaussianUpdate as GaussianUpdate
 from .inference.posterior import Posterior as Posterior
 from .nn.architecture import Architecture as Architecture
@@ -22,6 +24,9 @@ from .training.datamodules import GraphDataModule as GraphDataModule
 from .training.modules import DualPathModule as DualPathModule
 from .training.modules import StudentModule as StudentModule
 from .training.modules import TeacherModule as TeacherModule
+from .training.series.datamodules import SeriesDataModule as SeriesDataModule
+from .training.series.datamodules import SyntheticSeriesDataModule as SyntheticSeriesDataModule
+from .training.series.module import SeriesModule as SeriesModule
 from .training.simulated import FeederDataModule as FeederDataModule
 from .training.simulated import GraphonDataModule as GraphonDataModule
 from .training.simulated import GridDataModule as GridDataModule

@@ -29,6 +29,8 @@ class Certificate:
         teacher_risk, lipschitz, w_c, w_x: The terms of the paper's bound ``teacher_risk + lipschitz * (w_c + w_x)``
             on the mean squared error. ``bound`` is tighter, since it also uses the predicted variance.
         misfit: The readings' mean squared residual, near 1 if they fit; 0 if the domain has none.
+        bound_unread: For sensor networks, if certified: a bound on the RMSE of the values that were not read.
+        w_r: For sensor networks: the distance of the leave-one-out residuals' law from the calibration's.
     """
 
     verdict: Literal["certified", "refused", "undecided"]
@@ -42,6 +44,8 @@ class Certificate:
     w_x: float | None = None
     misfit: float | None = None
     code: str = ""
+    bound_unread: float | None = None
+    w_r: float | None = None
     # A field for repr and asdict, but never stored, so that it is right after any unpickling.
     bound: float | None = field(default=property(lambda self: self.bound_pu), init=False)  # type: ignore[assignment]
 

@@ -8,15 +8,16 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_gtl.cli import runs
-from lightning_gtl.cli.fit import FitCLI
+from lightning_gtl.cli.fit import FitCLI, method_of
 from lightning_gtl.cli.notices import warn
 from lightning_gtl.cli.predictions import PredictionWriter
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
-from lightning_gtl.io.tensor_file import DUAL_PATH, GAUGE
+from lightning_gtl.io.tensor_file import GAUGE
 from lightning_gtl.io.yaml_files import read_yaml
 from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
+from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.gauge.adaptation import FinetuneModule
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
@@ -56,7 +57,7 @@ def _configured(command: str, arguments: list[str]) -> tuple[runs.RunCLI, Path]:
         cli = runs.parsed(runs.RunCLI, f"gtl {command}", *gauge, arguments, subclasses=False)
     else:
         kind = _PredictCLI if command == "predict" else FitCLI
-        cli = runs.parsed(kind, f"gtl {command}", PathModule, LightningDataModule, arguments, subclasses=True)
+        cli = runs.parsed(kind, f"gtl {command}", DeployableModule, LightningDataModule, arguments, subclasses=True)
     # The run may have been moved.
     beside = [path.parent for path in configs if (path.parent / runs.CHECKPOINT).exists()]
     return cli, beside[0] if beside else Path(cli.trainer.default_root_dir)
@@ -69,7 +70,7 @@ def evaluate(command: str, arguments: list[str]) -> None:
         if path == runs.LAST and not (path := checkpoints.newest([folder], warn)):
             raise InputError(f"{folder} holds no checkpoint")
         checkpoint = checkpoints.read(path := path or folder / runs.CHECKPOINT, "the checkpoint")
-        checkpoints.own_entry(checkpoint, DUAL_PATH if isinstance(module, PathModule) else GAUGE)
+        checkpoints.own_entry(checkpoint, method_of(cli) if isinstance(module, DeployableModule) else GAUGE)
         if isinstance(module, PathModule):
             restore(module, checkpoint)
             if isinstance(data, GraphDataModule) and command != "predict":

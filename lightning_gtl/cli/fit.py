@@ -19,11 +19,13 @@ from lightning_gtl.cli.runs import (
 )
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import replacing
-from lightning_gtl.io.tensor_file import DUAL_PATH
+from lightning_gtl.io.tensor_file import DUAL_PATH, SERIES
 from lightning_gtl.report.page import render_report
+from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule
-from lightning_gtl.training.modules import PathModule  # with its subclasses, which a config may name in short
+from lightning_gtl.training.series.module import SeriesModule
+from lightning_gtl.training.series.tasks import TaskData
 
 
 class FitCLI(RunCLI):
@@ -35,14 +37,14 @@ class FitCLI(RunCLI):
 def configure(arguments: list[str]) -> FitCLI:
     if not arguments:
         raise InputError("name a config, as in: gtl fit --config quick")
-    return parsed(FitCLI, "gtl fit", PathModule, LightningDataModule, with_config_paths(arguments), subclasses=True)
+    return parsed(FitCLI, "gtl fit", DeployableModule, LightningDataModule, with_config_paths(arguments), subclasses=True)
 
 
 def certificate_callback(trainer: Trainer) -> CertificateCallback:
     return next(each for each in trainer.callbacks if isinstance(each, CertificateCallback))  # type: ignore[attr-defined]
 
 
-def _write_outputs(module: PathModule, folder: Path, config: str | None) -> None:
+def _write_outputs(module: DeployableModule, folder: Path, config: str | None) -> None:
     report = certificate_callback(module.trainer).report if module.has_student else None
     texts = {CONFIG: config} if config else {}
     if report is not None:
@@ -57,17 +59,21 @@ def _write_outputs(module: PathModule, folder: Path, config: str | None) -> None
         module.save_model(folder / MODEL)
     if config is None:
         (folder / CONFIG).unlink(missing_ok=True)
-    summary = report["summary"]
+    summary, unit = report["summary"], "tasks" if isinstance(module, SeriesModule) else "graphs"
     say(
         report["answer"]["headline"],
-        f"On {len(report['graphs']['name'])} unseen graphs: RMSE {summary['risk'] ** 0.5:.3g}, "
+        f"On {len(report['graphs']['name'])} unseen {unit}: RMSE {summary['risk'] ** 0.5:.3g}, "
         f"{summary['conformal_pass_rate']:.0%} within their bound (target {report['level']:.0%}).",
         f"Wrote model.safetensors, certificate.json and report.html into {folder}",
     )
 
 
+def method_of(cli: RunCLI) -> str | None:
+    return SERIES if isinstance(cli.model, SeriesModule) or isinstance(cli.datamodule, TaskData) else DUAL_PATH
+
+
 def run(cli: FitCLI, with_config: bool = True) -> None:
-    train(cli, DUAL_PATH, _write_outputs, with_config)
+    train(cli, method_of(cli), _write_outputs, with_config)
 
 
 def fit(arguments: list[str]) -> GraphDataModule:

@@ -1,20 +1,24 @@
-"""Prediction on any graph with a trained student and decoder."""
+"""Prediction on any graph with a trained model."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
 
-from lightning_gtl.certificate.verdict import Certificate, judge
+from lightning_gtl.certificate.verdict import judge
 from lightning_gtl.data.graph import Structure, Values, as_array, real_channels
+from lightning_gtl.data.series import checked_series
 from lightning_gtl.data.sources import read_fields
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.deploy.model_file import Model, load_model
+from lightning_gtl.deploy.prediction import Prediction
+from lightning_gtl.deploy.sensor_file import BUNDLED, SensorModel, load_sensor_model
+from lightning_gtl.deploy.sensors import predicted_series
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.graph_files import Fields
+from lightning_gtl.io.tensor_file import SERIES, is_of_method
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power.domain import GridDomain
 
@@ -22,52 +26,62 @@ from lightning_gtl.power.domain import GridDomain
 _CHUNK = 2**15
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """Arrays are [snapshots, nodes, channels], without the node axis for a graph-level task.
-
-    Attributes:
-        values: The target, with a complex one as (real, imaginary) pairs; or the classes' probabilities.
-        low, high: The 95% interval of each value. NaN if the model has no calibration.
-        labels: The likeliest class, without the channel axis. None for a regression.
-        certificate: The verdict, with a ``bound`` on the RMSE of ``values``.
-    """
-
-    values: Float[np.ndarray, "snapshots *nodes channels"]
-    low: Float[np.ndarray, "snapshots *nodes channels"]
-    high: Float[np.ndarray, "snapshots *nodes channels"]
-    labels: Int[np.ndarray, " snapshots *nodes"] | None
-    certificate: Certificate
-
-
 class Predictor:
-    """A deployed model of your own graphs. It holds no teacher.
+    """Fills in the unread nodes of a graph: the bundled model of sensor networks, or a model from ``gtl fit``.
 
     Example:
-        >>> Predictor.load("model.safetensors").predict(operator, readings).values
+        >>> found = Predictor.load().predict(operator, readings, history=last_month)
+        >>> found.values, found.certificate.bound_unread
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model | SensorModel) -> None:
         self._model = model
 
     @classmethod
-    def load(cls, path: PathLike) -> "Predictor":
+    def load(cls, path: PathLike | None = None) -> "Predictor":
+        """Default: the bundled model, which needs no training."""
+        if path is None or is_of_method(path, SERIES):
+            return cls(load_sensor_model(BUNDLED if path is None else path))
         model = load_model(path)
         if isinstance(model.network.domain, GridDomain):
             raise InputError(f"the model in {path} is for power grids: open it with Estimator.load")
         return cls(model)
 
-    @torch.inference_mode()
-    def predict(self, graph: object, readings: Values, *, descriptors: Values | None = None) -> Prediction:
-        """Predict every snapshot from its own readings.
+    def predict(
+        self,
+        graph: object,
+        readings: object,
+        history: object = None,
+        positions: object = None,
+        *,
+        descriptors: Values | None = None,
+    ) -> Prediction:
+        """A model of sensor networks reads the snapshots as a series in time. Other models read each by itself.
 
         Args:
             graph: An operator, a ``Graph``, a PyTorch Geometric ``Data`` object or an .npz file. No state is read.
-            readings: [snapshots, nodes, signal channels], NaN where unread.
-            descriptors: As in training, for a graph that does not carry them.
+                For sensor networks also an edge list or a table of coordinates.
+            readings: [snapshots, nodes] or [snapshots, nodes, channels], NaN or masked where unread; or a DataFrame.
+            history: For sensor networks: earlier values of as many nodes as possible, in the same form and unit.
+            positions: For sensor networks: [nodes, 2] on a plane, in any unit.
+            descriptors: For other models: as in training, for a graph that does not carry them.
         """
-        structure = structure_of(graph, descriptors)
-        return predicted(self._model, structure, checked_readings(self._model.network, structure, as_array(readings)))
+        if isinstance(self._model, SensorModel):
+            if descriptors is not None:
+                raise InputError("a model of sensor networks takes no descriptors: give coordinates as positions")
+            series, past = checked_series(graph, readings, history, positions)
+            found, flat = predicted_series(self._model, series, past), series.values.shape[2] == 1 and np.ndim(readings) != 3
+        elif history is not None or positions is not None:
+            raise InputError("only a model of sensor networks reads a history or positions, such as Predictor.load()")
+        else:
+            structure, values = structure_of(graph, descriptors), as_array(readings)
+            flat = values.ndim == 2
+            with torch.inference_mode():
+                checked = checked_readings(self._model.network, structure, values[..., None] if flat else values)
+                found = predicted(self._model, structure, checked)
+        if flat and found.values.shape[2:] == (1,):
+            return replace(found, values=found.values[..., 0], low=found.low[..., 0], high=found.high[..., 0])
+        return found
 
 
 def predicted(model: Model, structure: Structure, values: np.ndarray) -> Prediction:

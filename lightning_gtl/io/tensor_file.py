@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,12 @@ from lightning_gtl.io.limits import check_limit
 FORMAT = 2
 KEY = "lightning_gtl"
 # Files of the dual path name no method.
-DUAL_PATH, GAUGE = None, "gauge"
-_OWNERS = {DUAL_PATH: "the dual path's (gtl fit, Estimator, Predictor)", GAUGE: "GAUGE's (gtl gauge, Gauge)"}
+DUAL_PATH, GAUGE, SERIES = None, "gauge", "series"
+_OWNERS = {
+    DUAL_PATH: "the dual path's (gtl fit, Estimator, Predictor)",
+    GAUGE: "GAUGE's (gtl gauge, Gauge)",
+    SERIES: "a sensor network's (SeriesModule, Predictor)",
+}
 _CHECKSUM = "sha256"
 
 
@@ -67,6 +71,13 @@ def _read(path: Path, what: str) -> tuple[str, dict[str, Tensor]]:
             return text, {name: file.get_tensor(name).clone() for name in names}
     except SafetensorError as error:
         raise InputError(f"{what} is truncated, or is not safetensors ({error})") from error
+
+
+def is_of_method(path: PathLike, method: str) -> bool:
+    """By the header alone. A file that cannot be read is left for ``reading_model`` to explain."""
+    with suppress(Exception), safe_open(existing_file(path, "the model file"), framework="pt") as file:
+        return json.loads(file.metadata()[KEY]).get("method") == method
+    return False
 
 
 @contextmanager

@@ -245,3 +245,12 @@ class GuardedModule(LightningModule):
         size = batch.counted * self.trainer.world_size
         for name, mean in zip(losses, sums / max(batch.counted, 1), strict=True):
             self.log(f"{stage}/{name}", mean, name in self._shown, on_epoch=True, sync_dist=True, batch_size=size)
+
+
+class DeployableModule(GuardedModule):
+    """What ``gtl fit`` trains."""
+
+    has_student = True
+
+    def save_model(self, path: PathLike) -> None:
+        raise NotImplementedError

@@ -29,6 +29,8 @@ from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.rivals import Rivals
+from lightning_gtl.training.series.certifying import SeriesCertificate
+from lightning_gtl.training.series.module import SeriesModule
 from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
 # A user's own module has no domain to ask.
@@ -43,7 +45,8 @@ class CertificateCallback(Callback):
 
     Under ``answer/`` it sets the model's error on unseen graphs beside the untrained model's and the baselines'.
 
-    It takes this package's modules, or your own with the protocol in docs/own-graphs.md.
+    It takes this package's modules, or your own with the protocol in docs/own-graphs.md. On sensor networks
+    only ``level``, ``expansion_budget`` and ``expand_every`` apply.
 
     Args:
         distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
@@ -115,7 +118,10 @@ class CertificateCallback(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         averaging.follow_averages(trainer)
-        if not isinstance(pl_module, PathModule):
+        if isinstance(pl_module, SeriesModule):
+            self._subject = None
+            averaging.put_first(trainer, SeriesCertificate(self._level, self._budget, self._expand_every, self))
+        elif not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
             self._subject = UsersOwn(trainer, pl_module, self._own_calibration())

@@ -3,21 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
+from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import nn
 
 from lightning_gtl.data.sampling import Batches
+from lightning_gtl.deploy import sensor_file
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.io.tensor_file import DUAL_PATH, KEY
+from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, SERIES, is_of_method
 from lightning_gtl.nn.architecture import Architecture, Channels, Part
 from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.path_module import PathModule, holds_teacher
 from lightning_gtl.training.pretrained import Pretrained, read_pretrained
+from lightning_gtl.training.series.module import SeriesModule
+from lightning_gtl.training.series.tasks import TaskData
+from lightning_gtl.training.sources import source_of
 
 _SCALING_GRAPHS = 1000
 _FINE_TUNING_RATE, _FOLLOWING_STEPS = 3e-4, 200
@@ -53,6 +58,9 @@ class _FromScratch(PathModule):
 class DualPathModule(_FromScratch):
     """Trains teacher, student and decoder together.
 
+    The data decides the network. Given a ``SeriesDataModule``, it becomes a ``SeriesModule``, as torch's lazy modules
+    become their final class.
+
     Example:
         >>> module = DualPathModule()
         >>> Trainer(max_epochs=10, callbacks=CertificateCallback()).fit(module, datamodule=FeederDataModule())
@@ -81,18 +89,28 @@ class DualPathModule(_FromScratch):
 
     @classmethod
     def from_model(cls, source: PathLike, *, learning_rate: float = _FINE_TUNING_RATE, **kwargs: Any) -> Self:
-        """Fine-tune a model file, a .ckpt file, or "estimator", the bundled model.
+        """Fine-tune a model file, a .ckpt file, or "estimator", the bundled model of grids.
 
-        Where the file has no teacher, a new one first follows the student for 200 steps, and moves nothing else.
+        A sensor network's model file, or "predictor", gives a ``SeriesModule``. Where the file has no teacher, a new one first follows the student for 200 steps, and moves nothing else.
 
         Args:
             **kwargs: ``teacher``, ``objective``, ``weight_decay``, ``backend`` and ``compile``.
         """
+        if source == sensor_file.BUNDLED_NAME or is_of_method(source, SERIES):
+            return cast(Self, SeriesModule(pretrained=cast(Path, source), learning_rate=learning_rate, **kwargs))
         module = cls(
             pretrained=source if isinstance(source, str) else Path(source), learning_rate=learning_rate, **kwargs
         )
         module.generation()
         return module
+
+    def configure_callbacks(self) -> list[Callback]:
+        if not isinstance(source_of(self.trainer), TaskData):
+            return super().configure_callbacks()
+        settings = self._architecture, self.objective, self.has_teacher
+        if type(self) is not DualPathModule or hasattr(self, "network") or settings != (Architecture(), Objective(), True):
+            raise InputError("this module is made for other data: train on series with gtl.SeriesModule")
+        return SeriesModule.adopting(self, self._pretrained).configure_callbacks()
 
     def generation(self) -> int:
         # Not in the constructor, so that a checkpoint loads without the file.

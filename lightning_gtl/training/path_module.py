@@ -25,7 +25,7 @@ from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.training import checkpoints
-from lightning_gtl.training.base import GuardedModule
+from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.collate import Collated
 from lightning_gtl.training.datamodules import ATTACHED, GraphDataModule, attached_data
 from lightning_gtl.training.own_loaders import NOT_COLLATED, LoaderData, attach
@@ -60,10 +60,10 @@ def holds_teacher(checkpoint: Mapping[str, Mapping[str, Tensor]]) -> bool:
     return any(name.startswith("network.teacher.") for name in checkpoint["state_dict"])
 
 
-class PathModule(GuardedModule):
+class PathModule(DeployableModule):
     """What the three modules share. The network is built as soon as the data's channels are known."""
 
-    has_student = has_teacher = True
+    has_teacher = True
     _shown = ("rmse",)
     network: DualPathNetwork
 

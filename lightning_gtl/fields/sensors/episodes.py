@@ -136,9 +136,10 @@ def _part_of(operator: sp.csr_array, rng: Rng) -> np.ndarray:
 
 
 def _kept(scene: Scene) -> Scene:
-    """Out of inference mode, and with the largest tensors at half their size."""
-    scene = map_tensors(torch.clone, scene)
-    return replace(scene, estimates=scene.estimates.clamp(-1e4, 1e4).half(), snapshot_clues=scene.snapshot_clues.half())
+    """With the largest tensors at half their size, and out of inference mode."""
+    scene = replace(scene, estimates=scene.estimates.clamp(-1e4, 1e4).half(), snapshot_clues=scene.snapshot_clues.half())
+    with torch.inference_mode(False):
+        return map_tensors(torch.clone, scene)
 
 
 def lesson(task: Task, rng: Rng, snapshots: int) -> Lesson:
@@ -148,11 +149,24 @@ def lesson(task: Task, rng: Rng, snapshots: int) -> Lesson:
     truth = torch.from_numpy((task.truth - whole[0].offset) / whole[0].unit).float()
     scored = rng.permutation(np.flatnonzero(~np.isnan(task.truth).all(1)))
     times = torch.from_numpy(np.resize(scored, snapshots))
-    sizes = [float((each.reference - truth).square().nanmean()) + 1e-6 for each in whole]
-    return Lesson(task.name, [_kept(each.at(times)) for each in whole], truth[times], sizes)
+    return Lesson(task.name, [_kept(each.at(times)) for each in whole], truth[times], [_size(each, truth) for each in whole])
 
 
 def trial(task: Task) -> Trial:
     geometry = Geometry(task.operator, task.positions)
     spans = [read_span(geometry, task.readings, history)[0] for history in (None, task.history)]
     return Trial(task.name, [replace(each, scene=_kept(each.scene)) for each in spans], task.truth)
+
+
+def lessons_of(trial: Trial, snapshots: int) -> list[Lesson]:
+    """One for each span, of evenly spaced snapshots."""
+    scored, found = np.flatnonzero(~np.isnan(trial.truth).all(1)), []
+    times = torch.from_numpy(scored[np.linspace(0, len(scored) - 1, snapshots).astype(int)])
+    for scene in (each.scene for each in trial.spans):
+        truth = torch.from_numpy((trial.truth - scene.offset) / scene.unit).float()
+        found.append(Lesson(trial.name, [scene], truth, [_size(scene, truth)]).at(times))
+    return found
+
+
+def _size(scene: Scene, truth: Tensor) -> float:
+    return float((scene.reference - truth).square().nanmean()) + 1e-6

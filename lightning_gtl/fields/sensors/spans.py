@@ -85,3 +85,7 @@ def fill(network: SensorNetwork, span: Span, operators: Operators | None = None,
     residuals, deviations = scene.residuals.numpy()[:, sensors], scene.unit * scene.deviation.double().numpy()[:, sensors]
     stretch = Stretch(np.where(read, np.nan, std**2), residuals, deviations, np.full(len(read), span.novelty))
     return Filled(np.where(read, span.kept, values), below, above, stretch, found.student_codes.float())
+
+
+def interval(filled: Filled, span: Span, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    return (filled.values - scale * filled.below).clip(*span.limits), (filled.values + scale * filled.above).clip(*span.limits)

@@ -1,7 +1,6 @@
 """What ``CertificateCallback`` does for sensor networks."""
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -24,11 +23,15 @@ from lightning_gtl.training.series.tasks import Split, TaskData
 from lightning_gtl.training.sources import source_of
 
 
-class SeriesCertificate(Callback):
-    """``publish`` hands each report to the user's callback, whose settings these are."""
+class _Owner(Protocol):
+    report: Any
 
-    def __init__(self, level: float, budget: int, expand_every: int, publish: Callable[[dict[str, Any]], None]) -> None:
-        self._level, self._budget, self._expand_every, self._publish = level, budget, expand_every, publish
+
+class SeriesCertificate(Callback):
+    """The ``owner`` is the user's callback, which gets each report."""
+
+    def __init__(self, level: float, budget: int, expand_every: int, owner: _Owner) -> None:
+        self._level, self._budget, self._expand_every, self._owner = level, budget, expand_every, owner
         self._untrained: list[float] | None = None
         self._history: list[dict[str, float]] = []
         self._report: dict[str, Any] | None = None
@@ -85,7 +88,7 @@ class SeriesCertificate(Callback):
         if trainer.state.fn == TrainerFn.FITTING:
             self._history.append({"epoch": trainer.current_epoch, **metrics})
         report["history"] = self._history
-        self._publish(report)
+        self._owner.report = report
         loggers.publish_text(trainer, VERDICT, in_words(report["answer"]))
         return trainer.strategy.broadcast(metrics)
 

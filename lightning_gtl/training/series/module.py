@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.windows import SeriesCalibration
-from lightning_gtl.deploy.sensor_file import BUNDLED, BUNDLED_NAME, SensorModel, described, load_sensor_model, save_sensor_model
+from lightning_gtl.deploy.sensor_file import (
+    BUNDLED,
+    BUNDLED_NAME,
+    SensorModel,
+    described,
+    load_sensor_model,
+    save_sensor_model,
+)
 from lightning_gtl.errors import InputError
 from lightning_gtl.fields.sensors.losses import loss_terms
 from lightning_gtl.fields.sensors.network import SensorNetwork, SeriesArchitecture
@@ -20,7 +27,7 @@ from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.series.tasks import Step, TaskData
 from lightning_gtl.training.sources import source_of
 
-FINE_TUNING_RATE = 5e-4
+_FINE_TUNING_RATE, _CONSISTENCY = 5e-4, 0.02
 
 
 def _calibration_in(entry: Mapping[str, Any], key: str) -> SeriesCalibration | None:
@@ -60,15 +67,21 @@ class SeriesModule(DeployableModule):
         architecture: SeriesArchitecture | None = None,
         *,
         pretrained: str | Path | None = BUNDLED_NAME,
-        consistency: float = 0.02,
-        learning_rate: float = FINE_TUNING_RATE,
+        consistency: float = _CONSISTENCY,
+        learning_rate: float = _FINE_TUNING_RATE,
         weight_decay: float = 0.01,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
-        self.configure(architecture, pretrained, consistency)
+        self._configure(architecture, pretrained, consistency)
 
-    def configure(self, architecture: SeriesArchitecture | None, pretrained: str | Path | None, consistency: float = 0.02) -> None:
-        """Not public."""
+    @classmethod
+    def adopting(cls, module: DeployableModule, pretrained: str | Path | None) -> "SeriesModule":
+        """Turns a module that has no network yet into one of this class. Not public."""
+        module.__class__ = cls
+        cls._configure(own := cast(SeriesModule, module), None, pretrained or BUNDLED_NAME, _CONSISTENCY)
+        return own
+
+    def _configure(self, architecture: SeriesArchitecture | None, pretrained: str | Path | None, consistency: float) -> None:
         if not consistency >= 0:
             raise InputError(f"consistency must be 0 or more, not {consistency}")
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
