@@ -165,6 +165,8 @@ def test_what_is_left_out_or_doubtful_is_said(read):
         assert np.isnan(read(WIDE.replace(",5,", ",error,")).values[1, 3])
     with pytest.warns(UserWarning, match="line 5 has no valid time"):
         assert len(read(WIDE + ",12.5,13,12\n").times) == 4
+    with pytest.warns(UserWarning, match="ignored the readings' column statistic"):
+        assert read("statistic,time,sensor,value\nmean,0,7,2\n").values[0, 0] == 2
     with pytest.warns(UserWarning, match="--missing=-999"):
         read(WIDE.replace(",,", ",-999,"))
 

@@ -48,7 +48,8 @@ def _configured(command: str, arguments: list[str]) -> tuple[runs.RunCLI, Path]:
     arguments = runs.with_config_paths(arguments)
     configs = [Path(each) for flag, each in pairwise(arguments) if flag in ("--config", "-c")]
     if not arguments or not arguments[0].startswith("-"):
-        raise InputError(f"name a run's config, as in: gtl {command} --config runs/quick/config.yaml")
+        other = ", or a sensor network: gtl predict GRAPH READINGS --out DIR" if command == "predict" else ""
+        raise InputError(f"name a run's config, as in: gtl {command} --config runs/quick/config.yaml{other}")
     stored = read_yaml(configs[0], f"the config {configs[0]}") if configs else None
     data = stored.get("data") if isinstance(stored, dict) and "class_path" not in (stored.get("model") or {}) else None
     if gauge := next((kinds for key, kinds in _GAUGE_RUNS.items() if isinstance(data, dict) and key in data), None):

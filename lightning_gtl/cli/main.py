@@ -19,22 +19,43 @@ SWEEPS = ("targets", "nodes", "scaling", "degree", "graphon", "orders", "channel
 _EVALUATIONS = {
     "validate": "score and certify a run on its validation graphs",
     "test": "score a run on its test graphs",
-    "predict": "write a run's estimates for its test graphs",
 }
+_RUN_FLAGS = ("-c", "--con", "--ckpt", "--data", "--model.", "--print", "--trainer")
+_PREDICT_USAGE = "%(prog)s GRAPH READINGS --out DIR [options]\n       %(prog)s --config RUN/config.yaml [--out DIR]"
+
+
+def _add_table_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("for how times and numbers are written")
+    order = group.add_mutually_exclusive_group()
+    order.add_argument("--day-first", action="store_const", const=True, help="01/02/2025 is in February")
+    order.add_argument("--month-first", action="store_const", const=False, dest="day_first", help="it is in January")
+    group.add_argument("--timezone", metavar="NAME", help="of times without an offset, such as Europe/Berlin")
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+
+
+def _add_predict_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("graph", type=Path, metavar="GRAPH", help="an edge list, a table of coordinates, or an .npz file")
+    add("readings", type=Path, metavar="READINGS", help="a wide or long table by sensor id, or an .npz file")
+    add("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and the page")
+    add("--history", type=Path, metavar="FILE", help="earlier readings, of as many of the sensors as possible")
+    add("--positions", type=Path, metavar="FILE", help="a table of coordinates, beside an edge list")
+    add = (group := command.add_argument_group("for what the tables leave open")).add_argument
+    roles = "time, date, sensor, value; source, target, weight, distance; x, y, z, latitude, longitude"
+    add_column_flag(group, f"roles: {roles}")
+    add("--missing", type=float, action="append", default=[], metavar="NUMBER", help="stands for a gap, such as -999")
+    add("--undirected", action="store_true", help="each edge of the edge list goes both ways")
+    _add_table_options(command)
 
 
 def _add_reading_options(command: argparse.ArgumentParser) -> None:
+    _add_table_options(command)
     group = command.add_argument_group("for what the readings leave open")
     group.add_argument("--mapping", type=Path, metavar="FILE", help="a table of each meter's bus, quantity and unit")
     names = "what a column is, such as meter=MPRN or 'Import [kWh]=Verbrauch'; '#3' is the third column; repeatable"
     add_column_flag(group, names)
     group.add_argument("--good-quality", action="append", metavar="FLAG", help="a flag that means good; repeatable")
     group.add_argument("--generation-positive", action="store_true", help="P and Q at buses are positive when fed in")
-    order = group.add_mutually_exclusive_group()
-    order.add_argument("--day-first", action="store_const", const=True, help="01/02/2025 is in February")
-    order.add_argument("--month-first", action="store_const", const=False, dest="day_first", help="it is in January")
-    group.add_argument("--timezone", metavar="NAME", help="of times without an offset, such as Europe/Berlin")
-    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     group.add_argument("--interval-minutes", type=float, metavar="N", help="over which energies were counted")
 
 
@@ -73,6 +94,15 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("fit", add_help=False, help="train and certify a model: gtl fit --config quick")
     for name, summary in _EVALUATIONS.items():
         commands.add_parser(name, add_help=False, help=f"{summary}: gtl {name} --config RUN/config.yaml")
+    predict = commands.add_parser(
+        "predict",
+        allow_abbrev=False,
+        usage=_PREDICT_USAGE,
+        help="fill in a sensor network's unread values, or write a run's estimates for its test graphs",
+        description="Fill in a sensor network's unread values, with intervals and a verdict.",
+        epilog="With --config, write a run's estimates for its test graphs: add --help there for Lightning's options.",
+    )
+    _add_predict_options(predict)
     commands.add_parser("gauge", add_help=False, help="pre-train on graphs, and transfer: gtl gauge --help")
     estimate = commands.add_parser("estimate", allow_abbrev=False, help="estimate a grid's state from readings")
     estimate.add_argument("grid", type=Path, help="a pandapower network as JSON or Excel, or a MATPOWER case")
@@ -113,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit code: 0 if every answer is right, 1 if one is wrong, 2 on bad input.",
     )
     _add_bench_options(bench)
-    for command in (estimate, certify, export):
+    for command in (predict, estimate, certify, export):
         command.add_argument("--model", type=Path, metavar="FILE", help="from gtl fit; default: the bundled model")
     return parser
 
@@ -138,13 +168,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run(arguments)
 
 
+def _predicts_for_run(arguments: list[str]) -> bool:
+    command, *rest = arguments
+    return command == "predict" and (not rest or any(each.startswith(_RUN_FLAGS) for each in rest))
+
+
 def _run(arguments: list[str]) -> int:
     try:
         if arguments[:1] == ["fit"]:
             from lightning_gtl.cli.fit import fit
 
             fit(arguments[1:])
-        elif arguments[:1] and arguments[0] in _EVALUATIONS:
+        elif arguments[:1] and (arguments[0] in _EVALUATIONS or _predicts_for_run(arguments)):
             from lightning_gtl.cli.evaluate import evaluate
 
             evaluate(arguments[0], arguments[1:])

@@ -62,9 +62,10 @@ def read_readings(source: object, network: Network, reading: Reading, what: str)
 
 
 def _without_other_rows(table: Table, layout: Layout, match: Match, reading: Reading) -> Table:
-    """Without totals, comments and repeated headers. A row's first cell may say so, whatever its column."""
+    """Without totals, comments and repeated headers. Without a column of times, a row's first cell says so."""
     totals, unused = np.zeros((2, len(table.cells)), bool)
-    for column in {0, *layout.times, *([] if layout.sensor is None else [layout.sensor])}:
+    first = [0] if 0 in layout.values or not table.names[0] else []
+    for column in {*first, *layout.times, *([] if layout.sensor is None else [layout.sensor])}:
         if table.cells[column].dtype.kind not in "OU":
             continue
         cells, name = labels(table.cells[column]), table.names[column]
