@@ -65,7 +65,10 @@ class Stretch:
 
     def signs(self, law: np.ndarray) -> np.ndarray:
         """Each is a reason for the error to stray further above the predicted one."""
-        by_node, squares = np.nansum(self.variance, 0) + 1e-30, np.nansum((self.residuals * self.deviations) ** 2, 0) + 1e-30
+        by_node, squares = (
+            np.nansum(self.variance, 0) + 1e-30,
+            np.nansum((self.residuals * self.deviations) ** 2, 0) + 1e-30,
+        )
         sensors, alone = max(1, (~np.isnan(self.residuals)).any(0).sum()), not self.with_past
         return np.array(
             [
@@ -165,12 +168,17 @@ class SeriesCalibration:
 
 def _samples(outcomes: Sequence[Outcome], is_window: bool) -> list[tuple[Stretch, float]]:
     """One of each outcome, since its windows are not independent."""
-    times = [(parts := windows(len(each.errors)))[index % len(parts)] if is_window else slice(None) for index, each in enumerate(outcomes)]
+    times = [
+        (parts := windows(len(each.errors)))[index % len(parts)] if is_window else slice(None)
+        for index, each in enumerate(outcomes)
+    ]
     return [(each.stretch[own], each.rmse(own)) for each, own in zip(outcomes, times, strict=True)]
 
 
 def _law(outcomes: Sequence[Outcome]) -> np.ndarray:
-    return residual_law.law(np.concatenate([residual_law.law(each.stretch.residuals.ravel(), 256) for each in outcomes]))
+    return residual_law.law(
+        np.concatenate([residual_law.law(each.stretch.residuals.ravel(), 256) for each in outcomes])
+    )
 
 
 def _slopes(reference: Sequence[Outcome], level: float) -> list[float]:
@@ -182,11 +190,18 @@ def _slopes(reference: Sequence[Outcome], level: float) -> list[float]:
     design = np.array([[*each.signs(laws[each.with_past]), each.with_past, not each.with_past] for each, _ in samples])
     excess = np.log([rmse / each.predicted for each, rmse in samples])
     # The dual of the pinball loss, with a small price on each slope.
-    bounds = {"A_ub": design[:, :SIGNS].T, "b_ub": np.full(SIGNS, 0.1), "A_eq": design[:, SIGNS:].T, "b_eq": np.zeros(2)}
+    bounds = {
+        "A_ub": design[:, :SIGNS].T,
+        "b_ub": np.full(SIGNS, 0.1),
+        "A_eq": design[:, SIGNS:].T,
+        "b_eq": np.zeros(2),
+    }
     return (-linprog(-excess, **bounds, bounds=(level - 1, level)).ineqlin.marginals).clip(0).tolist()
 
 
-def calibrate_series(reference: Sequence[Outcome], held_out: Sequence[Outcome], level: float, start: SeriesCalibration | None) -> SeriesCalibration:
+def calibrate_series(
+    reference: Sequence[Outcome], held_out: Sequence[Outcome], level: float, start: SeriesCalibration | None
+) -> SeriesCalibration:
     """``reference`` outcomes shape the bound, unless a ``start`` has. The ``held_out`` ones set its size.
 
     One site's later blocks vary less than its future will. So no limit falls below the start's, and no margin
@@ -197,7 +212,9 @@ def calibrate_series(reference: Sequence[Outcome], held_out: Sequence[Outcome], 
     codes = torch.cat([each.codes[:: -(-len(each.codes) // 16)] for each in reference or held_out])
     codes = codes[:: -(-len(codes) // _MOST_CODES)].double().round(decimals=3)
     groups = [[each for each in held_out if each.stretch.with_past == past] for past in (False, True)]
-    laws = [_law([each for each in reference if each.stretch.with_past == past] or groups[past]) for past in (False, True)]
+    laws = [
+        _law([each for each in reference if each.stretch.with_past == past] or groups[past]) for past in (False, True)
+    ]
     slopes = start.slopes if start else _slopes(reference, level)
     shape = SeriesCalibration(level, slopes, *(Limits(law.tolist(), [], [], 0, 0, 0) for law in laws), codes.tolist())
     alone, with_past = (_limits(shape, group, law) for group, law in zip(groups, laws, strict=True))

@@ -37,7 +37,9 @@ class FitCLI(RunCLI):
 def configure(arguments: list[str]) -> FitCLI:
     if not arguments:
         raise InputError("name a config, as in: gtl fit --config quick")
-    return parsed(FitCLI, "gtl fit", DeployableModule, LightningDataModule, with_config_paths(arguments), subclasses=True)
+    return parsed(
+        FitCLI, "gtl fit", DeployableModule, LightningDataModule, with_config_paths(arguments), subclasses=True
+    )
 
 
 def certificate_callback(trainer: Trainer) -> CertificateCallback:

@@ -70,7 +70,10 @@ class Predictor:
             if descriptors is not None:
                 raise InputError("a model of sensor networks takes no descriptors: give coordinates as positions")
             series, past = checked_series(graph, readings, history, positions)
-            found, flat = predicted_series(self._model, series, past), series.values.shape[2] == 1 and np.ndim(readings) != 3
+            found, flat = (
+                predicted_series(self._model, series, past),
+                series.values.shape[2] == 1 and np.ndim(readings) != 3,
+            )
         elif history is not None or positions is not None:
             raise InputError("only a model of sensor networks reads a history or positions, such as Predictor.load()")
         else:

@@ -27,7 +27,9 @@ from lightning_gtl.fields.sensors.spans import FEWEST_SENSORS, fill, interval, r
 _LONGEST_SPAN, _SPAN_VALUES, _GAPPY_WORK = 384, 2**19, 2**25
 _LONGEST_HISTORY, _HISTORY_VALUES = 2048, 2**23
 _REFUSED_SHARE = 0.25
-_UNCALIBRATED = Verdict("undecided", "no_calibration", "the model has no calibration: train it with CertificateCallback", None, None)
+_UNCALIBRATED = Verdict(
+    "undecided", "no_calibration", "the model has no calibration: train it with CertificateCallback", None, None
+)
 
 
 class _Judged(NamedTuple):
@@ -43,19 +45,29 @@ def _spans(readings: np.ndarray) -> list[slice]:
     """About equal. One with too few sensors joins the one before it."""
     (count, nodes), read = readings.shape, ~np.isnan(readings)
     lacking = min(int(read.any(0).sum() - read.sum(1).min()), 400)
-    longest = min(_LONGEST_SPAN, max(1, _SPAN_VALUES // nodes), max(FEWEST_SNAPSHOTS, _GAPPY_WORK // (2 * nodes * lacking + 1)))
+    longest = min(
+        _LONGEST_SPAN, max(1, _SPAN_VALUES // nodes), max(FEWEST_SNAPSHOTS, _GAPPY_WORK // (2 * nodes * lacking + 1))
+    )
     parts = -(-count // longest)
-    starts = [times.start for index in range(parts) if read[times := slice(count * index // parts, count * (index + 1) // parts)].any(0).sum() >= FEWEST_SENSORS]
+    starts = [
+        times.start
+        for index in range(parts)
+        if read[times := slice(count * index // parts, count * (index + 1) // parts)].any(0).sum() >= FEWEST_SENSORS
+    ]
     return [slice(*ends) for ends in pairwise([0, *starts[1:], count])]
 
 
 def _usable(history: np.ndarray | None, readings: np.ndarray, channel: str) -> np.ndarray | None:
     if (sensors := int((~np.isnan(readings)).any(0).sum())) < FEWEST_SENSORS:
-        raise InputError(f"there are too few readings{channel}: {sensors} nodes were read, and it takes {FEWEST_SENSORS}")
+        raise InputError(
+            f"there are too few readings{channel}: {sensors} nodes were read, and it takes {FEWEST_SENSORS}"
+        )
     if history is None:
         return None
     if (count := len(kept := history[~np.isnan(history).all(1)])) < FEWEST_SNAPSHOTS:
-        raise InputError(f"the history is too short{channel}: it has {count} snapshots, and it takes {FEWEST_SNAPSHOTS}")
+        raise InputError(
+            f"the history is too short{channel}: it has {count} snapshots, and it takes {FEWEST_SNAPSHOTS}"
+        )
     return kept[-min(_LONGEST_HISTORY, max(64, _HISTORY_VALUES // kept.shape[1])) :]
 
 
@@ -64,7 +76,10 @@ def predicted_series(model: SensorModel, series: Series, history: np.ndarray | N
     """Each channel is filled by itself."""
     (network, calibration), channels = model, range(series.values.shape[2])
     names = [f" in channel {each}" * (len(channels) > 1) for each in channels]
-    pasts = [_usable(None if history is None else history[..., each], series.values[..., each], names[each]) for each in channels]
+    pasts = [
+        _usable(None if history is None else history[..., each], series.values[..., each], names[each])
+        for each in channels
+    ]
     geometry = Geometry(series.operator, series.positions)
     operators = Operators.of([geometry.flow], [] if history is None else [geometry.flow])
     work = [(channel, times) for channel in channels for times in _spans(series.values[..., channel])]
@@ -81,13 +96,29 @@ def predicted_series(model: SensorModel, series: Series, history: np.ndarray | N
         whole, *own = _judged(calibration, filled.stretch, times.start)
         wholes.append(whole._replace(w_x=calibration.w_x(filled.codes)) if calibration else whole)
         parts[channel] += own
-        found = span.findings + (list(_unfit(calibration, filled.stretch, span.kept, whole.verdict)) if calibration else [])
-        findings[channel] += [each._replace(start=each.start + times.start, end=each.end + times.start) for each in found]
-    tables = [_windows_table(each, series) for each in parts], [findings_table(each, series.times, series.sensors) for each in findings]
+        found = span.findings + (
+            list(_unfit(calibration, filled.stretch, span.kept, whole.verdict)) if calibration else []
+        )
+        findings[channel] += [
+            each._replace(start=each.start + times.start, end=each.end + times.start) for each in found
+        ]
+    tables = (
+        [_windows_table(each, series) for each in parts],
+        [findings_table(each, series.times, series.sensors) for each in findings],
+    )
     by_window, by_finding = (pd.concat(each, keys=channels, names=["channel"]).reset_index(0) for each in tables)
     columns = slice(len(channels) == 1, None)
-    certificate = _certificate(calibration, wholes, [each for own in parts for each in own], len(series.sensors) * len(values))
-    return Prediction(values, low, high, None, certificate, *(each.iloc[:, columns].reset_index(drop=True) for each in (by_window, by_finding)))
+    certificate = _certificate(
+        calibration, wholes, [each for own in parts for each in own], len(series.sensors) * len(values)
+    )
+    return Prediction(
+        values,
+        low,
+        high,
+        None,
+        certificate,
+        *(each.iloc[:, columns].reset_index(drop=True) for each in (by_window, by_finding)),
+    )
 
 
 def _judged(calibration: SeriesCalibration | None, stretch: Stretch, first: int) -> Iterator[_Judged]:
@@ -120,11 +151,15 @@ def _windows_table(parts: list[_Judged], series: Series) -> pd.DataFrame:
     rows = []
     for times, (verdict, _, reason, unread_bound, w_r), unread, _ in parts:
         bound = unread_bound and unread_bound * math.sqrt(unread / (times.stop - times.start) / len(series.sensors))
-        rows.append((series.times[times.start], series.times[times.stop - 1], verdict, bound, unread_bound, w_r, reason))
+        rows.append(
+            (series.times[times.start], series.times[times.stop - 1], verdict, bound, unread_bound, w_r, reason)
+        )
     return pd.DataFrame(rows, columns=WINDOW_COLUMNS).astype(dict.fromkeys(("bound", "bound_unread", "w_r"), float))
 
 
-def _certificate(calibration: SeriesCalibration | None, wholes: list[_Judged], parts: list[_Judged], places: int) -> Certificate:
+def _certificate(
+    calibration: SeriesCalibration | None, wholes: list[_Judged], parts: list[_Judged], places: int
+) -> Certificate:
     """``places`` counts nodes times snapshots. As elsewhere, an error is summed over the channels."""
     worst = max(wholes, key=lambda each: (each.verdict.verdict != "certified", each.verdict.w_r or 0))
     verdict, code, reason, _, w_r = worst.verdict

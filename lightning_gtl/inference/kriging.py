@@ -114,4 +114,6 @@ class Kriging:
     @cached_property
     def _diagonal(self) -> Tensor:
         whole = self._precision.whole
-        return (whole.diagonal(dim1=1, dim2=2)[:, None] - self._precision.lost(whole)).where(self._precision.gaps.read, 1)
+        return (whole.diagonal(dim1=1, dim2=2)[:, None] - self._precision.lost(whole)).where(
+            self._precision.gaps.read, 1
+        )

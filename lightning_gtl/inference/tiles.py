@@ -47,7 +47,9 @@ def tile(links: sp.csr_array, is_sensor: np.ndarray, sensors_each: int) -> Tiles
         chosen = _sensors_around(links, sensors, targets, min(sensors_each, len(sensors)))
     same = (targets[:, :, None] == chosen[:, None]) & (targets < nodes)[:, :, None]
     own = np.where(same.any(2), same.argmax(2), -1)
-    return Tiles(*(torch.from_numpy(each).long() for each in (chosen, targets, own, np.argsort(targets.ravel())[:nodes])))
+    return Tiles(
+        *(torch.from_numpy(each).long() for each in (chosen, targets, own, np.argsort(targets.ravel())[:nodes]))
+    )
 
 
 def _cells(links: sp.csr_array, seeds: np.ndarray) -> tuple[np.ndarray, sp.csr_array]:
@@ -78,7 +80,9 @@ def _sensors_around(links: sp.csr_array, sensors: np.ndarray, targets: np.ndarra
     cell, touching = _cells(links, sensors)
     step = sp.diags_array(0.3 / np.maximum(touching.sum(1), 1)) @ touching + sp.eye_array(len(sensors))
     tiles, inside = np.arange(nodes) // targets.shape[1], targets.ravel()[:nodes]
-    score = sp.csr_array((1 + 30.0 * (sensors[cell[inside]] == inside), (tiles, cell[inside])), (len(targets), len(sensors)))
+    score = sp.csr_array(
+        (1 + 30.0 * (sensors[cell[inside]] == inside), (tiles, cell[inside])), (len(targets), len(sensors))
+    )
     for _ in range(_RINGS):
         score = (score @ step).tocoo()
         order = np.argsort(score.row - score.data / (2 * score.data.max()), kind="stable")

@@ -35,7 +35,9 @@ def fit_components(bases: Tensor, values: Tensor, shares: Tensor, independent: f
         expected = flat @ precision.mean().flatten()
         # The prior's scale follows the fit, so that a smooth field is not pulled towards a rough one's noise.
         freedom, energy = (independent * (weights * each).clamp(min=0) for each in (expected, weights * seen))
-        scale = (freedom @ (weights / shares.clamp(min=1e-9)).clamp(min=1e-30).log() / freedom.sum().clamp(min=1e-9)).exp()
+        scale = (
+            freedom @ (weights / shares.clamp(min=1e-9)).clamp(min=1e-30).log() / freedom.sum().clamp(min=1e-9)
+        ).exp()
         weights = (energy + _PRIOR_WEIGHT * scale.minimum(total) * shares) / (freedom + _PRIOR_WEIGHT)
         weights[-1] = weights[-1].maximum(LEAST_NOISE * weights.sum())
     return weights.float()

@@ -45,7 +45,9 @@ def render_report(report: Report, curves: Curves | None = None) -> str:
     """The page of a training run, from the contents of its certificate.json and its steps."""
     if report.get("method") == "series":
         tasks = [dict(zip(report["graphs"], row, strict=True)) for row in zip(*report["graphs"].values(), strict=True)]
-        return _render("series_training.html", {}, report=report, tasks=tasks, errors=errors_by_method(report["answer"]))
+        return _render(
+            "series_training.html", {}, report=report, tasks=tasks, errors=errors_by_method(report["answer"])
+        )
     graphs, curves = pd.DataFrame(report["graphs"]).sort_values("unread_error", ascending=False), curves or Curves()
     return _render(
         "training.html",

@@ -108,7 +108,11 @@ class DualPathModule(_FromScratch):
         if not isinstance(source_of(self.trainer), TaskData):
             return super().configure_callbacks()
         settings = self._architecture, self.objective, self.has_teacher
-        if type(self) is not DualPathModule or hasattr(self, "network") or settings != (Architecture(), Objective(), True):
+        if (
+            type(self) is not DualPathModule
+            or hasattr(self, "network")
+            or settings != (Architecture(), Objective(), True)
+        ):
             raise InputError("this module is made for other data: train on series with gtl.SeriesModule")
         return SeriesModule.adopting(self, self._pretrained).configure_callbacks()
 

@@ -17,14 +17,21 @@ _FEWEST_FOR_CONTEXT = 8
 def _course(estimate: Tensor, limits: tuple[Tensor, Tensor], with_context: bool) -> Tensor:
     """[N, T, features]."""
     inside = estimate.clamp(*limits)
-    features = [inside, *((inside - knee).relu() for knee in (0.0, 1.0)), (-1 - inside).relu(), torch.ones_like(inside) / 4]
+    features = [
+        inside,
+        *((inside - knee).relu() for knee in (0.0, 1.0)),
+        (-1 - inside).relu(),
+        torch.ones_like(inside) / 4,
+    ]
     if with_context:
         others = shifted(estimate, -1), shifted(estimate, 1), smoothed(estimate, 3), smoothed(estimate, 10)
         features += [2 * (each - estimate) for each in others]
     return torch.stack(features, dim=2).transpose(0, 1)
 
 
-def by_own_course(then: Tensor, now: Tensor, errors: Tensor, stakes: Tensor, folds: list[slice]) -> tuple[Tensor, Tensor]:
+def by_own_course(
+    then: Tensor, now: Tensor, errors: Tensor, stakes: Tensor, folds: list[slice]
+) -> tuple[Tensor, Tensor]:
     """Bends and delays each node's estimate, with coefficients that are pulled towards those of all nodes."""
     limits, with_context = (then.amin(0), then.amax(0)), len(now) > 2
     features, targets = _course(then, limits, with_context), errors.nan_to_num().T[..., None]
@@ -73,7 +80,10 @@ def by_analogues(
 
     root = torch.linalg.cholesky(kernel(landmarks) + 1e-2 * torch.eye(len(landmarks)))
     past, present = (
-        torch.cat([torch.linalg.solve_triangular(root.T, kernel(each), upper=True, left=False).float(), each / size.sqrt()], dim=1)
+        torch.cat(
+            [torch.linalg.solve_triangular(root.T, kernel(each), upper=True, left=False).float(), each / size.sqrt()],
+            dim=1,
+        )
         for each in states
     )
     targets, identity = errors.nan_to_num(), torch.eye(past.shape[1])
@@ -82,7 +92,10 @@ def by_analogues(
     def fitted(features: Tensor, gram: Tensor, sums: Tensor) -> Tensor:
         return features @ torch.cholesky_solve(sums, torch.linalg.cholesky(gram + ridges))
 
-    tries = torch.cat([fitted(past[fold], gram - past[fold].T @ past[fold], sums - past[fold].T @ targets[fold]) for fold in folds], dim=1)
+    tries = torch.cat(
+        [fitted(past[fold], gram - past[fold].T @ past[fold], sums - past[fold].T @ targets[fold]) for fold in folds],
+        dim=1,
+    )
     mix = (-60 * ((tries - errors).square().nansum(1) @ stakes + 1e-9).log()).softmax(0)
     tried, found = (torch.tensordot(mix, each, 1) for each in (tries, fitted(present, gram, sums)))
     gain = _borne_out(tried, errors, stakes)

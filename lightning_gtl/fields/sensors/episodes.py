@@ -75,11 +75,20 @@ def _mask(rng: Rng, steps: int, nodes: int, shares: tuple[float, float]) -> np.n
     return awake < np.quantile(awake, rng.choice([share, rng.uniform(0.6, 0.95)]))
 
 
-def _task(name: str, operator: sp.csr_array, positions: np.ndarray | None, history: np.ndarray | None, now: np.ndarray, read: np.ndarray) -> Task:
+def _task(
+    name: str,
+    operator: sp.csr_array,
+    positions: np.ndarray | None,
+    history: np.ndarray | None,
+    now: np.ndarray,
+    read: np.ndarray,
+) -> Task:
     return Task(name, operator, positions, history, np.where(read, now, np.nan), np.where(read, np.nan, now))
 
 
-def synthetic_task(family: SiteFamily, rng: Rng, shares: tuple[float, float], with_past: bool = True, faults: bool = False) -> Task:
+def synthetic_task(
+    family: SiteFamily, rng: Rng, shares: tuple[float, float], with_past: bool = True, faults: bool = False
+) -> Task:
     while True:
         steps, past = _length(rng), round(log_uniform(rng, *((16, 150), (150, 1200))[int(rng.random() < 0.7)]))
         pause = round(log_uniform(rng, 5, 300)) * (rng.random() < 0.25)
@@ -107,7 +116,9 @@ def spoiled(task: Task, rng: Rng) -> Task:
     return replace(task, name=f"{task.name}, {kind}", readings=readings)
 
 
-def task_within(series: Series, rng: Rng, shares: tuple[float, float], times: range, hidden: np.ndarray, reveal: bool) -> Task | None:
+def task_within(
+    series: Series, rng: Rng, shares: tuple[float, float], times: range, hidden: np.ndarray, reveal: bool
+) -> Task | None:
     """A span among ``times``, whose history is all that came before it.
 
     The ``hidden`` nodes are never read and have no past. If they are ``revealed``, they alone are scored.
@@ -116,10 +127,19 @@ def task_within(series: Series, rng: Rng, shares: tuple[float, float], times: ra
         earliest = min(max(times.start, 2 * FEWEST_SNAPSHOTS, times.stop // 4), times.stop - 1)
         steps = min(_length(rng), times.stop - earliest)
         start, nodes = int(rng.integers(earliest, times.stop - steps + 1)), _part_of(series.operator, rng)
-        values = series.values[max(0, start - _LONGEST_HISTORY) : start + steps, nodes, rng.integers(series.values.shape[2])]
+        values = series.values[
+            max(0, start - _LONGEST_HISTORY) : start + steps, nodes, rng.integers(series.values.shape[2])
+        ]
         positions = None if series.positions is None else series.positions[nodes]
         shown, name = np.where(hidden[nodes], np.nan, values), f"{series.name} {start} to {start + steps - 1}".strip()
-        task = _task(name, series.operator[nodes][:, nodes], positions, shown[:-steps], shown[-steps:], _mask(rng, steps, len(nodes), shares))
+        task = _task(
+            name,
+            series.operator[nodes][:, nodes],
+            positions,
+            shown[:-steps],
+            shown[-steps:],
+            _mask(rng, steps, len(nodes), shares),
+        )
         if reveal and hidden.any():
             task.truth = np.where(hidden[nodes], values[-steps:], np.nan)
         if task.is_usable:
@@ -137,7 +157,9 @@ def _part_of(operator: sp.csr_array, rng: Rng) -> np.ndarray:
 
 def _kept(scene: Scene) -> Scene:
     """With the largest tensors at half their size, and out of inference mode."""
-    scene = replace(scene, estimates=scene.estimates.clamp(-1e4, 1e4).half(), snapshot_clues=scene.snapshot_clues.half())
+    scene = replace(
+        scene, estimates=scene.estimates.clamp(-1e4, 1e4).half(), snapshot_clues=scene.snapshot_clues.half()
+    )
     with torch.inference_mode(False):
         return map_tensors(torch.clone, scene)
 
@@ -149,7 +171,9 @@ def lesson(task: Task, rng: Rng, snapshots: int) -> Lesson:
     truth = torch.from_numpy((task.truth - whole[0].offset) / whole[0].unit).float()
     scored = rng.permutation(np.flatnonzero(~np.isnan(task.truth).all(1)))
     times = torch.from_numpy(np.resize(scored, snapshots))
-    return Lesson(task.name, [_kept(each.at(times)) for each in whole], truth[times], [_size(each, truth) for each in whole])
+    return Lesson(
+        task.name, [_kept(each.at(times)) for each in whole], truth[times], [_size(each, truth) for each in whole]
+    )
 
 
 def trial(task: Task) -> Trial:

@@ -140,7 +140,9 @@ class Geometry:
     def _ranges(self, tiles: Tiles, distances: Tensor) -> Tensor:
         some, size = slice(None, None, -(-len(distances) // 64)), tiles.sensors.shape[1]
         sensors, targets = tiles.sensors[some, None, :, None], tiles.targets[some, None, None]
-        apart = distances[some, ..., size:].where((sensors != targets) & (sensors.maximum(targets) < self.nodes), torch.inf)
+        apart = distances[some, ..., size:].where(
+            (sensors != targets) & (sensors.maximum(targets) < self.nodes), torch.inf
+        )
         near, far = (
             each.transpose(0, 1).flatten(1).nan_to_num(posinf=torch.nan).nanmedian(1).values.nan_to_num(1.0) + 1e-6
             for each in (apart.amin(2), apart)
@@ -166,10 +168,14 @@ class Geometry:
     def _sketched(self) -> list[Tensor]:
         """Random signs, filtered by powers of the Laplacian: a Johnson-Lindenstrauss sketch."""
         filters = chebinterpolate(lambda x: np.stack([(1.03 - x) ** -0.5, (1.08 - x) ** -1], axis=1), _TERMS - 1)
-        weight = torch.cat([torch.eye(_PROBES) * each[:, None, None] for each in torch.from_numpy(filters).float().T], dim=2)
+        weight = torch.cat(
+            [torch.eye(_PROBES) * each[:, None, None] for each in torch.from_numpy(filters).float().T], dim=2
+        )
         signs = torch.randint(2, (self.nodes, _PROBES), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
         operator = SparseOperator.from_scipy(walk(self.links))
-        return [each.contiguous() for each in cheb_conv(signs, operator, weight, activation=False).split(_PROBES, dim=1)]
+        return [
+            each.contiguous() for each in cheb_conv(signs, operator, weight, activation=False).split(_PROBES, dim=1)
+        ]
 
 
 def _joined_to_nearest(positions: np.ndarray) -> sp.csr_array:

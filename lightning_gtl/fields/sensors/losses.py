@@ -20,7 +20,10 @@ def _terms(found: Estimate, truth: Tensor, size: float) -> Tensor:
     error, tail = error.detach(), (1 - INTERVAL_LEVEL) / 2
     # The Gaussian deviance, whose best variance is the mean squared error under any law.
     surprise = (error / found.std).square()
-    deviance = surprise.where(surprise < _FREAK, _FREAK * (1 + (surprise.clamp(min=_FREAK) / _FREAK).log())) + 2 * (found.std / size**0.5).log()
+    deviance = (
+        surprise.where(surprise < _FREAK, _FREAK * (1 + (surprise.clamp(min=_FREAK) / _FREAK).log()))
+        + 2 * (found.std / size**0.5).log()
+    )
     missed = (error - found.above).relu() + (-error - found.below).relu()
     interval = (found.above + found.below + missed / tail) / found.std.detach().clamp(min=0.1 * size**0.5)
     return (torch.stack([squared, deviance, interval]) * known).sum((1, 2)) / known.sum()
@@ -34,7 +37,9 @@ def loss_terms(lessons: Sequence[Lesson], estimates: Sequence[Estimate], consist
     rows, waiting = [], iter(estimates)
     for each in lessons:
         found = [next(waiting) for _ in each.scenes]
-        own = torch.stack([_terms(estimate, each.truth, size) for estimate, size in zip(found, each.sizes, strict=True)])
+        own = torch.stack(
+            [_terms(estimate, each.truth, size) for estimate, size in zip(found, each.sizes, strict=True)]
+        )
         predicted, taught = found[0].student_codes, found[-1].teacher_codes
         gap = (predicted - (predicted if taught is None else taught).detach()).square().mean()
         rows.append(torch.cat([own.mean(0), gap[None]]))

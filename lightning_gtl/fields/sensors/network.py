@@ -86,7 +86,9 @@ class SensorNetwork(nn.Module):
         self.node_decoder = _head(width, width, 1 + len(ESTIMATES))
         self.snapshot_decoder = _head(width, width, 7 + len(ESTIMATES))
 
-    def read_sites(self, scenes: Sequence[Scene], operators: Operators) -> tuple[Tensor, list[Tensor], list[Tensor | None]]:
+    def read_sites(
+        self, scenes: Sequence[Scene], operators: Operators
+    ) -> tuple[Tensor, list[Tensor], list[Tensor | None]]:
         """The nodes' hidden states [all nodes, width], then by scene the student's codes and the teacher's."""
         sizes = [len(each.site_clues) for each in scenes]
         hidden = self.site_input(torch.cat([each.site_clues for each in scenes]))
@@ -112,7 +114,9 @@ class SensorNetwork(nn.Module):
         with torch.autocast(site.device.type, enabled=False):
             return [
                 Estimate(*_posterior(scene, bases, *decoded), student, teacher)
-                for scene, student, teacher, *decoded in zip(scenes, predicted, taught, by_graph, by_node, by_snapshot, strict=True)
+                for scene, student, teacher, *decoded in zip(
+                    scenes, predicted, taught, by_graph, by_node, by_snapshot, strict=True
+                )
             ]
 
 

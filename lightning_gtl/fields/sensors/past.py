@@ -13,7 +13,15 @@ from lightning_gtl.fields.sensors.geometry import walk
 from lightning_gtl.fields.sensors.priors import Priors
 from lightning_gtl.inference.kriging import Gaps, Kriging
 
-ESTIMATES = ("anomaly kriging", "shrunk covariance", "ridged covariance", "own course", "recent offset", "last offset", "analogues")
+ESTIMATES = (
+    "anomaly kriging",
+    "shrunk covariance",
+    "ridged covariance",
+    "own course",
+    "recent offset",
+    "last offset",
+    "analogues",
+)
 TRAITS = 22
 FEWEST_SNAPSHOTS = 8
 _FOLDS = 4
@@ -75,7 +83,9 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
         return tiles.at(rows, tiles.sensors).mT @ tiles.at(rows, tiles.columns) / len(rows)
 
     def shrunk(empirical: Tensor, share: float | Tensor, lacking: Gaps) -> Kriging:
-        return Kriging((1 - share) * empirical + share * kernel, (share * weights[-1] + 1e-4).expand(priors.nodes), tiles, lacking)
+        return Kriging(
+            (1 - share) * empirical + share * kernel, (share * weights[-1] + 1e-4).expand(priors.nodes), tiles, lacking
+        )
 
     def ridged(empirical: Tensor, ridge: float | Tensor, lacking: Gaps) -> Kriging:
         return Kriging(empirical, ridge / worth.clamp(max=30), tiles, lacking)
@@ -101,7 +111,9 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
 
     logits, split = -_SHARPNESS * (errors(tries) @ stakes + 1e-9).log(), len(_SHRINKAGES)
     groups = [(logits[part].softmax(0), tries[part]) for part in (slice(split), slice(split, None))]
-    share, ridge = ((mix @ torch.tensor(each).log()).exp() for (mix, _), each in zip(groups, (_SHRINKAGES, _RIDGES), strict=True))
+    share, ridge = (
+        (mix @ torch.tensor(each).log()).exp() for (mix, _), each in zip(groups, (_SHRINKAGES, _RIDGES), strict=True)
+    )
     then = [by_kernel.mean(filled), *(torch.tensordot(mix, each, 1) for mix, each in groups)]
     empirical = moments(filled)
     main, prior_variance = shrunk(empirical, share, gaps), (1 - share) * filled.square().mean(0)
@@ -138,6 +150,17 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
         (timelines.mean(left.square() * course_then) / tried[3]).asinh(),
         tried[3].log() / 2,
         *(4 * (tried[[0, 1, 2, 6]] / tried[3]).log()).asinh(),
-        *(each.expand(priors.nodes) for each in (torch.tensor(count / 200).log(), share.log() / 3, ridge.log() / 3, overall[3].log() / 2)),
+        *(
+            each.expand(priors.nodes)
+            for each in (torch.tensor(count / 200).log(), share.log() / 3, ridge.log() / 3, overall[3].log() / 2)
+        ),
     ]
-    return Past(torch.stack(found), variance, overall, (1 - share) * empirical, prior_variance, share * weights, torch.stack(traits, dim=1))
+    return Past(
+        torch.stack(found),
+        variance,
+        overall,
+        (1 - share) * empirical,
+        prior_variance,
+        share * weights,
+        torch.stack(traits, dim=1),
+    )

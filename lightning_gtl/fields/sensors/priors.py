@@ -28,7 +28,9 @@ class Priors:
     def fit(self, values: Tensor, independent: float, shares: Tensor | None = None) -> Tensor:
         sensors = self.tiles.sensors
         at_sensors = self.tiles.at(values, sensors).where((sensors < self.nodes)[:, None], torch.nan)
-        return fit_components(self.bases[..., : sensors.shape[1]], at_sensors, self.shares if shares is None else shares, independent)
+        return fit_components(
+            self.bases[..., : sensors.shape[1]], at_sensors, self.shares if shares is None else shares, independent
+        )
 
     def covariance(self, weights: Tensor) -> Tensor:
         return mixed(self.bases, weights[:-1])

@@ -107,7 +107,9 @@ def _scene(
         prior = Prior(torch.zeros(nodes), present.level, torch.ones(nodes), present.weights, None, None)
         logits = -sharpness * _evidence(estimates - values).expand(nodes, -1)
         reference = _mixed(estimates, logits)
-        fit = timelines.mean((values - reference).square(), (0, 1)) / timelines.mean(present.variance + 0 * values, (0, 1))
+        fit = timelines.mean((values - reference).square(), (0, 1)) / timelines.mean(
+            present.variance + 0 * values, (0, 1)
+        )
         deviation = (present.variance * fit.clamp(0.1, 10) ** 0.7 + 1e-8).sqrt()
         estimates = torch.cat([estimates, reference.expand(len(of_past.ESTIMATES), -1, -1)])
         logits = torch.nn.functional.pad(logits, (0, len(of_past.ESTIMATES)), value=LEFT_OUT)
@@ -128,7 +130,9 @@ def _scene(
     others_bias = (errors.nansum(0) - errors.nan_to_num()) / (read.sum(0) - 1.0 * read + 0.5)
     own = reference + deviation * (others_bias + timelines.bridged(errors - bias, lasting))
     (before, since), (after, until) = timelines.adjacent(values)
-    line = ((before / since + after / until) / (1 / since + 1 / until)).where(since.minimum(until).isfinite(), reference)
+    line = ((before / since + after / until) / (1 / since + 1 / until)).where(
+        since.minimum(until).isfinite(), reference
+    )
     completed = reference
     if gaps.places.shape[2]:
         surplus = (own - reference).where(~read & is_sensor, torch.nan)
@@ -139,12 +143,20 @@ def _scene(
     misses = (estimates - values) / deviation
     by_sensor = timelines.mean(misses.square(), 1) + 1e-3
     by_sensor = (by_sensor / (timelines.mean(errors.square()) + 1e-3)).log()
-    evidence = (timelines.mean(misses.square(), (1, 2)) + 1e-6).log() - (timelines.mean(errors.square(), (0, 1)) + 1e-6).log()
+    evidence = (timelines.mean(misses.square(), (1, 2)) + 1e-6).log() - (
+        timelines.mean(errors.square(), (0, 1)) + 1e-6
+    ).log()
     later = (-sharpness * evidence[-4:] - torch.tensor([1.0, 0, 1, 2])).clamp(-8, 8).repeat(nodes, 1)
     later[~is_sensor, 1:3] = LEFT_OUT
     logits = torch.cat([logits.log_softmax(1).clamp(min=-8).where(logits != LEFT_OUT, LEFT_OUT), later], dim=1)
     site = _site_clues(geometry, priors, values, reference, deviation, present.weights, past is not None)
-    site += [share, bias.asinh(), *(2 * by_sensor).asinh(), *(4 * evidence).asinh()[:, None].expand(-1, nodes), lasting.expand(nodes)]
+    site += [
+        share,
+        bias.asinh(),
+        *(2 * by_sensor).asinh(),
+        *(4 * evidence).asinh()[:, None].expand(-1, nodes),
+        lasting.expand(nodes),
+    ]
     snapshot = [*_snapshot_clues(priors, values, reference, deviation, prior), 1 / since.minimum(until)]
     departures = ((estimates - reference) / deviation).permute(1, 2, 0).contiguous()
     return Scene(
@@ -203,7 +215,13 @@ def _snapshot_clues(priors: Priors, values: Tensor, reference: Tensor, deviation
 
 
 def _site_clues(
-    geometry: Geometry, priors: Priors, values: Tensor, reference: Tensor, deviation: Tensor, weights: Tensor, with_past: bool
+    geometry: Geometry,
+    priors: Priors,
+    values: Tensor,
+    reference: Tensor,
+    deviation: Tensor,
+    weights: Tensor,
+    with_past: bool,
 ) -> list[Tensor]:
     is_sensor, errors, everything = ~values.isnan().all(0), (values - reference) / deviation, (0, 1)
     unread = torch.zeros(priors.nodes).where(is_sensor, torch.nan)
@@ -215,10 +233,25 @@ def _site_clues(
     inflow = torch.from_numpy(geometry.flow.sum(1) - geometry.flow.sum(0)).float().asinh()
     relative, doubt = degree - degree.mean(), deviation.mean(0).log()
     near = priors.nearby_mean(torch.stack([size, swing, bias.abs().asinh(), relative]) + unread)
-    slope = timelines.mean(bias * (relative - near[3]) + unread) / (timelines.mean((relative - near[3]).square() + unread) + 0.02)
+    slope = timelines.mean(bias * (relative - near[3]) + unread) / (
+        timelines.mean((relative - near[3]).square() + unread) + 0.02
+    )
     power = timelines.mean(errors.square(), everything) + 1e-6
-    by_node = [is_sensor.float(), size.where(is_sensor, 0), swing, *near[:3], degree / 2, relative, inflow, (slope * (relative - near[3])).asinh()]
-    by_node += [doubt - doubt.mean(), reference.mean(0).asinh(), (reference.var(0, correction=0) / doubt.exp().square() + 0.01).log() / 4]
+    by_node = [
+        is_sensor.float(),
+        size.where(is_sensor, 0),
+        swing,
+        *near[:3],
+        degree / 2,
+        relative,
+        inflow,
+        (slope * (relative - near[3])).asinh(),
+    ]
+    by_node += [
+        doubt - doubt.mean(),
+        reference.mean(0).asinh(),
+        (reference.var(0, correction=0) / doubt.exp().square() + 0.01).log() / 4,
+    ]
     overall = [
         math.log(int(is_sensor.sum()) / 20),
         float(is_sensor.float().mean()),

@@ -36,12 +36,19 @@ def scored(network: SensorNetwork, trial: Trial) -> Scored:
         found.errors.append(float(np.nanmean(errors**2)) / unit**2)
         gaps = (scene.offset + scene.unit * scene.reference.double().numpy() - trial.truth) / unit
         names = BASELINES[: 3 if scene.traits is None else None]
-        steps = ((scene.deviation * scene.estimates[..., ESTIMATES.index(name)]).numpy() * scene.unit / unit for name in names)
-        found.baselines.append({name: float(np.nanmean((gaps + step) ** 2)) for name, step in zip(names, steps, strict=True)})
+        steps = (
+            (scene.deviation * scene.estimates[..., ESTIMATES.index(name)]).numpy() * scene.unit / unit
+            for name in names
+        )
+        found.baselines.append(
+            {name: float(np.nanmean((gaps + step) ** 2)) for name, step in zip(names, steps, strict=True)}
+        )
     return found
 
 
-def series_report(calibration: SeriesCalibration, unseen: list[Scored], calibration_tasks: int, untrained: list[float] | None) -> dict[str, Any]:
+def series_report(
+    calibration: SeriesCalibration, unseen: list[Scored], calibration_tasks: int, untrained: list[float] | None
+) -> dict[str, Any]:
     """What certificate.json holds. The answer is that with a history; the rates count each task with and without."""
     own = Scores(torch.tensor([each.errors[-1] for each in unseen]), torch.ones(len(unseen), dtype=torch.bool))
     baselines = {name: torch.tensor([each.baselines[-1][name] for each in unseen]) for name in BASELINES}
@@ -55,7 +62,10 @@ def series_report(calibration: SeriesCalibration, unseen: list[Scored], calibrat
     rows = []
     for each in unseen:
         for outcome, error, rivals in zip(each.outcomes, each.errors, each.baselines, strict=True):
-            verdict, overshoot = calibration.judge(outcome.stretch, False), outcome.overshoot[~np.isnan(outcome.overshoot)]
+            verdict, overshoot = (
+                calibration.judge(outcome.stretch, False),
+                outcome.overshoot[~np.isnan(outcome.overshoot)],
+            )
             rows.append(
                 {
                     "name": each.name,
@@ -75,7 +85,18 @@ def series_report(calibration: SeriesCalibration, unseen: list[Scored], calibrat
         "certified_rate": len(slack) / len(rows),
         "conformal_pass_rate": float(np.mean(np.array(slack) >= 1)) if slack else 0.0,
         "conformal_tightness": float(np.median(slack)) if slack else 0.0,
-        **{name: float(np.mean([row[key] for row in rows])) for name, key in (("interval_coverage", "coverage"), ("w_r", "w_r"), ("w_x", "w_x"))},
+        **{
+            name: float(np.mean([row[key] for row in rows]))
+            for name, key in (("interval_coverage", "coverage"), ("w_r", "w_r"), ("w_x", "w_x"))
+        },
     }
     graphs = {key: [row[key] for row in rows] for key in rows[0]}
-    return {"format": 1, "method": "series", "answer": answer, "level": calibration.level, "calibration_graphs": calibration_tasks, "summary": summary, "graphs": graphs}
+    return {
+        "format": 1,
+        "method": "series",
+        "answer": answer,
+        "level": calibration.level,
+        "calibration_graphs": calibration_tasks,
+        "summary": summary,
+        "graphs": graphs,
+    }

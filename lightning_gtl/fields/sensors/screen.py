@@ -58,7 +58,9 @@ def _stuck(_: Priors, readings: np.ndarray, history: np.ndarray | None, sensors:
     for run in np.flatnonzero(free & (lengths >= needed)):
         if history is None or not np.mean(history[:, sensors[owners[run]]] == levels[run]) > 0.3:
             first, last = times[starts[run]], times[starts[run] + lengths[run] - 1]
-            found.append(("stuck", owners[run], first, last, f"it read {levels[run]:.6g} {lengths[run]} times in a row"))
+            found.append(
+                ("stuck", owners[run], first, last, f"it read {levels[run]:.6g} {lengths[run]} times in a row")
+            )
     return found
 
 
@@ -92,7 +94,15 @@ def _wild(priors: Priors, readings: np.ndarray, history: np.ndarray | None, sens
         for place in np.flatnonzero(enough & (outside | off)):
             read = values[times, place]
             why = evidence if outside[place] else "far from what its past and its neighbours suggest"
-            found.append(("wild", place, times.start, times.stop - 1, f"it read {np.nanmin(read):.4g} to {np.nanmax(read):.4g}, {why}"))
+            found.append(
+                (
+                    "wild",
+                    place,
+                    times.start,
+                    times.stop - 1,
+                    f"it read {np.nanmin(read):.4g} to {np.nanmax(read):.4g}, {why}",
+                )
+            )
     return found
 
 
@@ -111,6 +121,8 @@ def _departure(priors: Priors, readings: np.ndarray, history: np.ndarray) -> np.
     """[T, N]: of a sensor's standardised anomaly from its neighbours', in ordinary departures or half a deviation."""
     spread = np.nanstd(history, 0)
     anomalies = (readings - np.nanmean(history, 0)) / np.hypot(spread, 0.2 * np.nanmedian(spread))
-    near, weights = priors.nearby(torch.from_numpy(np.nan_to_num(anomalies, nan=np.nan, posinf=np.nan, neginf=np.nan)).float())
+    near, weights = priors.nearby(
+        torch.from_numpy(np.nan_to_num(anomalies, nan=np.nan, posinf=np.nan, neginf=np.nan)).float()
+    )
     apart = np.abs(anomalies - near.where(weights > 0, torch.nan).nanmedian(1).values.numpy())
     return apart / max(1.5 * np.nanmedian(apart), 0.5)

@@ -82,10 +82,15 @@ def fill(network: SensorNetwork, span: Span, operators: Operators | None = None,
     read = ~np.isnan(span.kept)
     sensors, values = read.any(0), (scene.offset + scene.unit * found.mean.double().numpy()).clip(*span.limits)
     std, below, above = (scene.unit * each.double().numpy() * ~read for each in (found.std, found.below, found.above))
-    residuals, deviations = scene.residuals.numpy()[:, sensors], scene.unit * scene.deviation.double().numpy()[:, sensors]
+    residuals, deviations = (
+        scene.residuals.numpy()[:, sensors],
+        scene.unit * scene.deviation.double().numpy()[:, sensors],
+    )
     stretch = Stretch(np.where(read, np.nan, std**2), residuals, deviations, np.full(len(read), span.novelty))
     return Filled(np.where(read, span.kept, values), below, above, stretch, found.student_codes.float())
 
 
 def interval(filled: Filled, span: Span, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    return (filled.values - scale * filled.below).clip(*span.limits), (filled.values + scale * filled.above).clip(*span.limits)
+    return (filled.values - scale * filled.below).clip(*span.limits), (filled.values + scale * filled.above).clip(
+        *span.limits
+    )

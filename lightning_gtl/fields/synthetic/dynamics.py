@@ -15,7 +15,9 @@ def weather(site: Patterns) -> np.ndarray:
     field = site.moving() + maybe(rng, 0.8, 0.3, 4) * site.common()
     cycle = site.peak(rng.random(), rng.uniform(0.1, 0.4), maybe(rng, 0.4, 0.005, 0.06) * site.fixed())
     clear = np.exp(maybe(rng, 0.6, 0.2, 0.7) * site.common())
-    field += maybe(rng, 0.7, 0.5, 12) * (cycle - cycle.mean()) * clear * (1 + log_uniform(rng, 0.05, 0.5) * site.fixed())
+    field += (
+        maybe(rng, 0.7, 0.5, 12) * (cycle - cycle.mean()) * clear * (1 + log_uniform(rng, 0.05, 0.5) * site.fixed())
+    )
     for _ in range(rng.integers(4)):
         # Regimes, such as frost in the valleys: a fixed pattern that comes and goes.
         field += log_uniform(rng, 0.1, 0.7) * site.fixed() * np.maximum(site.common(), rng.choice([-3, 0]))
@@ -33,7 +35,9 @@ def concentrations(site: Patterns) -> np.ndarray:
         values = np.maximum(field + rng.uniform(-0.8, 2.5), 0) ** rng.uniform(1, 2.2)
     else:
         values = np.hypot(field + rng.uniform(0, 2), log_uniform(rng, 0.2, 1) * site.moving())
-    return values * np.exp(maybe(rng, 0.6, 0.05, 0.4) * site.fixed() + maybe(rng, 0.6, 0.03, 0.25) * site.own().clip(-5, 5))
+    return values * np.exp(
+        maybe(rng, 0.6, 0.05, 0.4) * site.fixed() + maybe(rng, 0.6, 0.03, 0.25) * site.own().clip(-5, 5)
+    )
 
 
 def fronts(site: Patterns) -> np.ndarray:
@@ -75,14 +79,18 @@ def transport(site: Patterns) -> np.ndarray:
     values = _carried(site, sources, links, rng.uniform(0.2, 0.95), 1 - log_uniform(rng, 0.02, 0.4))
     values /= values.std()
     if sudden:
-        return values * np.exp(log_uniform(rng, 0.1, 0.9) * site.fixed() + log_uniform(rng, 0.02, 0.2) * site.own().clip(-5, 5))
+        return values * np.exp(
+            log_uniform(rng, 0.1, 0.9) * site.fixed() + log_uniform(rng, 0.02, 0.2) * site.own().clip(-5, 5)
+        )
     return values + maybe(rng, 0.7, 0.1, 1.5) * site.fixed() + log_uniform(rng, 0.02, 0.4) * site.own()
 
 
 def jams(site: Patterns) -> np.ndarray:
     """Speeds that stay near a limit until the rush hour or an incident, whose queue grows upstream."""
     rng, quiet = site.rng, 1 - site.rng.uniform(0.3, 0.9) * site.weekend()
-    pressure = rng.uniform(0.3, 1) * site.moving(int(rng.integers(2))) + rng.uniform(0.2, 0.9) * site.fixed(rng.uniform(0, 0.4))
+    pressure = rng.uniform(0.3, 1) * site.moving(int(rng.integers(2))) + rng.uniform(0.2, 0.9) * site.fixed(
+        rng.uniform(0, 0.4)
+    )
     for hour in (0.33, 0.72):
         rush = site.peak(hour, rng.uniform(0.04, 0.1), 0.01 * site.fixed(0.05)) * quiet * (1 + 0.2 * site.common())
         pressure += rush * rng.uniform(1.2, 2.5) * (1 + rng.uniform(0.3, 0.9) * site.fixed(rng.uniform(0, 0.25)))
@@ -99,12 +107,20 @@ def demand(site: Patterns) -> np.ndarray:
     """Passengers, loads or sales: a few daily profiles, and sizes that differ widely between nodes."""
     rng, rate = site.rng, np.zeros((site.steps, site.nodes))
     for _ in range(rng.integers(2, 6)):
-        profile = site.peak(rng.uniform(0.25, 0.85), log_uniform(rng, 0.03, 0.2), maybe(rng, 0.5, 0.003, 0.03) * site.fixed())
-        profile = profile * (1 + rng.uniform(-0.9, 0.4) * site.weekend()) * np.exp(log_uniform(rng, 0.03, 0.3) * site.common())
+        profile = site.peak(
+            rng.uniform(0.25, 0.85), log_uniform(rng, 0.03, 0.2), maybe(rng, 0.5, 0.003, 0.03) * site.fixed()
+        )
+        profile = (
+            profile
+            * (1 + rng.uniform(-0.9, 0.4) * site.weekend())
+            * np.exp(log_uniform(rng, 0.03, 0.3) * site.common())
+        )
         rate += log_uniform(rng, 0.3, 1) * profile * np.exp(log_uniform(rng, 0.2, 1) * site.fixed().clip(-3, 3))
     rate += log_uniform(rng, 0.01, 1) * rate.mean()
     size = rng.uniform(0.3, 1.5) * site.fixed(rng.beta(2, 1)).clip(-3, 3)
-    rate *= np.exp(size + log_uniform(rng, 0.03, 0.5) * site.moving() + log_uniform(rng, 0.03, 0.35) * site.own().clip(-5, 5))
+    rate *= np.exp(
+        size + log_uniform(rng, 0.03, 0.5) * site.moving() + log_uniform(rng, 0.03, 0.35) * site.own().clip(-5, 5)
+    )
     return rng.poisson(rate / rate.mean() * log_uniform(rng, 0.4, 500)) * 1.0 if rng.random() < 0.75 else rate
 
 

@@ -72,18 +72,24 @@ def _recorded(site: Patterns, values: np.ndarray) -> np.ndarray:
     rng, (steps, nodes), floor = site.rng, values.shape, values.min()
     spread = values.std(0) + 1e-9
     if rng.random() < 0.4:
-        drift = log_uniform(rng, 0.02, 0.2) * remembering(rng.standard_normal(values.shape), log_uniform(rng, 100, 3000))
+        drift = log_uniform(rng, 0.02, 0.2) * remembering(
+            rng.standard_normal(values.shape), log_uniform(rng, 100, 3000)
+        )
         values = floor + (values - floor) * np.exp(drift) if floor >= 0 else values + spread * drift
     if rng.random() < 0.2:
         poor = rng.random(nodes) < 0.06
         values = np.maximum(values + poor * spread * log_uniform(rng, 0.2, 1) * site.own(), floor)
     if rng.random() < 0.15:
-        values = np.maximum(values + (rng.random(values.shape) < 0.003) * spread * rng.normal(1, 3, values.shape), floor)
+        values = np.maximum(
+            values + (rng.random(values.shape) < 0.003) * spread * rng.normal(1, 3, values.shape), floor
+        )
     if step := maybe(rng, 0.3, 0.01, 0.2) * values.std():
         values = np.round(values / step) * step
     values = values * rng.choice([1, -1], p=[0.9, 0.1])
     if rng.random() < 0.35:
-        outages = remembering(rng.standard_normal(values.shape), log_uniform(rng, 0.3, 100)) + 0.4 * rng.standard_normal(nodes)
+        outages = remembering(
+            rng.standard_normal(values.shape), log_uniform(rng, 0.3, 100)
+        ) + 0.4 * rng.standard_normal(nodes)
         missing = outages > np.quantile(outages, 1 - log_uniform(rng, 0.01, 0.25))
         values[missing | (rng.random((steps, 1)) < maybe(rng, 0.25, 0.005, 0.05))] = np.nan
     return values

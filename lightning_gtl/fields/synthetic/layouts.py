@@ -88,10 +88,14 @@ def river(rng: Rng, nodes: int) -> Layout:
         fork = rng.random() < forks
         below = int(rng.integers(node)) if fork else node - 1
         heading[node], lines[node] = heading[below] + rng.normal(0, 0.9 if fork else 0.25), lines[node - 1] + fork
-        positions[node] = positions[below] + rng.gamma(3, 0.33) * np.array([np.cos(heading[node]), np.sin(heading[node])])
+        positions[node] = positions[below] + rng.gamma(3, 0.33) * np.array(
+            [np.cos(heading[node]), np.sin(heading[node])]
+        )
         links[below, node] = 1
     joined = (links, links.T, links + links.T)[rng.choice(3, p=[0.5, 0.1, 0.4])] > 0
-    return Layout(positions, links, _weighted(rng, joined, cdist(positions, positions)), rng.choice([0.4, 0.8, 1]), lines)
+    return Layout(
+        positions, links, _weighted(rng, joined, cdist(positions, positions)), rng.choice([0.4, 0.8, 1]), lines
+    )
 
 
 def mesh(rng: Rng, nodes: int) -> Layout:

@@ -25,7 +25,10 @@ class Patterns:
         shares = rng.dirichlet([0.7, 0.7, 0.7, 0.25, 0.2]) * (1 - own)
         lines, degree = self.layout.lines, np.log1p((self.layout.drawn + self.layout.drawn.T > 0).sum(1))
         parts = [root @ rng.standard_normal(self.nodes) for root in self._roots]
-        parts += [rng.standard_normal(lines.max() + 1)[lines], rng.choice([-1, 1, 1]) * (degree - degree.mean()) / (degree.std() + 0.05)]
+        parts += [
+            rng.standard_normal(lines.max() + 1)[lines],
+            rng.choice([-1, 1, 1]) * (degree - degree.mean()) / (degree.std() + 0.05),
+        ]
         return np.sqrt(shares) @ parts + np.sqrt(own) * heavy_tailed(rng, self.nodes)
 
     def memory(self) -> float:

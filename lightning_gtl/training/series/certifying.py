@@ -38,7 +38,9 @@ class SeriesCertificate(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if (count := _data(trainer).counts["calibration"]) < (needed := fewest_graphs(self._level)):
-            raise InputError(f"a certificate at level {self._level} needs at least {needed} calibration tasks, not {count}")
+            raise InputError(
+                f"a certificate at level {self._level} needs at least {needed} calibration tasks, not {count}"
+            )
         if not trainer.global_step:
             self._untrained = [each.errors[-1] for each in _scores(trainer, pl_module, "validation")]
 
@@ -51,7 +53,11 @@ class SeriesCertificate(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data, module, epoch = _data(trainer), cast(SeriesModule, pl_module), trainer.current_epoch + 1
         due = self._budget and epoch % self._expand_every == 0 and epoch != trainer.max_epochs
-        if due and len(data.added) < data.counts["pool"] and (calibration := module.calibration or module.first_calibration):
+        if (
+            due
+            and len(data.added) < data.counts["pool"]
+            and (calibration := module.calibration or module.first_calibration)
+        ):
             distances = [each for share in gathered(trainer, _distances(data, calibration)) for each in share]
             chosen = sorted(distances, reverse=True)[: self._budget]
             data.added += [(epoch, index) for _, index in chosen]
@@ -110,5 +116,7 @@ def _distances(data: TaskData, calibration: SeriesCalibration) -> list[tuple[flo
     for index in data.candidates():
         scene = data.lesson(("pool", index)).scenes[-1]
         law = (calibration.alone if scene.traits is None else calibration.with_past).law
-        found.append((float(np.nan_to_num(residual_law.distance(scene.residuals.numpy().ravel(), np.array(law)))), index))
+        found.append(
+            (float(np.nan_to_num(residual_law.distance(scene.residuals.numpy().ravel(), np.array(law)))), index)
+        )
     return found

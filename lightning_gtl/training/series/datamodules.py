@@ -66,7 +66,9 @@ class SeriesDataModule(TaskData):
             raise InputError("name a series, as in: gtl fit --config series --data.series FILE")
         shares = calibration_share, validation_share, test_share
         if not (min(shares[:2]) > 0 and test_share >= 0 and sum(shares) < 1 and 0 <= held_out_nodes < 1):
-            raise InputError(f"the shares of time {shares} and held_out_nodes ({held_out_nodes}) must leave some for training")
+            raise InputError(
+                f"the shares of time {shares} and held_out_nodes ({held_out_nodes}) must leave some for training"
+            )
         require_at_least(0, gap=gap or 0)
         self.series = read_series(series, graph)
         self.blocks = [_blocks(each, shares, gap) for each in self.series]
@@ -133,7 +135,9 @@ class SyntheticSeriesDataModule(TaskData):
         seed: int = 0,
     ) -> None:
         counts: dict[Split, int] = {"train": train, "calibration": calibration, "validation": validation}
-        super().__init__(counts | {"test": test, "reference": reference, "pool": pool}, read_share, batch_size, snapshots, seed)
+        super().__init__(
+            counts | {"test": test, "reference": reference, "pool": pool}, read_share, batch_size, snapshots, seed
+        )
         self._family, self._target_family = family, target_family or family
 
     def draw(self, split: Split, index: int, rng: Rng) -> Task:

@@ -81,7 +81,9 @@ class SeriesModule(DeployableModule):
         cls._configure(own := cast(SeriesModule, module), None, pretrained or BUNDLED_NAME, _CONSISTENCY)
         return own
 
-    def _configure(self, architecture: SeriesArchitecture | None, pretrained: str | Path | None, consistency: float) -> None:
+    def _configure(
+        self, architecture: SeriesArchitecture | None, pretrained: str | Path | None, consistency: float
+    ) -> None:
         if not consistency >= 0:
             raise InputError(f"consistency must be 0 or more, not {consistency}")
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
@@ -111,7 +113,9 @@ class SeriesModule(DeployableModule):
 
     def build(self) -> None:
         if self.trainer.state.fn == "predict":
-            raise InputError("predict with the model file: Predictor.load(FILE), or gtl predict GRAPH READINGS --model FILE")
+            raise InputError(
+                "predict with the model file: Predictor.load(FILE), or gtl predict GRAPH READINGS --model FILE"
+            )
         if not isinstance(source_of(self.trainer), TaskData):
             raise InputError("a model of sensor networks needs datamodule=SeriesDataModule(series)")
         self._create_network()
@@ -140,7 +144,10 @@ class SeriesModule(DeployableModule):
             self.network = SensorNetwork(architecture)
         if architecture != self.network.architecture:
             raise InputError(f"the checkpoint has another architecture: {architecture}")
-        self._calibrated_series = checkpoints.fingerprint(checkpoint["state_dict"]), _calibration_in(entry, "calibration")
+        self._calibrated_series = (
+            checkpoints.fingerprint(checkpoint["state_dict"]),
+            _calibration_in(entry, "calibration"),
+        )
         self.first_calibration = _calibration_in(entry, "first_calibration")
 
     def _create_network(self) -> None:

@@ -32,7 +32,9 @@ class Step:
     @classmethod
     def of(cls, lessons: list[Lesson], counted: bool = True) -> "Step":
         scenes = [scene for each in lessons for scene in each.scenes]
-        operators = Operators.of([each.flow for each in scenes], [each.flow for each in scenes if each.traits is not None])
+        operators = Operators.of(
+            [each.flow for each in scenes], [each.flow for each in scenes if each.traits is not None]
+        )
         return cls(lessons, operators, [each.name for each in lessons], len(lessons) * counted)
 
     @property
@@ -45,13 +47,23 @@ class TaskData(LightningDataModule):
 
     kept_snapshots = 16
 
-    def __init__(self, counts: dict[Split, int], read_share: tuple[float, float], batch_size: int, snapshots: int, seed: int) -> None:
+    def __init__(
+        self, counts: dict[Split, int], read_share: tuple[float, float], batch_size: int, snapshots: int, seed: int
+    ) -> None:
         super().__init__()
-        require_at_least(1, batch_size=batch_size, snapshots=snapshots, train=counts["train"], validation=counts["validation"])
+        require_at_least(
+            1, batch_size=batch_size, snapshots=snapshots, train=counts["train"], validation=counts["validation"]
+        )
         require_at_least(0, seed=seed, **{str(name): count for name, count in counts.items()})
         if len(read_share) != 2 or not 0 < read_share[0] <= read_share[1] < 1:
             raise InputError(f"read_share must be a range between 0 and 1, not {read_share}")
-        self.counts, self.batch_size, self._read_share, self._snapshots, self._seed = counts, batch_size, read_share, snapshots, seed
+        self.counts, self.batch_size, self._read_share, self._snapshots, self._seed = (
+            counts,
+            batch_size,
+            read_share,
+            snapshots,
+            seed,
+        )
         self._lessons, self._trials = dict[Key, Lesson](), dict[Key, Trial]()
         self.added: list[tuple[int, int]] = []  # the first epoch, and the index in the pool
         self._rank, self._ranks = 0, 1
@@ -71,8 +83,14 @@ class TaskData(LightningDataModule):
         for key in self._shown([each for each in own if each not in self._lessons], "Preparing"):
             self.lesson(key)
         steps = -(-len(keys) // (self._ranks * self.batch_size))
-        order = np.resize(np.random.default_rng([self._seed, epoch, self._rank, 2]).permutation(len(own)), (steps, self.batch_size))
-        return Loader(Built(steps, partial(self._step, [[own[each] for each in row] for row in order], epoch), epoch), 0, items=len(keys))
+        order = np.resize(
+            np.random.default_rng([self._seed, epoch, self._rank, 2]).permutation(len(own)), (steps, self.batch_size)
+        )
+        return Loader(
+            Built(steps, partial(self._step, [[own[each] for each in row] for row in order], epoch), epoch),
+            0,
+            items=len(keys),
+        )
 
     def val_dataloader(self) -> Loader[Step]:
         return self._evaluation("validation")
@@ -119,7 +137,9 @@ class TaskData(LightningDataModule):
 
     def _step(self, plan: list[list[Key]], epoch: int, index: int) -> Step:
         rng, lessons = np.random.default_rng([self._seed, epoch, self._rank, index, 3]), map(self.lesson, plan[index])
-        return Step.of([each.at(torch.from_numpy(rng.permutation(len(each.truth))[: self._snapshots])) for each in lessons])
+        return Step.of(
+            [each.at(torch.from_numpy(rng.permutation(len(each.truth))[: self._snapshots])) for each in lessons]
+        )
 
     def _evaluation(self, split: Split) -> Loader[Step]:
         def step(index: int) -> Step:
