@@ -1,4 +1,7 @@
-"""Train configs/quick.yaml, then estimate grids it has never seen, beside a flat profile and pandapower's WLS."""
+"""Train configs/quick.yaml, then estimate grids it has never seen, beside a flat profile and pandapower's WLS.
+
+Then fill in generated sensor networks with the bundled model.
+"""
 
 import argparse
 import json
@@ -13,6 +16,7 @@ from tqdm.auto import tqdm
 import lightning_gtl as gtl
 from benchmarks.peers import pandapower_wls, with_pseudo_measurements
 from benchmarks.scenes import Scene, masked, published_networks, show
+from benchmarks.sensors import demo as sensors
 from lightning_gtl.cli.estimate import estimate
 from lightning_gtl.cli.fit import fit
 from lightning_gtl.io.files import replacing
@@ -46,6 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to gtl fit.")
     parser.add_argument("--out", type=Path, default=Path("runs/demo"))
     parser.add_argument("--feeders", type=int, default=100)
+    parser.add_argument("--sensor-networks", type=int, default=40)
     options, for_fit = parser.parse_known_args()
     folder, rng = options.out, np.random.default_rng(0)
 
@@ -80,7 +85,10 @@ def main() -> None:
     for method, failures in errors.isna().sum().items():
         if failures:
             print(f"{method} failed on {failures} of {len(errors)} snapshots, which no column counts.")
-    print(f"\nOpen {folder / 'report.html'} and {folder / 'estimate' / 'estimate.html'} in a browser.")
+    sensors.show_errors(options.sensor_networks)
+    sensors.write_page(folder / "sensors")
+    pages = "report.html", "estimate/estimate.html", "sensors/prediction.html"
+    print("\nOpen in a browser:", *(folder / page for page in pages), sep="\n  ")
 
 
 if __name__ == "__main__":

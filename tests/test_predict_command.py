@@ -62,9 +62,11 @@ def test_files_give_tables_and_a_page(site):
 
 def test_a_released_model_of_own_graphs_gives_its_own_values(tmp_path):
     model, stored = FIXTURES / "any-graph.safetensors", dict(np.load(FIXTURES / "any-graph.npz"))
-    np.savez(graph := tmp_path / "graph.npz", operator=stored["operator"], values=stored["readings"])
+    np.savez(graph := tmp_path / "graph.npz", **stored | {"values": stored["readings"]})
     assert main(["predict", str(graph), str(graph), "--model", str(model), "--out", str(tmp_path)]) == 0
-    expected = gtl.Predictor.load(model).predict(stored["operator"], stored["readings"])
+    expected = gtl.Predictor.load(model).predict(
+        stored["operator"], stored["readings"], descriptors=stored["descriptors"]
+    )
     np.testing.assert_allclose(pd.read_csv(tmp_path / "estimates.csv")["value"], expected.values.ravel(), atol=1e-3)
 
 

@@ -26,4 +26,9 @@ def test_nothing_is_exported_by_accident():
         "GaussianUpdate",
         "ChebConv",
         "ComplexChebConv",
+        "SeriesArchitecture",
+        "SeriesDataModule",
+        "SeriesModule",
+        "SiteFamily",
+        "SyntheticSeriesDataModule",
     }

@@ -9,7 +9,7 @@ QUANTILES = 64
 
 
 def law(values: np.ndarray, quantiles: int = QUANTILES) -> np.ndarray:
-    """[quantiles, ...]: the means of equal parts of the sorted ``values`` [n, ...], NaN left out. No value gives NaN."""
+    """[quantiles, ...]: the means of equal parts of the sorted ``values`` [n, ...]. NaN is left out."""
     ordered, count = np.nan_to_num(np.sort(values.astype(float), axis=0)), (~np.isnan(values)).sum(0)
     edges = np.multiply.outer(np.linspace(0, 1, quantiles + 1), count)
     whole = edges.astype(int).clip(max=len(values) - 1)
@@ -23,7 +23,7 @@ def distance(residuals: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 
 def novelty(readings: np.ndarray, history: np.ndarray) -> float:
-    """How far the readings [T, R] are from the likest stretch of the history [H, R], over how far its own stretches are.
+    """How far the readings [T, R] are from the likest stretch of the history [H, R], over how far its own are.
 
     The distance is W2 between each sensor's two laws, as a root mean square over the sensors. Near 1 is ordinary.
     """

@@ -28,9 +28,9 @@ class Prediction:
         findings: For sensor networks, what seems wrong: kind, element, index, start, end, evidence and remedy.
     """
 
-    values: Float[np.ndarray, "snapshots *entries"]
-    low: Float[np.ndarray, "snapshots *entries"]
-    high: Float[np.ndarray, "snapshots *entries"]
+    values: Float[np.ndarray, " snapshots *entries"]
+    low: Float[np.ndarray, " snapshots *entries"]
+    high: Float[np.ndarray, " snapshots *entries"]
     labels: Int[np.ndarray, " snapshots *nodes"] | None
     certificate: Certificate
     windows: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=WINDOW_COLUMNS))

@@ -107,7 +107,7 @@ def predicted_series(model: SensorModel, series: Series, history: np.ndarray | N
         [findings_table(each, series.times, series.sensors) for each in findings],
     )
     by_window, by_finding = (pd.concat(each, keys=channels, names=["channel"]).reset_index(0) for each in tables)
-    columns = slice(len(channels) == 1, None)
+    columns = slice(int(len(channels) == 1), None)
     certificate = _certificate(
         calibration, wholes, [each for own in parts for each in own], len(series.sensors) * len(values)
     )
@@ -142,7 +142,8 @@ def _unfit(calibration: SeriesCalibration, stretch: Stretch, kept: np.ndarray, w
     for times in windows(len(kept)) if len(kept) >= FEWEST_SNAPSHOTS else ():
         distances = residual_law.distance(stretch.residuals[times], np.array(limits.law))
         for place in np.flatnonzero(distances > limits.sensor_w_r):
-            evidence = f"its residuals are unlike those calibrated on (W_r {distances[place]:.3g}, limit {limits.sensor_w_r:.3g})"
+            figures = f"W_r {distances[place]:.3g}, limit {limits.sensor_w_r:.3g}"
+            evidence = f"its residuals are unlike those calibrated on ({figures})"
             remedy = "it was kept, since a local event looks the same: check the sensor, and mask it if it is at fault"
             yield Finding("misfit", "sensor", int(sensors[place]), times.start, times.stop - 1, evidence, remedy)
 

@@ -56,6 +56,13 @@ METRICS = {
     "expansion/added": "At a round of expansion: graphs added.",
 }
 
+# Sensor networks log these too, beside those of the above that apply to them.
+SERIES_LOSSES = {
+    "error": "The mean squared error at unread nodes, over that of the fitted priors' mix.",
+    "interval": "The interval score of the 95% intervals, in standard deviations.",
+}
+SERIES_METRICS = {"certificate/w_r": "Mean distance of a validation task's residuals from the calibration's law."}
+
 # Of both methods. They go straight to the loggers, so no monitor sees them.
 BY_STEP = {
     "step/loss": "The weighted total on one step's graphs.",

@@ -15,6 +15,7 @@ from torch import Tensor
 from lightning_gtl.data.transfer import Tree, to_device
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.training import averaging, checkpoints, handback, loggers, wandb_run
 from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.ranks import gathered
@@ -84,6 +85,7 @@ class _First(Pace):
 
 class GuardedModule(LightningModule):
     _shown: tuple[str, ...] = ()  # in the progress bar
+    _method: str | None = DUAL_PATH
 
     def __init__(self, learning_rate: float, weight_decay: float) -> None:
         super().__init__()
@@ -99,7 +101,13 @@ class GuardedModule(LightningModule):
 
     @_restricted_classmethod
     def load_from_checkpoint(cls, checkpoint_path: PathLike | IO[bytes], *args: Any, **kwargs: Any) -> Self:
-        return checkpoints.load_checked(super().load_from_checkpoint, checkpoint_path, *args, **kwargs)
+        try:
+            return checkpoints.load_checked(super().load_from_checkpoint, checkpoint_path, *args, **kwargs)
+        except TypeError:
+            # Lightning hands another method's settings to the constructor before any hook can refuse them.
+            if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file():
+                checkpoints.own_entry(checkpoints.read(checkpoint_path, "the checkpoint"), cls._method)
+            raise
 
     def configure_callbacks(self) -> list[Callback]:
         self._take_charge()

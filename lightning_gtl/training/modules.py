@@ -15,6 +15,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, SERIES, is_of_method
 from lightning_gtl.nn.architecture import Architecture, Channels, Part
+from lightning_gtl.nn.losses import Objective
 from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.datamodules import GraphDataModule
@@ -91,7 +92,8 @@ class DualPathModule(_FromScratch):
     def from_model(cls, source: PathLike, *, learning_rate: float = _FINE_TUNING_RATE, **kwargs: Any) -> Self:
         """Fine-tune a model file, a .ckpt file, or "estimator", the bundled model of grids.
 
-        A sensor network's model file, or "predictor", gives a ``SeriesModule``. Where the file has no teacher, a new one first follows the student for 200 steps, and moves nothing else.
+        A sensor network's model file, or "predictor", gives a ``SeriesModule``. Where another file has no teacher, a
+        new one first follows the student for 200 steps, and moves nothing else.
 
         Args:
             **kwargs: ``teacher``, ``objective``, ``weight_decay``, ``backend`` and ``compile``.

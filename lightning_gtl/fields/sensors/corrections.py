@@ -75,7 +75,7 @@ def by_analogues(
     landmarks = states[0][torch.linspace(0, len(then) - 1, min(len(then) // 3, _MOST_LANDMARKS)).long()]
 
     def kernel(points: Tensor) -> Tensor:
-        apart = torch.cdist(points, landmarks).double() / size.sqrt()
+        apart = torch.cdist(points.double(), landmarks.double()) / size.sqrt()
         return (-apart).exp() + (-3 * apart).exp() * (1 + 3 * apart)
 
     root = torch.linalg.cholesky(kernel(landmarks) + 1e-2 * torch.eye(len(landmarks)))

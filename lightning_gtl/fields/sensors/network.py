@@ -10,12 +10,14 @@ from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.fields.sensors.geometry import BASES, Operators
 from lightning_gtl.fields.sensors.past import TRAITS
 from lightning_gtl.fields.sensors.priors import mixed
+from lightning_gtl.fields.sensors.relay import RELAYED, Relay
 from lightning_gtl.fields.sensors.scene import ESTIMATES, SITE_CLUES, SNAPSHOT_CLUES, Scene
 from lightning_gtl.inference.kriging import Kriging
 from lightning_gtl.inference.variance_components import LEAST_NOISE
 from lightning_gtl.nn.chebyshev import ChebyshevStack, ComplexChebyshevStack
 
 _NORMAL_95 = 1.96
+_SLOPE_UNIT = 0.2
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class SeriesArchitecture:
     Args:
         width: Of every hidden layer. It must be even.
         code: The size of each node's code.
-        order: Chebyshev terms in each layer. With 1, no layer looks along an edge.
+        order: Chebyshev terms in each layer. With 1, nothing learned looks along an edge.
         site_layers: Chebyshev layers of the teacher, and of the student's reading of a whole span.
         snapshot_layers: Chebyshev layers of the student's reading of each snapshot.
         teacher: Without one, the student's codes serve even where there is a past.
@@ -80,11 +82,14 @@ class SensorNetwork(nn.Module):
         self.student_code = nn.Linear(width, code)
         self.code_input = nn.Sequential(nn.Linear(code, width), nn.SiLU(), nn.Linear(width, width))
         self.snapshot_input = nn.Linear(SNAPSHOT_CLUES, width)
+        self.relay = Relay(width) if order > 1 else None
         self.snapshot_student = ChebyshevStack(width, architecture.snapshot_layers, order)
         # By graph: the kernel's weights, the empirical covariance's, and the levels'. By node: noise and mixture.
         self.graph_decoder = _head(width, width, BASES + 2)
         self.node_decoder = _head(width, width, 1 + len(ESTIMATES))
         self.snapshot_decoder = _head(width, width, 7 + len(ESTIMATES))
+        # A mixture stays between its estimates. These slopes on them, and on the relayed readings, can go beyond.
+        self.slope_decoder = _head(width, width, len(ESTIMATES) + RELAYED * (order > 1))
 
     def read_sites(
         self, scenes: Sequence[Scene], operators: Operators
@@ -105,9 +110,14 @@ class SensorNetwork(nn.Module):
     def forward(self, scenes: Sequence[Scene], operators: Operators, bases: Tensor | None = None) -> list[Estimate]:
         """The scenes have equally many snapshots. ``bases`` are a single scene's, if they are at hand."""
         sizes, (site, predicted, taught) = [len(each.site_clues) for each in scenes], self.read_sites(scenes, operators)
-        clues = [torch.cat([each.snapshot_clues.float(), each.estimates.float().asinh()], dim=2) for each in scenes]
-        hidden = self.snapshot_input(torch.cat(clues, dim=1)) + site
+        hints = torch.cat([each.estimates.float().asinh() for each in scenes], dim=1)
+        clues = torch.cat([each.snapshot_clues.float() for each in scenes], dim=1)
+        hidden = self.snapshot_input(torch.cat([clues, hints], dim=2)) + site
+        if self.relay is not None:
+            relayed, hidden = self.relay(scenes, operators, hidden)
+            hints = torch.cat([hints, relayed], dim=2)
         hidden = self.snapshot_student(hidden, (operators.along, operators.against))
+        beyond = (_SLOPE_UNIT * self.slope_decoder(hidden).float() * hints).sum(2).split(sizes, dim=1)
         by_graph = self.graph_decoder(torch.stack([each.mean(0) for each in site.split(sizes)])).float()
         by_node = self.node_decoder(site).float().split(sizes)
         by_snapshot = self.snapshot_decoder(hidden).float().split(sizes, dim=1)
@@ -115,13 +125,13 @@ class SensorNetwork(nn.Module):
             return [
                 Estimate(*_posterior(scene, bases, *decoded), student, teacher)
                 for scene, student, teacher, *decoded in zip(
-                    scenes, predicted, taught, by_graph, by_node, by_snapshot, strict=True
+                    scenes, predicted, taught, by_graph, by_node, by_snapshot, beyond, strict=True
                 )
             ]
 
 
 def _posterior(
-    scene: Scene, bases: Tensor | None, by_graph: Tensor, by_node: Tensor, by_snapshot: Tensor
+    scene: Scene, bases: Tensor | None, by_graph: Tensor, by_node: Tensor, by_snapshot: Tensor, beyond: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The decoded prior is a mixture: of one Gaussian that is conditioned here, and of those that the scene holds."""
     prior, deviation = scene.prior, scene.deviation
@@ -138,6 +148,6 @@ def _posterior(
     conditioned_std = scale * kriging.variance(variance.expand_as(noise)).sqrt()
     logits = torch.cat([logit[..., None], scene.logits + by_node[:, 1:] + by_snapshot[..., 7:]], dim=2)
     departures = torch.cat([((conditioned - scene.reference) / deviation)[..., None], scene.estimates.float()], dim=2)
-    mean = scene.reference + deviation * ((logits.softmax(2) * departures).sum(2) + correction)
+    mean = scene.reference + deviation * ((logits.softmax(2) * departures).sum(2) + correction + beyond)
     std = deviation * (conditioned_std.detach() / deviation) ** 0.3 * _bounded(spread)
     return mean, std, *(_NORMAL_95 * std.detach() * _bounded(each) for each in (below, above))

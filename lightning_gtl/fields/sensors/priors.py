@@ -55,5 +55,5 @@ def mixed(bases: Tensor, weights: Tensor) -> Tensor:
 
 
 def with_unknown_mean(weights: Tensor) -> Tensor:
-    """A wide constant makes it ordinary kriging, so that centring on all readings leaks none into its own prediction."""
+    """A wide constant makes it ordinary kriging, so centring on all readings leaks none into its own prediction."""
     return torch.cat([weights[:-2], weights[-2:-1] + 5 * weights.sum(), weights[-1:]])

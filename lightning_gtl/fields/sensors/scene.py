@@ -20,6 +20,7 @@ from lightning_gtl.inference.kriging import Gaps
 # The last four also use a node's own readings at other times.
 ESTIMATES = (*of_present.ESTIMATES, *of_past.ESTIMATES, "smoothed", "own offset", "own line", "completed")
 SNAPSHOT_CLUES = len(ESTIMATES) + 19
+ADJACENT_RESIDUALS = slice(2, 4)  # among the snapshot's clues
 SITE_CLUES = 2 * len(ESTIMATES) + BASES + 30
 LEFT_OUT = -30.0  # the logit of an estimate that does not apply
 

@@ -35,6 +35,8 @@ class Whole:
 
 
 class GaugeModule(GuardedModule):
+    _method = GAUGE
+
     network: Backbone | TaskNetwork
     _pretrained_on: list[str]
     _has_task: bool

@@ -58,7 +58,7 @@ class SeriesCertificate(Callback):
             and len(data.added) < data.counts["pool"]
             and (calibration := module.calibration or module.first_calibration)
         ):
-            distances = [each for share in gathered(trainer, _distances(data, calibration)) for each in share]
+            distances = [each for share in gathered(trainer, candidates_by_w_r(data, calibration)) for each in share]
             chosen = sorted(distances, reverse=True)[: self._budget]
             data.added += [(epoch, index) for _, index in chosen]
             log_agreed(module, "expansion/added", float(len(chosen)))
@@ -110,7 +110,7 @@ def _scores(trainer: Trainer, module: LightningModule, split: Split) -> list[Sco
         return undealt(trainer, [scored(network, each) for each in _data(trainer).trials(split)])
 
 
-def _distances(data: TaskData, calibration: SeriesCalibration) -> list[tuple[float, int]]:
+def candidates_by_w_r(data: TaskData, calibration: SeriesCalibration) -> list[tuple[float, int]]:
     """Each candidate's W_r, which needs no truth, with its index."""
     found = []
     for index in data.candidates():

@@ -94,8 +94,8 @@ def _blocks(series: Series, shares: tuple[float, float, float], gap: int | None)
     later = [max(1, round(share * count)) for share in shares if share]
     if (training := count - sum(later) - gap * len(later)) < _FEWEST_TO_TRAIN_ON:
         raise InputError(
-            f"{series.name or 'the series'} is too short: of its {count} snapshots, {max(training, 0)} are left to train on, "
-            f"and it takes {_FEWEST_TO_TRAIN_ON}. The bundled model needs no training"
+            f"{series.name or 'the series'} is too short: of its {count} snapshots, {max(training, 0)} are left "
+            f"to train on, and it takes {_FEWEST_TO_TRAIN_ON}. The bundled model needs no training"
         )
     sizes = [training, *later]
     starts = accumulate((size + gap for size in sizes), initial=0)

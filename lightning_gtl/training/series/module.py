@@ -60,7 +60,7 @@ class SeriesModule(DeployableModule):
     """
 
     network: SensorNetwork
-    _shown = ("error",)
+    _shown, _method = ("error",), SERIES
 
     def __init__(
         self,

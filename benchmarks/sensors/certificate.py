@@ -1,0 +1,63 @@
+"""How well W_r, W_x and the verdict tell that a bound would fail, on tasks with sound and with faulty sensors."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import mannwhitneyu
+
+from benchmarks.scenes import show
+from benchmarks.sensors.tasks import real_networks, unseen_tasks
+from lightning_gtl.deploy.sensor_file import BUNDLED, SensorModel, load_sensor_model
+from lightning_gtl.fields.sensors.episodes import Task, spoiled, trial
+from lightning_gtl.fields.sensors.scoring import scored
+
+
+def auc(scores: pd.Series, positive: pd.Series) -> float:
+    pairs = positive.sum() * (~positive).sum()
+    return mannwhitneyu(scores[positive], scores[~positive]).statistic / pairs if pairs else np.nan
+
+
+def judged(model: SensorModel, tasks: list[Task]) -> pd.DataFrame:
+    """Each task as it is, and with a fault: every third in another unit than its history, the others spoiled."""
+    (network, calibration), rng, rows = model, np.random.default_rng(0), []
+    for index, task in enumerate(tasks):
+        scaled = replace(task, readings=task.readings * rng.choice([1.609, 1 / 1.609, 3.6]))
+        for fault, own in (("none", task), ("unit", scaled) if index % 3 == 0 else ("sensors", spoiled(task, rng))):
+            # Without a history, another unit is no fault.
+            for outcome in scored(network, trial(own)).outcomes[fault == "unit" :]:
+                stretch, verdict = outcome.stretch, calibration.judge(outcome.stretch, False)
+                figures = {"W_r": verdict.w_r or 0.0, "W_x": calibration.w_x(outcome.codes), "rmse": outcome.rmse()}
+                bounds = {"predicted": stretch.predicted, "bound": verdict.bound_unread or np.nan}
+                rows.append({"fault": fault, **figures, **bounds})
+    return pd.DataFrame(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--signals", type=Path, metavar="DIR", help="real networks, as .npz files")
+    parser.add_argument("--tasks", type=int, default=300, help="synthetic ones")
+    options = parser.parse_args()
+    model, sets = load_sensor_model(BUNDLED), {"synthetic": unseen_tasks(options.tasks)}
+    if options.signals:
+        sets["real"] = [task for network in real_networks(options.signals) for task in network.tasks]
+    telling, rates = [], []
+    for name, tasks in sets.items():
+        runs = judged(model, tasks)
+        # The deployed bound already grows with W_r. So the distances are tested on one that ignores them both.
+        excess = runs["rmse"] / runs["predicted"]
+        fails = excess > excess[runs["fault"] == "none"].quantile(0.95)
+        telling.append({"tasks": name, "runs": len(runs), "failing": fails.sum()})
+        telling[-1] |= {f"AUC of {each}": auc(runs[each], fails) for each in ("W_r", "W_x")}
+        for fault, own in runs.groupby("fault"):
+            slack = (own["bound"] / own["rmse"]).dropna()
+            shares = {"certified": len(slack) / len(own), "certified wrongly": (slack < 1).sum() / len(own)}
+            rates.append({"tasks": name, "fault": fault, "runs": len(own), **shares, "bound / RMSE": slack.median()})
+    show("Telling where a fixed multiple of the predicted RMSE, which holds on 95% of sound runs, fails:", telling)
+    show("The deployed verdict:", rates)
+
+
+if __name__ == "__main__":
+    main()
