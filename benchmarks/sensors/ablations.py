@@ -16,7 +16,7 @@ from lightning_gtl.fields.sensors.network import SensorNetwork
 from lightning_gtl.fields.sensors.scoring import scored
 
 LEARNING_RATE = 0.006
-VARIANTS = {
+VARIANTS: dict[str, dict] = {
     "whole": {},
     "without Chebyshev filters": {"architecture": gtl.SeriesArchitecture(order=1)},
     "without the learned teacher": {"architecture": gtl.SeriesArchitecture(teacher=False)},

@@ -23,6 +23,7 @@ def auc(scores: pd.Series, positive: pd.Series) -> float:
 def judged(model: SensorModel, tasks: list[Task]) -> pd.DataFrame:
     """Each task as it is, and with a fault: every third in another unit than its history, the others spoiled."""
     (network, calibration), rng, rows = model, np.random.default_rng(0), []
+    assert calibration is not None
     for index, task in enumerate(tasks):
         scaled = replace(task, readings=task.readings * rng.choice([1.609, 1 / 1.609, 3.6]))
         for fault, own in (("none", task), ("unit", scaled) if index % 3 == 0 else ("sensors", spoiled(task, rng))):

@@ -36,10 +36,10 @@ def compared(network: Network, folder: Path, for_fit: list[str]) -> Rows:
         np.savez(file, **{name: each for name, each in arrays.items() if each is not None})
     places = f"--data.series={folder / 'past.npz'}", f"--trainer.default_root_dir={folder}"
     run(configure(["--config", "series", *places, "--trainer.enable_progress_bar=false", *for_fit]))
-    seconds, rows = time.process_time() - start, []
-    for name, file in (("bundled", None), ("fine-tuned", folder / "model.safetensors")):
+    seconds, rows = time.process_time() - start, Rows()
+    for name, path in (("bundled", None), ("fine-tuned", folder / "model.safetensors")):
         rows += [
-            {"model": name, "condition": each} | scores(gtl.Predictor.load(file), network, each) for each in CONDITIONS
+            {"model": name, "condition": each} | scores(gtl.Predictor.load(path), network, each) for each in CONDITIONS
         ]
     torch.manual_seed(0)
     (peer := Ignnk(task.operator, network.past)).train_for(network.past, seconds)

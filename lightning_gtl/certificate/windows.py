@@ -131,7 +131,8 @@ class SeriesCalibration:
 
     @classmethod
     def from_stored(cls, stored: dict) -> Self:
-        found = cls(**stored | {name: Limits(**stored[name]) for name in ("alone", "with_past")})
+        alone, with_past = Limits(**stored["alone"]), Limits(**stored["with_past"])
+        found = cls(stored["level"], stored["slopes"], alone, with_past, stored["codes"])
         for limits in (found.alone, found.with_past):
             positive = np.array([*limits.margin, *limits.w_r, limits.sensor_w_r, limits.interval_scale], dtype=float)
             finite = np.isfinite([*positive, *limits.law, *found.slopes, limits.shift, *np.ravel(found.codes)]).all()
@@ -216,7 +217,8 @@ def calibrate_series(
         _law([each for each in reference if each.stretch.with_past == past] or groups[past]) for past in (False, True)
     ]
     slopes = start.slopes if start else _slopes(reference, level)
-    shape = SeriesCalibration(level, slopes, *(Limits(law.tolist(), [], [], 0, 0, 0) for law in laws), codes.tolist())
+    alone, with_past = (Limits(law.tolist(), [], [], 0, 0, 0) for law in laws)
+    shape = SeriesCalibration(level, slopes, alone, with_past, codes.tolist())
     alone, with_past = (_limits(shape, group, law) for group, law in zip(groups, laws, strict=True))
     if start is not None:
         alone, with_past = _no_bolder(alone, start.alone), _no_bolder(with_past, start.with_past)

@@ -61,7 +61,8 @@ def _write_outputs(module: DeployableModule, folder: Path, config: str | None) -
         module.save_model(folder / MODEL)
     if config is None:
         (folder / CONFIG).unlink(missing_ok=True)
-    summary, unit = report["summary"], "tasks" if isinstance(module, SeriesModule) else "graphs"
+    # A sensor network's task is tried with and without its history.
+    summary, unit = report["summary"], "trials" if isinstance(module, SeriesModule) else "graphs"
     say(
         report["answer"]["headline"],
         f"On {len(report['graphs']['name'])} unseen {unit}: RMSE {summary['risk'] ** 0.5:.3g}, "

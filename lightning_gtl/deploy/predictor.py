@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from lightning_gtl.certificate.verdict import judge
 from lightning_gtl.data.graph import Structure, Values, as_array, real_channels
@@ -70,10 +72,8 @@ class Predictor:
             if descriptors is not None:
                 raise InputError("a model of sensor networks takes no descriptors: give coordinates as positions")
             series, past = checked_series(graph, readings, history, positions)
-            found, flat = (
-                predicted_series(self._model, series, past),
-                series.values.shape[2] == 1 and np.ndim(readings) != 3,
-            )
+            found = predicted_series(self._model, series, past)
+            flat = series.values.shape[2] == 1 and np.ndim(cast(ArrayLike, readings)) != 3
         elif history is not None or positions is not None:
             raise InputError("only a model of sensor networks reads a history or positions, such as Predictor.load()")
         else:

@@ -12,7 +12,8 @@ from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.stored_weights import restored
 from lightning_gtl.io.tensor_file import SERIES, reading_model, write_model
 
-BUNDLED, BUNDLED_NAME = Path(__file__).with_name("predictor.safetensors"), "predictor"
+BUNDLED_NAME = "predictor"
+BUNDLED = Path(__file__).with_name(f"{BUNDLED_NAME}.safetensors")
 
 
 class SensorModel(NamedTuple):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -21,7 +21,9 @@ from lightning_gtl.io.limits import check_limit
 FORMAT = 2
 KEY = "lightning_gtl"
 # Files of the dual path name no method.
-DUAL_PATH, GAUGE, SERIES = None, "gauge", "series"
+DUAL_PATH: Final = None
+GAUGE: Final = "gauge"
+SERIES: Final = "series"
 _OWNERS = {
     DUAL_PATH: "the dual path's (gtl fit, Estimator, Predictor)",
     GAUGE: "GAUGE's (gtl gauge, Gauge)",

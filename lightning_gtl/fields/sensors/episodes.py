@@ -96,7 +96,7 @@ def synthetic_task(
         history, now = site.values[:past] if with_past else None, site.values[-steps:]
         if history is not None and rng.random() < 0.08:
             history[:, rng.random(now.shape[1]) < rng.uniform(0.05, 0.5)] = np.nan
-        task = _task(site.kind, site.operator, site.positions, history, now, _mask(rng, *now.shape, shares))
+        task = _task(site.kind, site.operator, site.positions, history, now, _mask(rng, steps, now.shape[1], shares))
         if task.is_usable:
             return spoiled(task, rng) if faults and rng.random() < _FAULTY else task
 
@@ -105,7 +105,7 @@ def spoiled(task: Task, rng: Rng) -> Task:
     """With some sensors stuck, biased, noisy or in another unit, from some time on."""
     readings, sensors = task.readings.copy(), np.flatnonzero(~np.isnan(task.readings).all(0))
     chosen = rng.choice(sensors, max(1, round(rng.uniform(0, 0.15) * len(sensors))), replace=False)
-    start, kind = rng.choice([0, rng.integers(len(readings))]), rng.choice(["stuck", "biased", "noisy", "scaled"])
+    start, kind = rng.choice([0, int(rng.integers(len(readings)))]), rng.choice(["stuck", "biased", "noisy", "scaled"])
     part, size = readings[start:, chosen], np.nanstd(readings) * log_uniform(rng, 0.5, 10)
     readings[start:, chosen] = {
         "stuck": 0 * part + np.nanmean(readings) + size * rng.standard_normal(len(chosen)),
@@ -166,7 +166,7 @@ def _kept(scene: Scene) -> Scene:
 
 def lesson(task: Task, rng: Rng, snapshots: int) -> Lesson:
     geometry = Geometry(task.operator, task.positions)
-    histories = [None] if task.history is None else [None, task.history]
+    histories: list[np.ndarray | None] = [None] if task.history is None else [None, task.history]
     whole = scenes(geometry, priors_for(geometry, task.readings), task.readings, histories)
     truth = torch.from_numpy((task.truth - whole[0].offset) / whole[0].unit).float()
     scored = rng.permutation(np.flatnonzero(~np.isnan(task.truth).all(1)))

@@ -167,7 +167,8 @@ class Geometry:
 
     def _sketched(self) -> list[Tensor]:
         """Random signs, filtered by powers of the Laplacian: a Johnson-Lindenstrauss sketch."""
-        filters = chebinterpolate(lambda x: np.stack([(1.03 - x) ** -0.5, (1.08 - x) ** -1], axis=1), _TERMS - 1)
+        responses = (lambda x: (1.03 - x) ** -0.5), (lambda x: 1 / (1.08 - x))
+        filters = np.stack([chebinterpolate(each, _TERMS - 1) for each in responses], axis=1)
         weight = torch.cat(
             [torch.eye(_PROBES) * each[:, None, None] for each in torch.from_numpy(filters).float().T], dim=2
         )

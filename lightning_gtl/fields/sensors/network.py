@@ -150,4 +150,5 @@ def _posterior(
     departures = torch.cat([((conditioned - scene.reference) / deviation)[..., None], scene.estimates.float()], dim=2)
     mean = scene.reference + deviation * ((logits.softmax(2) * departures).sum(2) + correction + beyond)
     std = deviation * (conditioned_std.detach() / deviation) ** 0.3 * _bounded(spread)
-    return mean, std, *(_NORMAL_95 * std.detach() * _bounded(each) for each in (below, above))
+    reach = _NORMAL_95 * std.detach()
+    return mean, std, reach * _bounded(below), reach * _bounded(above)

@@ -253,7 +253,7 @@ def _site_clues(
         reference.mean(0).asinh(),
         (reference.var(0, correction=0) / doubt.exp().square() + 0.01).log() / 4,
     ]
-    overall = [
+    overall: list[float | Tensor] = [
         math.log(int(is_sensor.sum()) / 20),
         float(is_sensor.float().mean()),
         math.log(len(values)) / 3,

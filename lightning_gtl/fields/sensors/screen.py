@@ -21,7 +21,7 @@ _OFF_ITS_PAST = 7.0
 
 def screen(priors: Priors, readings: np.ndarray, history: np.ndarray | None) -> tuple[np.ndarray, list[Finding]]:
     """The readings [T, N] with NaN for those set aside, and what was found."""
-    sensors, kept, found = np.flatnonzero(~np.isnan(readings).all(0)), readings.copy(), []
+    sensors, kept, found = np.flatnonzero(~np.isnan(readings).all(0)), readings.copy(), list[Finding]()
     if len(sensors) < _FEWEST_SENSORS:
         return kept, found
     with warnings.catch_warnings(), np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from lightning_gtl.fields.synthetic.layouts import LAYOUTS
 from lightning_gtl.fields.synthetic.patterns import Patterns
 
 # For each kind of dynamics: how often it comes, and how often on each layout.
-_MIX = {
+_MIX: dict[str, tuple[float, dict[str, float]]] = {
     "weather": (0.27, {"cloud": 6, "routes": 1, "river": 0.5, "mesh": 1.5, "web": 1}),
     "concentrations": (0.22, {"cloud": 6, "routes": 1, "river": 1, "mesh": 1, "web": 1}),
     "fronts": (0.08, {"cloud": 6, "routes": 0.5, "river": 0.5, "mesh": 3, "web": 0.1}),
