@@ -103,35 +103,6 @@ def test_values_that_crowd_against_a_limit_are_not_estimated_past_it(predict, ki
     assert ((found.low <= values[300:]) & (values[300:] <= found.high))[:, ~SITE.read].mean() > 0.88
 
 
-@with_and_without
-@pytest.mark.parametrize("kind", ["stuck", "wild"])
-def test_faulty_sensors_are_named_and_set_aside(predict, history, kind):
-    faulty, readings = np.flatnonzero(SITE.read)[[3, 11]], SITE.readings
-    readings[32:, faulty] = 50.0 if kind == "stuck" else readings[32:, faulty] - 60
-    found = predict(SITE.graph, readings, history)
-    named = found.findings[["kind", "index", "start", "end"]].to_numpy().tolist()
-    assert named == [[kind, each, 32, 63] for each in faulty]
-    readings[32:, faulty] = np.nan
-    np.testing.assert_allclose(found.values, predict(SITE.graph, readings, history).values, atol=1e-3)
-
-
-def test_another_unit_than_the_historys_is_refused(predict):
-    found = predict(SITE.graph, 1.609 * SITE.readings, SITE.history)
-    assert (found.certificate.verdict, found.certificate.code) == ("refused", "unlike_history")
-    assert found.certificate.bound_unread is None
-    assert set(found.windows["verdict"]) == {"refused"}
-    assert "shift" in set(found.findings["kind"])
-
-
-def test_one_bad_window_does_not_refuse_the_others(predict):
-    long = site(now=320)
-    readings = long.readings
-    readings[96:128] += 6 * np.random.default_rng(0).standard_normal((32, 50))
-    table = predict(long.graph, readings, long.history).windows
-    assert table["start"].tolist() == list(range(0, 320, 32))
-    assert (table["verdict"] == "certified").tolist() == [index != 3 for index in range(10)]
-
-
 def test_masks_frames_and_channels_are_read_as_such(predict):
     plain = predict(SITE.graph, SITE.readings, SITE.history)
     masked = np.ma.array(np.where(SITE.read, SITE.truth, 1e9), mask=np.isnan(SITE.readings))

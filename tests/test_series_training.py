@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -73,6 +74,28 @@ def test_held_out_nodes_are_never_trained_on_and_alone_are_scored():
         assert np.isnan(task.truth[:, ~hidden]).all()
 
 
+def test_tables_are_read_by_the_options_and_codes_for_a_gap_are_left_out(tmp_path):
+    table = pd.DataFrame(SITE.history.round(2), pd.date_range("2025-01-02", periods=200, freq="h", name="Zeit"))
+    table.iloc[5, 1], table.iloc[7, 2] = 0, -9999
+    table.to_csv(tmp_path / "values.csv", date_format="%d/%m/%Y %H:%M")
+    pd.DataFrame(SITE.positions, columns=["x", "y"]).rename_axis("id").to_csv(tmp_path / "places.csv")
+    options = {"graph": tmp_path / "places.csv", "columns": {"time": "Zeit"}, "day_first": True, "missing": [0]}
+    with pytest.warns(UserWarning, match="1 stuck or wild values.*sensor 2: it read -9999"):
+        (series,) = gtl.SeriesDataModule(tmp_path / "values.csv", **options).series
+    np.testing.assert_array_equal(series.values[..., 0], table.where(table > 0))
+    assert series.times.tolist() == table.index.tolist()
+
+
+def test_a_config_may_name_its_module_in_short(tmp_path):
+    for name in ("DualPathModule", "SeriesModule"):
+        (tmp_path / "short.yaml").write_text(f"model: {{class_path: {name}}}")
+        codes, output = finish(
+            start("-m", "lightning_gtl", "fit", "--config", tmp_path / "short.yaml", "--print_config")
+        )
+        assert codes == [0], output
+        assert f".{name}" in output
+
+
 def test_a_few_graphs_take_turns():
     other = site(seed=1, nodes=21)
     data = gtl.SeriesDataModule([(SITE.graph, VALUES), (other.graph, other.history, other.positions)])
@@ -116,6 +139,7 @@ def test_the_command_fine_tunes_the_bundled_model_and_certifies_it(tuned):
     assert json.loads((tuned / "certificate.json").read_text())["calibration_graphs"] == 19
     assert "anomaly kriging" in (tuned / "report.html").read_text("utf-8")
     assert main(["validate", "--config", str(tuned / "config.yaml")]) == 0
+    assert main(["predict", "--config", str(tuned / "config.yaml")]) == 2
 
 
 def test_a_checkpoint_gives_the_same_model_file(tuned, tmp_path):

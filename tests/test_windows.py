@@ -16,7 +16,7 @@ from lightning_gtl.certificate.windows import Outcome, SeriesCalibration, Stretc
 def outcome(rng, with_past):
     """Its errors are larger than predicted by a factor that its residuals show, and by one that nothing shows."""
     shown, hidden = rng.lognormal(0, 0.3), rng.lognormal(0, 0.2)
-    errors, novelty = shown * hidden * rng.standard_normal((40, 12)), np.full(40, 1.0 if with_past else np.nan)
+    errors, novelty = shown * hidden * rng.standard_normal((40, 12)), np.full((40, 2), 1.0 if with_past else np.nan)
     stretch = Stretch(np.ones((40, 12)), shown * rng.standard_normal((40, 8)), np.ones((40, 8)), novelty)
     return Outcome(stretch, errors, np.abs(errors) / 1.96, torch.from_numpy(rng.standard_normal((20, 3))))
 
@@ -57,6 +57,11 @@ def test_bounds_and_intervals_hold_as_often_as_promised(calibration):
     assert np.mean(covered) == pytest.approx(0.95, abs=0.015)
 
 
+def test_values_past_a_floor_do_not_widen_the_intervals():
+    held_out = [each._replace(overshoot=np.where(each.errors < -1, np.inf, each.overshoot)) for each in outcomes(1, 38)]
+    assert calibrate_series(outcomes(0, 40), held_out, 0.95, None).alone.interval_scale < 2
+
+
 def test_worse_residuals_raise_the_bound_and_then_end_it(calibration):
     stretch = outcomes(3, 2)[1].stretch
     scaled = (replace(stretch, residuals=size * stretch.residuals / stretch.residuals.std()) for size in (1, 1.6, 6))
@@ -65,7 +70,7 @@ def test_worse_residuals_raise_the_bound_and_then_end_it(calibration):
     assert (wild.verdict, wild.code, wild.bound_unread) == ("refused", "misfit", None)
 
 
-@pytest.mark.parametrize("damage", [{"margin": [-1, 1]}, {"interval_scale": 0}, {"w_r": [1]}, {"shift": np.nan}])
+@pytest.mark.parametrize("damage", [{"margin": [-1, 1]}, {"interval_scale": 0}, {"w_r": [1]}, {"shift": [np.nan, 1]}])
 def test_a_damaged_calibration_is_refused(calibration, damage):
     stored = asdict(calibration)
     assert SeriesCalibration.from_stored(stored) == calibration

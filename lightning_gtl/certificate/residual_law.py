@@ -22,10 +22,11 @@ def distance(residuals: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return np.sqrt(np.mean((law(residuals, len(reference)).T - reference) ** 2, axis=-1)).T
 
 
-def novelty(readings: np.ndarray, history: np.ndarray) -> float:
+def novelty(readings: np.ndarray, history: np.ndarray, slack: float = 0.0) -> float:
     """How far the readings [T, R] are from the likest stretch of the history [H, R], over how far its own are.
 
     The distance is W2 between each sensor's two laws, as a root mean square over the sensors. Near 1 is ordinary.
+    ``slack`` is a further squared distance that counts as ordinary.
     """
     length = min(len(readings), max(1, len(history) // 3))
     quantiles, count = min(length, 8), min(len(history) - length + 1, max(24, 256 // length))
@@ -45,4 +46,4 @@ def novelty(readings: np.ndarray, history: np.ndarray) -> float:
     now = apart(laws(readings, np.linspace(0, len(readings) - length, -(-len(readings) // length)).astype(int))).min(1)
     if not (np.isfinite(own).any() and np.isfinite(now).any()):
         return 1.0
-    return float(np.sqrt(now[np.isfinite(now)].mean() / (own[np.isfinite(own)].mean() + 1e-4)))
+    return float(np.sqrt(now[np.isfinite(now)].mean() / (own[np.isfinite(own)].mean() + slack + 1e-4)))

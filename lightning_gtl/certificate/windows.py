@@ -16,7 +16,8 @@ from lightning_gtl.errors import InputError
 
 WINDOW = 32
 SIGNS = 8
-_GATE_LEVEL, _GATE_ROOM, _SHIFT_LEVEL = 0.98, 1.25, 0.9
+_GATE_LEVEL, _GATE_ROOM, _SHIFT_LEVEL = 0.98, 1.25, 0.92
+_HIGHEST_INTERVAL_LEVEL = 0.975
 _SENSOR_LEVEL = 0.999
 _MOST_CODES = 1024
 
@@ -34,10 +35,12 @@ class Stretch:
     variance: np.ndarray  # [T, N]: predicted, and NaN where a value was read
     residuals: np.ndarray  # [T, R]: leave-one-out, in their standard deviations; NaN where unread
     deviations: np.ndarray  # [T, R]: those standard deviations
-    novelty: np.ndarray  # [T]: as ``residual_law.novelty``; NaN without a past
+    novelty: np.ndarray  # [T, 2]: ``residual_law.novelty`` of the whole and of each window; NaN without a past
+    overrun: bool = False  # so many sensors are at fault that none could be set aside
 
-    def __getitem__(self, times: slice) -> "Stretch":
-        return Stretch(self.variance[times], self.residuals[times], self.deviations[times], self.novelty[times])
+    def window(self, times: slice) -> "Stretch":
+        parts = self.variance[times], self.residuals[times], self.deviations[times], self.novelty[times, [1, 1]]
+        return Stretch(*parts, self.overrun)
 
     @property
     def with_past(self) -> bool:
@@ -57,7 +60,11 @@ class Stretch:
     @property
     def shift(self) -> float:
         """Another unit makes readings unlike the past, and also scales their residuals. Weather seldom does both."""
-        return _mean(self.novelty, 1.0) * max(self.misfit, 1 / (self.misfit + 0.05)) ** 0.5 if self.with_past else 0.0
+        return (
+            _mean(self.novelty[:, 0], 1.0) * max(self.misfit, 1 / (self.misfit + 0.05)) ** 0.5
+            if self.with_past
+            else 0.0
+        )
 
     def w_r(self, law: np.ndarray) -> float:
         known = self.residuals[~np.isnan(self.residuals)]
@@ -74,7 +81,7 @@ class Stretch:
             [
                 math.log1p(self.w_r(law)),
                 math.log(max(self.misfit, 1)) / 2,
-                math.log(max(_mean(self.novelty, 1.0), 1)),
+                math.log(max(_mean(self.novelty[:, 0], 1.0), 1)),
                 sensors**-0.5 * alone,
                 len(self.variance) ** -0.5,
                 np.linalg.norm(by_node) / by_node.sum(),
@@ -117,7 +124,7 @@ class Limits:
     margin: list[float]
     w_r: list[float]
     sensor_w_r: float
-    shift: float
+    shift: list[float]
     interval_scale: float
 
 
@@ -135,8 +142,14 @@ class SeriesCalibration:
         found = cls(stored["level"], stored["slopes"], alone, with_past, stored["codes"])
         for limits in (found.alone, found.with_past):
             positive = np.array([*limits.margin, *limits.w_r, limits.sensor_w_r, limits.interval_scale], dtype=float)
-            finite = np.isfinite([*positive, *limits.law, *found.slopes, limits.shift, *np.ravel(found.codes)]).all()
-            shaped = len(positive) == 6 and len(found.slopes) == SIGNS and limits.law and np.ndim(found.codes) == 2
+            finite = np.isfinite([*positive, *limits.law, *found.slopes, *limits.shift, *np.ravel(found.codes)]).all()
+            shaped = (
+                len(positive) == 6
+                and len(limits.shift) == 2
+                and len(found.slopes) == SIGNS
+                and limits.law
+                and np.ndim(found.codes) == 2
+            )
             if not (finite and shaped and positive.min() > 0 and min(found.slopes) >= 0 and 0 < found.level < 1):
                 raise InputError("its calibration is damaged")
         return found
@@ -157,10 +170,13 @@ class SeriesCalibration:
             return Verdict("undecided", "too_few_readings", "a verdict needs at least 3 readings", None, None)
         w_r, limit = stretch.w_r(np.array(limits.law)), limits.w_r[is_window]
         evidence = f"those calibrated on (W_r {w_r:.3g}, limit {limit:.3g})"
-        # A window's misfit strays too far to tell a shift.
-        if not is_window and stretch.shift > limits.shift:
-            reason = f"the readings do not fit the history (shift {stretch.shift:.3g}, limit {limits.shift:.3g})"
+        if stretch.shift > (most := limits.shift[is_window]):
+            reason = f"the readings do not fit the history (shift {stretch.shift:.3g}, limit {most:.3g})"
             return Verdict("refused", "unlike_history", f"{reason}: check their units, or give a newer one", None, w_r)
+        if stretch.overrun:
+            return Verdict("refused", "faulty_sensors", "too few sensors are sound: see the findings", None, w_r)
+        if not stretch.with_past and np.nanmax(np.abs(stretch.residuals)) < 1e-3:
+            return Verdict("undecided", "no_variation", "the readings are all alike: give a history", None, w_r)
         if not w_r <= limit:
             return Verdict("refused", "misfit", f"the residuals are unlike {evidence}: check the sensors", None, w_r)
         bound = limits.margin[is_window] * self.expected(stretch)
@@ -173,7 +189,10 @@ def _samples(outcomes: Sequence[Outcome], is_window: bool) -> list[tuple[Stretch
         (parts := windows(len(each.errors)))[index % len(parts)] if is_window else slice(None)
         for index, each in enumerate(outcomes)
     ]
-    return [(each.stretch[own], each.rmse(own)) for each, own in zip(outcomes, times, strict=True)]
+    return [
+        (each.stretch.window(own) if is_window else each.stretch, each.rmse(own))
+        for each, own in zip(outcomes, times, strict=True)
+    ]
 
 
 def _law(outcomes: Sequence[Outcome]) -> np.ndarray:
@@ -217,7 +236,7 @@ def calibrate_series(
         _law([each for each in reference if each.stretch.with_past == past] or groups[past]) for past in (False, True)
     ]
     slopes = start.slopes if start else _slopes(reference, level)
-    alone, with_past = (Limits(law.tolist(), [], [], 0, 0, 0) for law in laws)
+    alone, with_past = (Limits(law.tolist(), [], [], 0, [], 0) for law in laws)
     shape = SeriesCalibration(level, slopes, alone, with_past, codes.tolist())
     alone, with_past = (_limits(shape, group, law) for group, law in zip(groups, laws, strict=True))
     if start is not None:
@@ -226,22 +245,32 @@ def calibrate_series(
 
 
 def _limits(shape: SeriesCalibration, outcomes: Sequence[Outcome], law: np.ndarray) -> Limits:
-    margins, w_r = [], []
+    margins = []
     for is_window in (False, True):
         samples = _samples(outcomes, is_window)
         scores = torch.tensor([rmse / max(shape.expected(each), 1e-30) for each, rmse in samples])
         margins.append(max(conformal_quantile(scores, shape.level), 1e-6))
-        w_r.append(_GATE_ROOM * float(np.quantile([each.w_r(law) for each, _ in samples], _GATE_LEVEL)) + 1e-6)
     by_sensor = np.concatenate([residual_law.distance(each.residuals, law) for each, _ in samples])
-    # Every outcome counts alike.
-    overshoot = np.concatenate([residual_law.law(each.overshoot.ravel(), 400) for each in outcomes])
+    # One refused window refuses its series, so the windows' limits are set on each series' worst.
+    wholes = [[each.stretch] for each in outcomes]
+    parts = [[each.window(times) for times in windows(len(each.variance))] for (each,) in wholes]
+    w_r = [np.quantile([max(each.w_r(law) for each in own) for own in group], _GATE_LEVEL) for group in (wholes, parts)]
+    shift = [np.quantile([max(each.shift for each in own) for own in group], _SHIFT_LEVEL) for group in (wholes, parts)]
+    # Intervals are promised where the verdict is no refusal. Every such outcome counts alike.
+    passed = [
+        each for each in outcomes if each.stretch.w_r(law) <= _GATE_ROOM * w_r[0] and each.stretch.shift <= shift[0]
+    ]
+    # No width would reach a value that lies past a floor.
+    reachable = (np.where(np.isfinite(each.overshoot), each.overshoot, np.nan).ravel() for each in passed)
+    overshoot = np.concatenate([residual_law.law(each, 400) for each in reachable])
+    level = min(_HIGHEST_INTERVAL_LEVEL, INTERVAL_LEVEL * (1 + 1 / len(passed)))
     return Limits(
         law.tolist(),
         margins,
-        w_r,
+        [_GATE_ROOM * float(each) + 1e-6 for each in w_r],
         float(np.nanquantile(by_sensor, _SENSOR_LEVEL)) + 1e-6,
-        float(np.quantile([each.stretch.shift for each in outcomes], _SHIFT_LEVEL)),
-        max(float(np.nanquantile(overshoot, min(1, INTERVAL_LEVEL * (1 + 1 / len(outcomes))))), 1e-6),
+        [float(shift[0]), _GATE_ROOM * float(shift[1])],
+        max(float(np.nanquantile(overshoot, level)), 1e-6),
     )
 
 
@@ -254,6 +283,6 @@ def _no_bolder(own: Limits, start: Limits) -> Limits:
         [*map(halfway, own.margin, start.margin)],
         [*map(max, own.w_r, start.w_r)],
         max(own.sensor_w_r, start.sensor_w_r),
-        max(own.shift, start.shift),
+        [*map(max, own.shift, start.shift)],
         halfway(own.interval_scale, start.interval_scale),
     )

@@ -13,7 +13,7 @@ from lightning_gtl.cli.notices import warn
 from lightning_gtl.cli.predictions import PredictionWriter
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
-from lightning_gtl.io.tensor_file import GAUGE
+from lightning_gtl.io.tensor_file import GAUGE, SERIES
 from lightning_gtl.io.yaml_files import read_yaml
 from lightning_gtl.nn.own_parts import import_named
 from lightning_gtl.training import checkpoints
@@ -79,6 +79,10 @@ def evaluate(command: str, arguments: list[str]) -> None:
                 module.leave_out_trained(data)
         options = {}
         if command == "predict":
+            if method_of(cli) == SERIES:
+                raise InputError(
+                    f"predict with the run's model: gtl predict GRAPH READINGS --model {folder / runs.MODEL}"
+                )
             check_folder(out := Path(cli.config["out"] or folder / "predictions"))
             vars(trainer)["callbacks"].append(PredictionWriter(out))
             options = {"return_predictions": False}

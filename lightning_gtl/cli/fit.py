@@ -21,6 +21,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import replacing
 from lightning_gtl.io.tensor_file import DUAL_PATH, SERIES
 from lightning_gtl.report.page import render_report
+from lightning_gtl.training import modules  # noqa: F401 (a config may name its classes in short)
 from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule

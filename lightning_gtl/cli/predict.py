@@ -52,9 +52,10 @@ def predict(
         raise InputError("the model predicts for a whole graph, and not for its nodes: use Predictor in Python")
     values, low, high = map(np.atleast_3d, (found.values, found.low, found.high))
     channels = _channels(values.shape[2], reading)
-    result = SensorResult(
-        series, values, low, high, found.certificate, found.windows, found.findings, channels, reading.remarks
+    windows, findings = (
+        each.replace({"channel": dict(enumerate(channels))}) for each in (found.windows, found.findings)
     )
+    result = SensorResult(series, values, low, high, found.certificate, windows, findings, channels, reading.remarks)
     page = render_prediction(result)
 
     # Every file, or none.

@@ -1,6 +1,7 @@
 """One graph with a long series of snapshots, from arrays, frames and files. See docs/sensor-inputs.md."""
 
 import os
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -83,6 +84,15 @@ def _checked_history(history: object, readings: object, network: Network, channe
     if not isinstance(history, pd.DataFrame):
         return past
     check_order(history.index, "the history")
+    if (
+        isinstance(history.index, pd.DatetimeIndex)
+        and isinstance(readings, pd.DataFrame)
+        and history.index.isin(readings.index).any()
+    ):
+        warnings.warn(
+            "the history overlaps the readings, so it may vouch for their faults: end it before they start",
+            stacklevel=2,
+        )
     if isinstance(readings, pd.DataFrame) and history.columns.nlevels == readings.columns.nlevels == 2:
         own, wanted = history.columns.unique(1), readings.columns.unique(1)
         if set(own) != set(wanted):
@@ -91,15 +101,15 @@ def _checked_history(history: object, readings: object, network: Network, channe
     return past
 
 
-def read_series(source: object, graph: object = None) -> list[Series]:
+def read_series(source: object, graph: object = None, reading: Reading | None = None) -> list[Series]:
     """From an .npz file or a folder of them, a mapping, a ``Data`` object, a ``Graph``, a ``Series``, a tuple of
     (graph, values) or (graph, values, positions), or a list of these; or from readings on ``graph``.
     """
     if graph is not None:
-        network = _network(graph, reading := Reading(), True)
+        network = _network(graph, reading := reading or Reading(), True)
         if isinstance(source, pd.DataFrame):
             source = read_readings(source, network, reading, "readings")
-        return [checked_series(network, source)[0]]
+        return [checked_series(network, source, reading=reading)[0]]
     if isinstance(source, Series):
         found = checked_series(source, source.values, positions=source.positions)[0]
         return [replace(found, times=source.times)]

@@ -13,7 +13,7 @@ from lightning_gtl.data.transfer import map_tensors
 from lightning_gtl.fields.sensors.geometry import Geometry
 from lightning_gtl.fields.sensors.past import FEWEST_SNAPSHOTS
 from lightning_gtl.fields.sensors.scene import Scene, scenes
-from lightning_gtl.fields.sensors.spans import FEWEST_SENSORS, Span, priors_for, read_span
+from lightning_gtl.fields.sensors.spans import FEWEST_SENSORS, Span, priors_for, read_span, screened_history
 from lightning_gtl.fields.synthetic.draws import Rng, log_uniform, remembering
 from lightning_gtl.fields.synthetic.family import SiteFamily
 
@@ -178,7 +178,8 @@ def lesson(task: Task, rng: Rng, snapshots: int) -> Lesson:
 
 def trial(task: Task) -> Trial:
     geometry = Geometry(task.operator, task.positions)
-    spans = [read_span(geometry, task.readings, history)[0] for history in (None, task.history)]
+    past = None if task.history is None else screened_history(task.history)[0]
+    spans = [read_span(geometry, task.readings, history)[0] for history in (None, past)]
     return Trial(task.name, [replace(each, scene=_kept(each.scene)) for each in spans], task.truth)
 
 

@@ -31,7 +31,7 @@ def scored(network: SensorNetwork, trial: Trial) -> Scored:
         filled, scene = fill(network, span), span.scene
         errors = trial.truth - filled.values
         overshoot = np.abs(errors) / np.where(errors > 0, filled.above, filled.below).clip(1e-30)
-        overshoot[(trial.truth < span.limits[0]) | (trial.truth > span.limits[1])] = 1e3
+        overshoot[(trial.truth < span.limits[0]) | (trial.truth > span.limits[1])] = np.inf
         found.outcomes.append(Outcome(filled.stretch, errors, overshoot, filled.codes))
         found.errors.append(float(np.nanmean(errors**2)) / unit**2)
         gaps = (scene.offset + scene.unit * scene.reference.double().numpy() - trial.truth) / unit

@@ -3,8 +3,9 @@
 A true extreme, such as a jam or a hub, is the most useful reading there is. So only what no site would do is taken out.
 """
 
-import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -12,56 +13,69 @@ import torch
 from lightning_gtl.certificate.findings import Finding
 from lightning_gtl.certificate.windows import windows
 from lightning_gtl.fields.sensors.priors import Priors
+from lightning_gtl.fields.sensors.repeats import SHORTEST_RUN, Suspects, stuck
 
-_SHORTEST_RUN, _FEWEST_SENSORS = 8, 4
+_FEWEST_SENSORS = 4
 # In units of the range of the ordinary sensors: for most of a window, and for one reading.
 _LASTING, _SPIKE = 0.5, 12.0
 _OFF_ITS_PAST = 7.0
+_FEWEST_DISTINCT, _MOST_FREAKS = 20, 0.2
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Statistics of nothing but gaps are NaN, and raise no alarm."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        yield
+
+
+def _set_aside(values: np.ndarray, nodes: np.ndarray, suspects: Suspects) -> list[Finding]:
+    found = []
+    for kind, place, start, end, evidence in suspects:
+        values[start : end + 1, nodes[place]] = np.nan
+        remedy = "its readings were set aside: check the sensor" + (" and its unit" if kind == "wild" else "")
+        found.append(Finding(kind, "sensor", int(nodes[place]), int(start), int(end), evidence, remedy))
+    return found
+
+
+@_quietly()
 def screen(priors: Priors, readings: np.ndarray, history: np.ndarray | None) -> tuple[np.ndarray, list[Finding]]:
     """The readings [T, N] with NaN for those set aside, and what was found."""
-    sensors, kept, found = np.flatnonzero(~np.isnan(readings).all(0)), readings.copy(), list[Finding]()
+    sensors, kept = np.flatnonzero(~np.isnan(readings).all(0)), readings.copy()
     if len(sensors) < _FEWEST_SENSORS:
-        return kept, found
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", RuntimeWarning)  # statistics of nothing but gaps are NaN, and raise no alarm
-        for test in (_stuck, _wild):
-            for kind, place, start, end, evidence in test(priors, kept, history, sensors):
-                kept[start : end + 1, sensors[place]] = np.nan
-                remedy = "its readings were set aside: check the sensor" + (" and its unit" if kind == "wild" else "")
-                found.append(Finding(kind, "sensor", int(sensors[place]), int(start), int(end), evidence, remedy))
-    return kept, found
+        return kept, []
+    found = _set_aside(kept, sensors, stuck(kept[:, sensors], None if history is None else history[:, sensors]))
+    found += _set_aside(kept, sensors, _freaks(kept[:, sensors]))
+    return kept, found + _set_aside(kept, sensors, _wild(priors, kept, history, sensors))
 
 
-Suspects = list[tuple[str, int, int, int, str]]
+@_quietly()
+def screen_record(record: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
+    """The same for a dense past, by the tests that need no neighbours."""
+    nodes, kept = np.arange(record.shape[1]), record.copy()
+    found = _set_aside(kept, nodes, _freaks(kept))
+    return kept, found + (_set_aside(kept, nodes, stuck(kept, None)) if len(nodes) >= _FEWEST_SENSORS else [])
 
 
-def _stuck(_: Priors, readings: np.ndarray, history: np.ndarray | None, sensors: np.ndarray) -> Suspects:
-    if len(readings) < _SHORTEST_RUN:
+def _freaks(values: np.ndarray) -> Suspects:
+    """Codes for a gap, such as -9999: values beyond a void that dwarfs the range of all the others."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(distinct) <= _FEWEST_DISTINCT:
         return []
-    places, times = np.nonzero(~np.isnan(readings[:, sensors].T))
-    values = readings[times, sensors[places]]
-    starts = np.flatnonzero(np.r_[True, (np.diff(places) != 0) | (np.diff(values) != 0)])
-    lengths, owners, levels = np.diff(np.r_[starts, len(values)]), places[starts], values[starts]
-    if lengths.max() < _SHORTEST_RUN:
-        return []
-    # Sensors rest on a floor or a ceiling that many of them share: no rain, an empty stop.
-    shared, counts = np.unique(np.unique(np.c_[levels, owners], axis=0)[:, 0], return_counts=True)
-    shared = shared[counts >= max(2, 0.25 * len(sensors))]
-    free = ~np.isin(levels, shared[[0, -1]] if len(shared) else [])
-    repeats = 1 - np.nanmedian(np.bincount(owners, free) / np.bincount(owners, free * lengths))
-    if not repeats < 0.99:
-        return []
-    needed = max(_SHORTEST_RUN, 2 * math.log(0.01 / len(values)) / math.log(max(repeats, 0.01)))
-    found = []
-    for run in np.flatnonzero(free & (lengths >= needed)):
-        if history is None or not np.mean(history[:, sensors[owners[run]]] == levels[run]) > 0.3:
-            first, last = times[starts[run]], times[starts[run] + lengths[run] - 1]
-            found.append(
-                ("stuck", owners[run], first, last, f"it read {levels[run]:.6g} {lengths[run]} times in a row")
-            )
-    return found
+    shares = counts.cumsum() / counts.sum()
+    first, middle, last = np.searchsorted(shares, [_MOST_FREAKS, 0.5, 1 - _MOST_FREAKS])
+    limits = []
+    for outwards, inner in ((distinct[: first + 1][::-1], distinct[last]), (distinct[last:], distinct[first])):
+        reach, other = np.abs(outwards[:-1] - distinct[middle]), abs(inner - distinct[middle])
+        # A long tail may leave wider voids.
+        room = _SPIKE * (reach + other) * np.clip(reach / other / 3, 1, 9)
+        passed = np.arange(len(reach)) + last - first
+        voids = np.flatnonzero((np.abs(np.diff(outwards)) > room) & (2 * passed >= _FEWEST_DISTINCT))
+        limits.append(outwards[voids[0] if len(voids) else -1])
+    evidence = f"where all other values lie between {limits[0]:.4g} and {limits[1]:.4g}"
+    outside = zip(*np.nonzero((values < limits[0]) | (values > limits[1])), strict=True)
+    return [("wild", place, time, time, f"it read {values[time, place]:.6g}, {evidence}") for time, place in outside]
 
 
 def _wild(priors: Priors, readings: np.ndarray, history: np.ndarray | None, sensors: np.ndarray) -> Suspects:
@@ -76,9 +90,12 @@ def _wild(priors: Priors, readings: np.ndarray, history: np.ndarray | None, sens
     room = (high - low) * (1 + 2 * np.nan_to_num(tails)) ** 2
     beyond = np.maximum((low - values) / room[0], (values - high) / room[1])
     evidence = f"where the other sensors stay between {low:.4g} and {high:.4g}"
-    spikes = zip(*np.nonzero(beyond > _SPIKE), strict=True)
+    freak = beyond > _SPIKE
+    if len(values) < SHORTEST_RUN and history is not None:
+        freak |= (beyond > _LASTING) & (_departure(priors, readings, history)[:, sensors] > _OFF_ITS_PAST)
+    spikes = zip(*np.nonzero(freak), strict=True)
     found = [("wild", place, time, time, f"it read {values[time, place]:.6g}, {evidence}") for time, place in spikes]
-    if len(values) < _SHORTEST_RUN:
+    if len(values) < SHORTEST_RUN:
         return found
     follows, departure = np.zeros(len(sensors), dtype=bool), np.zeros_like(values)
     if history is not None:
@@ -86,7 +103,7 @@ def _wild(priors: Priors, readings: np.ndarray, history: np.ndarray | None, sens
     elif (beyond > _LASTING).any():
         follows = _follows_the_others(values)
     for times in windows(len(values)):
-        enough, own = (~np.isnan(values[times])).sum(0) >= _SHORTEST_RUN, departure[times]
+        enough, own = (~np.isnan(values[times])).sum(0) >= SHORTEST_RUN, departure[times]
         outside = (np.sum(beyond[times] > _LASTING, 0) > np.sum(beyond[times] <= _LASTING, 0)) & ~follows
         if history is not None:
             outside &= ~(np.nanmedian(own, 0) < 3)

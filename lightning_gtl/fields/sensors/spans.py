@@ -8,18 +8,19 @@ from torch import Tensor
 
 from lightning_gtl.certificate.findings import Finding
 from lightning_gtl.certificate.residual_law import novelty
-from lightning_gtl.certificate.windows import Stretch
+from lightning_gtl.certificate.windows import Stretch, windows
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.fields.sensors.geometry import Geometry, Operators
 from lightning_gtl.fields.sensors.network import SensorNetwork
+from lightning_gtl.fields.sensors.past import FEWEST_SNAPSHOTS
 from lightning_gtl.fields.sensors.priors import Priors
 from lightning_gtl.fields.sensors.scene import Scene, scenes
-from lightning_gtl.fields.sensors.screen import screen
+from lightning_gtl.fields.sensors.screen import screen, screen_record
 
 FEWEST_SENSORS = 3
 # Of each tile of a large graph, if none has gaps.
 _SENSORS_EACH = 28
-_COMPARED_SENSORS = 512
+_COMPARED_SENSORS, _FEWEST_FOR_SKEW = 512, 15
 
 
 @dataclass
@@ -27,7 +28,8 @@ class Span:
     scene: Scene
     kept: np.ndarray  # [T, N]: the readings that were not set aside
     findings: list[Finding]
-    novelty: float  # NaN without a history
+    novelty: np.ndarray  # [T, 2]: as in a Stretch
+    overrun: bool  # as in a Stretch
     limits: tuple[float, float]  # a floor and a ceiling of the values, or infinite
 
 
@@ -49,18 +51,39 @@ def priors_for(geometry: Geometry, readings: np.ndarray) -> Priors:
 
 
 def read_span(geometry: Geometry, readings: np.ndarray, history: np.ndarray | None) -> tuple[Span, Tensor]:
-    """All that needs no weights, with the scene's bases."""
+    """All that needs no weights, with the scene's bases. The history has been through ``screened_history``."""
     priors = priors_for(geometry, readings)
     kept, findings = screen(priors, readings, history)
-    if (~np.isnan(kept)).any(0).sum() < FEWEST_SENSORS:
-        kept, findings = readings, []
-    scene, unlike = scenes(geometry, priors, kept, [history])[0], np.nan
+    if overrun := bool((~np.isnan(kept)).any(0).sum() < FEWEST_SENSORS):
+        remedy = "its readings were kept, since too few would be left: check the sensors"
+        kept, findings = readings, [each._replace(remedy=remedy) for each in findings]
+    scene, unlike = scenes(geometry, priors, kept, [history])[0], np.full((len(kept), 2), np.nan)
     if history is not None:
-        sensors = np.flatnonzero(~np.isnan(kept).all(0))
-        sensors = sensors[:: -(-len(sensors) // _COMPARED_SENSORS)]
-        unlike = novelty(*((each[:, sensors] - scene.offset) / scene.unit for each in (kept, history)))
+        unlike = _novelties(*((each - scene.offset) / scene.unit for each in (kept, history)))
     known = kept if history is None else np.concatenate([history, kept])
-    return Span(scene, kept, findings, unlike, (_floor(known), -_floor(-known))), priors.bases
+    return Span(scene, kept, findings, unlike, overrun, (_floor(known), -_floor(-known))), priors.bases
+
+
+def screened_history(history: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
+    """Without its stuck and wild values and its empty snapshots, unless too little would be left."""
+    kept, findings = screen_record(history)
+    kept = kept[~np.isnan(kept).all(1)]
+    return (kept, findings) if len(kept) >= FEWEST_SNAPSHOTS else (history, [])
+
+
+def _novelties(readings: np.ndarray, history: np.ndarray) -> np.ndarray:
+    is_sensor, has_past, slack = ~np.isnan(readings).all(0), ~np.isnan(history).all(0), 0.0
+    if len(sensors := np.flatnonzero(is_sensor & has_past)):
+        sensors = sensors[:: -(-len(sensors) // _COMPARED_SENSORS)]
+        readings, history = readings[:, sensors], history[:, sensors]
+    else:
+        # No sensor has a past, so the networks' means are compared. They differ by the nodes that were picked, too.
+        slack = 4 * float(np.var(np.nanmean(history[:, has_past], 0))) * (1 / is_sensor.sum() + 1 / has_past.sum())
+        readings, history = (np.ma.masked_invalid(each).mean(1).filled(np.nan)[:, None] for each in (readings, history))
+    found = np.full((len(readings), 2), novelty(readings, history, slack))
+    for times in parts if len(parts := windows(len(readings))) > 1 else ():
+        found[times, 1] = novelty(readings[times], history, slack)
+    return found
 
 
 def _floor(values: np.ndarray) -> float:
@@ -68,8 +91,9 @@ def _floor(values: np.ndarray) -> float:
     least = np.sort(np.fmin.reduce(values))
     least, known = least[~np.isnan(least)], values[~np.isnan(values)]
     crowd = least[min(max(2, len(least) // 4), len(least) - 1)]
-    skewed = np.mean(known) - least[0] < 2.5 * np.std(known) or crowd == least[0]
-    return float(least[0]) if skewed and crowd - least[0] <= 0.2 * np.std(known) else -np.inf
+    below, above = np.mean(known) - least[0], np.max(known) - np.mean(known)
+    skewed = len(known) >= _FEWEST_FOR_SKEW and 1.6 * below < above and below < 2.5 * np.std(known)
+    return float(least[0]) if crowd == least[0] or (skewed and crowd - least[0] <= 0.2 * np.std(known)) else -np.inf
 
 
 def fill(network: SensorNetwork, span: Span, operators: Operators | None = None, bases: Tensor | None = None) -> Filled:
@@ -86,7 +110,7 @@ def fill(network: SensorNetwork, span: Span, operators: Operators | None = None,
         scene.residuals.numpy()[:, sensors],
         scene.unit * scene.deviation.double().numpy()[:, sensors],
     )
-    stretch = Stretch(np.where(read, np.nan, std**2), residuals, deviations, np.full(len(read), span.novelty))
+    stretch = Stretch(np.where(read, np.nan, std**2), residuals, deviations, span.novelty, span.overrun)
     return Filled(np.where(read, span.kept, values), below, above, stretch, found.student_codes.float())
 
 

@@ -1,15 +1,21 @@
 """Your own series, and the synthetic family."""
 
-from itertools import accumulate
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
+from lightning.pytorch.utilities import rank_zero_warn
 
+from lightning_gtl.data.sensors.headers import Reading
 from lightning_gtl.data.series import Series, read_series
-from lightning_gtl.errors import InputError, require_at_least
+from lightning_gtl.errors import InputError, printable, require_at_least
 from lightning_gtl.fields.sensors.episodes import Task, synthetic_task, task_within
+from lightning_gtl.fields.sensors.screen import screen_record
 from lightning_gtl.fields.synthetic.draws import Rng
 from lightning_gtl.fields.synthetic.family import SiteFamily
+from lightning_gtl.io.times import Clock
 from lightning_gtl.training.series.tasks import Split, TaskData
 
 _FEWEST_TO_TRAIN_ON, _FEWEST_NODES = 20, 5
@@ -25,6 +31,8 @@ class SeriesDataModule(TaskData):
         series: An .npz file or a folder of them, a tuple (graph, values) or (graph, values, positions), a list of
             these, or with ``graph`` a table of readings. docs/sensor-inputs.md has the forms.
         graph: The edge list or the table of coordinates that belongs to a table of readings.
+        columns, day_first, timezone, decimal, missing, undirected: How those tables are read, as for ``gtl predict``.
+            ``columns`` maps a role to a column's name, or to several.
         calibration_share, validation_share, test_share: Of each series' snapshots.
         gap: Snapshots between two blocks. Default: 1% of the series, and at most 48.
         held_out_nodes: The share of nodes that training never sees. The later blocks are then scored on them alone.
@@ -46,6 +54,12 @@ class SeriesDataModule(TaskData):
         series: Any = None,
         *,
         graph: Any = None,
+        columns: dict[str, str | list[str]] | None = None,
+        day_first: bool | None = None,
+        timezone: str | None = None,
+        decimal: str | None = None,
+        missing: Sequence[float] = (),
+        undirected: bool = False,
         calibration_share: float = 0.15,
         validation_share: float = 0.1,
         test_share: float = 0.0,
@@ -70,7 +84,10 @@ class SeriesDataModule(TaskData):
                 f"the shares of time {shares} and held_out_nodes ({held_out_nodes}) must leave some for training"
             )
         require_at_least(0, gap=gap or 0)
-        self.series = read_series(series, graph)
+        named = [(role, str(name)) for role, names in (columns or {}).items() for name in np.atleast_1d(names)]
+        reading = Reading(named, Clock(day_first, timezone), decimal, missing, undirected)
+        self.series = [_screened(each, missing) for each in read_series(series, graph, reading)]
+        reading.refuse_unused_columns()
         self.blocks = [_blocks(each, shares, gap) for each in self.series]
         sizes, rng = [len(each.sensors) for each in self.series], np.random.default_rng(seed)
         self.held_out = [rng.permutation(nodes) < held_out_nodes * nodes for nodes in sizes]
@@ -86,6 +103,17 @@ class SeriesDataModule(TaskData):
                 f"{times.start + 1} to {times.stop}: cut off the empty part, or change the shares"
             )
         return task
+
+
+def _screened(series: Series, missing: Sequence[float]) -> Series:
+    """A stuck or wild value is no truth to train or calibrate on."""
+    known = np.where(np.isin(series.values, missing), np.nan, series.values)
+    channels, findings = zip(*map(screen_record, np.moveaxis(known, 2, 0)), strict=True)
+    values = np.stack(channels, axis=2)
+    if first := next(chain(*findings), None):
+        count, sensor = np.isnan(values).sum() - np.isnan(known).sum(), series.sensors[first.place]
+        rank_zero_warn(printable(f"{count} stuck or wild values are left out, as at sensor {sensor}: {first.evidence}"))
+    return replace(series, values=values)
 
 
 def _blocks(series: Series, shares: tuple[float, float, float], gap: int | None) -> dict[str, range]:

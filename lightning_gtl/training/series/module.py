@@ -112,10 +112,6 @@ class SeriesModule(DeployableModule):
             save_sensor_model(path, self.network, self.calibration)
 
     def build(self) -> None:
-        if self.trainer.state.fn == "predict":
-            raise InputError(
-                "predict with the model file: Predictor.load(FILE), or gtl predict GRAPH READINGS --model FILE"
-            )
         if not isinstance(source_of(self.trainer), TaskData):
             raise InputError("a model of sensor networks needs datamodule=SeriesDataModule(series)")
         self._create_network()
@@ -130,6 +126,9 @@ class SeriesModule(DeployableModule):
 
     def test_step(self, batch: Step, batch_index: int) -> None:
         self._step(batch, "test")
+
+    def predict_step(self, batch: object, batch_index: int) -> None:
+        raise InputError("predict with the model file: save_model(FILE), then Predictor.load(FILE)")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
