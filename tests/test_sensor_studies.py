@@ -1,0 +1,63 @@
+"""The benchmarks of sensor networks, at sizes that show only that they run and count rightly."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.sensors import ablations, certificate, demo, expansion, finetuning
+from benchmarks.sensors.tasks import real_networks
+from tests.sites import site
+
+SITE = site(nodes=20, past=200)
+
+
+@pytest.fixture
+def signals(tmp_path):
+    np.savez(tmp_path / "site.npz", operator=SITE.graph.toarray(), values=SITE.history)
+    return tmp_path
+
+
+def run(monkeypatch, study, *options):
+    monkeypatch.setattr(sys, "argv", ["study", *map(str, options)])
+    # The real one changes the logging of the whole process.
+    monkeypatch.setattr(study, "quieten", lambda: None, raising=False)
+    study.main()
+
+
+def test_real_networks_are_scored_after_their_past(signals):
+    (network,) = real_networks(signals)
+    np.testing.assert_array_equal(network.past, SITE.history[:140])
+    assert [(~np.isnan(task.readings[0])).sum() for task in network.tasks] == [4, 4, 10, 10]
+    for task in network.tasks:
+        np.testing.assert_array_equal(np.fmax(task.readings, task.truth), SITE.history[140:])
+
+
+def test_the_auc_is_the_share_of_pairs_in_order():
+    assert certificate.auc(pd.Series([1, 2, 3, 4]), pd.Series([False, True, False, True])) == 0.75
+
+
+def test_fine_tuning_stands_beside_a_peer_that_learns(signals, monkeypatch):
+    sizes = "--data.train=8", "--data.calibration=19", "--data.validation=2", "--trainer.max_epochs=1"
+    run(monkeypatch, finetuning, signals, f"--out={signals / 'out'}", *sizes)
+    errors = pd.read_csv(signals / "out/runs.csv").query("condition == 'history'").set_index("model")["rmse"]
+    assert errors.index.tolist() == ["bundled", "fine-tuned", "IGNNK"]
+    assert errors.max() < 1.2 * SITE.history.std()
+
+
+@pytest.mark.parametrize(
+    ("study", "options", "rows"),
+    [(ablations, [], 5), (expansion, ["--pool=4", "--budget=2"], 4)],
+    ids=["parts", "pool"],
+)
+def test_a_study_writes_a_row_for_each_rival(tmp_path, monkeypatch, study, options, rows):
+    run(monkeypatch, study, f"--out={tmp_path}", "--train=4", "--epochs=1", "--seeds=1", "--tasks=2", *options)
+    table = pd.read_csv(tmp_path / f"{study.__name__.rpartition('.')[2]}.csv", index_col=0)
+    assert len(table) == rows
+    assert table.map(lambda cell: 0.3 < float(cell.split()[0]) < 2).all(axis=None)
+
+
+def test_the_demo_names_its_stuck_station(tmp_path):
+    demo.write_page(tmp_path)
+    assert pd.read_csv(tmp_path / "findings.csv").query("kind == 'stuck'")["index"].tolist() == ["station 0"]
