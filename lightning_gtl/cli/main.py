@@ -41,7 +41,7 @@ def _add_predict_options(command: argparse.ArgumentParser) -> None:
     add("--history", type=Path, metavar="FILE", help="earlier readings, of as many of the sensors as possible")
     add("--positions", type=Path, metavar="FILE", help="a table of coordinates, beside an edge list")
     add = (group := command.add_argument_group("for what the tables leave open")).add_argument
-    roles = "time, date, sensor, value; source, target, weight, distance; x, y, z, latitude, longitude"
+    roles = "time, date, sensor, value; source, target, weight, distance; x, y, z, latitude, longitude; ignore"
     add_column_flag(group, f"roles: {roles}")
     add("--missing", type=float, action="append", default=[], metavar="NUMBER", help="stands for a gap, such as -999")
     add("--undirected", action="store_true", help="each edge of the edge list goes both ways")

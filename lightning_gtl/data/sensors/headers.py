@@ -14,7 +14,6 @@ from lightning_gtl.io.columns import name_key
 from lightning_gtl.io.edge_lists import ENDS
 from lightning_gtl.io.tables import Header, Table, Vocabulary
 from lightning_gtl.io.times import Clock
-from lightning_gtl.io.totals import is_total as is_total
 
 _THINGS = ("sensor", "station", "node", "site", "detector", "device", "gauge", "meter", "stop", "location")
 _IDS = [thing + word for word in ("id", "code", "no", "number") for thing in _THINGS]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.data.sensors.headers import Reading, ReadingsVocabulary, is_numeric, is_total
+from lightning_gtl.data.sensors.headers import Reading, ReadingsVocabulary, is_numeric
 from lightning_gtl.data.sensors.layouts import READING_ROLES, Layout, Match, layout_of, matcher
 from lightning_gtl.data.sensors.network import Network
 from lightning_gtl.data.sensors.time_axis import time_axis
@@ -17,6 +17,7 @@ from lightning_gtl.io.limits import check_limit
 from lightning_gtl.io.table_files import read_table
 from lightning_gtl.io.tables import Table
 from lightning_gtl.io.times import NO_TIME, REPEATED_HOUR, are_dates, joined, may_repeat, time_labels
+from lightning_gtl.io.totals import is_total
 
 
 def read_readings(source: object, network: Network, reading: Reading, what: str) -> pd.DataFrame:
