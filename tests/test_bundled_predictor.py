@@ -171,10 +171,11 @@ def test_a_long_series_is_filled_span_by_span(predict, monkeypatch):
     assert SITE.error(found.values) == pytest.approx(SITE.error(whole.values), rel=0.03)
 
 
-def test_a_graph_of_many_tiles(predict):
+@pytest.mark.parametrize("placed", [False, True])
+def test_a_graph_of_many_tiles_beats_harmonic_interpolation(predict, placed):
     graph, positions, truth = cloud(3000)
     readings = _gappy(truth, 0.8)
-    found, unread = predict(graph, readings[None], positions=positions), np.isnan(readings)
+    found, unread = predict(graph, readings[None], positions=positions if placed else None), np.isnan(readings)
     error, rival = (
         np.sqrt(np.mean((each - truth)[unread] ** 2)) for each in (found.values[0], harmonic(graph, readings))
     )

@@ -31,7 +31,7 @@ _KERNELS = (
 BASES = len(_KERNELS) + 1
 LONG_ON_GRAPH, SMOOTH_ON_GRAPH, LONG_ON_PLANE = 1, 3, 5
 NEAREST = 5
-_PROBES, _TERMS = 24, 10
+_PROBES, _TERMS = 16, 16
 _AGAINST_THE_FLOW = 0.05
 
 
@@ -167,7 +167,8 @@ class Geometry:
 
     def _sketched(self) -> list[Tensor]:
         """Random signs, filtered by powers of the Laplacian: a Johnson-Lindenstrauss sketch."""
-        responses = (lambda x: (1.03 - x) ** -0.5), (lambda x: 1 / (1.08 - x))
+        # The second is smoother than the biharmonic distance, whose sketch is too noisy to krige with.
+        responses = (lambda x: (1.03 - x) ** -0.5), (lambda x: (1.03 - x) ** -2)
         filters = np.stack([chebinterpolate(each, _TERMS - 1) for each in responses], axis=1)
         weight = torch.cat(
             [torch.eye(_PROBES) * each[:, None, None] for each in torch.from_numpy(filters).float().T], dim=2
