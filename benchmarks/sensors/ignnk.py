@@ -50,8 +50,9 @@ class Ignnk(nn.Module):
 
     @torch.no_grad()
     def fill(self, readings: np.ndarray) -> np.ndarray:
-        """The mean over windows that overlap by half. It takes at least WINDOW snapshots."""
-        last = len(readings) - WINDOW
+        """The mean over windows that overlap by half."""
+        if (last := len(readings) - WINDOW) < 0:
+            return self.fill(np.pad(readings, ((0, -last), (0, 0)), constant_values=np.nan))[:last]
         times = torch.tensor(sorted({*range(0, last, WINDOW // 2), last}))[:, None] + torch.arange(WINDOW)
         found = self(self._standardised(readings)[:, times]).flatten(1).T
         totals = torch.zeros(readings.shape).index_add(0, times.flatten(), found)

@@ -21,7 +21,7 @@ from lightning_gtl.io.limits import check_limit
 FORMAT = 2
 KEY = "lightning_gtl"
 # Files of the dual path name no method.
-DUAL_PATH: Final = None
+DUAL_PATH: Final[None] = None
 GAUGE: Final = "gauge"
 SERIES: Final = "series"
 _OWNERS = {

@@ -45,9 +45,13 @@ class Patterns:
             return self._process(self._roots[reach], memory)
         shares = np.sqrt(rng.dirichlet([0.5, 1, 1.5]) * self._rough ** np.array([1, 0.5, 0]))
         shares /= np.linalg.norm(shares)
-        return sum(
-            share * self._process(root, memory * rng.uniform(0.3, 1) ** (2 - index))
-            for index, (share, root) in enumerate(zip(shares, self._roots, strict=True))
+        parts = enumerate(zip(shares, self._roots, strict=True))
+        return np.sum(
+            [
+                share * self._process(root, memory * rng.uniform(0.3, 1) ** (2 - index))
+                for index, (share, root) in parts
+            ],
+            axis=0,
         )
 
     def own(self) -> np.ndarray:
