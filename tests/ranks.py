@@ -70,7 +70,7 @@ def two_nodes(folder):
     found = standing_still(folder, 2, **layout) | {"drawn": drawn}
     data = small_feeders(train=5, graphs_per_batch=2)
     poisoned = data.splits["train"][3]
-    poisoned.target = poisoned.target * float("nan")
+    poisoned.target = poisoned.target + float("inf")  # NaN would be a gap
     try:
         fitted(gtl.DualPathModule(gtl.Architecture(**TINY)), data, **layout)
     except gtl.InputError as error:
