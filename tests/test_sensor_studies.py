@@ -38,6 +38,14 @@ def test_the_auc_is_the_share_of_pairs_in_order():
     assert certificate.auc(pd.Series([1, 2, 3, 4]), pd.Series([False, True, False, True])) == 0.75
 
 
+def test_failing_runs_of_each_fault_are_set_against_all_that_hold():
+    runs = pd.DataFrame({"fault": ["none"] * 3 + ["sensors", "unit"], "rmse": [1, 1, 1, 5, 5], "predicted": 1.0})
+    runs[list(certificate.SCORES)] = np.array([1, 2, 3, 0, 4])[:, None].repeat(3, 1)
+    found = pd.DataFrame(certificate.separation(runs)).set_index("fault")
+    assert found["failing"].to_dict() == {"any": 2, "none": 0, "sensors": 1, "unit": 1}
+    assert found["AUC of W_r"].dropna().to_dict() == {"any": 0.5, "sensors": 0.0, "unit": 1.0}
+
+
 def test_fine_tuning_stands_beside_a_peer_that_learns(signals, monkeypatch):
     sizes = "--data.train=8", "--data.calibration=19", "--data.validation=2", "--trainer.max_epochs=1"
     run(monkeypatch, finetuning, signals, f"--out={signals / 'out'}", *sizes)

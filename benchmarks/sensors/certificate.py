@@ -10,9 +10,13 @@ from scipy.stats import mannwhitneyu
 
 from benchmarks.scenes import show
 from benchmarks.sensors.tasks import real_networks, unseen_tasks
+from benchmarks.study import Rows
 from lightning_gtl.deploy.sensor_file import BUNDLED, SensorModel, load_sensor_model
 from lightning_gtl.fields.sensors.episodes import Task, spoiled, trial
 from lightning_gtl.fields.sensors.scoring import scored
+
+# The last is the deployed bound over the predicted RMSE, refused or not.
+SCORES = "W_r", "W_x", "all signs"
 
 
 def auc(scores: pd.Series, positive: pd.Series) -> float:
@@ -31,9 +35,23 @@ def judged(model: SensorModel, tasks: list[Task]) -> pd.DataFrame:
             for outcome in scored(network, trial(own)).outcomes[fault == "unit" :]:
                 stretch, verdict = outcome.stretch, calibration.judge(outcome.stretch, False)
                 figures = {"W_r": verdict.w_r or 0.0, "W_x": calibration.w_x(outcome.codes), "rmse": outcome.rmse()}
+                margin = calibration.limits(stretch).margin[0]
+                figures["all signs"] = margin * calibration.expected(stretch) / stretch.predicted
                 bounds = {"predicted": stretch.predicted, "bound": verdict.bound_unread or np.nan}
                 rows.append({"fault": fault, **figures, **bounds})
     return pd.DataFrame(rows)
+
+
+def separation(runs: pd.DataFrame) -> Rows:
+    """The runs on which a bound fails, as a whole and by their fault, against all those on which it holds."""
+    # The deployed bound already grows with W_r. So the distances are tested on one that ignores them both.
+    excess, rows = runs["rmse"] / runs["predicted"], []
+    fails = excess > excess[runs["fault"] == "none"].quantile(0.95)
+    for fault, own in (("any", runs), *runs.groupby("fault")):
+        counted = ~fails | runs.index.isin(own.index)
+        areas = {f"AUC of {each}": auc(runs[each][counted], fails[counted]) for each in SCORES}
+        rows.append({"fault": fault, "runs": len(own), "failing": fails[counted].sum(), **areas})
+    return rows
 
 
 def main() -> None:
@@ -47,11 +65,7 @@ def main() -> None:
     telling, rates = [], []
     for name, tasks in sets.items():
         runs = judged(model, tasks)
-        # The deployed bound already grows with W_r. So the distances are tested on one that ignores them both.
-        excess = runs["rmse"] / runs["predicted"]
-        fails = excess > excess[runs["fault"] == "none"].quantile(0.95)
-        telling.append({"tasks": name, "runs": len(runs), "failing": fails.sum()})
-        telling[-1] |= {f"AUC of {each}": auc(runs[each], fails) for each in ("W_r", "W_x")}
+        telling += [{"tasks": name} | row for row in separation(runs)]
         for fault, own in runs.groupby("fault"):
             slack = (own["bound"] / own["rmse"]).dropna()
             shares = {"certified": len(slack) / len(own), "certified wrongly": (slack < 1).sum() / len(own)}
