@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import networkx as nx
 import numpy as np
@@ -20,9 +20,10 @@ from lightning_gtl.certificate.distances import sinkhorn_wasserstein
 from lightning_gtl.certificate.evidence import Outcomes
 from lightning_gtl.deploy.snapshots import ByTwin
 from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.power.meters import GridMeters
+from lightning_gtl.power.operated_meters import OperatedMeters
 from lightning_gtl.power.solver.gross_errors import DEFAULT_STD
-from lightning_gtl.power.synthetic.family import simulate_grids
+from lightning_gtl.power.solver.system import System
+from lightning_gtl.power.synthetic.operation import UNDETECTED, operate_grid
 
 GRIDS, CALIBRATED_ON, DRAWS, FEEDERS = 1500, 500, 10, 100
 TRANSMISSION = ("case9", "case14", "case30", "case39", "case57", "case118")
@@ -31,11 +32,12 @@ TRANSMISSION = ("case9", "case14", "case30", "case39", "case57", "case118")
 def fresh_outcomes(estimator: gtl.Estimator, snapshots: int) -> list[tuple[Any, ...]]:
     """The fields of ``Outcomes``, grid by grid. The seed is not the training run's."""
     rng, rows = np.random.default_rng(0), []
-    for simulation in simulate_grids(GRIDS, snapshots, (10, 300), seed=1000):
-        grid = simulation.grid
-        graph = grid.graph(simulation.voltage, simulation.power)
-        values = GridMeters().read_graph(graph, np.arange(snapshots), rng)
-        found, _ = ByTwin(estimator.model.network, graph).solve(grid.system, values, DEFAULT_STD, with_std=True)
+    for simulation in (operate_grid(snapshots, (10, 300), [1000, index], UNDETECTED) for index in range(GRIDS)):
+        grid, graph = simulation.grid, simulation.graph()
+        values = OperatedMeters(lasting=UNDETECTED).read_graph(graph, np.arange(snapshots), rng)
+        system = cast(System, graph.physics)
+        values = np.pad(values, [(0, 0), (0, len(system.unit) - values.shape[1]), (0, 0)], constant_values=np.nan)
+        found, _ = ByTwin(estimator.model.network, graph).solve(system, values, DEFAULT_STD, with_std=True)
         # A snapshot whose readings are all missing has no estimate.
         if not np.isnan(found.voltage).any():
             error = (found.voltage - simulation.voltage / grid.idle_voltage) * abs(found.voltage) / found.voltage

@@ -1,6 +1,7 @@
 """The bundled estimator's speed beside its peers, its growth with size, and a year of snapshots. One thread."""
 
 import argparse
+import copy
 import os
 import resource
 import subprocess
@@ -13,6 +14,7 @@ from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandapower as pp
@@ -22,6 +24,7 @@ import pandas as pd
 import lightning_gtl as gtl
 from benchmarks.peers import PowerGridModelWLS, pandapower_wls, with_pseudo_measurements
 from benchmarks.scenes import Scene, published_networks, show, show_machine
+from lightning_gtl.power.diagnosis.search import Diagnosis
 
 METERING, BATCH, ROUNDS, YEAR = 0.3, 256, 7, 35040
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -88,6 +91,25 @@ def at_size(name: str, net: Any) -> dict[str, Any]:
     return row | {"RMSE": rmse, "peak GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
 
 
+def diagnosis_cost(name: str, net: Any, snapshots: int) -> dict[str, Any]:
+    """``estimate`` over the same without its diagnosis, on sound readings and on a net whose lines are half as long."""
+    rng, estimator, wrong = np.random.default_rng(0), gtl.Estimator.load(), copy.deepcopy(net)
+    scene, row = Scene.of_net(net, snapshots, rng), {"grid": name, "buses": len(net.bus), "snapshots": snapshots}
+    wrong.line["length_km"] /= 2
+    table = scene.table(scene.readings(METERING, rng))
+    for label, prepared in (("sound", estimator.prepare(net)), ("faulty", estimator.prepare(wrong))):
+        ratios = []
+        for _ in range(3):
+            with mock.patch(
+                "lightning_gtl.deploy.estimation.diagnose", return_value=Diagnosis([], np.zeros(snapshots))
+            ):
+                without = seconds(prepared.estimate, table)
+            ratios.append(((whole := seconds(prepared.estimate, table)) / without, whole))
+        row[f"{label}, ratio"], whole = sorted(ratios)[1]
+        row[f"{label}, us a bus"] = 1e6 * whole / snapshots / len(net.bus)
+    return row
+
+
 def write_year(folder: Path) -> None:
     rng = np.random.default_rng(0)
     scene = Scene.of_net(radial_network(100), YEAR, rng)
@@ -105,7 +127,7 @@ def run_year(folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("peers", "sizes", "year"))
+    parser.add_argument("--only", choices=("peers", "sizes", "findings", "year"))
     only = parser.parse_args().only
     show_machine()
     os.environ.update(ONE_THREAD)
@@ -118,6 +140,12 @@ def main() -> None:
             nets = [("radial", radial_network(size)) for size in (300, 3000, 30000)]
             nets.insert(2, ("lv_schutterwald", pandapower.networks.lv_schutterwald()))
             show("Growth with size", [fresh.submit(at_size, *each).result() for each in nets])
+        if only in (None, "findings"):
+            cases = [(name, net, 192) for name, net in published_networks().items()]
+            cases += [("radial", radial_network(size), 48) for size in (300, 3000, 30000)]
+            show(
+                "estimate, with findings over without", [fresh.submit(diagnosis_cost, *each).result() for each in cases]
+            )
         if only in (None, "year"):
             with tempfile.TemporaryDirectory() as folder:
                 fresh.submit(write_year, Path(folder)).result()

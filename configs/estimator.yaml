@@ -16,6 +16,8 @@ model:
   class_path: lightning_gtl.DualPathModule
   init_args:
     learning_rate: 0.003
+    objective:
+      ceiling: 3.0
     architecture:
       width: 48
       heads: 2
@@ -25,6 +27,7 @@ model:
 data:
   class_path: lightning_gtl.GridDataModule
   init_args:
+    in_operation: true
     train: 16000
     snapshots: 16
     validation: 500

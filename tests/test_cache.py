@@ -87,9 +87,9 @@ def test_a_changed_byte_a_newer_format_and_a_narrow_family_are_refused(tmp_path)
     with pytest.raises(gtl.InputError, match="is damaged: delete it"):
         built(tmp_path, Draws())
     with safe_open(first, "numpy") as file:
-        metadata = json.loads(file.metadata()["lightning_gtl"]) | {"format": 2}
+        metadata = json.loads(file.metadata()["lightning_gtl"]) | {"format": 3}
     save_file(load_file(first), first, {"lightning_gtl": json.dumps(metadata)})
-    with pytest.raises(gtl.InputError, match="has format 2"):
+    with pytest.raises(gtl.InputError, match="has format 3"):
         built(tmp_path, Draws())
     few = [Draws()(index) for index in range(3)]
     with pytest.raises(gtl.InputError, match="only 3 of 40 distinct toys"):
@@ -120,3 +120,13 @@ def test_a_format_1_shard_opens_and_the_simulators_still_give_it():
         for part in ("state", "descriptors"):
             np.testing.assert_allclose(getattr(old, part), getattr(new, part), rtol=1e-4, atol=1e-6)
         np.testing.assert_allclose(old.physics.coupling, new.physics.coupling)
+
+
+def test_a_format_2_shard_opens_and_the_simulators_still_give_it():
+    (old,) = shards.read_shard(Path(__file__).parent / "fixtures/format-2/shard.safetensors", System)
+    new = gtl.GridDataModule(buses=(10, 14), snapshots=2, in_operation=True)._simulate(0)
+    assert len(old.physics.trafo)
+    assert len(old.physics.terminal)
+    np.testing.assert_allclose(old.state, new.state, rtol=1e-4, atol=1e-6)
+    for stored, fresh in zip(old.physics, new.physics, strict=True):
+        np.testing.assert_allclose(stored, fresh, atol=1e-12)

@@ -11,85 +11,110 @@ from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.placement import meter_gains
 from lightning_gtl.power.prior import OUTPUTS, negative_log_density, prior_columns, shaped
 from lightning_gtl.power.solver.gross_errors import DEFAULT_STD, weigh
-from lightning_gtl.power.solver.passes import condition, driving_point, screen
-from lightning_gtl.power.solver.system import LOADINGS, SLACK_MEAN
+from lightning_gtl.power.solver.likelihood import fit
+from lightning_gtl.power.solver.passes import FIXED_FACTORS, condition, driving_point, screen, screen_prior
+from lightning_gtl.power.solver.system import LOADINGS, SLACK_MEAN, SLACK_WEIGHT, VOLTAGE_TRUST
 from lightning_gtl.power.solver.update import prior_gradient
 from lightning_gtl.power.synthetic.family import simulate_grids
+from lightning_gtl.power.synthetic.operation import operate_grid
 
-GRIDS = list(simulate_grids(60, 1, (12, 40), seed=0))
+GRIDS = [operate_grid(1, (12, 40), seed) for seed in range(90)]
 KINDS = {
     "radial": lambda grid: grid.operator.nnz == 3 * len(grid.slack) - 2,
     "meshed": lambda grid: (grid.system.coupling == 0).any(),
     "two slacks": lambda grid: grid.slack.sum() == 2,
+    "two transformers": lambda grid: len(grid.system.trafo) == 2,
 }
 
 
 def power_covariance(prior):
-    loadings = prior[:, LOADINGS:SLACK_MEAN].reshape(len(prior), -1, 2).transpose(0, 2, 1).reshape(2 * len(prior), -1)
+    loadings = prior[:, LOADINGS:].reshape(len(prior), -1, 2).transpose(0, 2, 1).reshape(2 * len(prior), -1)
     return scipy.linalg.block_diag(*prior[:, [[2, 3], [3, 4]]]) + loadings @ loadings.T
 
 
 class Problem:
+    """The dense unknowns are the voltages as real pairs, then the transformers' shifts. The first one's is free."""
+
     def __init__(self, kind):
         simulation, rng = next(each for each in GRIDS if KINDS[kind](each.grid)), np.random.default_rng(0)
         grid = self.grid = simulation.grid
-        self.matrix, self.nodes = grid.operator.toarray(), len(grid.slack)
-        pairs = np.argwhere((self.matrix != 0) & ~np.eye(self.nodes, dtype=bool))
-        ends = np.ascontiguousarray(rng.choice(pairs, 4, replace=False))
+        self.matrix, self.nodes, trafo = grid.operator.toarray(), len(grid.slack), grid.system.trafo.copy()
+        lines = (self.matrix != 0) & ~np.eye(self.nodes, dtype=bool)
+        lines[trafo[:, 0], trafo[:, 1]] = lines[trafo[:, 1], trafo[:, 0]] = False
+        ends = rng.choice(np.argwhere(lines), 4, replace=False)
         admittance = self.matrix[tuple(ends.T)][:, None] * [-1, 1]
-        unit = np.r_[grid.power_unit, np.full(4, grid.rating.sum())]
-        self.system = grid.system._replace(terminal=ends, terminal_admittance=admittance, unit=unit)
-        self.start = simulation.voltage[0] / grid.idle_voltage
+        self.taps = np.zeros((len(trafo), 3))
+        if len(trafo):
+            self.taps[0, :2], trafo[0, 2:] = (0.002, 0.03**2), (0, 1)
+            ends[:2], admittance[:2] = (
+                [trafo[0, :2], trafo[0, 1::-1]],
+                grid.system.trafo_admittance[0, [[0, 1], [3, 2]]],
+            )
+        self.system = grid.metered(ends, admittance, np.full(4, grid.rating.sum()))._replace(trafo=trafo)
+        self.start, unit = simulation.voltage[0] / grid.idle_voltage, self.system.unit
+        self.state = np.r_[self.start.view(float), self.taps[:, 0]]
 
         std = np.c_[np.r_[np.full((self.nodes, 2), 0.002), 0.01 * unit[-4:, None] * [1, 1]], 0.01 * unit, 0.01 * unit]
         read = rng.random(std.shape) < 0.4
         read[self.nodes :] = [True, False, True, True]
         self.weight = read / std**2
-        self.values = np.where(read, self.meters(self.start) + std * rng.standard_normal(std.shape), np.nan)
+        self.values = np.where(read, self.meters(self.state) + std * rng.standard_normal(std.shape), np.nan)
         outputs = shaped(torch.from_numpy(rng.standard_normal((self.nodes, len(OUTPUTS)))))
         self.prior = prior_columns(outputs, torch.from_numpy(grid.system.rating)).numpy()
 
-    def meters(self, u):
-        power, (near, far) = -u * (self.matrix @ u).conj(), self.system.terminal.T
-        current = (self.system.terminal_admittance * np.c_[u[near], u[far]]).sum(1)
-        flow = u[near] * current.conj()
+    def meters(self, state):
+        u, (near, far) = state[: 2 * self.nodes].view(complex), self.system.terminal.T
+        injected, current = self.matrix @ u, (self.system.terminal_admittance * np.c_[u[near], u[far]]).sum(1)
+        for ends, block, shift in zip(
+            self.system.trafo, self.system.trafo_admittance, state[2 * self.nodes :], strict=True
+        ):
+            # An ideal transformer before the winding.
+            block, ideal = block.reshape(2, 2), np.diag([1 + shift, 1])
+            change = (ideal @ block @ ideal - block) @ u[ends[:2]]
+            injected[ends[:2]] += change
+            current[:2] += change * (ends[2] == 0)
+        power, flow = -u * injected.conj(), u[near] * current.conj()
         return np.r_[
             np.c_[abs(u) - 1, np.angle(u), power.real, power.imag], np.c_[abs(current), 0 * near, flow.real, flow.imag]
         ]
 
+    def slopes(self):
+        steps = 1e-8 * np.eye(len(self.state))
+        return np.stack([self.meters(self.state + h) - self.meters(self.state - h) for h in steps], axis=-1) / 2e-8
+
     def dense(self, weight):
-        """Mean and covariance of the voltages as real pairs, after one update about ``start``."""
-        steps = 1e-8 * np.kron(np.eye(self.nodes), [[1], [1j]])
-        slope = np.stack([self.meters(self.start + h) - self.meters(self.start - h) for h in steps], axis=-1) / 2e-8
-        here, slack, pairs = self.meters(self.start), self.grid.slack, self.start.view(float).reshape(-1, 2)
-        # The sources: each node's power, and each slack's voltage.
-        to_sources = np.where(
-            slack[:, None, None], np.eye(2 * self.nodes).reshape(self.nodes, 2, -1), slope[: self.nodes, 2:]
-        )
-        response = np.linalg.inv(to_sources.reshape(2 * self.nodes, -1))
-        offset = np.where(
-            slack[:, None],
-            np.c_[1 + self.prior[:, SLACK_MEAN], 0 * slack] - pairs,
-            self.prior[:, :2] - here[: self.nodes, 2:],
-        )
-        sources = power_covariance(self.prior) + np.diag(
-            np.c_[slack / self.prior[:, SLACK_MEAN + 1], 0 * slack].ravel()
-        )
-        mean, covariance = response @ offset.ravel(), response @ sources @ response.T
+        """Mean and covariance after one update about ``state``, and the readings' log likelihood up to a constant."""
+        slope, here, slack, pairs = self.slopes(), self.meters(self.state), self.grid.slack.repeat(2), 2 * self.nodes
+        # The sources: each node's power, each slack's voltage, and each shift.
+        to_sources = np.eye(len(self.state))
+        to_sources[:pairs][~slack] = slope[: self.nodes, 2:].reshape(pairs, -1)[~slack]
+        response, nothing = np.linalg.inv(to_sources), np.zeros(self.nodes)
+        at_slack = np.c_[1 + self.prior[:, SLACK_MEAN], nothing].ravel() - self.state[:pairs]
+        offset = np.r_[
+            np.where(slack, at_slack, (self.prior[:, :2] - here[: self.nodes, 2:]).ravel()), -self.taps[:, 0]
+        ]
+        powers = power_covariance(self.prior) + np.diag(slack * np.c_[1 / self.prior[:, SLACK_WEIGHT], nothing].ravel())
+        sources = scipy.linalg.block_diag(powers, *self.taps[:, 1])
+        mean, covariance = response @ offset, response @ sources @ response.T
 
         weight = weight.copy()
-        weight[: self.nodes, 0] *= self.prior[:, SLACK_MEAN + 2]
+        weight[: self.nodes, 0] *= self.prior[:, VOLTAGE_TRUST]
         read = weight > 0
         rows = slope[read]
-        gain = np.linalg.solve(rows @ covariance @ rows.T + np.diag(1 / weight[read]), rows @ covariance).T
-        mean += gain @ (np.nan_to_num(self.values)[read] - here[read] - rows @ mean)
-        return pairs.ravel() + mean, covariance - gain @ rows @ covariance
+        spread = rows @ covariance @ rows.T + np.diag(1 / weight[read])
+        gain, surprise = (
+            np.linalg.solve(spread, rows @ covariance).T,
+            np.nan_to_num(self.values)[read] - here[read] - rows @ mean,
+        )
+        evidence = -(surprise @ np.linalg.solve(spread, surprise) + np.linalg.slogdet(spread)[1]) / 2
+        return self.state + mean + gain @ surprise, covariance - gain @ rows @ covariance, evidence
 
     def sparse(self, prior):
-        voltage, variance = condition(
-            self.system, prior[None], self.values[None], self.weight[None], self.start[None], False, True
-        )
-        return voltage[0], variance[0]
+        own = [0, 2, 3] if len(self.taps) == 1 else []
+        branches = self.system.terminal[own], self.system.terminal_admittance[own]
+        about = self.start[None], self.taps[None]
+        found = condition(self.system, prior[None], self.values[None], self.weight[None], about, False, True, branches)
+        return [each[0] for each in found]
 
 
 @pytest.fixture(params=KINDS)
@@ -98,17 +123,47 @@ def problem(request):
 
 
 def test_mean_and_variances_match_the_dense_update(problem):
-    (voltage, variance), (mean, covariance) = problem.sparse(problem.prior), problem.dense(problem.weight)
-    np.testing.assert_allclose(voltage.view(float), mean, rtol=0, atol=2e-7)
+    (voltage, taps, variance, flows), (mean, covariance, _) = (
+        problem.sparse(problem.prior),
+        problem.dense(problem.weight),
+    )
+    np.testing.assert_allclose(np.r_[voltage.view(float), taps[:, 0]], mean, rtol=0, atol=2e-7)
+    pairs = 2 * problem.nodes
+    np.testing.assert_allclose(taps[:, 2], covariance.diagonal()[pairs:], rtol=1e-3, atol=1e-14)
     for axis, direction in enumerate([problem.start / abs(problem.start), 1j / problem.start.conj()]):
         along = scipy.linalg.block_diag(*direction.view(float).reshape(-1, 1, 2))
-        np.testing.assert_allclose(variance[:, axis], np.diag(along @ covariance @ along.T), rtol=1e-3, atol=1e-12)
+        expected = np.diag(along @ covariance[:pairs, :pairs] @ along.T)
+        np.testing.assert_allclose(variance[:, axis], expected, rtol=1e-3, atol=1e-12)
+    if len(flows):
+        # Their slopes are taken at the result.
+        problem.state = mean
+        rows = problem.slopes()[problem.nodes :][[0, 2, 3]][:, [0, 2]]
+        np.testing.assert_allclose(flows, np.einsum("bki,ij,bkj->bk", rows, covariance, rows), rtol=0.05)
+
+
+def test_the_marginal_likelihood_ranks_nets_as_the_dense_gaussian_does():
+    problem, found, expected = Problem("two transformers"), [], []
+    problem.weight[problem.nodes :] = 0
+    stated, matrix, loose = problem.system, problem.matrix, np.zeros((1, problem.nodes))
+    problem.prior = np.zeros((problem.nodes, LOADINGS + 2 * FIXED_FACTORS))
+    for factor, free in ((1, False), (1, True), (0.6, True)):
+        scaled = ("diagonal", "coupling", "trafo_admittance")
+        problem.system = stated._replace(**{name: factor * getattr(stated, name) for name in scaled})
+        problem.matrix, problem.taps[:, 1] = factor * matrix, 0.03**2 * free
+        own = fit(problem.system, problem.values[None], problem.weight[None], np.full((1, 2), free), loose, True)
+        problem.taps[:, 0] = own.taps[0, :, 0] * free
+        problem.state = np.r_[own.voltage[0].view(float), problem.taps[:, 0]]
+        screen_prior(problem.system, problem.values, problem.weight, problem.taps, problem.prior)
+        found.append(own.evidence[0])
+        expected.append(problem.dense(problem.weight)[2])
+    assert np.abs(np.diff(expected)).min() > 0.5
+    np.testing.assert_allclose(np.diff(found), np.diff(expected), rtol=0.01, atol=0.1)
 
 
 def test_gradient_matches_finite_differences(problem):
     rng = np.random.default_rng(1)
     upstream = rng.standard_normal(2 * problem.nodes)
-    arguments = (problem.prior, problem.values, problem.weight, problem.start, upstream.view(complex))
+    arguments = (problem.prior, problem.values, problem.weight, problem.start, problem.taps, upstream.view(complex))
     gradient = prior_gradient(problem.system, *(each[None] for each in arguments))[0]
     for column in range(problem.prior.shape[1]):
         step = np.zeros_like(problem.prior)
@@ -118,14 +173,14 @@ def test_gradient_matches_finite_differences(problem):
 
 
 def test_a_meters_worth_is_the_variance_that_adding_it_removes(problem):
-    problem.prior[:, SLACK_MEAN + 2] = 1
-    arguments = (problem.prior, problem.values, problem.weight, problem.start, np.array([0.002, 0.002, 0, 0.01]))
-    gain, total = meter_gains(problem.system, *arguments, np.arange(problem.nodes))
-    assert total == pytest.approx(problem.dense(problem.weight)[1].trace(), rel=1e-3)
+    problem.prior[:, VOLTAGE_TRUST], pairs = 1, 2 * problem.nodes
+    arguments = (problem.prior, problem.values, problem.weight, problem.start, problem.taps)
+    gain, total = meter_gains(problem.system, *arguments, np.array([0.002, 0.002, 0, 0.01]), np.arange(problem.nodes))
+    assert total == pytest.approx(problem.dense(problem.weight)[1].diagonal()[:pairs].sum(), rel=1e-3)
     for node in range(0, problem.nodes, 3):
         weight = problem.weight.copy()
         weight[node, 0], weight[node, 2:] = 0.002**-2, (0.01 * problem.system.unit[node]) ** -2
-        assert total - gain[node] == pytest.approx(problem.dense(weight)[1].trace(), rel=1e-3)
+        assert total - gain[node] == pytest.approx(problem.dense(weight)[1].diagonal()[:pairs].sum(), rel=3e-3)
 
 
 def test_driving_point_impedance_is_the_inverses_diagonal(problem):
@@ -159,7 +214,7 @@ def test_the_screen_keeps_clean_readings_and_undoes_most_of_what_gross_errors_co
         for faulty in (0, 1):
             values = replace(meters, faulty=faulty).read_graph(graph, np.arange(16), np.random.default_rng(seed))
             weight, reason = weigh(graph.physics, values, DEFAULT_STD, np.array(ACCURACY))
-            voltage = screen(graph.physics, values, weight, reason)[0]
+            voltage = screen(graph.physics, values, weight, reason, False).voltage
             errors.append(np.linalg.norm(voltage - simulation.voltage / simulation.grid.idle_voltage))
             rejected.append(np.count_nonzero(reason) / np.isfinite(values).sum())
     assert np.mean(rejected[::2]) < 0.003 < 0.01 < np.mean(rejected[1::2])

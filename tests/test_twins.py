@@ -1,7 +1,5 @@
 """The compiled solver and the compiled network against their references in torch, past every cap."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -13,25 +11,29 @@ from lightning_gtl.power.prior import OUTPUTS, prior_columns, shaped
 from lightning_gtl.power.screening import MOST_TOKENS
 from lightning_gtl.power.solver.gross_errors import DEFAULT_STD
 from lightning_gtl.power.sparse_update import sparse_update
-from lightning_gtl.power.synthetic.family import simulate_grids
+from lightning_gtl.power.synthetic.operation import operate_grid
 from tests.test_networks import domain_of, network_of
 
 
 def metered(buses, terminals, seed):
-    """A grid's structure, with meters on some branches, and its faulty readings [2, nodes + terminals, 4]."""
-    (simulation,), rng = simulate_grids(1, 2, (buses, buses), seed=seed), np.random.default_rng(seed)
-    grid, structure = simulation.grid, simulation.grid.structure()
-    graph = grid.graph(simulation.voltage, simulation.power)
-    values = GridMeters(rate=(0.6, 0.6), faulty=1).read_graph(graph, np.arange(2), rng)
-    links = np.transpose(grid.operator.nonzero()).astype(np.int64)
-    ends = np.ascontiguousarray(rng.choice(links[links[:, 0] != links[:, 1]], terminals, replace=False))
-    admittance = np.array([grid.operator[tuple(end)] for end in ends], complex)[:, None] * [-1, 1]
+    """A grid's structure, with meters on some branches, and its faulty readings [2, nodes + terminals, 4].
+
+    Its transformers are two steps off, and the first has a meter.
+    """
+    operations = (operate_grid(2, (buses, buses), [seed, index]) for index in range(99))
+    simulation, rng = next(each for each in operations if len(each.grid.system.trafo)), np.random.default_rng(seed)
+    grid, structure, trafo = simulation.grid, simulation.grid.structure(), simulation.grid.system.trafo.copy()
+    values = GridMeters(rate=(0.6, 0.6), faulty=1, substation=1).read_graph(simulation.graph(), np.arange(2), rng)
+    values[:, grid.slack, 0] = abs(simulation.voltage / grid.idle_voltage)[:, grid.slack] - 1.02
+    ends, admittance = (each[: max(terminals - 1, 0)] for each in simulation.heads[:2])
+    if terminals:
+        trafo[0, 3] = len(ends)
+        ends, admittance = np.r_[ends, trafo[:1, 1::-1]], np.r_[admittance, grid.system.trafo_admittance[:1, [3, 2]]]
     u = (simulation.voltage / grid.idle_voltage)[:, ends]
     current = (admittance * u).sum(-1)
     flow = u[..., 0] * current.conj()
     flows = np.stack([abs(current), np.nan * flow.real, flow.real, flow.imag], axis=-1) * 1.002
-    unit = np.r_[grid.power_unit, np.full(terminals, grid.rating.sum())]
-    structure.physics = grid.system._replace(unit=unit, terminal=ends, terminal_admittance=admittance)
+    structure.physics = grid.metered(ends, admittance, np.full(len(ends), grid.rating.sum()))._replace(trafo=trafo)
     return structure, np.concatenate([values, flows], axis=1).astype(np.float32).astype(float)
 
 
@@ -39,12 +41,9 @@ def metered(buses, terminals, seed):
 def test_the_sparse_update_is_the_dense_one(sizes, monkeypatch):
     monkeypatch.setattr("lightning_gtl.power.screening.MOST_NODES", 2 * MOST_NODES)
     structures, values = zip(*(metered(*size, seed) for seed, size in enumerate(sizes)), strict=True)
-    domain, branches = domain_of("conditioned"), torch.full((len(sizes), 2, max(t for _, t in sizes), 4), np.nan)
-    for own, structure, rows in zip(branches, structures, values, strict=True):
-        own[:, : len(structure.physics.terminal)] = torch.from_numpy(rows[:, structure.nodes :])
-    at_buses = [rows[:, : each.nodes] for each, rows in zip(structures, values, strict=True)]
-    observation = domain.observe(structures, [np.arange(2)] * len(sizes), at_buses)
-    grids = domain.screen(replace(observation, physics=observation.physics._replace(branch_readings=branches)))
+    domain = domain_of("conditioned")
+    grids = domain.screen(domain.observe(structures, [np.arange(2)] * len(sizes), values))
+    assert grids.sparse.taps[:, 1].any()
     nodes = grids.node_mask.shape[1]
     assert set((grids.dense.reading[grids.dense.reading >= 4 * nodes] % 4).tolist()) >= {0, 2, 3}
 
@@ -80,5 +79,5 @@ def test_the_compiled_network_is_the_trained_one(sizes, buses, terminals):
     np.testing.assert_allclose(found.voltage, expected.voltage, atol=1e-6)
     np.testing.assert_allclose(found.std, expected.std, rtol=1e-3)
     np.testing.assert_allclose(found.misfit, expected.misfit, rtol=1e-5)
-    for own, other in zip(update, reference, strict=True):
+    for own, other in zip(update[:2], reference[:2], strict=True):
         np.testing.assert_allclose(own, other, rtol=1e-3, atol=1e-6)

@@ -14,7 +14,7 @@ from lightning_gtl.data.batch import collate
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import squared_error
 from lightning_gtl.power.screening import system_of
-from lightning_gtl.power.solver.system import build_system
+from lightning_gtl.power.solver.system import on_pattern
 from lightning_gtl.training import checkpoints
 
 OLD, NEW = gtl.FeederFamily(buses=(14, 22)), gtl.FeederFamily(buses=(30, 38))
@@ -47,9 +47,8 @@ def renumbered(graph: gtl.Graph, order: np.ndarray) -> gtl.Graph:
     moved = gtl.Graph(
         operator, graph.state[:, order], descriptors=graph.descriptors[order], unit=graph.unit[order], **arrays
     )
-    moved.physics = build_system(
-        operator, old.slack[order], old.rating[order], old.unit[order], old.usual[order], old.rated
-    )
+    by_node = {name: getattr(old, name)[order] for name in ("slack", "rating", "unit", "usual")}
+    moved.physics = old._replace(**on_pattern(operator, by_node["slack"]), **by_node)
     return moved
 
 

@@ -34,6 +34,7 @@ class Calibration:
     w_x_limit: float = math.nan
     misfit_limit: float = math.nan
     interval_scale: list[float] = field(default_factory=list)  # per target channel, in ``Outcomes.errors``' units
+    alone: list[float] = field(default_factory=list)  # the margin and the misfit's limit for a single snapshot
 
     def check(self, latent: int, targets: int) -> None:
         """Refuse stored constants that no calibration gives, for a network of these widths."""
@@ -46,6 +47,7 @@ class Calibration:
             "exponents": _are_sizes(self.exponents, 2),
             "snapshots": type(self.snapshots) is int and 0 < self.snapshots <= reference.numel() // latent,
             "interval_scale": _are_sizes(scales, targets) and any(scales),
+            "alone": self.alone == [] or (_are_sizes(self.alone, 2) and self.alone[0] > 0),
         }
         if not (reference.is_floating_point() and reference.shape[1:] == (latent,) and reference.diff(dim=0).any()):
             raise InputError(f"the calibration is damaged: its reference is not distinct latents of width {latent}")
@@ -67,6 +69,10 @@ class Calibration:
     def rmse_bound(self, signals: Signals, w_x: Tensor) -> Tensor:
         """The bound that deployment reports."""
         return self.margin * self.expected_rmse(signals, w_x)
+
+    def expected_alone(self, predicted_risk: Tensor, misfit: Tensor) -> Tensor:
+        """``expected_rmse`` of single snapshots, which have no law of latents."""
+        return predicted_risk.sqrt() * (misfit + _MISFIT_OFFSET) ** self.exponents[1]
 
 
 def _are_sizes(values: object, count: int) -> bool:
@@ -111,6 +117,14 @@ def _interval_scale(held_out: Outcomes) -> list[float]:
     return errors.gather(0, rank[None])[0].tolist()
 
 
+def _alone(calibration: Calibration, held_out: Outcomes) -> list[float]:
+    if held_out.alone is None:
+        return []
+    (risk, predicted, misfit), level = held_out.alone.unbind(1), calibration.level
+    margin = conformal_quantile(risk.sqrt() / calibration.expected_alone(predicted, misfit), level)
+    return [margin, _MISFIT_ROOM * conformal_quantile(misfit, level)] if 0 < margin < math.inf else []
+
+
 def recalibrate(calibration: Calibration, held_out: Outcomes) -> Calibration:
     """Set every conformal constant on ``held_out`` graphs, which must have served nothing else. Needs no teacher."""
     level, risk, w_x = calibration.level, held_out.student_risk, calibration.w_x(held_out)
@@ -125,6 +139,7 @@ def recalibrate(calibration: Calibration, held_out: Outcomes) -> Calibration:
         w_x_limit=_W_X_ROOM * conformal_quantile(w_x, level),
         misfit_limit=_MISFIT_ROOM * conformal_quantile(held_out.misfit, level),
         interval_scale=_interval_scale(held_out),
+        alone=_alone(calibration, held_out),
     )
 
 

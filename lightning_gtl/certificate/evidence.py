@@ -1,7 +1,7 @@
 """Run a network over graphs, and keep what the certificate needs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import torch
 from torch import Tensor
@@ -34,6 +34,8 @@ class Outcomes(Signals):
     nodes: Tensor  # [G]
     student_risk: Tensor  # [G], equation 35
     errors: Tensor  # [graph by graph, each snapshot's nodes; Y]: absolute, in predicted standard deviations if any
+    # [G, (risk, predicted risk, misfit)] of each graph's first snapshot, if the model conditions and there are no gaps.
+    alone: Tensor | None = field(default=None, kw_only=True)
 
     @property
     def error_weights(self) -> Tensor:
@@ -96,12 +98,16 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
         "errors": errors.flatten(0, 2)[batch.slot],
         "target_distances": batch.target_distances(network.domain.target_scaling.std),
     }
+    if deployed.std is not None and deployed.misfit is not None and batch.known is None:
+        risks = (batch.node_mean(each.square().sum(-1)) for each in (deployed.mean - batch.target, deployed.std))
+        found["alone"] = torch.stack([*risks, deployed.misfit], dim=-1)[:, 0].double()
     found, scored = to_device((found, (deployed.mean, batch.target, batch.readings.isnan().all(-1))), "cpu")
     return Evidence(names=batch.names, scores=score(*scored, found["nodes"], batch.names, network.channels), **found)
 
 
 def joined(parts: Sequence[Evidence]) -> Evidence:
-    keys = [field.name for field in fields(Evidence) if field.name not in ("names", "scores")]
+    keys = [each.name for each in fields(Evidence) if each.name not in ("names", "scores")]
+    keys = [key for key in keys if all(getattr(part, key) is not None for part in parts)]
     names = [name for part in parts for name in part.names]
     tensors = {key: torch.cat([getattr(part, key) for part in parts]) for key in keys}
     by_graph = [each.reshape(len(names), -1).isfinite().all(1) for key, each in tensors.items() if key != "errors"]

@@ -1,6 +1,6 @@
 """What seems wrong with the readings, as every domain reports it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import pandas as pd
@@ -14,6 +14,7 @@ class Finding(NamedTuple):
     end: int
     evidence: str
     remedy: str
+    rank: int = 0  # among rivals that begin together
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
@@ -24,12 +25,18 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
             found[-1] = found[-1]._replace(end=max(each.end, found[-1].end))
         else:
             found.append(each)
-    return sorted(found, key=lambda each: each.start)
+    return sorted(found, key=lambda each: (each.start, each.rank))
 
 
-def findings_table(findings: Iterable[Finding], times: pd.Index, names: pd.Index) -> pd.DataFrame:
-    table = pd.DataFrame(merged(findings), columns=Finding._fields, dtype=object)
-    table["place"] = pd.Series([None if place is None else names[place] for place in table["place"]], dtype=object)
+def findings_table(
+    findings: Iterable[Finding], times: pd.Index, names: pd.Index | Mapping[str, pd.Index]
+) -> pd.DataFrame:
+    """``names`` are the places', or those of each sort of element."""
+    found = merged(findings)
+    table = pd.DataFrame(found, columns=Finding._fields, dtype=object).drop(columns="rank")
+    labels = (names[each.element] if isinstance(names, Mapping) else names for each in found)
+    places = [None if each.place is None else own[each.place] for each, own in zip(found, labels, strict=True)]
+    table["place"] = pd.Series(places, dtype=object)
     for column in ("start", "end"):
         table[column] = times[table[column].to_numpy(int)]
     return table.rename(columns={"place": "index"})

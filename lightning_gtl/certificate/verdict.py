@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.certificate.distances import DISTANCES
 from lightning_gtl.certificate.evidence import Signals
 from lightning_gtl.nn.domain import Domain
-
-_FAILING_WINDOWS = 0.02
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,12 @@ def _subsets(count: int, size: int) -> Tensor:
     return (torch.arange(size * number) * count // (size * number)).view(size, number).T
 
 
+def latent_distance(calibration: Calibration, latents: Tensor) -> Tensor:
+    """W_x [1] of at least as many latents as were calibrated on."""
+    subsets = latents[_subsets(len(latents), calibration.snapshots)]
+    return DISTANCES[calibration.distance](subsets, calibration.reference).mean(0, keepdim=True)
+
+
 def judge(
     calibration: Calibration | None,
     latents: Tensor,
@@ -63,6 +68,7 @@ def judge(
     misfit: Tensor,
     domain: Domain | type[Domain] = Domain,
     unit: float = 1.0,
+    failing_windows: float = 0.02,
 ) -> Certificate:
     """The verdict on one graph, from each snapshot's latent, mean predicted variance and misfit.
 
@@ -87,14 +93,14 @@ def judge(
     # A fault that lasts a while hides in the mean over all snapshots. In a long run a few windows fail by chance.
     starts = torch.arange(0, count, size).clamp(max=count - size)
     failing = starts[misfit.unfold(0, size, 1)[starts].mean(1) > calibration.misfit_limit]
-    if len(failing) > _FAILING_WINDOWS * len(starts):
+    if len(failing) > failing_windows * len(starts):
         reason = (
             f"{unfit} in {len(failing)} of {len(starts)} runs of {size} snapshots, first in "
             f"snapshots {failing[0] + 1} to {failing[0] + size}: check {domain.hypotheses} at that time"
         )
         return Certificate("refused", reason, code="misfit_in_windows", **terms)
-    signals = Signals(latents[_subsets(count, size)], variance.mean(0, keepdim=True), misfit.mean(0, keepdim=True))
-    w_x = calibration.w_x(signals).mean(0, keepdim=True)
+    signals = Signals(latents[None], variance.mean(0, keepdim=True), misfit.mean(0, keepdim=True))
+    w_x = latent_distance(calibration, latents)
     terms["w_x"], inputs = float(w_x), f"the {domain.noun} and readings"
     evidence = f"those calibrated on ({calibration.distance} W_x {float(w_x):.3g}, limit {calibration.w_x_limit:.3g})"
     if not w_x <= calibration.w_x_limit:

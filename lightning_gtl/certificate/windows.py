@@ -22,9 +22,9 @@ _SENSOR_LEVEL = 0.999
 _MOST_CODES = 1024
 
 
-def windows(snapshots: int) -> list[slice]:
-    """Equal, and of WINDOW snapshots or somewhat more."""
-    count = max(1, snapshots // WINDOW)
+def windows(snapshots: int, size: int = WINDOW) -> list[slice]:
+    """Equal, and of ``size`` snapshots or somewhat more."""
+    count = max(1, snapshots // size)
     return [slice(*ends) for ends in pairwise(snapshots * index // count for index in range(count + 1))]
 
 

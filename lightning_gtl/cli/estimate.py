@@ -13,19 +13,26 @@ from lightning_gtl.io.files import check_folder, replacing
 from lightning_gtl.report.page import render_estimate
 from lightning_gtl.report.tables import write_csv
 
-_TABLES = ("bus", "line", "trafo", "rejected", "violations")
+_TABLES = ("bus", "line", "trafo", "rejected", "violations", "overloads", "windows", "findings", "meters")
 _FILES = (*(f"{name}.csv" for name in _TABLES), "verdict.json", "estimate.html")
 
 
 def estimate(
-    grid: Path, readings: Path | None, model: Path | None, out: Path, rank_meters: bool = True, **options: Any
+    grid: Path,
+    readings: Path | None,
+    model: Path | None,
+    out: Path,
+    rank_meters: bool = True,
+    site: Path | None = None,
+    states: Path | None = None,
+    **options: Any,
 ) -> None:
     check_folder(out)
-    keep_inputs([grid, readings, options.get("mapping")], [out / name for name in _FILES])
+    keep_inputs([grid, readings, states, options.get("mapping")], [out / name for name in _FILES])
     with plain_warnings() as warned:
-        prepared = Estimator.load(model).prepare(grid)
+        prepared = Estimator.load(model).prepare(grid, site)
         table = prepared.read(None if readings == grid else readings, **options)
-        result = prepared.estimate(table)
+        result = prepared.estimate(table, states=states, **options)
     page = render_estimate(result, prepared.rank_meters(table) if rank_meters and prepared.bound.conditioned else None)
 
     # Every file, or none.
@@ -44,6 +51,10 @@ def estimate(
     print(f"Estimated {times} snapshots at {buses} buses")
     if len(result.rejected):
         print(f"Set aside {len(result.rejected)} readings: see {out / 'rejected.csv'}")
+    if len(result.findings):
+        print(f"Findings: {len(result.findings)}, with their remedies in {out / 'findings.csv'}")
+    if len(result.windows) > 1:
+        print(f"Windows: {(result.windows['verdict'] == 'certified').sum()} of {len(result.windows)} certified")
     certificate = result.certificate
     bound = "" if certificate.bound_pu is None else f" to an RMSE of {certificate.bound_pu:.3g} pu"
     say(f"Certificate: {certificate.verdict}{bound}: {certificate.reason}")

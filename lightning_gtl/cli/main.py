@@ -112,7 +112,15 @@ def _parser() -> argparse.ArgumentParser:
     estimate.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and the page")
     ranks = "show on the page where one more meter helps most; default: yes"
     estimate.add_argument("--rank-meters", action=argparse.BooleanOptionalAction, default=True, help=ranks)
-    _add_reading_options(estimate)
+    estimate.add_argument("--site", type=Path, metavar="FILE", help="what gtl adapt has learnt of this grid")
+    adapt = commands.add_parser("adapt", allow_abbrev=False, help="learn a grid's customers from its past readings")
+    adapt.add_argument("grid", type=Path, help="as for estimate")
+    adapt.add_argument("history", type=Path, help="past readings, of smart meters too, in any form that estimate reads")
+    adapt.add_argument("--out", type=Path, metavar="FILE", required=True, help="the site's file")
+    for command in (estimate, adapt):
+        known = "known taps and switch states: a table of time, element (trafo, switch or line), index and value"
+        command.add_argument("--states", type=Path, metavar="FILE", help=known)
+        _add_reading_options(command)
     export = commands.add_parser("export", allow_abbrev=False, help="write the student and decoder as ONNX")
     export.add_argument("--out", type=Path, metavar="FILE", required=True, help="the ONNX file")
     certify = commands.add_parser(
@@ -143,7 +151,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit code: 0 if every answer is right, 1 if one is wrong, 2 on bad input.",
     )
     _add_bench_options(bench)
-    for command in (predict, estimate, certify, export):
+    for command in (predict, estimate, adapt, certify, export):
         command.add_argument("--model", type=Path, metavar="FILE", help="from gtl fit; default: the bundled model")
     return parser
 

@@ -11,13 +11,15 @@ from pathlib import Path
 from tqdm.auto import tqdm
 
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.data.shards import FORMAT, PhysicsType, StoredGraph, read_shard, write_shard
+from lightning_gtl.data.shards import PhysicsType, StoredGraph, read_shard, write_shard
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike, check_folder
 
 SHARD = 32
 IN_MEMORY = 2**29
 _MOST_REPEATS = 1000
+# In the key. Shards of every format so far can share a folder.
+_LAYOUT = 1
 
 
 def cache_root(given: PathLike | None) -> Path:
@@ -43,7 +45,7 @@ class SimulatedSet:
 
     @property
     def folder(self) -> Path:
-        text = json.dumps([FORMAT, SHARD, self.config], sort_keys=True, default=float)
+        text = json.dumps([_LAYOUT, SHARD, self.config], sort_keys=True, default=float)
         return self.root / f"{self.config['kind']}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
     def graphs(

@@ -17,7 +17,7 @@ from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_format, replacing
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "lightning_gtl"
 _PLAIN = ("descriptors", "unit", "state", "signal", "target")
 _MATRICES, _CSR = ("operator", "shift"), ("data", "indices", "indptr")

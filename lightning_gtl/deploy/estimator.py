@@ -8,22 +8,37 @@ import pandas as pd
 from jaxtyping import Complex
 from numpy.typing import ArrayLike
 
-from lightning_gtl.deploy.bound_model import BoundModel
+from lightning_gtl.certificate.findings import findings_table
+from lightning_gtl.deploy.adaptation import adapted
+from lightning_gtl.deploy.estimation import Estimation
+from lightning_gtl.deploy.health import meter_table, remarks
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
 from lightning_gtl.deploy.result import Result
-from lightning_gtl.deploy.snapshots import Solution
+from lightning_gtl.deploy.site_file import load_site, save_site
+from lightning_gtl.deploy.variants import Variants
+from lightning_gtl.deploy.verdicts import REVERSED, verdicts
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.power.domain import GridDomain
+from lightning_gtl.io.times import Clock
+from lightning_gtl.power.domain import ConditionedGrid, GridDomain
 from lightning_gtl.power.flows import long_table
 from lightning_gtl.power.grid import QUANTITIES
 from lightning_gtl.power.pandapower_net import read_network
+from lightning_gtl.power.reading_rows import mostly_rejected, rejected_table
 from lightning_gtl.power.readings import Options, Readings, read_readings
+from lightning_gtl.power.readings.settings import Notes
+from lightning_gtl.power.states import State, read_states
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
 Table: TypeAlias = pd.DataFrame | PathLike | Readings | None
+_ELEMENTS, _MOST_NOTES = ("bus", "line", "trafo"), 10
+
+
+def _require_conditioning(model: Model, what: str) -> None:
+    if not isinstance(model.network.domain, ConditionedGrid):
+        raise InputError(f"{what} needs an 'anchored' model with conditioning")
 
 
 class Estimator:
@@ -45,9 +60,15 @@ class Estimator:
             raise InputError(f"the model in {path} was not trained on power grids")
         return cls(model)
 
-    def prepare(self, grid: "pandapowerNet | PathLike") -> "PreparedGrid":
-        """Do all per-grid work for a pandapower network, which is left unchanged, or the path of a grid file."""
-        return PreparedGrid(BoundModel(self.model, read_network(grid, self.model.network.architecture.check_size)))
+    def prepare(self, grid: "pandapowerNet | PathLike", site: PathLike | None = None) -> "PreparedGrid":
+        """Do all per-grid work for a pandapower network, which is left unchanged, or the path of a grid file.
+
+        ``site`` is a file that ``PreparedGrid.save`` wrote for this grid.
+        """
+        net = read_network(grid, self.model.network.architecture.check_size)
+        if site is not None:
+            _require_conditioning(self.model, "a site")
+        return PreparedGrid(Variants(self.model, net, None if site is None else load_site(site, net)))
 
     def estimate(self, grid: "pandapowerNet | PathLike", readings: Table = None, **options: Any) -> Result:
         """``prepare(grid).estimate(readings, **options)``."""
@@ -57,8 +78,8 @@ class Estimator:
 class PreparedGrid:
     """An estimator bound to one grid, as it was when prepared. A snapshot's voltages depend on its readings alone."""
 
-    def __init__(self, bound: BoundModel) -> None:
-        self.bound = bound
+    def __init__(self, variants: Variants) -> None:
+        self._variants, self.bound = variants, variants.stated
 
     def solve(self, values: ArrayLike) -> Complex[np.ndarray, "snapshots buses"]:
         """Complex voltages [snapshots, buses] in pu, equal to ``estimate``'s.
@@ -75,13 +96,17 @@ class PreparedGrid:
             raise InputError(f"{expected.format(buses)}: {error}") from error
         if values.shape[1:] != (buses, len(QUANTITIES)):
             raise InputError(f"{expected.format(buses)}, not {values.shape}")
-        return self.bound.voltages(values)
+        return self._variants.voltages(values)
 
-    def estimate(self, readings: Table = None, **options: Any) -> Result:
+    def estimate(
+        self, readings: Table = None, *, states: pd.DataFrame | PathLike | None = None, **options: Any
+    ) -> Result:
         """Estimate every snapshot. docs/inputs.md lists the forms, units and signs.
 
         Args:
             readings: A DataFrame, or a CSV, TSV, xlsx or Parquet file. By default, the net's measurement table.
+            states: Known settings, as a table or file with the columns time, element, index and value. The element is
+                "trafo" (its tap_pos), "switch" (closed) or "line" (in service). A row holds until the element's next.
             **options: For what a file leaves open.
 
                 - mapping: A table or file that gives each meter's bus, quantity and unit.
@@ -93,25 +118,51 @@ class PreparedGrid:
                 - decimal: "." or ",".
                 - interval_minutes: Over which energies were counted.
         """
-        net, table = self.bound.net, self.read(readings, **options)
-        run = self.bound.run(table)
-        certificate, solution = run.certificate, run.solution
-        reversed_signs = certificate.code == "signs_reversed"
-        doubts = [certificate.reason] if reversed_signs else run.rows.mostly_rejected(table, solution.reason)
-        if not run.solved.all():
-            doubts.append(f"no reading can be used at {listing(table.times[~run.solved], 3)}, where the result is NaN")
+        net, table, notes = self.bound.net, self.read(readings, **options), Notes()
+        found = Estimation(self._variants, table, self._states(states, table, options, notes))
+        certificate, windows = verdicts(found)
+        doubts = [REVERSED] if found.signs_reversed else mostly_rejected(table, found.reason)
+        if not found.solved.all():
+            doubts.append(
+                f"no reading can be used at {listing(table.times[~found.solved], 3)}, where the result is NaN"
+            )
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
-        voltage = solution.voltage * net.grid.idle_voltage
+        findings = findings_table(found.findings, table.times, net.labels)
+        for remark in (*found.notes[:_MOST_NOTES], *remarks(found, findings)):
+            notes.say(remark)
         return Result(
-            bus=long_table(table.times, "bus", net.buses.labels, self._bus_columns(solution, voltage)),
-            line=net.line.table(table.times, voltage),
-            trafo=net.trafo.table(table.times, voltage),
-            rejected=run.rows.rejected(table, solution.reason),
+            **{name: long_table(table.times, name, net.labels[name], found.columns[name]) for name in _ELEMENTS},
+            rejected=rejected_table(table, found.reason),
             certificate=certificate,
-            notes=(*net.notes, *table.notes, *doubts),
+            notes=(*net.notes, *table.notes, *doubts, *notes.remarks),
             grid=net,
+            windows=windows,
+            findings=findings,
+            meters=meter_table(found),
         )
+
+    def adapt(self, history: Table, *, states: pd.DataFrame | PathLike | None = None, **options: Any) -> "PreparedGrid":
+        """This grid with each customer's prior learnt from past readings. It needs no truth, and leaves ``self`` as is.
+
+        The arguments are ``estimate``'s. The history may hold meters that are not read live, such as smart meters that
+        give P alone. What an earlier history taught is replaced.
+
+        Example:
+            >>> prepared.adapt("last-month.csv").save("site.safetensors")
+            >>> Estimator.load().prepare(net, site="site.safetensors").estimate("today.csv")
+        """
+        model, net = self.bound.model, self.bound.net
+        _require_conditioning(model, "adapting")
+        table, plain = self.read(history, **options), Variants(model, net, None)
+        parts = [*plain.parts(table, self._states(states, table, options, Notes()))]
+        return PreparedGrid(Variants(model, net, adapted(parts, table)))
+
+    def save(self, path: PathLike) -> None:
+        """Write what ``adapt`` has learnt, for ``Estimator.prepare(grid, site=path)``."""
+        if self._variants.site is None:
+            raise InputError("this grid has learnt nothing to save: save the one that adapt(history) returns")
+        save_site(path, self.bound.net, self._variants.site)
 
     def rank_meters(self, readings: Table = None, **options: Any) -> pd.DataFrame:
         """Where one more meter of |V|, P and Q would help most. The arguments are ``estimate``'s.
@@ -120,8 +171,7 @@ class PreparedGrid:
             ``bus`` and ``error_cut_percent``, the expected cut in the voltages' RMSE, with the best bus first. Each row
             is for that one meter alone. Buses that are dead or always metered are left out.
         """
-        if not self.bound.conditioned:
-            raise InputError("ranking meters needs an 'anchored' model with conditioning")
+        _require_conditioning(self.bound.model, "ranking meters")
         table, buses = self.read(readings, **options), self.bound.net.buses
         cut = 100 * self.bound.error_cuts(table)
         free = (buses.node >= 0) & np.isnan(table.values[:, : len(cut)]).all(axis=2).any(axis=0)
@@ -133,15 +183,10 @@ class PreparedGrid:
             return readings
         return read_readings(readings, self.bound.net, Options(**options))
 
-    def _bus_columns(self, solution: Solution, voltage: np.ndarray) -> dict[str, np.ndarray]:
-        bound, grid, calibration = self.bound, self.bound.net.grid, self.bound.model.calibration
-        phasor = solution.voltage[:, bound.node] * bound.idle_voltage
-        # Rounding must not show as power at a bus with nothing connected.
-        power = bound.net.buses.at_buses(
-            grid.power(voltage) * (grid.slack | (grid.rating > 0) | (not bound.conditioned))
-        )
-        scale = np.nan if calibration is None else calibration.interval_scale[0]
-        magnitude, margin = np.abs(phasor), scale * solution.std[:, bound.node, 0] * np.abs(bound.idle_voltage)
-        columns = {"vm_pu": magnitude, "va_degree": np.angle(phasor, deg=True)}
-        columns |= {"vm_low_pu": magnitude - margin, "vm_high_pu": magnitude + margin}
-        return columns | {"p_mw": power.real + 0.0, "q_mvar": np.where(np.isnan(power), np.nan, power.imag + 0.0)}
+    def _states(
+        self, states: object, table: Readings, options: dict[str, Any], notes: Notes
+    ) -> dict[State, np.ndarray]:
+        if states is None:
+            return {(): np.arange(len(table.times))}
+        clock = Clock(options.get("day_first"), options.get("timezone"))
+        return read_states(states, self.bound.net.source, table.times, clock, notes)

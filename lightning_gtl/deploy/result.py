@@ -16,7 +16,7 @@ from lightning_gtl.power.pandapower_net import PandapowerGrid
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
-_WORTH_LISTING = 0.05
+_WORTH_LISTING, _INTERVAL_STDS = 0.05, ndtri((1 + INTERVAL_LEVEL) / 2)
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,18 @@ class Result:
 
     Attributes:
         bus: time, bus, vm_pu, va_degree, vm_low_pu, vm_high_pu (95%), p_mw, q_mvar (load-positive, without shunts).
-        line: time, line, then flows and loading_percent named as in pandapower's res_line.
-        trafo: The same for two-winding transformers.
+        line: time, line, then flows and loading_percent named as in pandapower's res_line, and the 95% intervals
+            p_from_low_mw, p_from_high_mw, loading_low_percent and loading_high_percent.
+        trafo: The same for two-winding transformers, and ratio, ratio_low and ratio_high: the turns ratio over the
+            rated one.
         rejected: time, bus, quantity, value and reason of each reading that was not used. Readings on branches add
             the columns line or trafo, and side; those on other elements add the column element.
         certificate: The verdict on the whole estimate.
         notes: Sentences on how the grid and the readings were understood, and on what was left out.
+        windows: start, end (inclusive), verdict, bound_pu and reason, for each run of about 16 snapshots.
+        findings: kind, element, index, start, end, evidence and remedy of each suspected fault.
+        meters: A row per meter and quantity: element, index, side, quantity, readings, rejected, their commonest
+            reason, mean_residual and w_r (in standard deviations), and the kinds of the findings on it.
     """
 
     bus: pd.DataFrame
@@ -40,6 +46,9 @@ class Result:
     certificate: Certificate
     notes: tuple[str, ...]
     grid: PandapowerGrid = field(repr=False)
+    windows: pd.DataFrame = field(default_factory=pd.DataFrame)
+    findings: pd.DataFrame = field(default_factory=pd.DataFrame)
+    meters: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @cached_property
     def violations(self) -> pd.DataFrame:
@@ -50,13 +59,30 @@ class Result:
         buses, table = self.grid.buses, self.bus
         lowest, highest = buses.limits[buses.labels.get_indexer(table["bus"])].T
         magnitude = table["vm_pu"].to_numpy()
-        std = (table["vm_high_pu"].to_numpy() - magnitude) / ndtri((1 + INTERVAL_LEVEL) / 2)
+        std = (table["vm_high_pu"].to_numpy() - magnitude) / _INTERVAL_STDS
         below, above = ndtr((lowest - magnitude) / std), ndtr((magnitude - highest) / std)
         likely = below + above >= _WORTH_LISTING
         rows = table.loc[likely, ["time", "bus", "vm_pu"]].reset_index(drop=True)
         return rows.assign(
             limit_pu=np.where(below > above, lowest, highest)[likely], probability=(below + above)[likely]
         )
+
+    @cached_property
+    def overloads(self) -> pd.DataFrame:
+        """time, element, index, loading_percent, limit_percent and probability, wherever a line or a transformer is
+        past its limit with a chance of 5% or more. The limit is the net's max_loading_percent, or else 100.
+        """
+        parts = []
+        for name, table in (("line", self.line), ("trafo", self.trafo)):
+            stated = self.grid.source[name].reindex(columns=["max_loading_percent"]).iloc[:, 0]
+            stated = pd.to_numeric(stated, errors="coerce").to_numpy(float, na_value=np.nan)
+            limit, loading = np.resize(np.where(stated > 0, stated, 100), len(table)), table["loading_percent"]
+            chance = ndtr((loading - limit) / ((table["loading_high_percent"] - loading) / _INTERVAL_STDS))
+            likely = (chance >= _WORTH_LISTING).to_numpy()
+            rows = table.loc[likely, ["time", name, "loading_percent"]].rename(columns={name: "index"})
+            rows.insert(1, "element", name)
+            parts.append(rows.assign(limit_percent=limit[likely], probability=chance[likely]))
+        return pd.concat(parts, ignore_index=True)
 
     def write_to(self, net: "pandapowerNet", time: object = None) -> None:
         """Fill ``net``'s res_bus_est, res_line_est and res_trafo_est with one snapshot.

@@ -24,10 +24,12 @@ KEY = "lightning_gtl"
 DUAL_PATH: Final[None] = None
 GAUGE: Final = "gauge"
 SERIES: Final = "series"
+SITE: Final = "site"
 _OWNERS = {
     DUAL_PATH: "the dual path's (gtl fit, Estimator, Predictor)",
     GAUGE: "GAUGE's (gtl gauge, Gauge)",
     SERIES: "a sensor network's (SeriesModule, Predictor)",
+    SITE: "a site's (gtl adapt, and site= or --site)",
 }
 _CHECKSUM = "sha256"
 
@@ -83,11 +85,13 @@ def is_of_method(path: PathLike, method: str) -> bool:
 
 
 @contextmanager
-def reading_model(path: PathLike, method: str | None) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
+def reading_model(
+    path: PathLike, method: str | None, noun: str = "the model file"
+) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """Yields the metadata and the tensors. If the block cannot build a model of them, the file is called damaged."""
-    what = f"the model file {path}"
+    what = f"{noun} {path}"
     try:
-        text, tensors = _read(existing_file(path, "the model file"), what)
+        text, tensors = _read(existing_file(path, noun), what)
         metadata = json.loads(text)
         check_format(metadata["format"], FORMAT, what)
         if (has_checksum(metadata) or metadata["format"] != 1) and metadata[_CHECKSUM] != _checksum(metadata, tensors):

@@ -31,6 +31,8 @@ class Objective:
         likelihood: With conditioning, weight of the Gaussian negative log-likelihood that scales the intervals.
         teacher: Weight of the teacher's reconstruction, and of its part in ``prior`` and ``likelihood``. At 0 its
             latent is not decoded, and it learns from the consistency alone.
+        ceiling: If above 0, a graph whose reconstruction loss is k times this counts 1 / k in that loss and in
+            ``likelihood``. For data with faults that no model could see.
     """
 
     consistency: float = 0.03
@@ -43,6 +45,7 @@ class Objective:
     prior: float = 0.1
     likelihood: float = 0.1
     teacher: float = 1.0
+    ceiling: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -138,6 +141,9 @@ def loss_terms(
             own = {name: objective.teacher * value for name, value in own.items()}
         for name, value in (_latent_terms(domain, objective, latent, batch) | own).items():
             terms[name] = terms.get(name, 0) + value
+    if objective.ceiling:
+        share = (objective.ceiling / terms[deployed].detach()).clamp(max=1)
+        terms |= {name: share * terms[name] for name in (*paths, "likelihood") if name in terms}
     if len(paths) == 2:
         student = paths["student"].detach() if following else paths["student"]
         terms["consistency"] = consistency(student, paths["teacher"], objective.euclidean)

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from lightning_gtl.data.observation import first_true, padded
 from lightning_gtl.inference.gaussian import GaussianUpdate
-from lightning_gtl.power.solver.batched import Grids
+from lightning_gtl.power.solver.batched import TRAFOS, Grids
 from lightning_gtl.power.solver.system import COVARIANCE, LOADINGS, MEAN, SLACK_MEAN, SLACK_WEIGHT, VOLTAGE_TRUST
+from lightning_gtl.power.solver.work import PRIOR_VARIANCE, SHIFT
 
 MOST_NODES = 512
 _MAGNITUDE, _ANGLE, _P, _Q, _CURRENT = range(5)
@@ -23,7 +24,9 @@ class DenseProblem(NamedTuple):
     """A meter stands at a node, and sees a current that is linear in ``u``: one of N nodes' or of T terminals'."""
 
     places: Tensor  # of those currents' admittances, in a flattened [G, N + T, N]
-    admittances: Tensor
+    admittances: Tensor  # [places, S], at each snapshot's ratios
+    taps: Tensor  # [G, S, transformers, (shift, its prior variance)]
+    tap_slopes: Tensor  # [G, S, N + T, transformers]: of the currents, by each shift
     near: Tensor  # [G, N + T]: the meters' nodes
     start: Tensor  # [G, S, N]: the voltages to linearise about
     reading: Tensor  # [G, S, R]: the readings that were kept, in a flattened [N + T, 4]
@@ -31,7 +34,26 @@ class DenseProblem(NamedTuple):
     weight: Tensor  # [G, S, R], 0 on padding
 
 
-def dense_problem(grids: Grids, values: Tensor, weight: Tensor, start: Tensor) -> DenseProblem:
+def _tapped(grids: Grids, taps: np.ndarray, start: np.ndarray, rows: int) -> tuple[np.ndarray, ...]:
+    """Places and what the shifts add there, then ``taps`` and ``tap_slopes``, as a ``DenseProblem`` has them."""
+    (systems, bounds), (graphs, snapshots, nodes) = grids, start.shape
+    counts = np.diff(bounds[TRAFOS])
+    mask = np.arange(counts.max()) < counts[:, None]
+    own = np.zeros((graphs, snapshots, counts.max(), 2))
+    own[mask[:, None].repeat(snapshots, axis=1)] = taps[:, [SHIFT, PRIOR_VARIANCE]]
+    slopes, places, added = np.zeros((graphs, snapshots, rows, counts.max()), complex), [], []
+    for grid, trafo, ends, admittance in zip(*mask.nonzero(), systems.trafo, systems.trafo_admittance, strict=True):
+        ratio = 1 + own[grid, :, trafo, 0]
+        for side, other in ((0, 0), (0, 1), (1, 0)):
+            power, entry = 2 - side - other, admittance[2 * side + other]
+            for row, sign in [(ends[side], -1), (nodes + ends[2 + side], 1)][: 1 + (ends[2 + side] >= 0)]:
+                places.append((grid * rows + row) * nodes + ends[other])
+                added.append(sign * entry * (ratio**power - 1))
+                slopes[grid, :, row, trafo] += sign * entry * power * ratio ** (power - 1) * start[grid, :, ends[other]]
+    return np.array(places, np.int64), np.reshape(added, (-1, snapshots)), own, slopes
+
+
+def dense_problem(grids: Grids, values: Tensor, weight: Tensor, start: Tensor, taps: np.ndarray) -> DenseProblem:
     """From the screen's values and weights [G, S, N + T, 4]."""
     (systems, bounds), rows, nodes = grids, values.shape[2], start.shape[2]
     (grid, node), (end_grid, end) = (np.nonzero(mask) for mask in np.split(grids.row_mask(), [nodes], axis=1))
@@ -44,21 +66,24 @@ def dense_problem(grids: Grids, values: Tensor, weight: Tensor, start: Tensor) -
     near = padded([np.r_[:nodes, each] for each in ends], torch.int64)
     reading = first_true(weight.flatten(2) > 0)[0]
     values, weight = (each.flatten(2).gather(2, reading) for each in (values.where(weight > 0, 0), weight))
-    return DenseProblem(torch.from_numpy(places), torch.from_numpy(admittances), near, start, reading, values, weight)
+    moved, added, *shifts = _tapped(grids, taps, start.numpy(), rows)
+    arrays = np.r_[places, moved], np.r_[admittances[:, None].repeat(start.shape[1], axis=1), added], *shifts
+    return DenseProblem(*map(torch.from_numpy, arrays), near, start, reading, values, weight)  # type: ignore[call-arg]
 
 
-def _linearised(u: Tensor, admittance: Tensor, near: Tensor, kind: Tensor) -> tuple[Tensor, Tensor]:
-    """What R meters would read at ``u`` [G, S, N], and its slopes [G, S, R, 2N] by the voltages' real pairs."""
+def _linearised(u: Tensor, admittance: Tensor, by_shift: Tensor, near: Tensor, kind: Tensor) -> tuple[Tensor, ...]:
+    """What R meters would read at ``u`` [G, S, N], and its slopes by the voltages' 2N real parts and by the shifts."""
     own, current = u.gather(2, near), (admittance * u[:, :, None]).sum(-1)
     power, zero = own * current.conj(), torch.zeros_like(own)
 
     def chosen(*by_kind: Tensor) -> Tensor:
         return torch.stack(by_kind, dim=-1).gather(3, kind[..., None])
 
-    through_current = chosen(zero, zero, own, -1j * own, current.sgn()) * admittance.conj()
+    by_current = chosen(zero, zero, own, -1j * own, current.sgn())
     through_voltage = chosen(own.sgn(), 1j / own.conj(), current, 1j * current, zero)
-    slopes = torch.view_as_real(through_current.scatter_add(3, near[..., None], through_voltage)).flatten(3)
-    return chosen(own.abs() - 1, own.angle(), power.real, power.imag, current.abs())[..., 0], slopes
+    slopes = torch.view_as_real((by_current * admittance.conj()).scatter_add(3, near[..., None], through_voltage))
+    fitted = chosen(own.abs() - 1, own.angle(), power.real, power.imag, current.abs())[..., 0]
+    return fitted, slopes.flatten(3), (by_current.conj() * by_shift).real
 
 
 def dense_update(
@@ -66,32 +91,37 @@ def dense_update(
 ) -> tuple[Tensor, Tensor]:
     """Priors [P, G, S, N, PRIOR_COLUMNS] to ``u - 1`` under each, and the first's variances of magnitude and angle.
 
-    The sources are each node's P and Q, and each slack's complex voltage. Padding is made of slacks.
+    The sources are each node's P and Q, each slack's complex voltage, and each ratio's shift. Slacks pad a grid.
     """
     u, (graphs, snapshots, nodes) = problem.start, problem.start.shape
-    table = u.new_zeros(problem.near.numel() * nodes).index_add(0, problem.places, problem.admittances)
-    table, grid = table.view(graphs, -1, nodes), torch.arange(graphs, device=u.device)[:, None, None]
+    table = u.new_zeros(problem.near.numel() * nodes, snapshots).index_add(0, problem.places, problem.admittances)
+    table, grid = table.view(graphs, -1, nodes, snapshots).movedim(3, 1), torch.arange(graphs, device=u.device)
     row, kind = problem.reading // 4, problem.reading % 4
-    kind, near = kind.where((row < nodes) | (kind > 0), _CURRENT), problem.near[grid, row]
-    fitted, slopes = _linearised(u, table[grid, row], near, kind)
+    kind, near = kind.where((row < nodes) | (kind > 0), _CURRENT), problem.near[grid[:, None, None], row]
+    at = grid[:, None, None], torch.arange(snapshots, device=u.device)[:, None], row
+    fitted, slopes, direct = _linearised(u, table[at], problem.tap_slopes[at], near, kind)
 
     pairs = torch.arange(2 * nodes, device=u.device).expand(graphs, snapshots, -1)
-    drawn, jacobian = _linearised(u, table[:, None, :nodes].repeat_interleave(2, dim=2), pairs // 2, _P + pairs % 2)
+    currents = (each[:, :, :nodes].repeat_interleave(2, dim=2) for each in (table, problem.tap_slopes))
+    drawn, jacobian, diverted = _linearised(u, next(currents), next(currents), pairs // 2, _P + pairs % 2)
     free, slack = (live & ~slack)[:, None, :, None], slack[:, None, :, None]
-    identity = torch.eye(2 * nodes, dtype=jacobian.dtype, device=u.device)
-    response = torch.linalg.inv_ex(jacobian.where(free.repeat_interleave(2, dim=2), identity)).inverse
-    slopes, deviation, means, variance = slopes @ response, torch.view_as_real(u - 1), [], None
+    balanced, identity = free.repeat_interleave(2, dim=2), torch.eye(2 * nodes, dtype=jacobian.dtype, device=u.device)
+    response = torch.linalg.inv_ex(jacobian.where(balanced, identity)).inverse
+    response = torch.cat([response, -response @ (diverted * balanced)], dim=-1)
+    slopes = slopes @ response + torch.nn.functional.pad(direct, (2 * nodes, 0))
+    (shift, give), deviation, means, variance = problem.taps.unbind(-1), torch.view_as_real(u - 1), [], None
 
     for prior in priors.double():
         nothing = torch.zeros_like(prior[..., :1])
         at_slack = (torch.cat([prior[..., SLACK_MEAN, None], nothing], dim=-1) - deviation) * slack
         offset = (prior[..., MEAN:COVARIANCE] - drawn.view_as(deviation)).where(free, at_slack).flatten(2)
+        offset = torch.cat([offset, -shift], dim=-1)
         at_slack = torch.cat([slack / prior[..., SLACK_WEIGHT, None], nothing, nothing], dim=-1)
-        own = prior[..., COVARIANCE:LOADINGS].where(free, at_slack)
-        factors = (prior[..., LOADINGS:SLACK_MEAN] * free).unflatten(-1, (-1, 2)).transpose(-1, -2).flatten(2, 3)
+        own = prior[..., COVARIANCE:SLACK_MEAN].where(free, at_slack)
+        factors = (prior[..., LOADINGS:] * free).unflatten(-1, (-1, 2)).transpose(-1, -2).flatten(2, 3)
         root = problem.weight.sqrt() * prior[..., VOLTAGE_TRUST].gather(2, near).where(kind == _MAGNITUDE, 1).sqrt()
         rows = root[..., None] * slopes
-        cross = _times_covariance(rows, own, factors)
+        cross = _times_covariance(rows, own, factors, give)
         innovation = root * (problem.value - fitted) - (rows * offset[:, :, None]).sum(-1)
         update = GaussianUpdate(cross @ rows.mT + torch.eye(rows.shape[2], device=u.device), innovation)
         step = response @ (offset + update.shift(cross))[..., None]
@@ -100,12 +130,15 @@ def dense_update(
             with torch.no_grad():
                 moved = torch.complex(*response.unflatten(2, (nodes, 2)).unbind(3)) / u[..., None]
                 polar = torch.stack([moved.real * u.abs()[..., None], moved.imag], dim=3).flatten(2, 3)
-                variance = (_times_covariance(polar, own, factors) * polar).sum(-1) - update.explained(cross @ polar.mT)
+                variance = (_times_covariance(polar, own, factors, give) * polar).sum(-1)
+                variance = variance - update.explained(cross @ polar.mT)
     variance = torch.zeros_like(deviation) if variance is None else variance.view_as(deviation)
     return torch.stack(means).to(priors.dtype), (variance * live[:, None, :, None]).to(priors.dtype)
 
 
-def _times_covariance(rows: Tensor, own: Tensor, factors: Tensor) -> Tensor:
-    """The sources' covariance is each node's ``own`` (PP, PQ, QQ) and the common ``factors``."""
+def _times_covariance(rows: Tensor, own: Tensor, factors: Tensor, give: Tensor) -> Tensor:
+    """The sources' covariance is each node's ``own`` (PP, PQ, QQ), the common ``factors``, and the shifts' ``give``."""
+    rows, shifts = rows.split([2 * own.shape[2], give.shape[2]], dim=-1)
     (p, q), (pp, pq, qq) = rows.unflatten(-1, (-1, 2)).unbind(-1), own[:, :, None].unbind(-1)
-    return torch.stack([p * pp + q * pq, p * pq + q * qq], dim=-1).flatten(-2) + rows @ factors @ factors.mT
+    powers = torch.stack([p * pp + q * pq, p * pq + q * qq], dim=-1).flatten(-2) + rows @ factors @ factors.mT
+    return torch.cat([powers, shifts * give[:, :, None]], dim=-1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.meters import Meters
-from lightning_gtl.data.observation import Observation, Screened
+from lightning_gtl.data.observation import Observation, Screened, padded
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
@@ -21,6 +21,7 @@ from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.prior import OUTPUTS, SHAPING, STD_FLOOR, negative_log_density, prior_columns, shaped
 from lightning_gtl.power.screening import GridPhysics, ScreenedGrids, gather_grids, screen_grids
 from lightning_gtl.power.solver.passes import CLUES
+from lightning_gtl.power.solver.system import COVARIANCE, PRIOR_COLUMNS, SLACK_MEAN
 from lightning_gtl.power.sparse_update import sparse_update
 
 
@@ -63,6 +64,18 @@ class GridDomain(Domain[GridPhysics]):
     def gather(self, structures: Sequence[Structure], nodes: int) -> GridPhysics:
         return gather_grids(structures)
 
+    def observe(
+        self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
+    ) -> Observation[GridPhysics]:
+        """A grid's readings may go on past its nodes, with those of its system's terminals."""
+        at_nodes, at_terminals = zip(
+            *(np.split(own, [each.nodes], axis=1) for each, own in zip(structures, readings, strict=True)), strict=True
+        )
+        observation = super().observe(structures, times, at_nodes)
+        if any(each.size for each in at_terminals):
+            observation.physics = observation.physics._replace(branch_readings=padded(at_terminals, fill=np.nan))
+        return observation
+
     def baselines(self, observation: Observation[GridPhysics]) -> dict[str, Tensor]:
         grids = screen_grids(observation, self.accuracy, sample_tokens=False)
         fixed = torch.view_as_real(grids.by_node.padded(grids.sparse.start - 1)).float()
@@ -100,8 +113,10 @@ class ConditionedGrid(GridDomain):
     def condition_each(self, decodings: Sequence[Tensor], screened: Screened, with_std: bool) -> list[Posterior]:
         grids, outputs = cast(ScreenedGrids, screened), shaped(torch.stack([*decodings]), self.shaping)
         priors = prior_columns(outputs, grids.physics.rating[:, None])
-        means, variance = self._update(priors, grids, with_std)
-        std = (variance.clamp(min=0) + STD_FLOOR**2).sqrt() * outputs[0, ..., -2:] if with_std else None
+        loosened = priors + torch.nn.functional.pad(grids.looseness, (COVARIANCE, PRIOR_COLUMNS - SLACK_MEAN))
+        means, variance = self._update(loosened, grids, with_std)
+        variance = (variance.clamp(min=0) + STD_FLOOR**2) * outputs[0, ..., -2:].square() + grids.doubt
+        std = variance.sqrt() if with_std else None
         # Errors count against the fixed prior's standard deviation, so an easy grid weighs as much as a hard one.
         shared = grids.residuals, grids.misfit, grids.variance.sqrt()[..., None, None]
         return [

@@ -28,20 +28,48 @@ class Branches:
     admittance: np.ndarray  # [2, 2, elements] in MVA per pu squared; 0 for a dead element
     kilovolts: np.ndarray
     rated_ka: np.ndarray
+    ratio: np.ndarray  # [elements]: of the turns at the stated tap, over the rated one
 
-    def table(self, times: pd.Index, voltage: np.ndarray) -> pd.DataFrame:
-        """Flows for ``voltage`` [times, nodes], named as in pandapower's results."""
+    @property
+    def live(self) -> np.ndarray:
+        """Which are energised, and not bridged by a switch."""
+        return self.admittance.any(axis=(0, 1)) & (self.node[0] != self.node[1])
+
+    def columns(
+        self, voltage: np.ndarray, shift: np.ndarray | None = None, margin: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """Flows [times, elements] for ``voltage`` [times, nodes], named as in pandapower's results.
+
+        ``shift`` moves the ratios as in the solver. ``margin`` [times, elements, (MVA per pu, MW)] is half the interval
+        of the current and of P at the first end.
+        """
         size, columns = max(1, _CHUNK // max(1, len(self.index))), {}
         for start in range(0, max(1, len(voltage)), size):
-            for name, values in self._flows(voltage[start : start + size]).items():
+            part = slice(start, start + size)
+            for name, values in self._flows(voltage[part], 0 if shift is None else shift[part]).items():
                 if not start:
                     columns[name] = np.empty((len(voltage), len(self.index)))
-                columns[name][start : start + size] = values
-        return long_table(times, self.name, self.index, columns)
+                columns[name][part] = values
+        if margin is None:
+            return columns
+        power, loading = columns[f"p_{self.ends[0]}_mw"], columns["loading_percent"]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            percent = 100 * margin[..., 0] / (np.sqrt(3) * self.kilovolts[0] * self.rated_ka[0])
+            columns |= {
+                f"p_{self.ends[0]}_low_mw": power - margin[..., 1],
+                f"p_{self.ends[0]}_high_mw": power + margin[..., 1],
+            }
+            return columns | {
+                "loading_low_percent": (loading - percent).clip(min=0),
+                "loading_high_percent": loading + percent,
+            }
 
-    def _flows(self, voltage: np.ndarray) -> dict[str, np.ndarray]:
+    def _flows(self, voltage: np.ndarray, shift: np.ndarray | int) -> dict[str, np.ndarray]:
         at_ends = voltage[:, self.node]
-        current = at_ends[:, :1] * self.admittance[:, 0] + at_ends[:, 1:] * self.admittance[:, 1]
+        current = ((1 + shift) * at_ends[:, 0])[:, None] * self.admittance[:, 0] + at_ends[:, 1:] * self.admittance[
+            :, 1
+        ]
+        current[:, 0] *= 1 + shift
         power = at_ends * current.conj()
         kiloamps = np.abs(current) / (np.sqrt(3) * self.kilovolts)
         columns: dict[str, np.ndarray] = {}

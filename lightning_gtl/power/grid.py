@@ -6,7 +6,7 @@ no power base enters.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,12 +14,19 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from lightning_gtl.data.graph import Graph, Structure, real_channels
 from lightning_gtl.power.solver.passes import driving_point
-from lightning_gtl.power.solver.system import System, build_system
+from lightning_gtl.power.solver.system import System, on_pattern
 
 QUANTITIES = ("vm_pu", "va_degree", "p_mw", "q_mvar")
 # Guessed ratings are equal, draw at this power factor, and together cause this drop.
 _GUESSED_LOAD, _GUESSED_DROP = 0.95 + 0.31j, 0.06
 _Structure = TypeVar("_Structure", bound=Structure)
+
+
+class Transformers(NamedTuple):
+    """Those whose ratio is estimated."""
+
+    node: np.ndarray = np.zeros((0, 2), np.int64)  # (high, low)
+    admittance: np.ndarray = np.zeros((0, 2, 2), complex)  # each one's part of Ybus
 
 
 @dataclass
@@ -34,6 +41,7 @@ class Grid:
     flexible: np.ndarray  # rated MVA that may flow either way, such as storage
     name: str
     rated: bool = True  # False if the loads are guesses
+    transformers: Transformers = Transformers()  # noqa: RUF009 (immutable)
 
     def __post_init__(self) -> None:
         self.load, self.generation, self.flexible = (
@@ -61,7 +69,26 @@ class Grid:
     @cached_property
     def system(self) -> System:
         rating = np.c_[real_channels(np.c_[self.load, self.generation].astype(complex)), self.flexible, self.rating]
-        return build_system(self.operator, self.slack, rating, self.power_unit, self._usual_power(), self.rated)
+        by_node = {"slack": self.slack, "rating": rating, "unit": self.power_unit, "usual": self._usual_power()}
+        system = System(**on_pattern(self.operator, self.slack), **by_node, rated=self.rated)
+        node, admittance = self.transformers
+        admittance = self.idle_voltage[node].conj()[:, :, None] * admittance * self.idle_voltage[node][:, None]
+        ends = np.ascontiguousarray(np.c_[node, np.full_like(node, -1)])
+        return system._replace(trafo=ends, trafo_admittance=np.ascontiguousarray(admittance.reshape(-1, 4)))
+
+    def metered(self, ends: np.ndarray, admittance: np.ndarray, unit: np.ndarray) -> System:
+        """The system with terminals at ``ends`` [terminals, (near, far)], whose ``admittance`` acts on ``u``."""
+        drives = np.c_[-self.load.conj(), self.generation.conj(), self.flexible]
+        drawn, fed, either = (admittance[..., None] * self.respond(drives)[ends]).sum(1).real.T
+        flows, room = np.c_[2 * drawn, 1.3 * fed], 1.5 * np.abs(either) + 0.003 * unit if self.rated else np.inf
+        usual = np.c_[flows.clip(max=0).sum(1) - room, flows.clip(min=0).sum(1) + room]
+        return self.system._replace(
+            unit=np.r_[self.power_unit, unit],
+            usual=np.r_[self.system.usual, usual],
+            terminal=np.ascontiguousarray(ends, np.int64),
+            terminal_admittance=np.ascontiguousarray(admittance, complex),
+            outward=np.where(drawn < fed, -1.0, 1.0),
+        )
 
     @cached_property
     def power_unit(self) -> np.ndarray:
@@ -72,15 +99,20 @@ class Grid:
     def structure(self) -> Structure:
         return self._with_physics(Structure(self.operator, self.descriptors(), self._unit(), self.name))
 
-    def graph(self, voltage: np.ndarray, power: np.ndarray, meter_slack: bool = True) -> Graph:
-        """The training graph for true voltages and load-positive powers [snapshots, nodes]."""
+    def graph(
+        self, voltage: np.ndarray, power: np.ndarray, meter_slack: bool = True, unlisted: np.ndarray | float = 0
+    ) -> Graph:
+        """The training graph for true voltages and load-positive powers [snapshots, nodes].
+
+        Meters read the ``unlisted`` part of the powers too, but no prior is to learn it.
+        """
         deviation = voltage / self.idle_voltage - 1
         signal = self.signal(np.stack([np.abs(voltage), np.angle(voltage, deg=True), power.real, power.imag], axis=-1))
         if not meter_slack:
             signal[:, self.slack] = np.nan
         graph = Graph(
             self.operator,
-            np.stack([deviation, power / self.power_unit], axis=-1).astype(np.complex64),
+            np.stack([deviation, (power - unlisted) / self.power_unit], axis=-1).astype(np.complex64),
             descriptors=self.descriptors().astype(np.float32),
             signal=signal.astype(np.float32),
             target=deviation[..., None].astype(np.complex64),
@@ -96,9 +128,18 @@ class Grid:
         signal[..., 1] = (np.deg2rad(values[..., 1]) - np.angle(self.idle_voltage) + np.pi) % (2 * np.pi) - np.pi
         return signal
 
-    def power(self, voltage: np.ndarray) -> np.ndarray:
-        """Load-positive complex MVA at each node, shunts excluded, for voltages [snapshots, nodes]."""
-        return -voltage * (self.admittance @ voltage.T).T.conj()
+    def power(self, voltage: np.ndarray, shift: np.ndarray | None = None) -> np.ndarray:
+        """Load-positive complex MVA at each node, shunts excluded, for voltages [snapshots, nodes].
+
+        ``shift`` [snapshots, transformers] moves the ratios as in the solver.
+        """
+        current, (node, admittance) = self.admittance @ voltage.T, self.transformers
+        if shift is not None and shift.any():
+            high, low = voltage[:, node[:, 0]], voltage[:, node[:, 1]]
+            into_high = shift * ((2 + shift) * admittance[:, 0, 0] * high + admittance[:, 0, 1] * low)
+            np.add.at(current, node[:, 0], into_high.T)
+            np.add.at(current, node[:, 1], (shift * admittance[:, 1, 0] * high).T)
+        return -voltage * current.T.conj()
 
     def __getstate__(self) -> dict[str, object]:
         # SuperLU's factors cannot be pickled or copied.

@@ -93,6 +93,10 @@ def _faults(net: "pandapowerNet") -> Iterator[tuple[str, pd.Series, str]]:
                 yield table, ~flags.isin([True, False]), f"has neither True nor False for {column}"
             for column, cells in rows.filter(regex=_NUMBERS).select_dtypes(object).items():
                 yield table, cells.notna() & pd.to_numeric(cells, errors="coerce").isna(), f"has text for {column}"
+    if "annual_kwh" in net.load:
+        kwh = pd.to_numeric(net.load.annual_kwh, errors="coerce").astype(float)
+        yield "load", (kwh < 0) | np.isinf(kwh), "needs an annual_kwh of 0 or more"
+        yield "load", kwh.isna() & net.load.annual_kwh.notna(), "has text for annual_kwh"
     for kind, table in (("b", "bus"), ("l", "line"), ("t", "trafo"), ("t3", "trafo3w")):
         stray = (net.switch.et == kind) & ~net.switch.element.isin(net[table].index)
         yield "switch", stray, f"is on a {table} that does not exist"

@@ -37,6 +37,14 @@ def idle_settings(net: "pandapowerNet") -> list[str]:
     return notes
 
 
+def idle_taps(net: "pandapowerNet") -> Iterator[tuple[np.ndarray, str]]:
+    """The positions of the transformers whose tap_pos would have no effect if it moved, with each cause."""
+    moved = net.trafo.assign(tap_pos=_numbers(net.trafo, "tap_neutral").fillna(0) + 1, in_service=True)
+    for rows, setting, reason in _of_transformers({"trafo": moved}, "trafo"):
+        if setting == "tap_pos":
+            yield np.flatnonzero(rows), reason
+
+
 def _column(rows: pd.DataFrame, name: str) -> pd.Series:
     """With NaN for any gap."""
     cells = rows[name].astype(object).to_numpy() if name in rows else np.full(len(rows), None)

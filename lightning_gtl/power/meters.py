@@ -14,6 +14,13 @@ from lightning_gtl.power.solver.system import System
 ACCURACY = (0.002, 0.002, 0.01, 0.001)
 
 
+def with_relative_noise(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add to P and Q, in place, the part of their noise that grows with the apparent power."""
+    apparent = np.hypot(signal[..., 2:3], signal[..., 3:])
+    signal[..., 2:] += ACCURACY[2] * apparent * rng.standard_normal(signal[..., 2:].shape)
+    return signal
+
+
 @dataclass(frozen=True)
 class GridMeters(Meters):
     """Each grid draws its rate log-uniformly, and is clean or faulty.
@@ -40,13 +47,12 @@ class GridMeters(Meters):
                 raise InputError(f"the meters' {name} must lie between 0 and 1, not {getattr(self, name)}")
 
     def read_graph(self, graph: Graph, snapshots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        signal = graph.signal[snapshots].astype(float)
-        signal[..., 2:] += (
-            ACCURACY[2] * np.hypot(signal[..., 2:3], signal[..., 3:]) * rng.standard_normal(signal[..., 2:].shape)
-        )
+        signal = with_relative_noise(graph.signal[snapshots].astype(float), rng)
         rate = np.exp(rng.uniform(*np.log(self.rate)))
         always = cast(System, graph.physics).slack & (rng.random() < self.substation)
-        readings = self._read(signal, graph.unit, rate, always, rng)
+        return self._spoiled(self._read(signal, graph.unit, rate, always, rng), rng)
+
+    def _spoiled(self, readings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if rng.random() >= self.faulty:
             return readings
         missing, gross = rng.uniform(0, [self.missing, self.gross])

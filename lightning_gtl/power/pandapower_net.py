@@ -1,9 +1,11 @@
 """A pandapower network as a ``Grid``. The only file that reads pandapower's private tables."""
 
+import copy
 import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,12 +18,13 @@ from lightning_gtl.io.numba_cache import check_caches_of
 from lightning_gtl.io.silence import silenced
 from lightning_gtl.power.buses import Buses, separate, with_links
 from lightning_gtl.power.flows import Branches
-from lightning_gtl.power.grid import Grid
+from lightning_gtl.power.grid import Grid, Transformers
 from lightning_gtl.power.grid_checks import BUS_COLUMNS, CONNECTED, check_net
 from lightning_gtl.power.idle_settings import MODEL_OPTIONS, idle_settings
 from lightning_gtl.power.mesh import check_mesh
 from lightning_gtl.power.net_defaults import fill_columns
 from lightning_gtl.power.ratings import INJECTING, UNBALANCED, in_service, ratings
+from lightning_gtl.power.tree import FeederTree
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
@@ -31,6 +34,10 @@ _DEFAULT_LIMITS = (0.9, 1.1)
 _ABSURD_DROP = 100
 # No-load voltages this far above or below 1 pu are refused, or doubted.
 _IDLE_FACTORS = (2.0, 1.3)
+
+
+class UnpoweredError(InputError):
+    """Nothing but a slack is energised."""
 
 
 @dataclass
@@ -44,6 +51,18 @@ class PandapowerGrid:
     places: np.ndarray | None  # [buses, 2] for drawing, if every bus has coordinates
     measurement: pd.DataFrame
     notes: list[str]
+    source: "pandapowerNet"  # as it was given
+    ratings: np.ndarray  # [buses, (load, generation, flexible)] in MVA, of dead buses too
+
+    @cached_property
+    def tree(self) -> FeederTree:
+        return FeederTree(self.grid, self.line)
+
+    @property
+    def labels(self) -> dict[str, pd.Index]:
+        """By sort of element."""
+        branches = {each.name: each.index for each in (self.line, self.trafo)}
+        return {"bus": self.buses.labels, "switch": self.source.switch.index, **branches}
 
 
 def read_network(source: object, check_size: Callable[[int, str], None] | None = None) -> PandapowerGrid:
@@ -56,6 +75,9 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
     remarks = fill_columns(net := load_net(source))
     check_net(net)
     remarks += idle_settings(net)
+    # SimBench's nets carry a year of profiles.
+    net.pop("profiles", None)
+    given = copy.deepcopy(net)
     labels, unbalanced = _renumber(net), [table for table in UNBALANCED if len(in_service(net, table))]
     load, generation, flexible, has_load = ratings(net)
     internal = _solve_unloaded(net)
@@ -80,7 +102,10 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
     idle_voltage = at_nodes(internal["V"][fused])
     idle_voltage[: len(internal["V"])] = internal["V"]
     slack = np.isin(np.arange(admittance.shape[0]), internal["ref"])
-    grid = Grid(admittance, slack, idle_voltage, at_nodes(load), at_nodes(generation), at_nodes(flexible), "the grid")
+    line, trafo = _lines_and_transformers(net, labels)
+    powers, tapped = map(at_nodes, (load, generation, flexible)), trafo.live
+    transformers = Transformers(trafo.node.T[tapped], trafo.admittance.transpose(2, 0, 1)[tapped])
+    grid = Grid(admittance, slack, idle_voltage, *powers, "the grid", transformers=transformers)  # type: ignore
     if not grid.load.any():
         # With no load anywhere, any bus may have one.
         listed = at_nodes(has_load) & ~slack
@@ -95,18 +120,18 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
         notes.append(f"bus {listing(labels[~live])} is out of service or cut off from every slack, and so is NaN")
     names, kilovolts = _names(net.bus), net.bus.vn_kv.to_numpy(float)
     buses = Buses(labels, names, kilovolts, node, fused, shares_slack, _voltage_limits(net))
+    rated = np.abs([load, generation, flexible]).T
+    return PandapowerGrid(grid, buses, line, trafo, _places(net), net.measurement, notes + remarks, given, rated)
+
+
+def _lines_and_transformers(net: "pandapowerNet", labels: pd.Index) -> tuple[Branches, Branches]:
     line, trafo = net.line, net.trafo
     line_ka = (line.max_i_ka * line.df * line.parallel).to_numpy(float)
     trafo_mva = (trafo.sn_mva * trafo.df * trafo.parallel).to_numpy(float)
     trafo_ka = trafo_mva / (np.sqrt(3) * trafo[["vn_hv_kv", "vn_lv_kv"]].to_numpy(float).T)
-    return PandapowerGrid(
-        grid,
-        buses,
-        line=_branches(net, labels, "line", ("from", "to"), np.stack([line_ka, line_ka])),
-        trafo=_branches(net, labels, "trafo", ("hv", "lv"), trafo_ka),
-        places=_places(net),
-        measurement=net.measurement,
-        notes=notes + remarks,
+    return (
+        _branches(net, labels, "line", ("from", "to"), np.stack([line_ka, line_ka])),
+        _branches(net, labels, "trafo", ("hv", "lv"), trafo_ka),
     )
 
 
@@ -165,7 +190,7 @@ def _solve_unloaded(net: "pandapowerNet") -> dict[str, np.ndarray]:
         pp.runpp(net, calculate_voltage_angles=True, **settings)
     internal = net["_ppc"]["internal"]
     if "V" not in internal:
-        raise InputError("the grid has no energised bus but its slack")
+        raise UnpoweredError("the grid has no energised bus but its slack")
     check_mesh(sp.csr_array(internal["Ybus"]))
     voltage, free = internal["V"], np.delete(np.arange(len(internal["V"])), internal["ref"])
     rows = sp.csr_array(internal["Ybus"])[free]
@@ -191,7 +216,7 @@ def _check_idle_voltage(magnitude: np.ndarray, labels: pd.Index) -> None:
 def _branches(
     net: "pandapowerNet", labels: pd.Index, table: str, ends: tuple[str, str], rated_ka: np.ndarray
 ) -> Branches:
-    from pandapower.pypower.idx_brch import F_BUS, T_BUS
+    from pandapower.pypower.idx_brch import F_BUS, T_BUS, TAP
 
     internal = net["_ppc"]["internal"]
     rows = np.arange(*net["_pd2ppc_lookups"]["branch"].get(table, (0, 0)))
@@ -206,6 +231,9 @@ def _branches(
     # A branch between fused buses has both entries in one column, and must not count them twice.
     admittance *= internal["baseMVA"] * live / (1 + (node[0] == node[1]))
     bus = net[table][[f"{end}_bus" for end in ends]].to_numpy(int).T
+    kilovolts, ratio = net.bus.vn_kv.to_numpy(float)[bus], net["_ppc"]["branch"][rows, TAP].real
+    if table == "trafo":
+        ratio = ratio * kilovolts[0] / kilovolts[1] * (net.trafo.vn_lv_kv / net.trafo.vn_hv_kv).to_numpy(float)
     return Branches(
         name=table,
         ends=ends,
@@ -214,6 +242,7 @@ def _branches(
         buses=labels.to_numpy()[bus],
         node=node,
         admittance=admittance,
-        kilovolts=net.bus.vn_kv.to_numpy(float)[bus],
+        kilovolts=kilovolts,
         rated_ka=rated_ka,
+        ratio=ratio,
     )

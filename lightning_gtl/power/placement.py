@@ -6,9 +6,10 @@ fast var(y) falls under a faint reading of every voltage, so two factorisations 
 
 import numpy as np
 
-from lightning_gtl.power.solver.assembly import ADJOINT, BORDER, Work, assemble, new_work
-from lightning_gtl.power.solver.system import FACTORS, System
+from lightning_gtl.power.solver.assembly import assemble
+from lightning_gtl.power.solver.system import LOADINGS, System
 from lightning_gtl.power.solver.update import solve, variances
+from lightning_gtl.power.solver.work import BORDER, Work, copy_taps, new_work
 
 # The faint reading's weight times the summed variance. It bounds the relative error of the difference quotient.
 _FAINT = 1e-4
@@ -16,14 +17,14 @@ _FAINT = 1e-4
 
 def _meter_covariance(system: System, work: Work) -> np.ndarray:
     """[nodes, 3, 3] of each node's |V|, P and Q, in an assembled system."""
-    solve(system, work, FACTORS)
-    variances(system, work, FACTORS)
+    solve(system, work)
+    variances(system, work)
     count = len(work.sides)
     # As linear functions of the node's four unknowns, and of the factors.
     local = np.zeros((count, 3, 4))
     local[:, 0, 0], local[:, 0, 1] = work.slope[:count, 0, 0].real, work.slope[:count, 0, 0].imag
     local[:, 1:, 2:] = work.covariance[:, [[0, 1], [1, 2]]]
-    exposure = local @ work.sides[:, BORDER:ADJOINT].swapaxes(1, 2)
+    exposure = local @ work.sides[:, BORDER:].swapaxes(1, 2)
     exposure[:, 1:] += work.loading.swapaxes(1, 2)
     own = local @ work.pivot @ local.swapaxes(1, 2) + exposure @ work.corner @ exposure.swapaxes(1, 2)
     own[:, 1:, 1:] += local[:, 1:, 2:]
@@ -36,19 +37,21 @@ def meter_gains(
     values: np.ndarray,
     weight: np.ndarray,
     start: np.ndarray,
+    taps: np.ndarray,
     accuracy: np.ndarray,
     nodes: np.ndarray,
 ) -> tuple[np.ndarray, float]:
     """For one snapshot: the fall in the summed variance of the voltages at ``nodes`` if each node alone had a meter of
     |V|, P and Q, and that sum itself."""
-    work, count = new_work(system), len(start)
-    assemble(system, work, prior, FACTORS, values, weight, start, True)
+    work, count = new_work(system, (prior.shape[1] - LOADINGS) // 2), len(start)
+    copy_taps(work.tap, taps)
+    assemble(system, work, prior, values, weight, start, True)
     own = _meter_covariance(system, work)
     total = float((work.variance[nodes, 0] + work.variance[nodes, 1] * np.abs(start[nodes]) ** 2).sum())
     power_noise = accuracy[2] ** 2 * (work.fitted[:count, 2:] ** 2).sum(1) + (accuracy[3] * system.unit[:count]) ** 2
 
     faint = _FAINT / total
-    assemble(system, work, prior, FACTORS, values, weight, start, True)
+    assemble(system, work, prior, values, weight, start, True)
     work.pivot[:, [0, 1], [0, 1]] += faint * np.bincount(nodes, minlength=count)[:, None]
     reach = (own - _meter_covariance(system, work)) / faint
 

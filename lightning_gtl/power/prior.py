@@ -49,19 +49,20 @@ def prior_columns(outputs: Tensor, rating: Tensor) -> Tensor:
     columns.append(by_load * lp**2 + by_generation * gp**2 + even)
     columns.append(by_load * (lp * lq) + by_generation * (gp * gq))
     columns.append(by_load * lq**2 + by_generation * gq**2 + (by_reactive * total).square() + even)
+    columns += [slack, slack_std**-2, trust]
     for strength, (p, q) in zip(common, [(lp, lq), (gp, gq), (0 * total, total), (lp, lq), (gp, gq)], strict=True):
         columns += [strength * p, strength * q]
-    return torch.stack([*columns, slack, slack_std**-2, trust], dim=-1)
+    return torch.stack(columns, dim=-1)
 
 
 def negative_log_density(prior: Tensor, rating: Tensor, power: Tensor) -> Tensor:
     """Of true powers [G, S, N, 2] under the prior, per rated node and up to a constant: [G, S]."""
     rated = rating[..., RATING] > 0
     unit = rating[..., RATING].where(rated, 1)[..., None]
-    pp, pq, qq = (prior[..., COVARIANCE:LOADINGS] / unit.square()).unbind(-1)
+    pp, pq, qq = (prior[..., COVARIANCE:SLACK_MEAN] / unit.square()).unbind(-1)
     pp, qq = pp.where(rated, 1), qq.where(rated, 1)
     residual = (power - prior[..., MEAN:COVARIANCE]) * rated[..., None]
-    p, q = (torch.cat([prior[..., LOADINGS:SLACK_MEAN], residual], dim=-1) / unit).unflatten(-1, (-1, 2)).unbind(-1)
+    p, q = (torch.cat([prior[..., LOADINGS:], residual], dim=-1) / unit).unflatten(-1, (-1, 2)).unbind(-1)
     # Whiten each node's pair, then take the factors out by Woodbury's identity.
     slope = pq / pp
     rest = qq - slope * pq

@@ -13,6 +13,8 @@ _DRAWING, _FEEDING = ("load", "motor", "ward", "xward", "asymmetric_load"), ("sg
 INJECTING = (*_DRAWING, *_FEEDING, "storage")
 # How far a bus may be from the voltage behind an extended ward, in pu.
 _WARD_GAP = 0.05
+# Velander's formula for a peak in kW from W kWh a year, a W + b sqrt(W), with the usual constants for households.
+_VELANDER, _TANGENT = (0.29e-3, 0.05), 0.33
 
 
 def in_service(net: "pandapowerNet", table: str) -> pd.DataFrame:
@@ -38,6 +40,11 @@ def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
     # A scaling or a power of 0 is a scenario, such as night: the element is in service, and may run.
     scaling = np.nan_to_num(np.asarray(rows.get("scaling", 1.0), float))
     power *= np.where(scaling == 0, 1, scaling)
+    if table == "load" and "annual_kwh" in rows:
+        kwh = np.nan_to_num(rows.annual_kwh.to_numpy(float, na_value=np.nan))
+        peak = (_VELANDER[0] * kwh + _VELANDER[1] * np.sqrt(kwh)) / 1000
+        tangent = np.divide(power.imag, power.real, out=np.full(len(kwh), _TANGENT), where=power.real > 0)
+        power = np.where((kwh > 0) & (peak > power.real), peak * (1 + 1j * tangent), power)
     return power if table == "gen" else np.where(power == 0, _largest(rows, "sn_mva"), power)
 
 

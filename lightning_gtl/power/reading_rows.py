@@ -1,5 +1,8 @@
 """A user's readings as the solver's rows, and the solver's verdicts on them as a table."""
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +11,7 @@ from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.readings import Readings
 from lightning_gtl.power.solver import gross_errors
 from lightning_gtl.power.solver.jit import compiled
+from lightning_gtl.power.solver.system import System
 
 # The columns of a branch's row. Its second stays empty, so that P and Q stand where a bus has them.
 _BRANCH_QUANTITIES = ("i_ka", None, "p_mw", "q_mvar")
@@ -34,6 +38,14 @@ def _to_rows(values: np.ndarray, row: np.ndarray, scale: np.ndarray, offset: np.
     return signal
 
 
+def _in_banks(system: System, terminals: np.ndarray) -> tuple[System, np.ndarray]:
+    """Parallel transformers step together, and share one ratio. One that is metered keeps its own."""
+    ends, bank = np.unique(np.c_[system.trafo[:, :2], terminals], axis=0, return_inverse=True)
+    admittance = np.zeros((len(ends), 4), complex)
+    np.add.at(admittance, bank.ravel(), system.trafo_admittance)
+    return system._replace(trafo=np.ascontiguousarray(ends), trafo_admittance=admittance), bank.ravel()
+
+
 class ReadingRows:
     """The places where a grid can be read: its buses, then the given ``Places.terminals``."""
 
@@ -41,8 +53,8 @@ class ReadingRows:
         grid, buses, branches = network.grid, network.buses, (network.line, network.trafo)
         idle, count = grid.idle_voltage, len(buses.labels)
         self.row = np.r_[buses.node, np.full(len(terminals), -1)]
-        self._scale, self._offset = np.ones((len(self.row), 4)), np.zeros((len(self.row), 4))
-        self._scale[:count, 0], self._scale[:count, 1] = 1 / np.abs(idle[buses.node]), np.pi / 180
+        self.scale, self._offset = np.ones((len(self.row), 4)), np.zeros((len(self.row), 4))
+        self.scale[:count, 0], self.scale[:count, 1] = 1 / np.abs(idle[buses.node]), np.pi / 180
         self._offset[:count, 0], self._offset[:count, 1] = 1, np.angle(idle[buses.node])
         self._unusable = np.zeros((len(self.row), 4), dtype=np.int8)
         self._unusable[:count, 2:][buses.shares_slack] = SHARED_SLACK
@@ -51,7 +63,7 @@ class ReadingRows:
         self._life[:count][buses.node < 0] = 0.5, np.inf, flow, flow
 
         ends: list[tuple[int, int]] = []
-        admittances, units = [], []
+        admittances, units, at_trafos = [], [], np.full((len(network.trafo.index), 2), -1)
         for place, (kind, position, side) in enumerate(terminals.tolist(), start=count):
             own = branches[kind]
             near, far = own.node[[side, 1 - side], position]
@@ -61,25 +73,33 @@ class ReadingRows:
             elif with_branches and near != far:
                 self.row[place] = len(idle) + len(ends)
                 # From kA to MVA per unit of u.
-                self._scale[place, 0] = np.sqrt(3) * own.kilovolts[side, position] * abs(idle[near])
+                self.scale[place, 0] = np.sqrt(3) * own.kilovolts[side, position] * abs(idle[near])
+                if own is network.trafo:
+                    at_trafos[position, side] = len(ends)
                 ends.append((near, far))
                 admittances.append(idle[near].conjugate() * admittance * idle[[near, far]])
-                units.append(np.fmin(self._scale[place, 0] * own.rated_ka[side, position], grid.rating.sum()))
+                units.append(np.fmin(self.scale[place, 0] * own.rated_ka[side, position], grid.rating.sum()))
         self._unusable[self.row < 0] = DEAD
         if not with_branches:
             self._unusable[count:] = NOT_USED
-        self._scale[self._unusable > 0] = np.nan
+        self.scale[self._unusable > 0] = np.nan
 
-        self.system = grid.system
+        self.is_usable, self._network, self._every_terminal = self._unusable == 0, network, terminals
+        self.system, self.terminals = grid.system, terminals[self.row[count:] >= 0]  # those that have a row
         if ends:
             # A rating of 0 or none at all says nothing of the flow.
-            unit = np.r_[grid.power_unit, np.where(np.array(units) > 0, units, grid.rating.sum())]
-            terminal = np.array(ends, dtype=np.int64)
-            self.system = grid.system._replace(unit=unit, terminal=terminal, terminal_admittance=np.array(admittances))
+            unit = np.where(np.array(units) > 0, units, grid.rating.sum())
+            self.system = grid.metered(np.array(ends), np.array(admittances), unit)
+        # By transformer: its row in the solver's taps, or -1.
+        self.bank, live = np.full(len(at_trafos), -1), network.trafo.live
+        self.system, self.bank[live] = _in_banks(self.system, at_trafos[live])
 
     def signal(self, values: np.ndarray) -> np.ndarray:
         """Readings [snapshots, places, 4] in the user's units, as the solver's."""
-        return _to_rows(values, self.row, self._scale, self._offset, len(self.system.unit))
+        signal = _to_rows(values, self.row, self.scale, self._offset, len(self.system.unit))
+        # Some meters give a current the sign of its power, and others its own: neither is relied on.
+        signal[:, len(self.system.order) :, 0] = np.abs(signal[:, len(self.system.order) :, 0])
+        return signal
 
     def of(self, readings: Readings, times: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The solver's values and standard deviations at some of the times."""
@@ -87,33 +107,74 @@ class ReadingRows:
         if readings.std is None:
             return values, gross_errors.DEFAULT_STD
         std = np.full_like(values, np.nan)
-        std[:, self.row[self.row >= 0]] = (readings.std[times] * self._scale)[:, self.row >= 0]
+        std[:, self.row[self.row >= 0]] = (readings.std[times] * self.scale)[:, self.row >= 0]
         return values, std
 
-    def live_but_dead(self, readings: Readings) -> list[str]:
-        """The elements that the net has dead, and whose meters keep saying otherwise."""
-        places = np.flatnonzero(np.isfinite(self._life).any(axis=1))
-        alive = (np.abs(readings.values[:, places]) > self._life[places]).any(axis=2).mean(axis=0) > _LIVE_SHARE
-        names = readings.places.names(places[alive]).drop(columns="side", errors="ignore")
-        return [f"{kind} {label}" for kind, column in names.items() for label in column.dropna().unique()]
+    @cached_property
+    def branches(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those whose flows get intervals, as ``flow_variances`` takes them: the banks, then the live lines."""
+        line, idle = self._network.line, self._network.grid.idle_voltage
+        ends = line.node.T[line.live]
+        admittance = idle[ends[:, :1]].conj() * line.admittance[0].T[line.live] * idle[ends]
+        both = np.r_[self.system.trafo[:, :2], ends], np.r_[self.system.trafo_admittance[:, :2], admittance]
+        return np.ascontiguousarray(both[0], np.int64), np.ascontiguousarray(both[1], complex)
 
-    def mostly_rejected(self, readings: Readings, reason: np.ndarray) -> list[str]:
-        """A remark on each quantity of which the solver kept less than half, as it would of a wrong unit or sign."""
-        buses = len(readings.places.buses)
-        read = np.count_nonzero(~np.isnan(readings.values[:, :buses]), axis=(0, 1))
-        lost = np.count_nonzero(reason[:, self.row[:buses][self.row[:buses] >= 0]], axis=(0, 1))
-        return [
-            f"set aside {count} of {total} readings of {name}: check its unit and sign, and the buses"
-            for name, count, total in zip(QUANTITIES, lost, read, strict=True)
-            if count > max(total / 2, 2)
-        ]
+    def by_element(self, flows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sizes [snapshots, ``branches``, (current, P)], by line and by transformer, with currents in MVA per pu."""
+        (grid, line, trafo), banks = (
+            (getattr(self._network, name) for name in ("grid", "line", "trafo")),
+            len(self.system.trafo),
+        )
+        flows = flows / np.c_[np.abs(grid.idle_voltage[self.branches[0][:, 0]]), np.ones(flows.shape[1])]
+        by_line, by_trafo = (np.zeros((len(flows), len(each.index), 2)) for each in (line, trafo))
+        share = np.abs(grid.system.trafo_admittance[:, 1] / self.system.trafo_admittance[self.bank[trafo.live], 1])
+        by_line[:, line.live], by_trafo[:, trafo.live] = (
+            flows[:, banks:],
+            flows[:, self.bank[trafo.live]] * share[:, None],
+        )
+        return by_line, by_trafo
 
-    def rejected(self, readings: Readings, reason: np.ndarray) -> pd.DataFrame:
-        """``result.rejected``, given the solver's ``reason`` [times, rows, 4]."""
-        reason = np.where(self._unusable > 0, self._unusable, reason[:, self.row]) * ~np.isnan(readings.values)
-        time, place, kind = cells = reason.nonzero()
-        on_branch = (place >= len(readings.places.buses)).astype(int)
-        quantity = np.array([QUANTITIES, _BRANCH_QUANTITIES], dtype=object)[on_branch, kind]
-        rejected = readings.rejected.copy()
-        rejected.add(time, place, quantity, readings.values[cells], pd.Series(reason[cells]).map(REASONS).to_numpy())
-        return rejected.table()
+    def describe(self, place: int, kind: int) -> tuple[str, int, str]:
+        return describe(len(self._network.buses.labels), self._every_terminal, place, kind)
+
+    def live_but_dead(self, readings: Readings, snapshots: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """The places that the net has dead and whose meters keep saying otherwise, with those snapshots."""
+        for place in np.intersect1d(np.flatnonzero(np.isfinite(self._life).any(axis=1)), readings.meters[0]):
+            if (
+                alive := (np.abs(readings.values[snapshots, place]) > self._life[place]).any(axis=1)
+            ).mean() > _LIVE_SHARE:
+                yield place, snapshots[alive]
+
+    def by_place(self, reason: np.ndarray) -> np.ndarray:
+        """The solver's ``reason`` [snapshots, rows, 4], with those of the places that it does not see."""
+        return np.where(self.is_usable, reason[:, self.row], self._unusable)
+
+
+def describe(buses: int, terminals: np.ndarray, place: int, kind: int) -> tuple[str, int, str]:
+    """A meter's sort of element, its position among those, and its quantity."""
+    if place < buses:
+        return "bus", int(place), QUANTITIES[kind]
+    is_trafo, position, _ = terminals[place - buses].tolist()
+    return "trafo" if is_trafo else "line", position, str(_BRANCH_QUANTITIES[kind])
+
+
+def mostly_rejected(readings: Readings, reason: np.ndarray) -> list[str]:
+    """A remark on each quantity of which the solver kept less than half, as it would of a wrong unit or sign."""
+    buses = len(readings.places.buses)
+    read = np.count_nonzero(~np.isnan(readings.values[:, :buses]), axis=(0, 1))
+    lost = np.count_nonzero((reason[:, :buses] > 0) & (reason[:, :buses] < DEAD), axis=(0, 1))
+    return [
+        f"set aside {count} of {total} readings of {name}: check its unit and sign, and the buses"
+        for name, count, total in zip(QUANTITIES, lost, read, strict=True)
+        if count > max(total / 2, 2)
+    ]
+
+
+def rejected_table(readings: Readings, reason: np.ndarray) -> pd.DataFrame:
+    """``result.rejected``, given the ``reason`` by place."""
+    time, place, kind = cells = np.nonzero((reason > 0) & ~np.isnan(readings.values))
+    on_branch = (place >= len(readings.places.buses)).astype(int)
+    quantity = np.array([QUANTITIES, _BRANCH_QUANTITIES], dtype=object)[on_branch, kind]
+    rejected = readings.rejected.copy()
+    rejected.add(time, place, quantity, readings.values[cells], pd.Series(reason[cells]).map(REASONS).to_numpy())
+    return rejected.table()

@@ -36,6 +36,8 @@ class ScreenedGrids(Screened[GridPhysics]):
     reason: np.ndarray  # like ``sparse.values``: why a reading was set aside
     variance: Tensor  # [G, S]: the voltages' mean under the screen's fixed prior
     misfit: Tensor  # [G, S]
+    looseness: Tensor  # [G, S, N, (PP, PQ, QQ)], for the prior's covariance where a reading is past the ratings
+    doubt: Tensor  # [G, S, N, 2]: the variance that rival ratios and directions add
 
 
 def system_of(structure: Structure) -> System:
@@ -66,10 +68,13 @@ def screen_grids(observation: Observation[GridPhysics], accuracy: np.ndarray, sa
     physics, readings = observation.physics, observation.readings
     snapshots, nodes = readings.shape[1:3]
     by_node, by_row = (Rows.of(mask, snapshots) for mask in (observation.node_mask.numpy(), physics.grids.row_mask()))
-    branches = readings[:, :, :0] if physics.branch_readings is None else physics.branch_readings
+    branches = readings.new_full((len(readings), snapshots, by_row.shape[2] - nodes, 4), torch.nan)
+    if physics.branch_readings is not None:
+        branches[:, :, : physics.branch_readings.shape[2]] = physics.branch_readings
     values = by_row.packed(torch.cat([readings, branches], dim=2))
     std = values[:0] if physics.std is None else by_row.packed(physics.std)
-    weight, reason, residuals, start, clues, variance, misfit = screen_all(*physics.grids, values, std, accuracy)
+    found = screen_all(*physics.grids, values, std, accuracy)
+    (weight, reason, residuals), (start, clues, looseness, doubt), (taps, variance, misfit) = found
 
     weights, unread = by_row.padded(weight), readings.isnan()
     readings = readings.where(weights[:, :, :nodes] > 0, torch.nan)
@@ -78,7 +83,7 @@ def screen_grids(observation: Observation[GridPhysics], accuracy: np.ndarray, sa
     metered, present = first_true(_sampled(tokens, physics.token_order) if sample_tokens else tokens)
     dense = None
     if nodes <= MOST_NODES:
-        dense = dense_problem(physics.grids, by_row.padded(values), weights, by_node.padded(start, fill=1))
+        dense = dense_problem(physics.grids, by_row.padded(values), weights, by_node.padded(start, fill=1), taps)
     return ScreenedGrids.of(
         observation,
         readings=readings,
@@ -87,9 +92,11 @@ def screen_grids(observation: Observation[GridPhysics], accuracy: np.ndarray, sa
         clues=by_node.padded(clues),
         residuals=by_row.padded(residuals)[:, :, :nodes].masked_fill(unread, torch.nan),
         by_node=by_node,
-        sparse=Problem(physics.grids, values, weight, start),
+        sparse=Problem(physics.grids, values, weight, start, taps),
         dense=dense,
         reason=reason,
         variance=torch.from_numpy(variance).float(),
         misfit=torch.from_numpy(misfit).float(),
+        looseness=by_node.padded(looseness).float(),
+        doubt=by_node.padded(doubt).float(),
     )

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_gtl.certificate.answer import plural
+from lightning_gtl.deploy.health import FINDING
 from lightning_gtl.deploy.result import Result
 from lightning_gtl.errors import listing
 from lightning_gtl.gauge.graph import FeatureGraph
@@ -18,9 +19,11 @@ from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.figures import training_figures
 from lightning_gtl.report.gauge_figures import drawn_nodes
 from lightning_gtl.report.grid_figures import snapshot_figures
+from lightning_gtl.report.grid_plots import series_figures
 from lightning_gtl.report.sensor_map import sensor_maps
-from lightning_gtl.report.sensor_plots import MOST_POINTS, sensor_plots, window_plot
+from lightning_gtl.report.sensor_plots import sensor_plots
 from lightning_gtl.report.sensor_result import SensorResult
+from lightning_gtl.report.timelines import MOST_POINTS, window_plot
 
 _ROWS = 15
 
@@ -84,6 +87,7 @@ def render_prediction(result: SensorResult) -> str:
     """The page of a sensor network. Its size does not grow with the sensors or the snapshots."""
     (snapshots, sensors, _), certified = result.values.shape, result.windows["verdict"].to_numpy() == "certified"
     fullest = snapshots - 1 - int(result.read[::-1, :, 0].sum(axis=1).argmax())
+    bound = "bound_unread", "bound on the RMSE\nof unread values"
     return _render(
         "prediction.html",
         sensor_maps(result, fullest),
@@ -93,11 +97,26 @@ def render_prediction(result: SensorResult) -> str:
         time=result.series.times[fullest],
         plots=sensor_plots(result) if snapshots > 1 else {},
         binned=snapshots > MOST_POINTS,
-        verdicts={"Verdicts over time": window_plot(result)} if len(certified) > 1 else {},
+        verdicts={"Verdicts over time": window_plot(result.windows, result.series.times, *bound)}
+        if len(certified) > 1
+        else {},
         failing=int((~certified).sum()),
         windows=result.windows.iloc[np.argsort(certified, kind="stable")[:_ROWS]].to_dict("records"),
         findings=result.findings.head(_ROWS).to_dict("records"),
     )
+
+
+def _worst(rows: pd.DataFrame, keys: list[str], value: str, limit: str) -> pd.DataFrame:
+    """Each element at its worst snapshot, with the number of its snapshots at risk."""
+    rows = rows.assign(gap=(rows[value] - rows[limit]).abs()).sort_values(["probability", "gap"], ascending=False)
+    return rows.assign(snapshots=rows.groupby(keys, sort=False)[value].transform("size")).drop_duplicates(keys)
+
+
+def _by_meter(rejected: pd.DataFrame) -> pd.DataFrame:
+    """The count of each place, quantity and reason, the largest first."""
+    keys = [name for name in rejected if name not in ("time", "value")]
+    counts = rejected.groupby(keys, dropna=False, sort=False).size().sort_values(ascending=False, kind="stable")
+    return counts.rename("count").reset_index()
 
 
 def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
@@ -109,9 +128,12 @@ def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
     tightest = int(np.nanargmin(np.minimum(magnitude - lowest, highest - magnitude))) // count
     snapshot = result.bus.iloc[tightest * count : (tightest + 1) * count]
 
-    worst = result.violations.assign(gap=lambda rows: (rows["vm_pu"] - rows["limit_pu"]).abs())
-    worst = worst.sort_values(["probability", "gap"], ascending=False)
-    worst = worst.assign(snapshots=worst.groupby("bus")["bus"].transform("size")).drop_duplicates("bus")
+    worst = _worst(result.violations, ["bus"], "vm_pu", "limit_pu")
+    overloads = _worst(result.overloads, ["element", "index"], "loading_percent", "limit_percent")
+    refused = result.windows[result.windows["verdict"] == "refused"]
+    health = result.meters.assign(
+        named=result.meters["findings"] != "", share=lambda rows: rows.rejected / rows.readings
+    )
     loadings = [table["loading_percent"].max() for table in (result.line, result.trafo)]
     return _render(
         "estimate.html",
@@ -125,12 +147,22 @@ def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
             for label, name in zip(network.buses.labels, network.buses.names, strict=True)
             if pd.notna(name) and str(name) not in ("", str(label))
         },
-        notes=result.notes,
+        notes=[note for note in result.notes if not note.startswith(FINDING)],
         extremes=(np.nanmin(magnitude), np.nanmax(magnitude)),
         loading=pd.Series(loadings, dtype=float).dropna().nlargest(1).tolist(),
         has_intervals=bool(snapshot["vm_high_pu"].notna().any()),
         at_risk=len(worst),
         violations=worst.head(_ROWS).to_dict("records"),
-        rejected=result.rejected["reason"].value_counts().to_dict(),
+        overloaded=len(overloads),
+        overloads=overloads.head(_ROWS).to_dict("records"),
+        over_time=series_figures(result),
+        result=result,
+        refused=refused.head(_ROWS).to_dict("records"),
+        findings=result.findings.head(_ROWS).to_dict("records"),
+        health=health.sort_values(["named", "share", "w_r"], ascending=False).head(_ROWS).to_dict("records"),
+        rejected=[
+            {name: cell for name, cell in row.items() if pd.notna(cell)}
+            for row in _by_meter(result.rejected).head(_ROWS).to_dict("records")
+        ],
         meters=[] if meters is None else meters.head(5).to_dict("records"),
     )

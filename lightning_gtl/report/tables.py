@@ -9,7 +9,7 @@ import pyarrow.csv
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Flows follow from small differences of voltages, so these keep every digit, as does what the user wrote.
-_EXACT = ("vm_pu", "va_degree", "value", "time")
+_EXACT = ("vm_pu", "va_degree", "value", "time", "start", "end")
 
 
 def _as_text(label: object) -> str:

@@ -93,7 +93,7 @@ class Collated:
         for graph in self.graphs:
             check_inputs(model.network, graph, graph.signal.shape[2])
             rng = np.random.default_rng(seed_of(graph, self.collate.seed))
-            readings = self.collate.meters.read_graph(graph, np.arange(graph.snapshots), rng)
+            readings = self.collate.meters.read_graph(graph, np.arange(graph.snapshots), rng)[:, : graph.nodes]
             prediction = predicted(model, graph, readings)
             arrays = {"readings": readings.astype(np.float32), **vars(prediction)}
             tensors = {name: torch.from_numpy(each) for name, each in arrays.items() if isinstance(each, np.ndarray)}

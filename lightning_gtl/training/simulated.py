@@ -1,5 +1,6 @@
 """DataModules of simulated graphs, which all ranks build together and keep on disk."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,17 @@ import numpy as np
 from lightning_gtl.data.cache import SimulatedSet, cache_root
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
+from lightning_gtl.data.sampling import Batches
 from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.fields.graphons import FAMILIES, Family, draw_graphon
 from lightning_gtl.power.domain import GridDomain
 from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
 from lightning_gtl.power.meters import ACCURACY, GridMeters
+from lightning_gtl.power.operated_meters import OperatedMeters
 from lightning_gtl.power.solver.system import System
 from lightning_gtl.power.synthetic.family import simulate_grids
+from lightning_gtl.power.synthetic.operation import UNDETECTED, operate_grid
 from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.ranks import shows_progress
 
@@ -46,16 +50,21 @@ class _Simulated(GraphDataModule):
         raise NotImplementedError
 
     def _all_graphs(self, together: bool) -> list[Graph]:
-        config = self._config | ({"generation": self._generation} if self._generation else {})
-        simulated, trainer = SimulatedSet(self._cache, config, self._simulate, System), self.trainer
+        return self._graphs(self._config, self._simulate, self._count, together)
+
+    def _graphs(
+        self, law: dict[str, object], simulate: Callable[[int], Graph], count: int, together: bool
+    ) -> list[Graph]:
+        config = law | ({"generation": self._generation} if self._generation else {})
+        simulated, trainer = SimulatedSet(self._cache, config, simulate, System), self.trainer
         if not together or trainer is None or trainer.world_size == 1:
-            return simulated.graphs(self._count, progress=shows_progress(trainer))
+            return simulated.graphs(count, progress=shows_progress(trainer))
         # The second share finds nothing to do if the nodes have the cache in common.
         shares = (
             slice(trainer.global_rank, None, trainer.world_size),
             slice(trainer.local_rank, None, trainer.num_devices),
         )
-        return simulated.graphs(self._count, shares, trainer.strategy.barrier, shows_progress(trainer))
+        return simulated.graphs(count, shares, trainer.strategy.barrier, shows_progress(trainer))
 
 
 class FeederDataModule(_Simulated):
@@ -126,6 +135,8 @@ class GridDataModule(_Simulated):
         snapshots: Power flows on each grid.
         metering: Range of the share of metered buses, drawn log-uniformly.
         faulty: Share of the grids that have missing and grossly wrong readings.
+        in_operation: Whether to add moving taps, wrong records, lasting faults of meters, and meters on feeders.
+            Validation and calibration get half as many of those faults, since the findings catch the rest.
         validation: Grids on which the certificate's rates are reported.
         calibration: Grids that set the certificate's constants, and serve nothing else.
         cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
@@ -142,19 +153,48 @@ class GridDataModule(_Simulated):
         snapshots: int = 32,
         metering: tuple[float, float] = GridMeters.rate,
         faulty: float = GridMeters.faulty,
+        in_operation: bool = False,
         validation: int = 100,
         calibration: int = 100,
         cache_dir: str | Path | None = None,
         **kwargs: Any,
     ) -> None:
-        meters = GridMeters(metering, faulty=faulty)
+        meters = (OperatedMeters if in_operation else GridMeters)(metering, faulty=faulty)
         super().__init__((), meters, validation=validation, calibration=calibration, domain=GridDomain, **kwargs)
-        self._buses = buses
-        self._keep(train, snapshots, cache_dir, kind="grids", buses=buses)
+        self._buses, self._in_operation = buses, in_operation
+        self._keep(
+            train, snapshots, cache_dir, kind="grids", buses=buses, **{"in_operation": True} if in_operation else {}
+        )
 
     def _simulate(self, index: int) -> Graph:
+        if self._in_operation:
+            return operate_grid(self._snapshots, self._buses, self._key(index)).graph()
         (simulation,) = simulate_grids(1, self._snapshots, self._buses, self._key(index))
         return simulation.grid.graph(simulation.voltage, simulation.power)
+
+    def _simulate_held_out(self, index: int) -> Graph:
+        return operate_grid(self._snapshots, self._buses, [*self._key(index), 1], UNDETECTED).graph()
+
+    def _split(self, together: bool) -> dict[str, list[Graph]]:
+        splits = super()._split(together)
+        if self._in_operation:
+            taken = {graph.topology for name in ("train", "pool", "test") for graph in splits[name]}
+            first, count = self._sizes["validation"], self._sizes["validation"] + self._sizes["calibration"]
+            drawn = self._graphs(self._config | {"faults": UNDETECTED}, self._simulate_held_out, 2 * count, together)
+            fresh = [graph for graph in drawn if graph.topology not in taken]
+            splits |= {"validation": fresh[:first], "calibration": fresh[first:count]}
+        return splits
+
+    def training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
+        return replace(super().training_batches(graphs, epoch), meters=self.meters)
+
+    def evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
+        batches, meters = super().evaluation_batches(graphs), self.meters
+        return (
+            replace(batches, meters=replace(meters, lasting=UNDETECTED))
+            if isinstance(meters, OperatedMeters)
+            else batches
+        )
 
 
 class GraphonDataModule(_Simulated):

@@ -51,7 +51,7 @@ def _whole(label: str) -> int | str:
     return int(match[1]) if (match := re.fullmatch(r"([+-]?\d{1,18})([.,]0{1,2})?", label)) else label
 
 
-class _Elements:
+class Elements:
     """Finds rows of one of the net's tables."""
 
     def __init__(self, kind: str, index: pd.Index, names: np.ndarray) -> None:
@@ -104,8 +104,8 @@ def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, note
     roles = [role for role in keys if role in (*PLACE_ROLES, "element_type", "side", "unmapped")]
     codes, rows = combinations(keys[roles])
     buses, branches = network.buses, {"line": network.line, "trafo": network.trafo}
-    tables = {name: _Elements(name, each.index, each.names) for name, each in branches.items()}
-    tables["bus"] = _Elements("bus", buses.labels, buses.names)
+    tables = {name: Elements(name, each.index, each.names) for name, each in branches.items()}
+    tables["bus"] = Elements("bus", buses.labels, buses.names)
     by_role = {role: table for kind, table in tables.items() for role in (kind, f"{kind}_index", f"{kind}_name")}
     mentions, wanted = [_mentions(row) for row in rows], defaultdict(list)
     for role, label in dict.fromkeys(each for own in mentions for each in own):
@@ -164,7 +164,7 @@ def locate(keys: pd.DataFrame, filled: np.ndarray, network: PandapowerGrid, note
     return np.array(place, dtype=np.int32)[codes], places
 
 
-def _report(places: Places, matched: int, tables: dict[str, _Elements], notes: Notes) -> None:
+def _report(places: Places, matched: int, tables: dict[str, Elements], notes: Notes) -> None:
     """Name what could not be placed. If that is most of the file, it is for another grid."""
     groups: dict[tuple[str, str], dict[Hashable, None]] = defaultdict(dict)
     for names, reason in zip(places.others[len(places.terminals) :], places.reasons, strict=True):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,11 @@ class Readings:
     rejected: Rejected
     notes: list[str]
     loads_feed_in: bool  # whether most powers are negative at the buses that have nothing but loads
+
+    @cached_property
+    def meters(self) -> tuple[np.ndarray, np.ndarray]:
+        """The place and column of each quantity that is ever read."""
+        return np.nonzero(~np.isnan(self.values).all(0))  # type: ignore[return-value]
 
 
 class _Where(NamedTuple):

@@ -10,15 +10,12 @@ branch meters' information, J the power flow's Jacobian, and E, G the prior afte
 No variance is inverted, so a zero-injection bus is exact, and J is never squared.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from lightning_gtl.power.solver.blocks import find_link
-from lightning_gtl.power.solver.jit import compiled
+from lightning_gtl.power.solver.blocks import link_between
+from lightning_gtl.power.solver.jit import lean
 from lightning_gtl.power.solver.system import (
     COVARIANCE,
-    FACTORS,
     LOADINGS,
     MEAN,
     SLACK_MEAN,
@@ -26,62 +23,14 @@ from lightning_gtl.power.solver.system import (
     VOLTAGE_TRUST,
     System,
 )
+from lightning_gtl.power.solver.taps import eliminate_taps, set_ratios
+from lightning_gtl.power.solver.work import BORDER, DATA, Work, magnitude
 
-# Right-hand sides: the data, one per factor, and an adjoint.
-DATA, BORDER, ADJOINT = 0, 1, 1 + FACTORS
 # A slack's power is free, and its angle is fixed.
 _FREE_POWER, _FIXED_ANGLE = 1e4, 1e14
 
 
-class Work(NamedTuple):
-    """Scratch arrays for one snapshot at a time."""
-
-    pivot: np.ndarray
-    link: np.ndarray
-    lower: np.ndarray
-    sides: np.ndarray  # [nodes, right-hand sides, 4]
-    current: np.ndarray
-    covariance: np.ndarray  # E: [nodes, (PP, PQ, QQ)]
-    centre: np.ndarray  # the powers' mean after their own meters: [nodes, 2]
-    loading: np.ndarray  # G F: [nodes, factors, 2]
-    corner: np.ndarray  # C, and after the solve the factors' covariance
-    pull: np.ndarray  # the factors' right-hand side
-    factor: np.ndarray
-    weight: np.ndarray  # as used: [rows, 4]
-    slope: np.ndarray  # [rows, 4, (near, far)] complex: a reading changes by Re(conj(slope) step)
-    fitted: np.ndarray  # [rows, 4]
-    variance: np.ndarray  # [rows, 4]
-
-
-@compiled
-def new_work(system: System) -> Work:
-    nodes, links, rows = len(system.order), len(system.neighbour), len(system.unit)
-    return Work(
-        np.empty((nodes, 4, 4)),
-        np.empty((links, 4, 4)),
-        np.empty((links, 4, 4)),
-        np.empty((nodes, ADJOINT + 1, 4)),
-        np.empty(nodes, np.complex128),
-        np.empty((nodes, 3)),
-        np.empty((nodes, 2)),
-        np.empty((nodes, FACTORS, 2)),
-        np.empty((FACTORS, FACTORS)),
-        np.empty(FACTORS),
-        np.empty(FACTORS),
-        np.empty((rows, 4)),
-        np.empty((rows, 4, 2), np.complex128),
-        np.empty((rows, 4)),
-        np.empty((rows, 4)),
-    )
-
-
-@compiled
-def magnitude(value: complex) -> float:
-    """``abs`` guards against overflow, at ten times the cost."""
-    return np.sqrt(value.real**2 + value.imag**2)
-
-
-@compiled
+@lean
 def _add_outer(blocks: np.ndarray, block: int, weight: float, left: complex, right: complex) -> None:
     blocks[block, 0, 0] += weight * left.real * right.real
     blocks[block, 0, 1] += weight * left.real * right.imag
@@ -89,17 +38,17 @@ def _add_outer(blocks: np.ndarray, block: int, weight: float, left: complex, rig
     blocks[block, 1, 1] += weight * left.imag * right.imag
 
 
-@compiled
+@lean
 def _add_meter(pivot: np.ndarray, sides: np.ndarray, node: int, weight: float, slope: complex, residual: float) -> None:
     _add_outer(pivot, node, weight, slope, slope)
     sides[node, DATA, 0] += weight * residual * slope.real
     sides[node, DATA, 1] += weight * residual * slope.imag
 
 
-@compiled
+@lean
 def _power_flow(system: System, work: Work, u: np.ndarray) -> None:
     """Start every block afresh, with J of ``s = -u conj(Y u)``."""
-    start, neighbour, coupling, diagonal = system.start, system.neighbour, system.coupling, system.diagonal
+    start, neighbour, coupling, diagonal = system.start, system.neighbour, work.coupling, work.diagonal
     pivot, link, current = work.pivot, work.link, work.current
     for node in range(len(u)):
         current[node] = diagonal[node] * u[node]
@@ -124,12 +73,12 @@ def _power_flow(system: System, work: Work, u: np.ndarray) -> None:
         pivot[node, 3, 1] = pivot[node, 1, 3] = b.real - a.real
 
 
-@compiled
-def _powers(system: System, work: Work, prior: np.ndarray, factors: int, values: np.ndarray, u: np.ndarray) -> None:
+@lean
+def _powers(system: System, work: Work, prior: np.ndarray, values: np.ndarray, u: np.ndarray) -> None:
     """The prior over each node's power, merged with its own P and Q readings."""
     pivot, sides, loading, corner, pull = work.pivot, work.sides, work.loading, work.corner, work.pull
     weight, covariance, centre, current = work.weight, work.covariance, work.centre, work.current
-    slack, unit = system.slack, system.unit
+    slack, unit, factors = system.slack, system.unit, len(pull)
     for f in range(factors):
         pull[f] = 0
         for g in range(factors):
@@ -165,7 +114,7 @@ def _powers(system: System, work: Work, prior: np.ndarray, factors: int, values:
                     )
 
 
-@compiled
+@lean
 def _voltages(system: System, work: Work, prior: np.ndarray, values: np.ndarray, u: np.ndarray) -> None:
     pivot, sides, weight, slope = work.pivot, work.sides, work.weight, work.slope
     fitted, slack = work.fitted, system.slack
@@ -185,18 +134,21 @@ def _voltages(system: System, work: Work, prior: np.ndarray, values: np.ndarray,
             _add_meter(pivot, sides, node, _FIXED_ANGLE, 1j, -u[node].imag)
 
 
-@compiled
+@lean
 def _terminals(system: System, work: Work, values: np.ndarray, u: np.ndarray, with_currents: bool) -> None:
     weight, slope, fitted = work.weight, work.slope, work.fitted
     for terminal in range(len(system.terminal)):
         row, near, far = len(u) + terminal, system.terminal[terminal, 0], system.terminal[terminal, 1]
-        y_near, y_far = system.terminal_admittance[terminal, 0], system.terminal_admittance[terminal, 1]
+        y_near, y_far = work.terminal_admittance[terminal, 0], work.terminal_admittance[terminal, 1]
         current = y_near * u[near] + y_far * u[far]
         size, power = magnitude(current), u[near] * current.conjugate()
-        # A magnitude has no slope at zero, and says nothing of the direction until the other readings have.
-        if not with_currents or size < 1e-9 * system.unit[row]:
-            weight[row, 0] = 0
         direction = current * (1 / max(size, 1e-300))
+        if work.turn[terminal]:
+            direction = work.turn[terminal] * u[near] * (1 / magnitude(u[near]))
+            size = (direction.conjugate() * current).real
+        # A magnitude has no slope at zero, and says nothing of the direction until the other readings have.
+        elif not with_currents or size < 1e-9 * system.unit[row]:
+            weight[row, 0] = 0
         through_near, through_far = u[near] * y_near.conjugate(), u[near] * y_far.conjugate()
         fitted[row, 0], fitted[row, 2], fitted[row, 3] = size, power.real, power.imag
         slope[row, 0, 0], slope[row, 0, 1] = direction * y_near.conjugate(), direction * y_far.conjugate()
@@ -207,35 +159,28 @@ def _terminals(system: System, work: Work, values: np.ndarray, u: np.ndarray, wi
                 w, residual = weight[row, kind], values[row, kind] - fitted[row, kind]
                 _add_meter(work.pivot, work.sides, near, w, slope[row, kind, 0], residual)
                 _add_meter(work.pivot, work.sides, far, w, slope[row, kind, 1], residual)
-                link, owner = terminal_link(system, terminal)
+                link, owner = link_between(system.start, system.neighbour, near, far)
                 _add_outer(work.link, link, w, slope[row, kind, 1 - owner], slope[row, kind, owner])
 
 
-@compiled
-def terminal_link(system: System, terminal: int) -> tuple[int, int]:
-    """The link between a terminal's nodes, and which of (near, far) owns it."""
-    near, far = system.terminal[terminal, 0], system.terminal[terminal, 1]
-    link = find_link(system.start, system.neighbour, near, far)
-    return (link, 0) if link >= 0 else (find_link(system.start, system.neighbour, far, near), 1)
-
-
-@compiled
+@lean
 def assemble(
     system: System,
     work: Work,
     prior: np.ndarray,
-    factors: int,
     values: np.ndarray,
     weight: np.ndarray,
     u: np.ndarray,
     with_currents: bool,
 ) -> None:
-    """Use the first ``factors`` of the prior's. A reading of ``weight`` 0 is not looked at."""
+    """``work`` must have as many factors as the ``prior``. A reading of ``weight`` 0 is not looked at."""
     used = work.weight
     for row in range(len(weight)):
         for kind in range(4):
             used[row, kind] = weight[row, kind]
+    set_ratios(system, work)
     _power_flow(system, work, u)
-    _powers(system, work, prior, factors, values, u)
+    _powers(system, work, prior, values, u)
     _voltages(system, work, prior, values, u)
     _terminals(system, work, values, u, with_currents)
+    eliminate_taps(system, work, values, u)

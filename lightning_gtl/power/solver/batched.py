@@ -11,10 +11,13 @@ import numpy as np
 from lightning_gtl.power.solver.gross_errors import weigh
 from lightning_gtl.power.solver.jit import compiled
 from lightning_gtl.power.solver.passes import CLUES, condition, screen
-from lightning_gtl.power.solver.system import System
+from lightning_gtl.power.solver.regimes import rival_variance
+from lightning_gtl.power.solver.system import COVARIANCE, LOADINGS, System
+from lightning_gtl.power.solver.unlisted import loosen
 from lightning_gtl.power.solver.update import prior_gradient
+from lightning_gtl.power.solver.work import TAP_COLUMNS, fill
 
-_NODES, _READINGS = System._fields.index("order"), System._fields.index("unit")
+_NODES, _READINGS, TRAFOS = map(System._fields.index, ("order", "unit", "trafo"))
 
 
 class Grids(NamedTuple):
@@ -32,6 +35,7 @@ class Problem(NamedTuple):
     values: np.ndarray
     weight: np.ndarray
     start: np.ndarray
+    taps: np.ndarray  # a row per snapshot and transformer
 
 
 def pack(systems: Sequence[System]) -> Grids:
@@ -56,69 +60,77 @@ def _member(systems: System, bounds: np.ndarray, grid: int) -> System:
         systems.rated[grid],  # type: ignore[index]
         systems.terminal[a[10] : b[10]],
         systems.terminal_admittance[a[11] : b[11]],
+        systems.outward[a[12] : b[12]],
+        systems.trafo[a[13] : b[13]],
+        systems.trafo_admittance[a[14] : b[14]],
     )
 
 
 @compiled
-def _own(rows: np.ndarray, bounds: np.ndarray, grid: int) -> np.ndarray:
+def _own(rows: np.ndarray, bounds: np.ndarray, grid: int, snapshots: int) -> np.ndarray:
     """A grid's rows, as a view [snapshots, its own, ...]. ``bounds`` are those of one field."""
-    snapshots, first, last = len(rows) // bounds[-1], bounds[grid], bounds[grid + 1]
+    first, last, snapshots = bounds[grid], bounds[grid + 1], snapshots if len(rows) or not bounds[-1] else 0
     return rows[snapshots * first : snapshots * last].reshape((snapshots, last - first) + rows.shape[1:])  # noqa: RUF005
-
-
-@compiled
-def _fill(place: np.ndarray, values: np.ndarray) -> None:
-    """Slice assignment would take seconds to compile for each type."""
-    target, source = place.reshape(-1), values.reshape(-1)
-    for index in range(len(target)):
-        target[index] = source[index]
 
 
 @compiled
 def screen_all(
     systems: System, bounds: np.ndarray, values: np.ndarray, std: np.ndarray, accuracy: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """``weigh`` and ``screen``: weights, reasons, residuals, voltages and clues, then variances and misfits [G, S]."""
-    nodes, rows = bounds[_NODES], bounds[_READINGS]
-    grids, snapshots = len(nodes) - 1, len(values) // rows[-1]
+) -> tuple[tuple[np.ndarray, ...], ...]:
+    """``weigh`` and ``screen``. By row: weights, reasons and residuals. By node: voltages, clues, what ``loosen`` adds
+    to a prior's covariance, and the rivals' variances. Then the taps, and the variances and misfits [G, S].
+    """
+    nodes, rows, trafos = bounds[_NODES], bounds[_READINGS], bounds[TRAFOS]
+    grids, count = len(nodes) - 1, len(values) // rows[-1]
     weights, reasons = np.empty(values.shape), np.empty(values.shape, np.int8)
-    residuals, voltage = np.empty(values.shape, np.float32), np.empty(snapshots * nodes[-1], np.complex128)
-    clues = np.empty((len(voltage), CLUES), np.float32)
-    variance, misfit = np.empty((grids, snapshots)), np.empty((grids, snapshots))
+    residuals, voltage = np.empty(values.shape, np.float32), np.empty(count * nodes[-1], np.complex128)
+    clues, loose = np.empty((len(voltage), CLUES), np.float32), np.zeros((len(voltage), LOADINGS))
+    doubt, taps = np.empty((len(voltage), 2)), np.empty((count * trafos[-1], TAP_COLUMNS))
+    variance, misfit = np.empty((grids, count)), np.empty((grids, count))
     for grid in range(grids):
-        system, own = _member(systems, bounds, grid), _own(values, rows, grid)
-        weight, reason = weigh(system, own, _own(std, rows, grid), accuracy)
-        found = screen(system, own, weight, reason)
-        _fill(_own(weights, rows, grid), weight)
-        _fill(_own(reasons, rows, grid), reason)
-        _fill(_own(voltage, nodes, grid), found[0])
-        _fill(_own(clues, nodes, grid), found[1])
-        _fill(_own(residuals, rows, grid), found[2])
-        _fill(variance[grid], found[3])
-        _fill(misfit[grid], found[4])
-    return weights, reasons, residuals, voltage, clues, variance, misfit
+        system, own = _member(systems, bounds, grid), _own(values, rows, grid, count)
+        weight, reason = weigh(system, own, _own(std, rows, grid, count), accuracy)
+        found = screen(system, own, weight, reason, np.bool_(True))
+        for snapshot in range(count):
+            loosen(system, own[snapshot], weight[snapshot], _own(loose, nodes, grid, count)[snapshot])
+        fill(_own(weights, rows, grid, count), weight)
+        fill(_own(reasons, rows, grid, count), reason)
+        fill(_own(residuals, rows, grid, count), found.residuals)
+        fill(_own(voltage, nodes, grid, count), found.voltage)
+        fill(_own(clues, nodes, grid, count), found.clues)
+        fill(_own(doubt, nodes, grid, count), rival_variance(found.rivals, found.voltage))
+        fill(_own(taps, trafos, grid, count), found.taps)
+        fill(variance[grid], found.variance)
+        fill(misfit[grid], found.misfit)
+    by_node = voltage, clues, loose[:, COVARIANCE : COVARIANCE + 3], doubt
+    return (weights, reasons, residuals), by_node, (taps, variance, misfit)
 
 
 @compiled
-def condition_all(problem: Problem, prior: np.ndarray, converge: bool, with_std: bool) -> tuple[np.ndarray, np.ndarray]:
-    (systems, bounds), values, weight, start = problem
+def condition_all(problem: Problem, prior: np.ndarray, repeat: bool, with_std: bool) -> tuple[np.ndarray, np.ndarray]:
+    (systems, bounds), values, weight, start, taps = problem
     voltage, variance = np.empty_like(start), np.empty((len(start), 2))
-    nodes, rows = bounds[_NODES], bounds[_READINGS]
+    nodes, rows, count = bounds[_NODES], bounds[_READINGS], len(start) // bounds[_NODES, -1]
+    no_branches = systems.terminal[:0], systems.terminal_admittance[:0]
     for grid in range(len(nodes) - 1):
-        y, w, u = _own(values, rows, grid), _own(weight, rows, grid), _own(start, nodes, grid)
-        found = condition(_member(systems, bounds, grid), _own(prior, nodes, grid), y, w, u, converge, with_std)
-        _fill(_own(voltage, nodes, grid), found[0])
-        _fill(_own(variance, nodes, grid), found[1])
+        system, own = _member(systems, bounds, grid), _own(prior, nodes, grid, count)
+        y, w = _own(values, rows, grid, count), _own(weight, rows, grid, count)
+        about = _own(start, nodes, grid, count), _own(taps, bounds[TRAFOS], grid, count)
+        found = condition(system, own, y, w, about, repeat, with_std, no_branches)
+        fill(_own(voltage, nodes, grid, count), found[0])
+        fill(_own(variance, nodes, grid, count), found[2])
     return voltage, variance
 
 
 @compiled
 def gradient_all(problem: Problem, prior: np.ndarray, upstream: np.ndarray) -> np.ndarray:
-    (systems, bounds), values, weight, start = problem
+    (systems, bounds), values, weight, start, taps = problem
     gradient = np.empty_like(prior)
-    nodes, rows = bounds[_NODES], bounds[_READINGS]
+    nodes, rows, count = bounds[_NODES], bounds[_READINGS], len(start) // bounds[_NODES, -1]
     for grid in range(len(nodes) - 1):
-        y, w, u = _own(values, rows, grid), _own(weight, rows, grid), _own(start, nodes, grid)
-        system, push = _member(systems, bounds, grid), _own(upstream, nodes, grid)
-        _fill(_own(gradient, nodes, grid), prior_gradient(system, _own(prior, nodes, grid), y, w, u, push))
+        system, own = _member(systems, bounds, grid), _own(prior, nodes, grid, count)
+        y, w = _own(values, rows, grid, count), _own(weight, rows, grid, count)
+        u, ratios = _own(start, nodes, grid, count), _own(taps, bounds[TRAFOS], grid, count)
+        found = prior_gradient(system, own, y, w, u, ratios, _own(upstream, nodes, grid, count))
+        fill(_own(gradient, nodes, grid, count), found)
     return gradient

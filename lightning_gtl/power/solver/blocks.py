@@ -5,54 +5,54 @@
 
 import numpy as np
 
-from lightning_gtl.power.solver.jit import compiled
+from lightning_gtl.power.solver.jit import lean
 from lightning_gtl.power.solver.system import System
 
 Four = tuple[float, float, float, float]
 
 
-@compiled
+@lean
 def _row(blocks: np.ndarray, block: int, i: int) -> Four:
     return blocks[block, i, 0], blocks[block, i, 1], blocks[block, i, 2], blocks[block, i, 3]
 
 
-@compiled
+@lean
 def _column(blocks: np.ndarray, block: int, j: int) -> Four:
     return blocks[block, 0, j], blocks[block, 1, j], blocks[block, 2, j], blocks[block, 3, j]
 
 
-@compiled
+@lean
 def _rows(blocks: np.ndarray, block: int) -> tuple[Four, Four, Four, Four]:
     return _row(blocks, block, 0), _row(blocks, block, 1), _row(blocks, block, 2), _row(blocks, block, 3)
 
 
-@compiled
+@lean
 def _columns(blocks: np.ndarray, block: int) -> tuple[Four, Four, Four, Four]:
     return _column(blocks, block, 0), _column(blocks, block, 1), _column(blocks, block, 2), _column(blocks, block, 3)
 
 
-@compiled
+@lean
 def _dot(a: Four, b: Four) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
 
 
-@compiled
+@lean
 def _times(matrix: tuple[Four, Four, Four, Four], vector: Four) -> Four:
     return _dot(matrix[0], vector), _dot(matrix[1], vector), _dot(matrix[2], vector), _dot(matrix[3], vector)
 
 
-@compiled
+@lean
 def _store(blocks: np.ndarray, block: int, i: int, values: Four) -> None:
     blocks[block, i, 0], blocks[block, i, 1], blocks[block, i, 2], blocks[block, i, 3] = values
 
 
-@compiled
+@lean
 def _subtract(blocks: np.ndarray, block: int, i: int, values: Four) -> None:
     old = _row(blocks, block, i)
     _store(blocks, block, i, (old[0] - values[0], old[1] - values[1], old[2] - values[2], old[3] - values[3]))
 
 
-@compiled
+@lean
 def _inverse(matrix: tuple[Four, Four, Four, Four]) -> tuple[Four, Four, Four, Four]:
     """Of a symmetric block, by cofactors, which need no pivoting and do not mind the scaling of its rows."""
     (a, b, c, d), (_, e, f, g), (_, _, h, i), (_, _, _, j) = matrix
@@ -67,7 +67,21 @@ def _inverse(matrix: tuple[Four, Four, Four, Four]) -> tuple[Four, Four, Four, F
     return (x00, x01, x02, x03), (x01, x11, x12, x13), (x02, x12, x22, x23), (x03, x13, x23, x33)
 
 
-@compiled
+@lean
+def log_determinant(blocks: np.ndarray) -> float:
+    """Of the size of the product of symmetric blocks."""
+    total = 0.0
+    for block in range(len(blocks)):
+        (a, b, c, d), (_, e, f, g), (_, _, h, i), (_, _, _, j) = _rows(blocks, block)
+        value = (
+            (a * e - b * b) * (h * j - i * i) - (a * f - b * c) * (f * j - g * i) + (a * g - b * d) * (f * i - g * h)
+        )
+        value += (b * f - e * c) * (c * j - d * i) - (b * g - e * d) * (c * i - d * h) + (c * g - f * d) ** 2
+        total += np.log(abs(value))
+    return total
+
+
+@lean
 def find_link(start: np.ndarray, neighbour: np.ndarray, owner: int, other: int) -> int:
     """The link from ``owner`` to ``other``; -1 if ``other`` owns it."""
     for link in range(start[owner], start[owner + 1]):
@@ -76,7 +90,14 @@ def find_link(start: np.ndarray, neighbour: np.ndarray, owner: int, other: int) 
     return -1
 
 
-@compiled
+@lean
+def link_between(start: np.ndarray, neighbour: np.ndarray, near: int, far: int) -> tuple[int, int]:
+    """The link, and which of (near, far) owns it."""
+    link = find_link(start, neighbour, near, far)
+    return (link, 0) if link >= 0 else (find_link(start, neighbour, far, near), 1)
+
+
+@lean
 def factorise(system: System, pivot: np.ndarray, link: np.ndarray, lower: np.ndarray) -> None:
     """Leave D^-1 in ``pivot`` and L in ``lower``."""
     start, neighbour = system.start, system.neighbour
@@ -96,7 +117,7 @@ def factorise(system: System, pivot: np.ndarray, link: np.ndarray, lower: np.nda
                     _subtract(link, filled, i, _times(other, _row(lower, e, i)))
 
 
-@compiled
+@lean
 def substitute(system: System, pivot: np.ndarray, lower: np.ndarray, sides: np.ndarray, first: int, stop: int) -> None:
     """Solve in place for the right-hand sides ``sides[:, first:stop]``, each [nodes, 4]."""
     order, start, neighbour = system.order, system.start, system.neighbour
@@ -115,7 +136,7 @@ def substitute(system: System, pivot: np.ndarray, lower: np.ndarray, sides: np.n
                 _subtract(sides, node, side, _times(block, _row(sides, neighbour[e], side)))
 
 
-@compiled
+@lean
 def invert_on_pattern(system: System, pivot: np.ndarray, link: np.ndarray, lower: np.ndarray) -> None:
     """Takahashi's recurrence: overwrite ``pivot`` and ``link`` with those blocks of the inverse."""
     start, neighbour = system.start, system.neighbour

@@ -23,7 +23,12 @@ def compiled(function: Function) -> Function:
     Each caller holds its own optimised copy of a callee, and a process uses whichever it loaded first. Only with strict
     arithmetic do the copies round alike, and does a resumed run repeat an unbroken one.
     """
-    return cached(numba.njit(error_model="numpy", nogil=True)(function), _SOLVER_SOURCE.hexdigest())
+    return cached(numba.njit(error_model="numpy", nogil=True, _nrt=True)(function), _SOLVER_SOURCE.hexdigest())
+
+
+def lean(function: Function) -> Function:
+    """``compiled`` without reference counts, which cost more than a small grid's sums. It gets no new array."""
+    return cached(numba.njit(error_model="numpy", nogil=True, _nrt=False)(function), _SOLVER_SOURCE.hexdigest())
 
 
 def compiled_loosely(function: Function) -> Function:

@@ -1,13 +1,24 @@
 """The two passes over a grid's snapshots: a screen under a fixed prior, then the update under the learned one."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from lightning_gtl.power.solver.assembly import DATA, Work, assemble, magnitude, new_work
-from lightning_gtl.power.solver.gross_errors import misfit_of, reject_worst
-from lightning_gtl.power.solver.jit import compiled
+from lightning_gtl.power.solver.directions import try_both_ways, turn_currents
+from lightning_gtl.power.solver.flow_spread import flow_variances
+from lightning_gtl.power.solver.gross_errors import find_suspects, misfit_of
+from lightning_gtl.power.solver.jit import compiled, lean
+from lightning_gtl.power.solver.regimes import (
+    OTHER_DIRECTIONS,
+    RIVALS,
+    TAP_VARIANCE,
+    find_rivals,
+    free_taps,
+    hold_taps,
+)
+from lightning_gtl.power.solver.steps import FINAL_STEP, SCREEN_STEP, converge
 from lightning_gtl.power.solver.system import (
     COVARIANCE,
-    FACTORS,
     FLEXIBLE,
     GENERATION_P,
     GENERATION_Q,
@@ -15,23 +26,37 @@ from lightning_gtl.power.solver.system import (
     LOAD_Q,
     LOADINGS,
     MEAN,
-    PRIOR_COLUMNS,
     RATING,
     SLACK_WEIGHT,
     VOLTAGE_TRUST,
     System,
 )
-from lightning_gtl.power.solver.update import solve, variances
+from lightning_gtl.power.solver.taps import tap_estimate
+from lightning_gtl.power.solver.unlisted import loosen
+from lightning_gtl.power.solver.update import variances
+from lightning_gtl.power.solver.work import PRIOR_VARIANCE, TAP_COLUMNS, VARIANCE, Work, copy_taps, fill, new_work
 
-CLUES = 13
-# A step this small leaves a linearisation error of about its square.
-_SCREEN_STEP, _FINAL_STEP = 0.02, 0.004
-_MOST_STEPS, _MOST_ROUNDS = 5, 25
-# A meter finer than this, in pu or as a share of its rating, would take that error for a fault, so steps get finer too.
-_FINE_METER, _FINER = 9e-4, 0.02
+CLUES, FIXED_FACTORS = 13, 3
+_MOST_ROUNDS, _MOST_TURNS = 30, 2
+# Of a slack's voltage, in pu; and where a tap changer seems to be following it.
+_SLACK_STD, _REGULATED_STD = 0.015, 0.02
+NO_BRANCHES = np.zeros((0, 2), np.int64), np.zeros((0, 2), np.complex128)
 
 
-@compiled
+class Screen(NamedTuple):
+    """By snapshot. Without ``in_full``, the last three are empty."""
+
+    voltage: np.ndarray  # [nodes]
+    taps: np.ndarray  # [transformers, TAP_COLUMNS]
+    clues: np.ndarray  # [nodes, CLUES], for the student: filled at slacks and metered nodes
+    variance: np.ndarray  # the voltages' mean
+    misfit: np.ndarray
+    residuals: np.ndarray  # [rows, 4]: leave-one-out, in standard deviations; of a reading set aside, as it was then
+    fitted: np.ndarray  # [rows, 4]
+    rivals: np.ndarray  # [RIVALS, nodes]
+
+
+@lean
 def fixed_prior(system: System, level: float, prior: np.ndarray) -> None:
     """A wide prior with three factors: load, generation and reactive power. Scatter grows with the ``level``."""
     rating = system.rating
@@ -47,59 +72,10 @@ def fixed_prior(system: System, level: float, prior: np.ndarray) -> None:
         prior[node, LOADINGS], prior[node, LOADINGS + 1] = 0.35 * lp, 0.35 * lq
         prior[node, LOADINGS + 2], prior[node, LOADINGS + 3] = -0.3 * gp, -0.3 * gq
         prior[node, LOADINGS + 5] = 0.1 * np.sqrt(lp**2 + lq**2)
-        prior[node, SLACK_WEIGHT], prior[node, VOLTAGE_TRUST] = 0.015**-2, 1
+        prior[node, SLACK_WEIGHT], prior[node, VOLTAGE_TRUST] = _SLACK_STD**-2, 1
 
 
-@compiled
-def _step(work: Work, u: np.ndarray) -> float:
-    """Apply the solved step, and return its largest entry."""
-    sides, largest = work.sides, 0.0
-    for node in range(len(u)):
-        step = complex(sides[node, DATA, 0], sides[node, DATA, 1])
-        u[node] += step
-        largest = max(largest, step.real**2 + step.imag**2)
-    return np.sqrt(largest)
-
-
-@compiled
-def _has_fine_meter(system: System, weight: np.ndarray) -> bool:
-    unit, finest = system.unit, 0.0
-    for node in range(len(system.order)):
-        finest = max(finest, weight[node, 0], weight[node, 1], max(weight[node, 2], weight[node, 3]) * unit[node] ** 2)
-    return finest > _FINE_METER**-2
-
-
-@compiled
-def _converge(
-    system: System,
-    work: Work,
-    prior: np.ndarray,
-    factors: int,
-    values: np.ndarray,
-    weight: np.ndarray,
-    u: np.ndarray,
-    tolerance: float,
-    from_flat: bool,
-) -> None:
-    """Gauss-Newton steps until one is within ``tolerance``."""
-    if _has_fine_meter(system, weight):
-        tolerance *= _FINER
-    # A branch's flow can be far off while every voltage is close.
-    fewest = 1 if not len(system.terminal) or tolerance == np.inf else 3 if from_flat else 2
-    for count in range(1, _MOST_STEPS + 1):
-        # A gross error can throw the state far out, where the next linearisation would be singular.
-        restart = from_flat and count == 1
-        for node in range(len(u)):
-            restart = restart or not magnitude(u[node] - 1) < 0.7
-        if restart:
-            u[:] = 1
-        assemble(system, work, prior, factors, values, weight, u, count > 1 or not from_flat)
-        solve(system, work, factors)
-        if _step(work, u) <= tolerance and count >= fewest:
-            break
-
-
-@compiled
+@lean
 def _typical_level(system: System, values: np.ndarray, weight: np.ndarray) -> float:
     """Mean share of the rating among the power readings, shrunk towards 0.4."""
     total, count = 0.4, 1
@@ -109,39 +85,75 @@ def _typical_level(system: System, values: np.ndarray, weight: np.ndarray) -> fl
     return total / count
 
 
-@compiled
+@lean
+def screen_prior(system: System, values: np.ndarray, weight: np.ndarray, tap: np.ndarray, prior: np.ndarray) -> None:
+    fixed_prior(system, _typical_level(system, values, weight), prior)
+    loosen(system, values, weight, prior)
+    for trafo in range(len(tap)):
+        if tap[trafo, PRIOR_VARIANCE]:
+            prior[system.trafo[trafo, 0], SLACK_WEIGHT] = _REGULATED_STD**-2
+
+
+@lean
 def _soft_log(value: float) -> float:
     """Linear near 0 and slow beyond, as asinh is, for the price of a square root."""
     return 2 * value / (1 + np.sqrt(1 + abs(value)))
 
 
 @compiled
-def screen(system: System, values: np.ndarray, weight: np.ndarray, reason: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Set gross errors aside, in ``weight`` and ``reason``, under a prior that no reading can talk round.
+def _settle(
+    system: System,
+    work: Work,
+    prior: np.ndarray,
+    readings: tuple[np.ndarray, np.ndarray, np.ndarray],
+    found: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """One snapshot: change one kind of belief in a round, until none has to be changed."""
+    (values, weight, reason), (u, _, inverse_pivot, surprise, residuals) = readings, found
+    tap, used, worst, turns, held = work.tap, work.weight, np.inf, 0, False
+    for trafo in range(len(tap)):
+        tap[trafo, PRIOR_VARIANCE] = 0
+    for remaining in range(_MOST_ROUNDS - 1, -1, -1):
+        screen_prior(system, values, weight, tap, prior)
+        converge(system, work, prior, values, weight, u, SCREEN_STEP, worst > 30)
+        if worst > 30 and len(work.turn) and try_both_ways(system, work, prior, values, weight, found[:3]):
+            converge(system, work, prior, values, weight, u, SCREEN_STEP, np.bool_(False))
+        if len(residuals) or len(tap) > 1 or len(work.turn):
+            fill(inverse_pivot, work.pivot)
+        variances(system, work)
+        suspects, worst, fault_odds = find_suspects(system, work, prior, values, surprise)
+        for row in range(len(residuals)):
+            for kind in range(4):
+                if used[row, kind]:
+                    residuals[row, kind] = surprise[row, kind]
+        if remaining and turns < _MOST_TURNS and turn_currents(system, work, values, inverse_pivot):
+            turns, worst = turns + 1, 0.0
+        elif remaining and not held and free_taps(system, work, inverse_pivot, fault_odds, len(suspects) > 0):
+            continue
+        elif len(suspects):
+            for row, kind, fault in suspects:
+                weight[row, kind], reason[row, kind] = 0, fault
+        elif remaining and hold_taps(system, work):
+            held, worst = True, np.inf
+        else:
+            break
 
-    Returns, by snapshot: the voltages [nodes]; clues for the student [nodes, CLUES], filled at slacks and metered
-    nodes; the leave-one-out residuals [rows, 4], of a reading set aside as it was then; the mean variance of the
-    voltages; and the misfit.
-    """
-    snapshots, nodes, factors = len(values), len(system.order), np.int64(3)
-    work, prior, surprise = new_work(system), np.zeros((nodes, PRIOR_COLUMNS)), np.zeros(values.shape[1:])
+
+@compiled
+def screen(system: System, values: np.ndarray, weight: np.ndarray, reason: np.ndarray, in_full: bool) -> Screen:
+    """Settle the regimes and set gross errors aside, in ``weight`` and ``reason``, under a fixed prior."""
+    snapshots, nodes, rows = len(values), len(system.order), len(system.unit) * in_full
+    work, prior = new_work(system, np.int64(FIXED_FACTORS)), np.zeros((nodes, LOADINGS + 2 * FIXED_FACTORS))
     voltage, clues = np.ones((snapshots, nodes), np.complex128), np.zeros((snapshots, nodes, CLUES), np.float32)
-    mean_variance, misfit = np.zeros(snapshots), np.zeros(snapshots)
-    residuals = np.full(values.shape, np.nan, np.float32)
-    slack, unit, fitted, variance, used = system.slack, system.unit, work.fitted, work.variance, work.weight
+    mean_variance, misfit, surprise = np.zeros(snapshots), np.zeros(snapshots), np.zeros(values.shape[1:])
+    residuals, fits = np.full((snapshots, rows, 4), np.nan, np.float32), np.empty((snapshots, rows, 4), np.float32)
+    taps, inverse_pivot = np.empty((snapshots, len(work.tap), TAP_COLUMNS)), np.empty((nodes, 4, 4))
+    rivals, unwanted = np.zeros((snapshots, RIVALS, nodes * in_full), np.complex128), np.empty(nodes, np.complex128)
+    slack, unit, fitted, variance = system.slack, system.unit, work.fitted, work.variance
     for snapshot in range(snapshots):
-        u, y, w, worst = voltage[snapshot], values[snapshot], weight[snapshot], np.inf
-        for _ in range(_MOST_ROUNDS):
-            fixed_prior(system, _typical_level(system, y, w), prior)
-            _converge(system, work, prior, factors, y, w, u, _SCREEN_STEP, worst > 30)
-            variances(system, work, factors)
-            worst = reject_worst(system, work, y, w, reason[snapshot], surprise)
-            for row in range(len(used)):
-                for kind in range(4):
-                    if used[row, kind]:
-                        residuals[snapshot, row, kind] = surprise[row, kind]
-            if not worst:
-                break
+        u, y, w = voltage[snapshot], values[snapshot], weight[snapshot]
+        rival = rivals[snapshot, OTHER_DIRECTIONS] if in_full else unwanted
+        _settle(system, work, prior, (y, w, reason[snapshot]), (u, rival, inverse_pivot, surprise, residuals[snapshot]))
 
         metered, slacks, slack_voltage = 0, 0, 0.0
         misfit[snapshot] = misfit_of(system, w, reason[snapshot], surprise)
@@ -167,7 +179,11 @@ def screen(system: System, values: np.ndarray, weight: np.ndarray, reason: np.nd
                 clues[snapshot, node, 6] = _soft_log(fitted[node, 0] / 0.01)
                 for index in range(6):
                     clues[snapshot, node, 7 + index] = shared[index]
-    return voltage, clues, residuals, mean_variance, misfit
+        if in_full:
+            fill(fits[snapshot], fitted)
+            find_rivals(system, work, y, inverse_pivot, rivals[snapshot])
+        copy_taps(taps[snapshot], work.tap)
+    return Screen(voltage, taps, clues, mean_variance, misfit, residuals, fits, rivals)
 
 
 @compiled
@@ -176,35 +192,60 @@ def condition(
     prior: np.ndarray,
     values: np.ndarray,
     weight: np.ndarray,
-    start: np.ndarray,
-    converge: bool,
+    start: tuple[np.ndarray, np.ndarray],
+    repeat: bool,
     with_std: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Voltages [snapshots, nodes] under ``prior``, and if asked the variances of their magnitudes and angles.
+    branches: tuple[np.ndarray, np.ndarray],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Voltages [snapshots, nodes] and taps under ``prior``, from the screen's. If asked, also the variances of the
+    voltages' magnitudes and angles, and ``flow_variances`` of the ``branches``.
 
-    Without ``converge`` this is one update about ``start``, which is what ``prior_gradient`` differentiates.
+    Without ``repeat`` this is one update about ``start``, which is what ``prior_gradient`` differentiates.
     """
-    work, voltage, factors = new_work(system), start.copy(), np.int64(FACTORS)
-    variance, tolerance = np.zeros((len(start), start.shape[1], 2)), _FINAL_STEP if converge else np.inf
-    for snapshot in range(len(start)):
-        y, w = values[snapshot], weight[snapshot]
-        _converge(system, work, prior[snapshot], factors, y, w, voltage[snapshot], tolerance, np.bool_(False))
+    work, voltage, taps = new_work(system, (prior.shape[2] - LOADINGS) // 2), start[0].copy(), start[1].copy()
+    (snapshots, nodes), tolerance = voltage.shape, FINAL_STEP if repeat else np.inf
+    variance, flows = np.zeros((snapshots, nodes, 2)), np.zeros((snapshots, len(branches[0]), 2))
+    for snapshot in range(snapshots):
+        u = voltage[snapshot]
+        copy_taps(work.tap, taps[snapshot])
+        converge(system, work, prior[snapshot], values[snapshot], weight[snapshot], u, tolerance, np.bool_(False))
         if with_std:
-            variances(system, work, factors)
-            for node in range(start.shape[1]):
+            variances(system, work)
+            for node in range(nodes):
                 for kind in range(2):
                     variance[snapshot, node, kind] = work.variance[node, kind]
-    return voltage, variance
+            for trafo in range(len(work.tap)):
+                if work.tap[trafo, PRIOR_VARIANCE]:
+                    work.tap[trafo, VARIANCE] = tap_estimate(system, work, trafo, TAP_VARIANCE)[1]
+            flow_variances(system, work, u, branches, flows[snapshot])
+        copy_taps(taps[snapshot], work.tap)
+    return voltage, taps, variance, flows
+
+
+@compiled
+def condition_loosely(
+    system: System,
+    prior: np.ndarray,
+    values: np.ndarray,
+    weight: np.ndarray,
+    start: tuple[np.ndarray, np.ndarray],
+    with_std: bool,
+    branches: tuple[np.ndarray, np.ndarray],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """``loosen`` the prior in place, and ``condition`` until it has converged."""
+    for snapshot in range(len(prior)):
+        loosen(system, values[snapshot], weight[snapshot], prior[snapshot])
+    return condition(system, prior, values, weight, start, np.bool_(True), with_std, branches)
 
 
 @compiled
 def driving_point(system: System) -> np.ndarray:
     """Each node's impedance to the slacks: the change of its voltage per MW that it feeds in."""
-    nodes, work, factors = len(system.order), new_work(system), np.int64(0)
-    prior, nothing = np.zeros((nodes, PRIOR_COLUMNS)), np.zeros((len(system.unit), 4))
+    nodes, work = len(system.order), new_work(system, np.int64(0))
+    prior, nothing = np.zeros((nodes, LOADINGS)), np.zeros((len(system.unit), 4))
     prior[:, SLACK_WEIGHT] = 1e14
-    _converge(system, work, prior, factors, nothing, nothing, np.ones(nodes, np.complex128), np.inf, np.bool_(True))
-    variances(system, work, factors)
+    converge(system, work, prior, nothing, nothing, np.ones(nodes, np.complex128), np.inf, np.bool_(True))
+    variances(system, work)
     impedance = np.zeros(nodes, np.complex128)
     for node in range(nodes):
         if not system.slack[node]:

@@ -1,7 +1,7 @@
 """A grid as the flat arrays that the compiled solver walks."""
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,14 +10,14 @@ import scipy.sparse as sp
 LOAD_P, LOAD_Q, GENERATION_P, GENERATION_Q, FLEXIBLE, RATING = range(6)
 
 # Columns of a prior [nodes, PRIOR_COLUMNS] over the load-positive powers (P, Q).
-FACTORS = 5
 MEAN = 0  # P, Q
 COVARIANCE = 2  # PP, PQ, QQ
-LOADINGS = 5  # P, Q of each common factor
-SLACK_MEAN = LOADINGS + 2 * FACTORS  # of a slack's voltage, as a deviation in pu
-SLACK_WEIGHT = SLACK_MEAN + 1  # its inverse variance
-VOLTAGE_TRUST = SLACK_MEAN + 2  # factor on the weight of the node's voltage reading
-PRIOR_COLUMNS = SLACK_MEAN + 3
+SLACK_MEAN = 5  # of a slack's voltage, as a deviation in pu
+SLACK_WEIGHT = 6  # its inverse variance
+VOLTAGE_TRUST = 7  # factor on the weight of the node's voltage reading
+LOADINGS = 8  # P, Q of each common factor
+FACTORS = 5  # of the decoder's prior. The solver takes any number
+PRIOR_COLUMNS = LOADINGS + 2 * FACTORS
 
 
 class System(NamedTuple):
@@ -35,10 +35,13 @@ class System(NamedTuple):
     slack: np.ndarray
     rating: np.ndarray
     unit: np.ndarray  # [nodes + terminals], the MVA against which a power reading is judged
-    usual: np.ndarray  # [nodes, (low, high)]: the range of P that the ratings allow
+    usual: np.ndarray  # [nodes + terminals, (low, high)]: the range of P that the ratings allow
     rated: bool  # False if the ratings are guesses
     terminal: np.ndarray = np.zeros((0, 2), np.int64)  # (near node, far node)
     terminal_admittance: np.ndarray = np.zeros((0, 2), np.complex128)  # the current is this row @ (u near, u far)
+    outward: np.ndarray = np.zeros(0)  # [terminals]: the sign of P when the loads draw and nothing feeds
+    trafo: np.ndarray = np.zeros((0, 4), np.int64)  # its high and low node, then those sides' terminals or -1
+    trafo_admittance: np.ndarray = np.zeros((0, 4), np.complex128)  # its part of Y: high-high, -low, low-high, -low
 
 
 def elimination(operator: sp.csr_array, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -69,10 +72,9 @@ def elimination(operator: sp.csr_array, slack: np.ndarray) -> tuple[np.ndarray, 
     return np.fromiter(position, np.int64), start, np.array(neighbour, np.int64)
 
 
-def build_system(
-    operator: sp.csr_array, slack: np.ndarray, rating: np.ndarray, unit: np.ndarray, usual: np.ndarray, rated: bool
-) -> System:
+def on_pattern(operator: sp.csr_array, slack: np.ndarray) -> dict[str, Any]:
+    """The fields of a ``System`` that hold its operator."""
     order, start, neighbour = elimination(operator, slack)
     owner = np.repeat(np.arange(len(slack)), np.diff(start))
     coupling = np.stack([operator[owner, neighbour], operator[neighbour, owner]], axis=1)
-    return System(order, start, neighbour, operator.diagonal(), coupling, slack, rating, unit, usual, rated)
+    return dict(zip(System._fields, (order, start, neighbour, operator.diagonal(), coupling), strict=False))

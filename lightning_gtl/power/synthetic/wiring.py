@@ -54,6 +54,12 @@ class Wiring:
             (np.r_[values, self.shunt], (np.r_[tail, head, tail, head, nodes], np.r_[tail, head, head, tail, nodes]))
         )
 
+    def blocks(self) -> np.ndarray:
+        """[branches, 2, 2]: each one's part of the admittance."""
+        one = np.ones(len(self.ratio))
+        parts = [[abs(self.ratio) ** -2, -1 / self.ratio.conj()], [-1 / self.ratio, one]]
+        return np.moveaxis(parts / self.impedance, 2, 0)
+
     def idle_voltage(self, set_point: float) -> np.ndarray:
         equations = sp.diags_array(1.0 - self.slack) @ self.admittance() + sp.diags_array(1.0 * self.slack)
         return spsolve(sp.csc_array(equations), set_point * self.slack.astype(complex))

@@ -1,0 +1,134 @@
+"""Learning a site from its past readings."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+import pytest
+
+import lightning_gtl as gtl
+from lightning_gtl.cli.main import main
+from lightning_gtl.deploy.model_file import BUNDLED
+from lightning_gtl.power.site import factor_model, perturbation
+from lightning_gtl.power.solver.system import PRIOR_COLUMNS
+from tests.substation import operated, substation, times
+from tests.test_solver import power_covariance
+
+FIXTURES = Path(__file__).parent / "fixtures"
+HABITS = np.random.default_rng(5).lognormal(-0.1, 0.5, 18)
+UNMETERED = [2, 3, 5, 6, 8, 9, 11, 12, 14, 15, 16, 17, 18]
+
+
+def as_they_live(net, t):
+    net.load["scaling"] *= HABITS
+
+
+@pytest.fixture(scope="module")
+def prepared():
+    return gtl.Estimator.load().prepare(substation())
+
+
+@pytest.fixture(scope="module")
+def history():
+    past = operated(substation(), as_they_live, count=128, seed=1)
+    smart = past.results["bus"][["p_mw"]].assign(time=times(128).repeat(20), bus=np.tile(range(20), 128))
+    return pd.concat([past.readings, smart[smart["bus"].isin(UNMETERED[:-3])]])
+
+
+@pytest.fixture(scope="module")
+def live():
+    return operated(substation(), as_they_live)
+
+
+@pytest.fixture(scope="module")
+def site(prepared, history):
+    return prepared.adapt(history)
+
+
+def test_a_history_cuts_the_error_in_unmetered_power(prepared, site, live):
+    plain, adapted = (each.estimate(live.readings) for each in (prepared, site))
+    errors = [
+        (each.bus["p_mw"] - live.results["bus"]["p_mw"])[each.bus["bus"].isin(UNMETERED)].std()
+        for each in (plain, adapted)
+    ]
+    assert errors[1] < 0.6 * errors[0]
+    assert live.rmse(adapted) < min(live.rmse(plain), adapted.certificate.bound_pu)
+
+
+def test_a_site_file_gives_the_same_estimate_whatever_the_switches(site, live, tmp_path):
+    site.save(path := tmp_path / "site.safetensors")
+    pp.to_json(substation(), tmp_path / "grid.json")
+    again = gtl.Estimator.load().prepare(tmp_path / "grid.json", site=path)
+    pd.testing.assert_frame_equal(again.estimate(live.readings).bus, site.estimate(live.readings).bus)
+    moved = substation()
+    moved.switch.loc[[118, 103], "closed"] = [True, False]
+    states = pd.DataFrame({"element": "switch", "index": [118, 103], "value": [1, 0]})
+    readings = operated(copy.deepcopy(moved), as_they_live, count=2).readings
+    expected = gtl.Estimator.load().prepare(moved, site=path).estimate(readings).bus
+    pd.testing.assert_frame_equal(site.estimate(readings, states=states).bus, expected)
+
+
+def test_a_stored_site_opens(prepared, live):
+    stored = gtl.Estimator.load().prepare(substation(), site=FIXTURES / "format-2/site.safetensors")
+    assert live.rmse(stored.estimate(live.readings)) < live.rmse(prepared.estimate(live.readings))
+
+
+def test_another_grid_and_another_file_are_refused(site, tmp_path):
+    site.save(path := tmp_path / "site.safetensors")
+    larger, rewired, rerated, estimator = substation(), substation(), substation(), gtl.Estimator.load()
+    pp.create_line(larger, 19, pp.create_bus(larger, 20), 1.0, "NA2XS2Y 1x95 RM/25 12/20 kV")
+    rewired.line.loc[17, "from_bus"], rerated.load.loc[3, "p_mw"] = 16, 0.9
+    for net, cause in (
+        (larger, "20 buses, and this one 21"),
+        (rewired, "branches differ"),
+        (rerated, "differ at bus 5"),
+    ):
+        with pytest.raises(gtl.InputError, match=f"site.safetensors: it is of another grid .*{cause}"):
+            estimator.prepare(net, site=path)
+    with pytest.raises(gtl.InputError, match="not a site's"):
+        estimator.prepare(substation(), site=BUNDLED)
+    with pytest.raises(gtl.InputError, match="is a site's"):
+        gtl.Estimator.load(path)
+    path.write_bytes(path.read_bytes()[:-8] + bytes(range(8)))
+    with pytest.raises(gtl.InputError, match=r"the site file .* is damaged"):
+        estimator.prepare(substation(), site=path)
+
+
+def test_a_history_that_cannot_teach_is_refused(prepared, history, tmp_path):
+    with pytest.raises(gtl.InputError, match=r"needs 32 snapshots .* 20 of 20"):
+        prepared.adapt(history[history["time"] < times(21)[20]])
+    with pytest.raises(gtl.InputError, match="signs reversed"):
+        prepared.adapt(history.assign(p_mw=-history["p_mw"], q_mvar=-history["q_mvar"]))
+    with pytest.raises(gtl.InputError, match="nothing to save"):
+        prepared.save(tmp_path / "site")
+    with pytest.raises(gtl.InputError, match="adapting needs an 'anchored' model with conditioning"):
+        gtl.Estimator.load(FIXTURES / "format-1/paper.safetensors").prepare(substation()).adapt(history)
+
+
+def test_the_commands_do_as_the_library(site, history, live, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pp.to_json(substation(), "grid.json")
+    history.to_parquet("past.parquet")
+    live.readings.to_parquet("live.parquet")
+    Path("states.csv").write_text("time,element,index,value\n2026-03-02 07:45,trafo,0,1\n")
+    assert main(["adapt", "grid.json", "past.parquet", "--out", "site.safetensors"]) == 0
+    flags = ["--site", "site.safetensors", "--states", "states.csv", "--out", "out"]
+    assert main(["estimate", "grid.json", "live.parquet", *flags]) == 0
+    expected = site.estimate(live.readings, states="states.csv")
+    np.testing.assert_allclose(pd.read_csv("out/bus.csv")["vm_pu"], expected.bus["vm_pu"], atol=1e-9)
+    for name in ("windows", "findings", "meters", "overloads"):
+        assert pd.read_csv(f"out/{name}.csv").shape == getattr(expected, name).shape
+    assert main(["adapt", "grid.json", "past.parquet", "--out", "past.parquet"]) == 2
+
+
+def test_perturbations_have_the_priors_covariance_and_the_factor_model_recovers_it():
+    rng, prior = np.random.default_rng(0), np.zeros((30, PRIOR_COLUMNS))
+    prior[:, 2:5], prior[:, 6], prior[:, 8:] = [0.5, 0.2, 0.3], 1, rng.normal(0, 0.5, (30, 10))
+    draws = perturbation(np.tile(prior, (8000, 1, 1)), rng)[..., :2]
+    np.testing.assert_allclose(np.cov(draws.reshape(8000, -1).T), power_covariance(prior), atol=0.2)
+    found = factor_model(draws + 3, rng)
+    np.testing.assert_allclose(found.mean, 3, atol=0.1)
+    fitted = found._replace(share=np.ones(30)).blended(prior[None])[0]
+    np.testing.assert_allclose(power_covariance(fitted), power_covariance(prior), atol=0.4)
