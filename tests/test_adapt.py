@@ -119,7 +119,7 @@ def test_the_commands_do_as_the_library(site, history, live, tmp_path, monkeypat
     expected = site.estimate(live.readings, states="states.csv")
     np.testing.assert_allclose(pd.read_csv("out/bus.csv")["vm_pu"], expected.bus["vm_pu"], atol=1e-9)
     for name in ("windows", "findings", "meters", "overloads"):
-        assert pd.read_csv(f"out/{name}.csv").shape == getattr(expected, name).shape
+        assert pd.read_csv(f"out/{name}.csv".replace("meters", "meter_health")).shape == getattr(expected, name).shape
     assert main(["adapt", "grid.json", "past.parquet", "--out", "past.parquet"]) == 2
 
 

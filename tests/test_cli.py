@@ -19,6 +19,7 @@ from lightning_gtl.power.feeders import generate_feeders
 from lightning_gtl.power.prior import shaped
 from lightning_gtl.report.page import render_estimate
 from tests.support import awkward_net, exact_readings, feeder_readings, gtl_fit, in_use, phasors
+from tests.test_files import FORMAT_1
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,7 @@ def test_estimate_writes_its_tables_keeps_labels_as_text_and_never_imports_light
         expected = getattr(result, name).assign(time="'=1+<b>1")
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / f"{name}.csv"), expected, rtol=1e-6, check_dtype=False)
     assert pd.read_csv(tmp_path / "rejected.csv").columns.tolist() == ["time", "bus", "quantity", "value", "reason"]
-    assert json.loads((tmp_path / "verdict.json").read_text())["verdict"] == "undecided"
+    assert json.loads((tmp_path / "verdict.json").read_text())["verdict"] == "certified"
     assert "=1+&lt;b&gt;1" in (tmp_path / "estimate.html").read_text()
 
 
@@ -197,13 +198,14 @@ def test_the_bundled_model_is_small_and_has_its_configs_architecture():
 
 
 def test_certify_has_an_exit_code_for_each_outcome(tmp_path, capsys):
-    good = write_case(tmp_path / "good", 32)
+    # Its calibration is for four snapshots, and not for one.
+    good, released = write_case(tmp_path / "good", 32), FORMAT_1 / "anchored.safetensors"
     for code, cause, arguments in [
         (0, "certified to an RMSE", [good]),
         (1, "past the tolerance", [good, "--tolerance=1e-5"]),
         (1, "does not hold", [good, write_case(tmp_path / "shifted", 32, shift=0.02)]),
         (1, "refused", [write_case(tmp_path / "flipped", 32, sign=-1)]),
-        (3, "undecided", [good, write_case(tmp_path / "short", 4)]),
+        (3, "undecided", [write_case(tmp_path / "short", 1), f"--model={released}"]),
     ]:
         assert main(["certify", *arguments]) == code
         assert cause in capsys.readouterr().out

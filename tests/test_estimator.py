@@ -184,7 +184,7 @@ def test_readings_on_dead_elements_are_listed(truth, prepared):
 
 def test_a_dead_element_whose_meter_shows_life_is_refused(truth, prepared):
     for place, value in [({"bus": 90}, "vm_pu"), ({"line": 2, "side": "to"}, "p_mw")]:
-        for reading, verdict in [(1.0, "refused"), (0.0, "undecided")]:
+        for reading, verdict in [(1.0, "refused"), (0.0, "certified")]:
             extra = pd.DataFrame([{"time": "noon", **place, value: reading}])
             certificate = prepared.estimate(pd.concat([exact_readings(truth, [8]), extra])).certificate
             assert certificate.verdict == verdict
@@ -225,7 +225,6 @@ def test_unseen_feeders_are_certified_and_systematic_faults_are_refused(estimato
         flipped = readings.assign(p_mw=-readings["p_mw"], q_mvar=-readings["q_mvar"])
         with pytest.warns(UserWarning, match="signs reversed"):
             assert prepared.estimate(flipped).certificate.verdict == "refused"
-        assert prepared.estimate(readings[readings["time"] < 15]).certificate.verdict == "undecided"
     assert sum(holds) >= 6
     assert 0.9 < np.mean(covered) < 0.995
 

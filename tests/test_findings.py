@@ -197,3 +197,41 @@ def test_unlisted_generation_is_found_from_the_feeders_meters(prepared):
     ((kind, _, bus),) = named(result)
     assert kind == "generation"
     assert 16 <= bus <= 18
+
+
+def test_a_live_snapshot_of_a_tripped_feeder_is_not_certified(prepared, tripped):
+    readings = tripped.readings
+    result = prepared.estimate(readings[~readings["bus"].isin([10, 13]) & (readings["time"] == times(21)[20])])
+    assert result.certificate.code == "outage"
+
+
+def test_a_blackout_is_named_and_does_not_steer_the_ranking(prepared, sound):
+    dark, then = sound.readings.copy(), sound.readings["time"] < times(7)[6]
+    dark.loc[then, ["vm_pu", "p_mw", "q_mvar"]] *= 0
+    assert named(prepared.estimate(dark)) == [("outage", "bus", 0)]
+    pd.testing.assert_frame_equal(prepared.rank_meters(dark), prepared.rank_meters(dark[~then]))
+    with pytest.raises(gtl.InputError, match="outage of the whole grid"):
+        prepared.estimate(dark[then])
+
+
+def test_a_ring_that_opens_leaves_no_bus_dead():
+    net, opened = substation(), substation()
+    net.switch["closed"] = opened.switch["closed"] = True
+    opened.line.loc[0, "in_service"] = False
+    result = gtl.Estimator.load().estimate(net, operated(opened, count=16).readings)
+    assert "outage" not in set(result.findings["kind"])
+    assert result.bus["vm_pu"].notna().all()
+    assert result.certificate.verdict == "refused"
+
+
+def test_meter_faults_are_found_across_known_states(prepared):
+    steps = np.arange(96) // 5 % 3 - 1
+    field = operated(substation(), setting("trafo", "tap_pos", lambda t: steps[t]), count=96)
+    states = pd.DataFrame({"time": times(96), "element": "trafo", "index": 0, "value": steps})
+    late, stuck = field.readings.copy(), field.readings.copy()
+    late.loc[late["bus"] > 1, "time"] += pd.Timedelta(hours=1)
+    assert set(prepared.estimate(late[late["time"].isin(times(96)[4:])], states=states).findings["kind"]) == {"clock"}
+    then = (stuck["bus"] == 13) & stuck["time"].between(*times(71)[[40, 70]])
+    stuck.loc[then, "vm_pu"] = stuck["vm_pu"][then].iloc[0]
+    findings = prepared.estimate(stuck, states=states).findings
+    assert findings[["kind", "index", "start", "end"]].to_numpy().tolist() == [["stuck", 13, *times(71)[[40, 70]]]]

@@ -123,3 +123,16 @@ def test_flows_have_intervals_and_overloads_a_chance(estimator):
     overloads, head = result.overloads, true[::19].to_numpy()
     assert overloads[["element", "index", "limit_percent"]].drop_duplicates().to_numpy().tolist() == [["line", 0, 27]]
     assert 3 < (head > 27.7).sum() <= (overloads["probability"] > 0.5).sum() <= len(overloads) <= (head > 26).sum() < 30
+
+
+@pytest.mark.parametrize(("side", "step", "amperes"), [("lv", 3, False), ("hv", -3, True), ("hv", -4, True)])
+def test_a_tap_far_off_is_followed_on_either_side_and_reverses_no_current(estimator, side, step, amperes):
+    net, moved = substation(), substation()
+    net.trafo["tap_side"] = moved.trafo["tap_side"] = side
+    moved.trafo["tap_pos"] = step
+    field = operated(moved, count=16, amperes=amperes, stations=() if amperes else (7, 13), seed=1)
+    result = estimator.estimate(net, field.readings)
+    assert field.rmse(result) < min(0.003, result.certificate.bound_pu)
+    assert result.trafo["ratio"].mean() == pytest.approx((1 + 0.015 * step) ** (1 if side == "hv" else -1), abs=0.003)
+    assert (result.trafo["ratio_low"] < result.trafo["ratio_high"]).all()
+    np.testing.assert_allclose(result.trafo["p_lv_mw"], field.results["trafo"]["p_lv_mw"], rtol=0.1)

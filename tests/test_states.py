@@ -1,6 +1,7 @@
 """Known taps and switch states over time."""
 
 import numpy as np
+import pandapower as pp
 import pandas as pd
 import pytest
 
@@ -114,3 +115,21 @@ def test_states_that_cannot_apply_are_refused(prepared, field, monkeypatch):
     monkeypatch.setattr("lightning_gtl.power.states.MOST_STATES", 3)
     with pytest.raises(gtl.InputError, match="4 different nets, and the limit is 3"):
         prepared.estimate(field.readings, states=STATES)
+
+
+@pytest.mark.parametrize("at_bus", [0, 1])
+def test_a_main_breaker_that_is_said_to_be_open_is_checked_against_the_readings(field, at_bus):
+    net = substation()
+    pp.create_switch(net, at_bus, 0, "t", index=7)
+    states = pd.DataFrame({"time": TIMES[[2, 4]], "element": "switch", "index": 7, "value": [0, 1]})
+    result = gtl.Estimator.load().estimate(net, field.readings[field.readings["time"] < TIMES[6]], states=states)
+    assert result.bus.query("bus == 7")["vm_pu"].isna().tolist() == [False, False, True, True, False, False]
+    assert result.certificate.code == "dead_element_is_live"
+
+
+def test_a_state_holds_from_its_own_second(prepared, field):
+    states = pd.DataFrame(
+        {"time": TIMES[2] + pd.to_timedelta([5, 20], "s"), "element": "line", "index": [5, 11], "value": 0}
+    )
+    result = prepared.estimate(field.readings[field.readings["time"] < TIMES[4]], states=states)
+    assert result.bus.query("bus in (7, 13)")["vm_pu"].isna().tolist() == [False] * 6 + [True] * 2

@@ -22,4 +22,4 @@ def adapt(grid: Path, history: Path, model: Path | None, out: Path, states: Path
     for note in table.notes:
         if note not in warned:
             say(f"Note: {note}")
-    say(f"Wrote {out}, from {len(table.times)} snapshots. Give it to gtl estimate as --site")
+    say(f"Wrote {out}. Give it to gtl estimate as --site")

@@ -14,7 +14,8 @@ from lightning_gtl.report.page import render_estimate
 from lightning_gtl.report.tables import write_csv
 
 _TABLES = ("bus", "line", "trafo", "rejected", "violations", "overloads", "windows", "findings", "meters")
-_FILES = (*(f"{name}.csv" for name in _TABLES), "verdict.json", "estimate.html")
+# Users call their own mapping meters.csv.
+_FILES = (*(f"{name}.csv".replace("meters", "meter_health") for name in _TABLES), "verdict.json", "estimate.html")
 
 
 def estimate(
@@ -33,7 +34,9 @@ def estimate(
         prepared = Estimator.load(model).prepare(grid, site)
         table = prepared.read(None if readings == grid else readings, **options)
         result = prepared.estimate(table, states=states, **options)
-    page = render_estimate(result, prepared.rank_meters(table) if rank_meters and prepared.bound.conditioned else None)
+        ranks = rank_meters and prepared.bound.conditioned
+        ranking = prepared.rank_meters(table, states=states, **options) if ranks else None
+    page = render_estimate(result, ranking)
 
     # Every file, or none.
     with ExitStack() as outputs:

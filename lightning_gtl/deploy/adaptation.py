@@ -56,7 +56,7 @@ def adapted(parts: list[Part], table: Readings) -> SitePrior:
     rng, buses, pasts = np.random.default_rng(0), len(table.places.buses), []
     chosen = np.zeros(len(table.times), dtype=bool)
     chosen[rng.permutation(len(chosen))[: max(4 * FEWEST, min(_MOST_SNAPSHOTS, _MOST_VALUES // buses))]] = True
-    for bound, snapshots, _ in parts:
+    for bound, snapshots, *_ in parts:
         if bound is not None and len(own := snapshots[chosen[snapshots]]):
             if len(own) >= FEWEST and bound.signs_seem_reversed(table, bound.rows(table), own):
                 raise InputError(f"the history cannot be used: {REVERSED}")

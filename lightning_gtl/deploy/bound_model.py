@@ -80,13 +80,14 @@ class BoundModel:
             values, noise, residual, fitted = whole[len(Solution._fields) :]
             freed = solution.taps[..., PRIOR_VARIANCE] > 0
             arrays = values, noise, solution.reason[cells], residual, fitted, solution.voltage, freed
-            record = Record(self.net, rows, place, kind, *(each if solved.all() else each[solved] for each in arrays))
+            kept = (each if solved.all() else each[solved] for each in arrays)
+            record = Record(self.net, rows, table, snapshots[solved], place, kind, *kept)
         return Run(rows, solution, record)
 
-    def error_cuts(self, table: Readings) -> np.ndarray:
+    def error_cuts(self, table: Readings, snapshots: np.ndarray) -> np.ndarray:
         """By bus: the share of the voltages' RMSE that one more meter there is expected to remove."""
         rows, node = self.rows(table), self.net.buses.node
-        values, std = self._sample(table, rows, np.arange(len(table.times)))
+        values, std = self._sample(table, rows, snapshots)
         prior, weight, found = cast(Update, self.solver.solve(rows.system, values, std, False)[1])
         gains = [
             meter_gains(rows.system, *each, self.solver.accuracy, node[node >= 0])

@@ -1,5 +1,7 @@
 """One series estimated, state by state, and gathered by the user's own elements."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from tqdm.auto import tqdm
 
@@ -12,7 +14,7 @@ from lightning_gtl.power.diagnosis.clocks import lags_to_try
 from lightning_gtl.power.diagnosis.meter_faults import signed_residuals
 from lightning_gtl.power.diagnosis.record import Record
 from lightning_gtl.power.diagnosis.search import WINDOW, diagnose
-from lightning_gtl.power.reading_rows import DEAD, rejected_table
+from lightning_gtl.power.reading_rows import UNPOWERED, describe, rejected_table
 from lightning_gtl.power.readings import Readings
 from lightning_gtl.power.solver.work import SHIFT, VARIANCE
 from lightning_gtl.power.states import State
@@ -45,8 +47,9 @@ def _element_columns(bound: BoundModel, run: Run) -> dict[str, Columns]:
     voltage, (by_line, by_trafo) = solution.voltage * net.grid.idle_voltage, run.rows.by_element(solution.flow_std)
     trafo = net.trafo.columns(voltage, shift, scale * by_trafo)
     stated, margin = net.trafo.ratio + 0 * voltage[:, :1].real, (scale if bound.conditioned else np.nan) * std
-    for name, side in (("ratio", 0), ("ratio_low", margin), ("ratio_high", -margin)):
-        trafo[name] = stated / (1 + shift + side)
+    power = 2 * net.trafo.tapped - 1
+    for name, side in (("ratio", 0), ("ratio_low", -margin), ("ratio_high", margin)):
+        trafo[name] = stated * (1 + shift + power * side) ** power
     line = net.line.columns(voltage, None, scale * by_line)
     return {"bus": _bus_columns(bound, run, shift, scale), "line": line, "trafo": trafo}
 
@@ -62,13 +65,17 @@ class Estimation:
         self.residuals = np.full((count, len(table.meters[0])), np.nan, np.float32)
         self.effect = np.zeros(count)  # of the faults that were found, on the voltages
         self.live_but_dead = np.full(count, "", dtype=object)  # elements whose readings contradict the net
+        self.sure_outage = False  # more than one meter's brief drop to zero
         self.signs_reversed, calibration = False, self.stated.model.calibration
         self.windows = windows(count, max(WINDOW, calibration.snapshots if calibration else 0))
         with tqdm(total=count, desc="Estimating", unit="snapshot", delay=1, mininterval=0.5) as bar:
             for part in variants.parts(table, states):
                 self.findings += part.outages
+                self.sure_outage |= part.is_outage or any(each.end - each.start > 1 for each in part.outages)
                 if len(part.snapshots):
                     self._add(part, bar)
+        if not self.solved.any() and self.sure_outage:
+            raise InputError("no reading can be used: they show an outage of the whole grid")
         if not self.solved.any():
             reasons = "; ".join(rejected_table(table, self.reason)["reason"].unique()[:3])
             nothing = "every value is missing, or is a power at a bus with nothing connected"
@@ -79,10 +86,13 @@ class Estimation:
         return self.columns["signals"][name]
 
     def _add(self, part: Part, bar: tqdm) -> None:
-        (bound, snapshots, _), table = part, self.table
+        bound, snapshots, table = part.bound, part.snapshots, self.table
         self._note_dead(part)
         if bound is None:
-            self.reason[snapshots] = DEAD
+            self.reason[snapshots], buses = UNPOWERED, self.stated.net.buses
+            fed = np.flatnonzero((buses.node >= 0) & ~self.stated.net.grid.slack[buses.fused])
+            lit = table.values[np.ix_(snapshots, fed, [0])][..., 0] > 0.5
+            self._note_life([(fed[k], snapshots[lit[:, k]]) for k in np.flatnonzero(lit.mean(0) > 0.5)])
             return
         run = bound.run(table, snapshots, bar.update)
         solution, solved = run.solution, snapshots[~np.isnan(run.solution.voltage[:, 0])]
@@ -98,20 +108,22 @@ class Estimation:
                 if name not in self.columns[element]:
                     self.columns[element][name] = np.full((len(table.times), *values.shape[1:]), np.nan)
                 self.columns[element][name][snapshots] = values
-        self._note_life(run, snapshots)
-        if run.record is not None:
+        self._note_life(run.rows.live_but_dead(table, snapshots))
+        # An outage's extent is a guess, which would be blamed on the net.
+        if run.record is not None and not part.is_outage:
             self._diagnose(bound, run.record, solved)
 
     def _note_dead(self, part: Part) -> None:
         buses = self.stated.net.buses
-        dead = (buses.node >= 0) & (True if part.bound is None else part.bound.node < 0)
-        if dead.any():
-            when = listing(self.table.times[part.snapshots], 2)
+        when = listing(self.table.times[part.snapshots], 2)
+        if part.bound is None:
+            self.notes.append(f"no bus but a slack is energised at {when}, so nothing is estimated")
+        elif (dead := (buses.node >= 0) & (part.bound.node < 0)).any():
             self.notes.append(f"bus {listing(buses.labels[dead])} is dead at {when}, and so is NaN")
 
-    def _note_life(self, run: Run, snapshots: np.ndarray) -> None:
-        for place, alive in run.rows.live_but_dead(self.table, snapshots):
-            element, position, _ = run.rows.describe(place, 0)
+    def _note_life(self, places: Iterable[tuple[int, np.ndarray]]) -> None:
+        for place, alive in places:
+            element, position, _ = describe(len(self.table.places.buses), self.table.places.terminals, place, 0)
             self.live_but_dead[alive] = f"{element} {self.stated.net.labels[element][position]}"
             evidence = f"the net has it dead, and {len(alive)} of its readings show life"
             remedy = "check the switch states that lead to it"
@@ -129,5 +141,5 @@ class Estimation:
             return
         window = np.searchsorted([span.stop for span in self.windows], solved, side="right")
         found = diagnose(record, window, lags_to_try(table.times))
-        self.findings += [each._replace(start=solved[each.start], end=solved[each.end]) for each in found.findings]
+        self.findings += found.findings
         self.effect[solved] = found.effect

@@ -164,8 +164,10 @@ class PreparedGrid:
             raise InputError("this grid has learnt nothing to save: save the one that adapt(history) returns")
         save_site(path, self.bound.net, self._variants.site)
 
-    def rank_meters(self, readings: Table = None, **options: Any) -> pd.DataFrame:
-        """Where one more meter of |V|, P and Q would help most. The arguments are ``estimate``'s.
+    def rank_meters(
+        self, readings: Table = None, *, states: pd.DataFrame | PathLike | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """Where one more meter of |V|, P and Q would help most, in the commonest state. Arguments as above.
 
         Returns:
             ``bus`` and ``error_cut_percent``, the expected cut in the voltages' RMSE, with the best bus first. Each row
@@ -173,8 +175,12 @@ class PreparedGrid:
         """
         _require_conditioning(self.bound.model, "ranking meters")
         table, buses = self.read(readings, **options), self.bound.net.buses
-        cut = 100 * self.bound.error_cuts(table)
-        free = (buses.node >= 0) & np.isnan(table.values[:, : len(cut)]).all(axis=2).any(axis=0)
+        parts = self._variants.parts(table, self._states(states, table, options, Notes()))
+        usual = max(parts, key=lambda part: len(part.snapshots) * (part.bound is not None))
+        if usual.bound is None or not len(usual.snapshots):
+            raise InputError("meters cannot be ranked: the grid is dead in every snapshot")
+        cut = 100 * usual.bound.error_cuts(table, usual.snapshots)
+        free = (usual.bound.node >= 0) & np.isnan(table.values[:, : len(cut)]).all(axis=2).any(axis=0)
         ranking = pd.DataFrame({"bus": buses.labels, "error_cut_percent": cut})[free]
         return ranking.sort_values("error_cut_percent", ascending=False, kind="stable", ignore_index=True)
 

@@ -25,12 +25,17 @@ class Part(NamedTuple):
     bound: BoundModel | None  # None if nothing is energised
     snapshots: np.ndarray
     outages: list[Finding]
+    is_outage: bool = False  # whether the readings, and not the states, made a part dead
 
 
 def _outage(net: PandapowerGrid, top: int, snapshots: np.ndarray, certain: bool) -> Iterator[Finding]:
     dead = np.flatnonzero((net.buses.node >= 0) & net.tree.behind(top, net.buses.node))
-    place = ("line", int(net.tree.line[top])) if net.tree.line[top] >= 0 else ("bus", int(dead[0]))
-    evidence = "one meter here reads nothing, and none behind it shows life; that meter may have failed"
+    place = (
+        ("line", int(net.tree.line[top]))
+        if net.tree.line[top] >= 0
+        else ("bus", int(dead[net.tree.first[net.buses.node[dead]].argmin()]))
+    )
+    evidence = "a meter here reads nothing, and none behind it shows life; it may have failed, or a loop may be open"
     if certain:
         evidence = f"two meters or more read nothing from here on, and none shows life: {len(dead)} buses are dead"
     for start, stop in runs(np.bincount(snapshots) > 0):
@@ -85,4 +90,4 @@ class Variants:
             yield Part(bound, whole, doubts)
             for tops, own in certain.items():
                 outages = [each for top in tops for each in _outage(net, top, snapshots[own], True)]
-                yield Part(self.of(state + _without(net, tops)), snapshots[own], outages)
+                yield Part(self.of(state + _without(net, tops)), snapshots[own], outages, True)

@@ -97,11 +97,12 @@ def _with_findings(found: _Verdict, kinds: list[str], effect: float, alive: np.n
 
 
 def _overall(
-    whole: Certificate, found: list[_Verdict], starts: pd.Index, kinds: list[str], effect: float
+    whole: Certificate, found: list[_Verdict], starts: pd.Index, estimation: Estimation, effect: float
 ) -> Certificate:
     """From the verdict that the calibration alone gives."""
     refused = [index for index, each in enumerate(found) if each.verdict == "refused"]
-    decisive = [index for index in refused if found[index].code in ("dead_element_is_live", "outage")]
+    codes = ["dead_element_is_live"] + ["outage"] * estimation.sure_outage
+    decisive, kinds = [k for k in refused if found[k].code in codes], [each.kind for each in estimation.findings]
     if whole.code == "too_few_snapshots" or (len(found) == 1 and (refused or whole.verdict == "refused")):
         return replace(whole, **found[(refused or [0])[0]]._asdict())
     if decisive or (whole.verdict == "certified" and len(refused) > _ODD_WINDOWS * len(found)):
@@ -143,7 +144,6 @@ def verdicts(estimation: Estimation) -> tuple[Certificate, pd.DataFrame]:
         for each, own, span in zip(found, kinds, spans, strict=True)
     ]
     starts, ends = times[[span.start for span in spans]], times[[span.stop - 1 for span in spans]]
-    every_kind = [each.kind for each in estimation.findings]
-    whole = _overall(whole, found, starts, every_kind, float(np.sqrt(np.mean(effect[solved] ** 2))))
+    whole = _overall(whole, found, starts, estimation, float(np.sqrt(np.mean(effect[solved] ** 2))))
     table = pd.DataFrame(found).astype({"bound_pu": float}).assign(start=starts, end=ends)
     return whole, table[["start", "end", "verdict", "bound_pu", "reason"]]

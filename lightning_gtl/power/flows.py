@@ -29,6 +29,7 @@ class Branches:
     kilovolts: np.ndarray
     rated_ka: np.ndarray
     ratio: np.ndarray  # [elements]: of the turns at the stated tap, over the rated one
+    tapped: np.ndarray  # [elements]: the end with the tap changer
 
     @property
     def live(self) -> np.ndarray:
@@ -66,10 +67,9 @@ class Branches:
 
     def _flows(self, voltage: np.ndarray, shift: np.ndarray | int) -> dict[str, np.ndarray]:
         at_ends = voltage[:, self.node]
-        current = ((1 + shift) * at_ends[:, 0])[:, None] * self.admittance[:, 0] + at_ends[:, 1:] * self.admittance[
-            :, 1
-        ]
-        current[:, 0] *= 1 + shift
+        ideal = 1 + np.expand_dims(shift, 1) * (self.tapped == np.arange(2)[:, None]) if np.any(shift) else 1
+        wound = ideal * at_ends
+        current = ideal * (wound[:, :1] * self.admittance[:, 0] + wound[:, 1:] * self.admittance[:, 1])
         power = at_ends * current.conj()
         kiloamps = np.abs(current) / (np.sqrt(3) * self.kilovolts)
         columns: dict[str, np.ndarray] = {}

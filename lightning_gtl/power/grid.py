@@ -25,7 +25,7 @@ _Structure = TypeVar("_Structure", bound=Structure)
 class Transformers(NamedTuple):
     """Those whose ratio is estimated."""
 
-    node: np.ndarray = np.zeros((0, 2), np.int64)  # (high, low)
+    node: np.ndarray = np.zeros((0, 2), np.int64)  # the end with the tap changer, then the other
     admittance: np.ndarray = np.zeros((0, 2, 2), complex)  # each one's part of Ybus
 
 

@@ -4,7 +4,7 @@ import copy
 import json
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _DEFAULT_LIMITS = (0.9, 1.1)
 # In pu at the ratings, by the linear model. No margin in the ratings explains more.
 _ABSURD_DROP = 100
+_NEXT_TO_NOTHING = 1e-3
 # No-load voltages this far above or below 1 pu are refused, or doubted.
 _IDLE_FACTORS = (2.0, 1.3)
 
@@ -103,10 +104,16 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
     idle_voltage[: len(internal["V"])] = internal["V"]
     slack = np.isin(np.arange(admittance.shape[0]), internal["ref"])
     line, trafo = _lines_and_transformers(net, labels)
-    powers, tapped = map(at_nodes, (load, generation, flexible)), trafo.live
-    transformers = Transformers(trafo.node.T[tapped], trafo.admittance.transpose(2, 0, 1)[tapped])
+    is_cut_off = load[~live].any()
+    powers, own = map(at_nodes, (load, generation, flexible)), np.flatnonzero(trafo.live)[:, None]
+    ends = np.c_[trafo.tapped, 1 - trafo.tapped][trafo.live]
+    transformers = Transformers(trafo.node[ends, own], trafo.admittance[ends[..., None], ends[:, None], own[..., None]])
     grid = Grid(admittance, slack, idle_voltage, *powers, "the grid", transformers=transformers)  # type: ignore
-    if not grid.load.any():
+    if is_cut_off and not grid.rating.any():
+        # Every customer is cut off. The solver still needs a scale for powers.
+        grid = grid.with_guessed_loads(~slack)
+        grid = replace(grid, load=_NEXT_TO_NOTHING * grid.load)
+    elif not (grid.load.any() or is_cut_off):
         # With no load anywhere, any bus may have one.
         listed = at_nodes(has_load) & ~slack
         grid = grid.with_guessed_loads(listed if listed.any() else at_nodes(live))
@@ -245,4 +252,5 @@ def _branches(
         kilovolts=kilovolts,
         rated_ka=rated_ka,
         ratio=ratio,
+        tapped=net[table].reindex(columns=["tap_side"])["tap_side"].isin(["lv"]).to_numpy(int),
     )

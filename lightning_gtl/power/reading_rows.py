@@ -15,11 +15,12 @@ from lightning_gtl.power.solver.system import System
 
 # The columns of a branch's row. Its second stays empty, so that P and Q stand where a bus has them.
 _BRANCH_QUANTITIES = ("i_ka", None, "p_mw", "q_mvar")
-DEAD, SHARED_SLACK, NOT_USED = range(100, 103)
+DEAD, SHARED_SLACK, NOT_USED, UNPOWERED = range(100, 104)
 REASONS = gross_errors.REASONS | {
     DEAD: "the element is out of service, cut off from every slack, or bridged by a switch",
     SHARED_SLACK: "another slack is fused with this one, so its power cannot be told apart",
     NOT_USED: "this model reads buses only",
+    UNPOWERED: "no bus but a slack is energised",
 }
 # As shares of the grid's rating, and of the snapshots.
 _LIVE_FLOW, _LIVE_SHARE = 0.002, 0.1
@@ -75,7 +76,7 @@ class ReadingRows:
                 # From kA to MVA per unit of u.
                 self.scale[place, 0] = np.sqrt(3) * own.kilovolts[side, position] * abs(idle[near])
                 if own is network.trafo:
-                    at_trafos[position, side] = len(ends)
+                    at_trafos[position, side ^ own.tapped[position]] = len(ends)
                 ends.append((near, far))
                 admittances.append(idle[near].conjugate() * admittance * idle[[near, far]])
                 units.append(np.fmin(self.scale[place, 0] * own.rated_ka[side, position], grid.rating.sum()))

@@ -103,7 +103,8 @@ def read_states(
     rows = _settings(table, cells, net, notes).assign(time=0, snapshot=0)
     setting = rows.groupby(["element", "position"]).ngroup().to_numpy()
     if "time" in cells:
-        time, stated = snapshots(time_labels(table.cells[names.index("time")]), setting, clock, notes.say)
+        # As one series, so that no time is rounded to another element's.
+        time, stated = snapshots(time_labels(table.cells[names.index("time")]), 0 * setting, clock, notes.say)
         _refuse(
             table, time < 0, cells["time"], "that is not a time, or the clock shows it twice and needs a UTC offset"
         )

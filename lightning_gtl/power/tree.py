@@ -26,6 +26,12 @@ class FeederTree:
         for near, far in (line.node, line.node[::-1]):
             feeds = line.live & (self.parent[far] == near)
             self.line[far[feeds]] = np.flatnonzero(feeds)
+        # Each branch that closes a loop adds a random number at one end, and takes it away at the other.
+        tail, head = links.row[links.row < links.col], links.col[links.row < links.col]
+        loop = (self.parent[tail] != head) & (self.parent[head] != tail)
+        marks, crossing = np.random.default_rng(0).integers(1, 2**40, np.count_nonzero(loop)), np.zeros(root, np.int64)
+        np.add.at(crossing, np.r_[tail[loop], head[loop]], np.r_[marks, -marks])
+        self.is_radial = self.sums(crossing) == 0  # whether its subtree has no other feed
 
     def behind(self, top: int, nodes: np.ndarray) -> np.ndarray:
         """Which of the nodes are ``top`` or are fed through it."""

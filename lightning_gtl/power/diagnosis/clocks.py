@@ -8,7 +8,7 @@ import pandas as pd
 from lightning_gtl.certificate.findings import Finding
 from lightning_gtl.power.diagnosis.record import Record
 
-_FEWEST, _LONGEST_LAG, _COMPONENTS, _TRIED = 40, 12, 3, 32
+_FEWEST, _LONGEST, _LONGEST_LAG, _COMPONENTS, _TRIED = 40, 384, 12, 3, 32
 # The share of the squared residuals that a shift may leave, in the regression and then in the screen.
 _REGRESSED, _SCREENED = 0.75, 0.92
 
@@ -55,29 +55,37 @@ def _screened(record: Record, times: np.ndarray, meters: np.ndarray, lag: int) -
 
 def find_lag(record: Record, times: slice, usable: np.ndarray, lags: np.ndarray) -> Lag | None:
     """``usable`` is [snapshots, meters], for these snapshots."""
-    count = times.stop - times.start
-    values, dense = np.where(usable, record.values[times], np.nan), usable.mean(0) >= 0.75
-    busbars = np.flatnonzero(np.isin(record.net.buses.fused, record.rows.system.trafo[:, 1]))
+    first, last = record.ends(times)
+    values = record.table.values[first : min(last + 1, first + _LONGEST), record.place, record.kind]
+    count, inside = len(values), times.start + np.flatnonzero(record.at[times] < first + len(values))
+    if count < _FEWEST:
+        return None
+    # Other states' snapshots are among these, and nothing has set their gross errors aside yet.
+    values = np.where(np.abs(values - record.is_voltmeter) < np.where(record.is_voltmeter, 0.25, 1e6), values, np.nan)
+    values[record.at[inside] - first] *= np.where(usable[: len(inside)], 1, np.nan)
+    dense = (usable.mean(0) >= 0.75) & ~np.isnan(values).all(0)
+    busbars = np.flatnonzero(np.isin(record.net.buses.fused, record.rows.system.trafo[:, :2]))
     central = record.on_branch | record.at_slack | np.isin(record.place, busbars)
     voltmeters = np.flatnonzero(dense & record.is_voltmeter & ~central)
     reference = dense & record.is_voltmeter & central
-    if count < _FEWEST or len(voltmeters) < (1 if reference.any() else 3):
+    if len(voltmeters) < (1 if reference.any() else 3):
         return None
     series = _centred(values[:, voltmeters])
     guides = [_centred(values[:, reference]).mean(1) if reference.any() else np.median(series, axis=1)]
     if (flows := _centred(values[:, dense & central & ~record.is_voltmeter])).size:
         guides += list(np.linalg.eigh(flows @ flows.T)[1].T[-min(_COMPONENTS, flows.shape[1]) :])
     lag, helped = _best_lag(series, np.transpose(guides), lags[np.abs(lags) <= count // 3])
-    if not helped.any():
+    inside = inside[(record.at[inside] + lag >= 0) & (record.at[inside] + lag < len(record.table.times))]
+    if not (helped.any() and len(inside)):
         return None
     # Loads have their own hours too, so the power flow has the last word.
-    tried = np.unique(np.linspace(times.start + max(-lag, 0), times.stop - 1 - max(lag, 0), _TRIED).astype(int))
+    tried = inside[np.unique(np.linspace(0, len(inside) - 1, _TRIED).astype(int))]
     groups = [np.isin(record.place, record.place[voltmeters[helped]]), ~central]
     as_read, stated = _screened(record, tried, groups[0], 0)
     shifted = [_screened(record, tried, group, lag) for group in groups]
     best = int(shifted[1][0] < shifted[0][0])
     (misfit, voltage), late = shifted[best], groups[best]
-    if not misfit < min(_SCREENED * as_read, as_read - len(tried)):
+    if not misfit < min(_SCREENED * as_read, as_read - max(len(tried), _TRIED / 2)):
         return None
     named, way = np.flatnonzero(late & record.is_voltmeter), "late" if lag > 0 else "early"
     evidence = (

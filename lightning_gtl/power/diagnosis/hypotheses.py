@@ -12,6 +12,7 @@ from lightning_gtl.power.diagnosis.account import Account
 from lightning_gtl.power.diagnosis.record import Record
 from lightning_gtl.power.diagnosis.rewiring import with_scaled_lines
 from lightning_gtl.power.solver.likelihood import Fit
+from lightning_gtl.power.solver.regimes import feeding_end
 from lightning_gtl.power.solver.unlisted import listed_range
 
 # How alike two windows' errors are: the ratings are wrong in the same way in both.
@@ -61,8 +62,9 @@ class Hypothesis:
 
 def moved_taps(record: Record, account: Account, base: Fit) -> Iterator[Hypothesis]:
     """The likeliest transformer alone, and with all that share its high side. They are named later, by their shifts."""
-    high, odds = account.system.trafo[:, 0], np.where(account.free, -np.inf, base.taps[..., 2])
+    odds = np.where(account.free, -np.inf, base.taps[..., 2])
     if odds.size and odds.max() > -3:
+        high = np.array([feeding_end(account.system, trafo) for trafo in range(odds.shape[1])])
         best = odds.max(0).argmax()
         for trafos in {(best,), tuple(np.flatnonzero(high == high[best]))}:
             freed = replace(account, free=account.free | np.isin(np.arange(len(high)), trafos))

@@ -25,9 +25,10 @@ def stuck_meters(record: Record) -> Iterator[tuple[int, Finding]]:
     feeds = np.isin(record.row, np.flatnonzero(record.net.grid.generation))
     repeats = np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0) == 0, axis=0)
     # A steady plant is not stuck.
-    for meter in np.flatnonzero((repeats >= _STUCK_VOLTAGE - 1) & ~(feeds & record.is_customers_power)):
-        read = np.flatnonzero(~np.isnan(record.std[:, meter]) & ~np.isnan(record.residual[:, meter]))
-        steps, is_voltage = np.abs(np.diff(values[read, meter])), record.is_voltmeter[meter]
+    for meter in np.flatnonzero((repeats >= 2) & ~(feeds & record.is_customers_power)):
+        series, is_voltage = record.table.values[:, record.place[meter], record.kind[meter]], record.is_voltmeter[meter]
+        read, judged = np.flatnonzero(np.isfinite(series)), ~np.isnan(record.std[:, meter] + record.residual[:, meter])
+        steps = np.abs(np.diff(series[read])) * record.rows.scale[record.place[meter], record.kind[meter]]
         held = runs(steps == 0)
         lengths = held[:, 1] - held[:, 0] + 1
         # Coarse digits and dead bands repeat values too, but all the time.
@@ -35,15 +36,17 @@ def stuck_meters(record: Record) -> Iterator[tuple[int, Finding]]:
         usual = np.median(np.r_[lengths, singles]) if steps.any() else 0
         resolution = steps[steps > 0].min() if np.count_nonzero(steps) > 1 else 0
         for start, stop in held[lengths >= max(_STUCK_VOLTAGE if is_voltage else _STUCK_POWER, 6 * usual)]:
-            own = read[start : stop + 1]
+            first, after = np.searchsorted(record.at, [read[start], read[stop] + 1])
+            if not len(own := first + np.flatnonzero(judged[first:after])):
+                continue
             # Zero is a true reading of a power, as the set point is of a slack's voltage.
             if abs(values[own[0], meter]) < 1e-9 and (record.at_slack[meter] or not is_voltage):
                 continue
-            moved = np.ptp(record.residual[own, meter])
-            if moved > max(_MOVED, 2 * resolution / record.std[own[0], meter]):
-                evidence = f"repeats one value {len(own)} times, while other readings show that it moves"
+            if np.ptp(record.residual[own, meter]) > max(_MOVED, 2 * resolution / record.std[own[0], meter]):
+                evidence = f"repeats one value {stop - start + 1} times, while other readings show that it moves"
                 remedy = "check the meter and its link, and leave its readings out until then"
-                yield int(meter), record.finding("stuck", meter, slice(own[0], own[-1] + 1), evidence, remedy)
+                finding = record.finding("stuck", meter, slice(first, after), evidence, remedy)
+                yield int(meter), finding._replace(start=int(read[start]), end=int(read[stop]))
 
 
 def unlisted_power(record: Record) -> Iterator[tuple[int, Finding]]:

@@ -50,8 +50,14 @@ def _flows(net: PandapowerGrid, rows: ReadingRows, values: np.ndarray) -> tuple[
     # Active power alone also passes through zero at noon.
     is_whole = ~np.isnan(flows[..., 0]) | ~np.isnan(flows[..., 2] + flows[..., 3]) | (largest == 0)
     feeds_many = tree.sums(1 * (net.grid.load != 0))[lower] >= _LOADS
+    # With a parallel branch or a loop, no flow here leaves nothing dead.
+    rating *= tree.is_radial[lower] & (
+        np.abs(rows.system.terminal_admittance[:, 1]) > 0.99 * np.abs(net.grid.operator[near, far])
+    )
     alone = (largest < _NO_FLOW_ALONE * rating) & is_whole & feeds_many & net.grid.rated
-    return lower, largest < _NO_FLOW * rating, largest > _NO_FLOW * rating, lasting(alone, _LASTING)
+    # An exact zero needs no time.
+    alone = lasting(alone, min(_LASTING, len(values))) | (alone & (np.count_nonzero(flows == 0, axis=2) > 1))
+    return lower, largest < _NO_FLOW * rating, largest > _NO_FLOW * tree.sums(net.grid.rating)[lower], alone
 
 
 def find_outages(net: PandapowerGrid, rows: ReadingRows, values: np.ndarray) -> Outages:
@@ -76,9 +82,10 @@ def find_outages(net: PandapowerGrid, rows: ReadingRows, values: np.ndarray) -> 
         certain = []
         for top, members in known[pattern]:
             witnesses = np.flatnonzero(dead[snapshot])[members]
-            if len(witnesses) > 1 and witnesses.min() < len(metered):
+            agreed = len(witnesses) > 1 and witnesses.min() < len(metered)
+            if agreed and (net.tree.is_radial[top] or net.grid.slack[top]):
                 certain.append(top)
-            elif alone[snapshot, witnesses].any():
+            elif agreed or alone[snapshot, witnesses].any():
                 found.suspected[top].append(snapshot)
         if certain:
             found.certain[tuple(sorted(certain))].append(snapshot)

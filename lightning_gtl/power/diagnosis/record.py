@@ -7,9 +7,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lightning_gtl.certificate.findings import Finding
+from lightning_gtl.power.meters import ACCURACY
 from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.reading_rows import ReadingRows
-from lightning_gtl.power.solver.gross_errors import DISAGREES, FLIPPED, KEPT
+from lightning_gtl.power.readings import Readings
+from lightning_gtl.power.solver.gross_errors import DEFAULT_STD, DISAGREES, FLIPPED, KEPT, weigh
 from lightning_gtl.power.solver.passes import Screen, screen
 
 
@@ -19,6 +21,8 @@ class Record:
 
     net: PandapowerGrid
     rows: ReadingRows
+    table: Readings  # the whole series, of which one state of the net may have only some snapshots
+    at: np.ndarray  # [snapshots]: their places in it
     place: np.ndarray  # [meters]
     kind: np.ndarray  # [meters]
     values: np.ndarray  # NaN where unread
@@ -54,17 +58,24 @@ class Record:
         """Kept, or set aside only for what other readings and the net say."""
         return ~np.isnan(self.std) & np.isin(self.reason, (KEPT, FLIPPED, DISAGREES))
 
+    def ends(self, times: slice) -> tuple[int, int]:
+        """The first and last of these snapshots, in the whole series."""
+        return int(self.at[times.start]), int(self.at[times.stop - 1])
+
     def screened(self, times: np.ndarray, lags: np.ndarray | int = 0, heard: np.ndarray | bool = True) -> Screen:
         """These snapshots anew, with each meter's reading from ``lags`` later, and only those that are ``heard``."""
-        at, shape = (times[:, None] + lags, np.arange(len(self.kind))), (len(times), len(self.rows.system.unit), 4)
-        values, weight = np.full(shape, np.nan), np.zeros(shape)
-        values[:, self.row, self.kind], weight[:, self.row, self.kind] = self.values[at], heard * self.std[at] ** -2.0
+        raw = np.full((len(times), *self.table.values.shape[1:]), np.nan)
+        raw[:, self.place, self.kind] = self.table.values[self.at[times, None] + lags, self.place, self.kind]
+        values = self.rows.signal(raw)
+        weight, shape = np.zeros(values.shape), values.shape
+        weight[:, self.row, self.kind] = heard * self.std[times] ** -2.0
+        weight[np.isnan(values) | (weigh(self.rows.system, values, DEFAULT_STD, np.array(ACCURACY))[1] > 0)] = 0
         return screen(self.rows.system, values, np.nan_to_num(weight), np.zeros(shape, np.int8), True)
 
     def finding(self, kind: str, meter: int | np.integer, times: slice, evidence: str, remedy: str) -> Finding:
         """On a meter's place. The ``evidence`` follows the meter's quantity."""
         element, position, quantity = self.rows.describe(self.place[meter], self.kind[meter])
-        return Finding(kind, element, position, times.start, times.stop - 1, f"{quantity} {evidence}", remedy)
+        return Finding(kind, element, position, *self.ends(times), f"{quantity} {evidence}", remedy)
 
 
 def runs(flags: np.ndarray) -> np.ndarray:

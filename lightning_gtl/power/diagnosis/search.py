@@ -48,13 +48,14 @@ class _Search:
         record = self.record
         for meter, finding in (*meter_faults.stuck_meters(record), *meter_faults.unlisted_power(record)):
             self.found.findings.append(finding)
-            self.named[finding.start : finding.end + 1, meter] = True
-            self.usable[finding.start : finding.end + 1, meter] &= finding.kind != "stuck"
+            times = slice(*np.searchsorted(record.at, [finding.start, finding.end + 1]))
+            self.named[times, meter] = True
+            self.usable[times, meter] &= finding.kind != "stuck"
         for span in spans:
             # A stuck meter's error changes within a window, so a typical snapshot would miss it.
             if (self.usable[span] != record.is_plausible[span]).any():
-                times = np.arange(span.start, span.stop)[::_STRIDE]
-                moved = _distance(*(record.screened(times, 0, each).voltage for each in (True, self.usable[times])))
+                some = np.arange(span.start, span.stop)[::_STRIDE]
+                moved = _distance(*(record.screened(some, 0, each).voltage for each in (True, self.usable[some])))
                 self.found.effect[span] = np.sqrt(np.mean(moved**2))
         for block in windows(len(spans), _BLOCK):
             self._block(spans[block])
@@ -105,7 +106,7 @@ class _Search:
             if best is None:
                 break
             own, differs = best.windows, differs.copy()
-            differs[own], times = True, (spans[own][0].start, spans[own][-1].stop - 1)
+            differs[own], times = True, self.record.ends(slice(spans[own][0].start, spans[own][-1].stop))
             self.found.findings += [
                 Finding(best.kind, element, position, *times, evidence, remedy, rank)
                 for rank, (element, position, evidence, remedy) in enumerate(best.suspects)
@@ -128,10 +129,11 @@ class _Search:
         shift, variance = base.taps[..., 0], base.taps[..., 1]
         clear = account.free & (np.abs(shift) > np.maximum(_LEAST_SHIFT, _CLEAR_SHIFT * np.sqrt(variance)))
         for window, bank in zip(*clear.nonzero(), strict=True):
-            evidence = f"the ratio is {1 / (1 + shift[window, bank]) - 1:+.1%} from the net's at the start"
-            remedy = "correct tap_pos, or give the positions as states"
             for trafo in np.flatnonzero(self.record.rows.bank == bank).tolist():
-                yield Finding("tap", "trafo", trafo, spans[window].start, spans[window].stop - 1, evidence, remedy)
+                change = (1 + shift[window, bank]) ** (2 * self.record.net.trafo.tapped[trafo] - 1) - 1
+                evidence = f"the ratio averages {change:+.1%} from the net's in the first window"
+                remedy = "correct tap_pos, or give the positions as states"
+                yield Finding("tap", "trafo", trafo, *self.record.ends(spans[window]), evidence, remedy)
 
 
 def diagnose(record: Record, window: np.ndarray, lags: np.ndarray) -> Diagnosis:

@@ -103,6 +103,17 @@ def turn_currents(system: System, work: Work, values: np.ndarray, inverse_pivot:
 
 
 @lean
+def turn_unlisted(system: System, work: Work, weight: np.ndarray) -> float:
+    """Have the next step turn the currents that flow as the ratings do not allow. Returns the log odds of that."""
+    odds = 0.0
+    for row in range(len(system.order), len(weight)):
+        active, low, high = work.fitted[row, 2], system.usual[row, 0], system.usual[row, 1]
+        if _is_directionless(weight, row) and low <= -active <= high and not low <= active <= high:
+            work.turn[row - len(system.order)], odds = -np.sign(active), odds - np.log(_UNLISTED_FLOW)
+    return odds
+
+
+@lean
 def _share(odds: float) -> float:
     """Of a rival's distance. From a chance of 6% on, two standard deviations reach it."""
     return np.sqrt(min(0.5, 4 / (1 + np.exp(-max(odds, -700)))))

@@ -15,6 +15,7 @@ from lightning_gtl.power.solver.regimes import (
     find_rivals,
     free_taps,
     hold_taps,
+    try_ratios_for_directions,
 )
 from lightning_gtl.power.solver.steps import FINAL_STEP, SCREEN_STEP, converge
 from lightning_gtl.power.solver.system import (
@@ -91,7 +92,8 @@ def screen_prior(system: System, values: np.ndarray, weight: np.ndarray, tap: np
     loosen(system, values, weight, prior)
     for trafo in range(len(tap)):
         if tap[trafo, PRIOR_VARIANCE]:
-            prior[system.trafo[trafo, 0], SLACK_WEIGHT] = _REGULATED_STD**-2
+            for end in range(2):
+                prior[system.trafo[trafo, end], SLACK_WEIGHT] = _REGULATED_STD**-2
 
 
 @lean
@@ -116,6 +118,8 @@ def _settle(
     for remaining in range(_MOST_ROUNDS - 1, -1, -1):
         screen_prior(system, values, weight, tap, prior)
         converge(system, work, prior, values, weight, u, SCREEN_STEP, worst > 30)
+        if worst > 30 and len(tap) and not held and try_ratios_for_directions(system, work, prior, values, weight, u):
+            converge(system, work, prior, values, weight, u, SCREEN_STEP, np.bool_(False))
         if worst > 30 and len(work.turn) and try_both_ways(system, work, prior, values, weight, found[:3]):
             converge(system, work, prior, values, weight, u, SCREEN_STEP, np.bool_(False))
         if len(residuals) or len(tap) > 1 or len(work.turn):
@@ -126,10 +130,10 @@ def _settle(
             for kind in range(4):
                 if used[row, kind]:
                     residuals[row, kind] = surprise[row, kind]
+        if remaining and not held and free_taps(system, work, inverse_pivot, fault_odds, len(suspects) > 0):
+            continue
         if remaining and turns < _MOST_TURNS and turn_currents(system, work, values, inverse_pivot):
             turns, worst = turns + 1, 0.0
-        elif remaining and not held and free_taps(system, work, inverse_pivot, fault_odds, len(suspects) > 0):
-            continue
         elif len(suspects):
             for row, kind, fault in suspects:
                 weight[row, kind], reason[row, kind] = 0, fault

@@ -6,8 +6,9 @@ is what it adds to their variance.
 
 import numpy as np
 
-from lightning_gtl.power.solver.directions import push_other_ways
+from lightning_gtl.power.solver.directions import push_other_ways, turn_unlisted
 from lightning_gtl.power.solver.jit import compiled, lean
+from lightning_gtl.power.solver.steps import SCREEN_STEP, converge, cost
 from lightning_gtl.power.solver.system import System
 from lightning_gtl.power.solver.taps import tap_estimate, tap_score
 from lightning_gtl.power.solver.update import respond
@@ -19,6 +20,7 @@ from lightning_gtl.power.solver.work import (
     VARIANCE,
     Work,
     clear_adjoint,
+    copy_taps,
     fill,
 )
 
@@ -27,6 +29,7 @@ OTHER_RATIOS, OTHER_DIRECTIONS, OTHER_FEEDERS, RIVALS = range(4)
 _MOVED, TAP_VARIANCE = 0.11, 0.03**2
 # Less than any changer's step.
 _STEP = 0.008
+_SEEN = 0.003  # a shift's standard deviation between two voltmeters
 
 
 @lean
@@ -40,9 +43,14 @@ def moved_odds(system: System, work: Work, trafo: int) -> float:
     return _odds(*tap_estimate(system, work, trafo, TAP_VARIANCE))
 
 
+@lean
+def feeding_end(system: System, trafo: int) -> int:
+    return system.trafo[trafo, 1] if system.slack[system.trafo[trafo, 1]] else system.trafo[trafo, 0]
+
+
 @compiled
 def _joint_odds(system: System, work: Work, inverse_pivot: np.ndarray) -> np.ndarray:
-    """The same for each held ratio, if all that share its high side had moved alike: they follow one voltage."""
+    """The same for each held ratio, if all that share its feeding end had moved alike: they follow one voltage."""
     ends, tap, sides, factor = system.trafo, work.tap, work.sides, work.factor.copy()
     held, sums, odds = (
         [t for t in range(len(tap)) if not tap[t, PRIOR_VARIANCE]],
@@ -55,14 +63,16 @@ def _joint_odds(system: System, work: Work, inverse_pivot: np.ndarray) -> np.nda
     respond(system, work, inverse_pivot)
     fill(work.factor, factor)
     for trafo in held:
-        sums[ends[trafo, 0], 0] += tap_score(system, work, trafo)
-        sums[ends[trafo, 0], 1] += tap[trafo, INFORMATION]
+        sums[feeding_end(system, trafo), 0] += tap_score(system, work, trafo)
+        sums[feeding_end(system, trafo), 1] += tap[trafo, INFORMATION]
         for side in range(2):
             for i in range(4):
-                sums[ends[trafo, 0], 1] -= work.tap_slope[trafo, side, i] * sides[ends[trafo, side], ADJOINT, i]
+                sums[feeding_end(system, trafo), 1] -= (
+                    work.tap_slope[trafo, side, i] * sides[ends[trafo, side], ADJOINT, i]
+                )
     for trafo in held:
-        variance = 1 / (1 / TAP_VARIANCE + max(sums[ends[trafo, 0], 1], 0))
-        odds[trafo] = _odds(variance * sums[ends[trafo, 0], 0], variance)
+        variance = 1 / (1 / TAP_VARIANCE + max(sums[feeding_end(system, trafo), 1], 0))
+        odds[trafo] = _odds(variance * sums[feeding_end(system, trafo), 0], variance)
     return odds
 
 
@@ -79,6 +89,29 @@ def free_taps(system: System, work: Work, inverse_pivot: np.ndarray, to_beat: fl
     for trafo in range(len(tap)):
         if (joint[trafo] if joint.max() > total else moved_odds(system, work, trafo)) > 0:
             tap[trafo, PRIOR_VARIANCE] = TAP_VARIANCE
+    return True
+
+
+@compiled
+def try_ratios_for_directions(
+    system: System, work: Work, prior: np.ndarray, values: np.ndarray, weight: np.ndarray, u: np.ndarray
+) -> bool:
+    """A raised tap can pass for feeders that feed in. If any does so unlisted, try it turned, with the ratios free.
+
+    Leaves the better in ``u`` and the taps. Returns whether anything was tried.
+    """
+    odds = turn_unlisted(system, work, weight)
+    if not odds:
+        return False
+    odds += cost(system, work, prior, values, u) / 2 + _odds(0.0, _SEEN**2)
+    other, taps = u.copy(), work.tap.copy()
+    for trafo in range(len(taps)):
+        work.tap[trafo, PRIOR_VARIANCE] = TAP_VARIANCE
+    converge(system, work, prior, values, weight, other, SCREEN_STEP, np.bool_(False))
+    if odds > cost(system, work, prior, values, other) / 2:
+        fill(u, other)
+    else:
+        copy_taps(work.tap, taps)
     return True
 
 

@@ -40,7 +40,9 @@ class System(NamedTuple):
     terminal: np.ndarray = np.zeros((0, 2), np.int64)  # (near node, far node)
     terminal_admittance: np.ndarray = np.zeros((0, 2), np.complex128)  # the current is this row @ (u near, u far)
     outward: np.ndarray = np.zeros(0)  # [terminals]: the sign of P when the loads draw and nothing feeds
-    trafo: np.ndarray = np.zeros((0, 4), np.int64)  # its high and low node, then those sides' terminals or -1
+    trafo: np.ndarray = np.zeros(
+        (0, 4), np.int64
+    )  # its tapped ("high") and other node, then those sides' terminals or -1
     trafo_admittance: np.ndarray = np.zeros((0, 4), np.complex128)  # its part of Y: high-high, -low, low-high, -low
 
 
