@@ -1,1 +1,1 @@
-"""GAUGE's results, speed and memory. docs/gauge-results.md gives the commands."""
+"""GAUGE's results, speed and memory. docs/results/gauge.md gives the commands."""

@@ -20,7 +20,7 @@ def spreads(rows: pd.DataFrame, decimals: int) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Run it again to resume it.")
-    parser.add_argument("graphs", type=Path, help="the folder of .npz files that docs/gauge-results.md lists")
+    parser.add_argument("graphs", type=Path, help="the folder of .npz files that docs/results/gauge.md lists")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--out", type=Path, metavar="DIR", default=Path("runs/gauge-study"))
     options = parser.parse_args()

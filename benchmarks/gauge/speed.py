@@ -1,4 +1,4 @@
-"""A full-batch step at the published size against the literal form, and the memory of embedding a large graph."""
+"""A full-batch step at the published size against the literal form, and classifying and embedding a large graph."""
 
 import argparse
 import multiprocessing
@@ -18,6 +18,7 @@ from lightning_gtl.gauge.graph import dense
 from lightning_gtl.gauge.losses import dirichlet_errors
 from lightning_gtl.gauge.neighbours import Neighbours
 from lightning_gtl.gauge.sources import read_graph
+from lightning_gtl.gauge.splits import split_labels
 from lightning_gtl.kernels.bench.measuring import peak_bytes
 
 SIZES = {
@@ -48,16 +49,23 @@ def step(path: Path, size: str, form: str, device: str) -> tuple[float, float]:
     return time.perf_counter() - started, added
 
 
-def embedding(path: Path, size: str) -> tuple[float, float]:
-    """Seconds, and the whole process's peak bytes. The features are given dense, as PyTorch Geometric has them."""
+def embedding(path: Path, size: str, shots: int = 0) -> tuple[float, float]:
+    """CPU seconds, and the whole process's peak bytes. The features are given dense, as PyTorch Geometric has them.
+
+    With ``shots``, it classifies from so many labels a class.
+    """
     graph, model = (
         read_graph(path),
         Gauge.load() if size == "bundled" else Gauge(Backbone(SIZES[size]).eval().requires_grad_(False), []),
     )
     x, edge_index = torch.from_numpy(dense(graph.x)), torch.from_numpy(np.array(graph.adjacency.nonzero()))
-    started = time.perf_counter()
-    model.embed(x, edge_index)
-    return time.perf_counter() - started, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    labels = np.full(graph.nodes, -1)
+    if shots:
+        train = split_labels(graph, shots, None, 0).train
+        labels[train] = np.asarray(graph.y)[train]
+    started = time.process_time()
+    model.classify(x, edge_index, labels) if shots else model.embed(x, edge_index)
+    return time.process_time() - started, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def apart(work: Any, *arguments: Any) -> tuple[float, float]:
@@ -69,13 +77,13 @@ def apart(work: Any, *arguments: Any) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graph", type=Path, help="for the step, such as Cora")
-    parser.add_argument("large", type=Path, nargs="?", help="to embed, such as Facebook")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("large", type=Path, nargs="?", help="to classify and embed, such as Facebook")
+    parser.add_argument("--rounds", type=int, default=3, help="0 skips the step")
     options, device = parser.parse_args(), "cuda" if torch.cuda.is_available() else "cpu"
     print(
         f"torch {torch.__version__}, {device}, {torch.get_num_threads()} threads; medians of {options.rounds} in turns"
     )
-    for size in SIZES:
+    for size in SIZES if options.rounds else ():
         rounds = [
             [apart(step, options.graph, size, form, device) for form in ("literal", "ours")]
             for _ in range(options.rounds)
@@ -83,6 +91,9 @@ def main() -> None:
         (slow, large), (fast, small) = np.median(rounds, axis=0)
         print(f"{size}: {fast:.2f} s against {slow:.2f} s, {slow / fast:.2f} times faster; ", end="")
         print(f"{small / 1e9:.2f} GB against {large / 1e9:.2f} GB, {small / large:.2f} of the memory", flush=True)
+    for shots in (5, 1000) if options.large else ():
+        seconds, peak = apart(embedding, options.large, "bundled", shots)
+        print(f"Classifying {options.large.stem}, {shots} shots: {seconds:.1f} s, {peak / 1e9:.2f} GB in all")
     for size in ("bundled", "published") if options.large else ():
         seconds, peak = apart(embedding, options.large, size)
         print(f"Embedding {options.large.stem}, {size}: {seconds:.1f} s, {peak / 1e9:.2f} GB in all")

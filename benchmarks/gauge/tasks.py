@@ -34,7 +34,7 @@ GIN_EPOCHS_PER_EPOCH = 4
 class NoBackbone(Gauge):
     """The unified features, as the bundled backbone gets them."""
 
-    def _embed(self, graph: FeatureGraph, own_weight: float | None = None) -> torch.Tensor:
+    def embed_graph(self, graph: FeatureGraph, own_weight: float | None = None) -> torch.Tensor:
         unification = FeatureMap.fit(graph, self.architecture.width)
         own, diffused = unification.apply(graph)
         return torch.from_numpy(diffused + (unification.own_weight if own_weight is None else own_weight) * own)

@@ -1,4 +1,4 @@
-"""GAUGE: pre-train on graphs, transfer to new ones, and see which substructures transfer. See docs/gauge.md."""
+"""GAUGE: classify and embed the nodes of any graph, and find its substructures. See docs/guides/gauge.md."""
 
 import lazy_loader
 

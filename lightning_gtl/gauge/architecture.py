@@ -22,6 +22,10 @@ class GaugeArchitecture:
         flattening_step: Gamma, the neighbours' share in a flattened frame.
         temperature: T, of the channels' scores and of the gates.
         dropout: In the frames' MLP.
+
+    Example:
+        >>> GaugeArchitecture("published", width=512, rank=16).inputs
+        128
     """
 
     form: Literal["residual", "published"] = "residual"
@@ -49,6 +53,7 @@ class GaugeArchitecture:
 
     @property
     def residual(self) -> bool:
+        """Whether the form is "residual"."""
         return self.form == "residual"
 
     @property

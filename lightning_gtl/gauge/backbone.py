@@ -1,4 +1,4 @@
-"""The GAUGE encoder. docs/gauge.md gives its equations."""
+"""The GAUGE encoder. docs/guides/gauge.md gives its equations."""
 
 from typing import NamedTuple, cast
 
@@ -49,6 +49,8 @@ class FrameBuilder(nn.Module):
         of_source, of_target = (z @ half.T for half in self.scores.weight.chunk(2, dim=1))
         scores = of_source.index_select(0, neighbours.sources) + of_target.index_select(0, neighbours.targets)
         scores = (functional.leaky_relu(scores + self.scores.bias) / settings.temperature).softmax(dim=1).to(z.dtype)
+        if neighbours.strengths is not None:
+            scores = scores * neighbours.softmax(torch.zeros_like(scores[:, 0]))[:, None]
         total = neighbours.total(scores)
         divisor = total.clamp(min=_LEAST_SCORE)
         weights, heard = scores / divisor.index_select(0, neighbours.targets), total / divisor

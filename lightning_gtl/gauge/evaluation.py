@@ -1,5 +1,6 @@
 """Frozen embeddings over seeded splits, beside the simple baselines and the same backbone untrained."""
 
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.gauge.backbone import Backbone
+from lightning_gtl.gauge.fewshot.labels import check_task
 from lightning_gtl.gauge.graph import Classes, FeatureGraph, dense
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.probes import area_under_roc, cosines, nearest_prototype
@@ -19,7 +21,7 @@ from lightning_gtl.gauge.splits import Split, split_edges, split_labels
 from lightning_gtl.gauge.unification import normalised_adjacency
 from lightning_gtl.io.silence import silenced
 
-GAUGE, UNTRAINED = "GAUGE", "untrained backbone"
+GAUGE, UNTRAINED, CLASSIFY = "GAUGE", "untrained backbone", "classify"
 TWO_HOP, RAW, ADAMIC_ADAR = "two-hop features", "features", "Adamic-Adar"
 HELD_OUT_EDGES = 0.1
 # Past this many entries, the baselines' features are reduced by truncated SVD.
@@ -70,6 +72,20 @@ def few_shot(models: Mapping[str, Gauge], graph: FeatureGraph, shots: int, split
     return prototype_accuracy(
         embeddings | {TWO_HOP: two_hop(graph.adjacency, x - x.mean(axis=0)), RAW: torch.tensor(x)}, graph, chosen
     )
+
+
+def classified(model: Gauge, graph: FeatureGraph, splits: list[Split]) -> Scores:
+    """Accuracy of ``Gauge.classify``, in percent. Nothing if it does not take the task."""
+    y = np.asarray(graph.y)
+    shown = [np.where(np.isin(np.arange(graph.nodes), split.train), y, -1) for split in splits]
+    try:
+        check_task(shown[0], graph.nodes)
+    except InputError as error:
+        warnings.warn(f"{CLASSIFY} is left out: {error}", stacklevel=2)
+        return {}
+    views = model.views(graph)
+    right = (model.chances(views, labels).argmax(1).cpu().numpy() == y for labels in shown)
+    return {CLASSIFY: [100 * each[split.test].mean() for each, split in zip(right, splits, strict=True)]}
 
 
 def link_prediction(models: Mapping[str, Gauge], graph: FeatureGraph, splits: int) -> Scores:

@@ -17,12 +17,14 @@ Matrix: TypeAlias = np.ndarray | sp.csr_array
 Features: TypeAlias = ArrayLike | sp.sparray | sp.spmatrix | None
 Classes = list[int | str]
 _MOST_SPARSE_DENSITY = 0.1
+# Of the largest. Sums of smaller ones would vanish in single precision.
+_LEAST_WEIGHT = 1e-12
 
 
 @dataclass
 class FeatureGraph:
     x: Matrix  # [N, F]
-    adjacency: sp.csr_array  # symmetric, of ones, without loops
+    adjacency: sp.csr_array  # symmetric, without loops; of ones, or of weights whose mean is 1
     name: str = ""
     ids: np.ndarray | None = None  # [N], the user's names for the nodes
     columns: list[str] | None = None  # and for the features
@@ -67,7 +69,9 @@ def stacked_features(parts: list[Matrix]) -> Matrix:
     return np.concatenate([dense(x) for x in parts])
 
 
-def feature_graph(x: Features, edge_index: ArrayLike, nodes: int | None = None) -> FeatureGraph:
+def feature_graph(
+    x: Features, edge_index: ArrayLike, nodes: int | None = None, edge_weight: ArrayLike | None = None
+) -> FeatureGraph:
     """Edges count in both directions and once, without loops. With no ``x``, the features are a constant."""
     edges = checked_edges(_array("edge_index", edge_index))
     if x is None:
@@ -83,10 +87,19 @@ def feature_graph(x: Features, edge_index: ArrayLike, nodes: int | None = None) 
         raise InputError(f"x has {count} rows, and the graph has {nodes} nodes{hint}")
     if len(outside := np.unique(edges[(edges < 0) | (edges >= count)])):
         raise InputError(f"edge_index names node {listing(outside)}, outside the {count} rows of x (0 to {count - 1})")
-    return FeatureGraph(x, adjacency_of(edges, count))
+    weights = None if edge_weight is None else _checked_weights(edge_weight, edges.shape[1])
+    return FeatureGraph(x, adjacency_of(edges, count, weights))
 
 
-def adjacency_of(edges: np.ndarray, nodes: int) -> sp.csr_array:
+def adjacency_of(edges: np.ndarray, nodes: int, weights: np.ndarray | None = None) -> sp.csr_array:
+    """An edge that is listed several times has its largest weight, and one of weight 0 is none."""
+    if weights is not None:
+        kept = np.flatnonzero((weights > 0) & (edges[0] != edges[1]))
+        kept = kept[np.argsort(-weights[kept])]
+        pairs, first = np.unique(edges[:, kept].min(axis=0) * nodes + edges[:, kept].max(axis=0), return_index=True)
+        values = (weights[kept[first]] / weights[kept].max(initial=0)).clip(min=_LEAST_WEIGHT)
+        upper = sp.csr_array((values * len(values) / values.sum(), np.divmod(pairs, nodes)), (nodes, nodes))
+        return sp.csr_array(upper + upper.T)
     tails, heads = edges[:, edges[0] != edges[1]]
     adjacency = sp.csr_array((np.ones(2 * len(tails)), (np.r_[tails, heads], np.r_[heads, tails])), (nodes, nodes))
     adjacency.sum_duplicates()
@@ -99,6 +112,19 @@ def _array(what: str, values: object) -> np.ndarray:
         return as_array(values, what)
     except TypeError as error:
         raise InputError(f"{what} is not an array of numbers: {error}") from error
+
+
+def _checked_weights(given: ArrayLike, edges: int) -> np.ndarray:
+    weights = _array("edge_weight", given)
+    if weights.shape not in ((edges,), (edges, 1)) or weights.dtype.kind not in "biuf":
+        raise InputError(
+            f"edge_weight must hold a real number for each of the {edges} edges, "
+            f"not {weights.dtype} {list(weights.shape)}"
+        )
+    weights = weights.ravel().astype(np.float64)
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise InputError(f"edge_weight must be finite and 0 or more, and is {weights[bad[0]]} at edge {bad[0]}")
+    return weights
 
 
 def _checked_features(given: Features, edge_values: int) -> Matrix:

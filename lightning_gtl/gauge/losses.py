@@ -37,6 +37,12 @@ def variance_loss(directions: Tensor) -> Tensor:
     return (rank * covariance - torch.eye(rank, device=covariance.device)).square().sum() / rank
 
 
+def pretraining_terms(encoded: Encoded, neighbours: Neighbours, seeds: int) -> dict[str, Tensor]:
+    dirichlet = dirichlet_loss(encoded, neighbours, seeds)
+    initial, final = local_coordinates(Encoded(*(each[:seeds] for each in encoded)))
+    return {"dirichlet": dirichlet, "variance": variance_loss(initial) + variance_loss(final)}
+
+
 class Scatter(NamedTuple):
     """All that the effective rank needs of an embedding [N, d]. Several can be stacked."""
 

@@ -1,6 +1,6 @@
 """Sums, softmaxes and inner products along edges. None of them holds a vector for each edge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
 
@@ -32,6 +32,7 @@ class Neighbours:
     starts: Tensor  # [N + 1]
     sources: Tensor  # [E]
     alone: int | None = None  # how many nodes hear from none, if the host knows: asking a device would be a wait
+    strengths: Tensor | None = None  # [E], the edges' weights, unless all are 1
 
     @classmethod
     def from_arrays(cls, starts: np.ndarray, sources: np.ndarray) -> Self:
@@ -39,12 +40,14 @@ class Neighbours:
 
     @classmethod
     def from_scipy(cls, adjacency: sp.csr_array) -> Self:
-        return cls.from_arrays(adjacency.indptr, adjacency.indices)
+        plain = cls.from_arrays(adjacency.indptr, adjacency.indices)
+        return plain if (adjacency.data == 1).all() else replace(plain, strengths=torch.tensor(adjacency.data).float())
 
     @classmethod
-    def from_edges(cls, sources: Tensor, targets: Tensor, nodes: int) -> Self:
+    def from_edges(cls, sources: Tensor, targets: Tensor, nodes: int, strengths: Tensor | None = None) -> Self:
         targets, order = targets.sort(stable=True)
-        return cls(torch.searchsorted(targets, torch.arange(nodes + 1, device=targets.device)), sources[order])
+        starts = torch.searchsorted(targets, torch.arange(nodes + 1, device=targets.device))
+        return cls(starts, sources[order], None, None if strengths is None else strengths[order])
 
     def to(self, device: torch.device | str) -> Self:
         return to_device(self, device)
@@ -69,7 +72,9 @@ class Neighbours:
     def with_loops_where_alone(self) -> Self:
         lonely = self.degree == 0
         alone = (lonely.nonzero() if self.alone is None else lonely.nonzero_static(size=self.alone))[:, 0]
-        return self.from_edges(torch.cat([self.sources, alone]), torch.cat([self.targets, alone]), self.nodes)
+        strengths = None if self.strengths is None else functional.pad(self.strengths, (0, len(alone)), value=1)
+        ends = torch.cat([self.sources, alone]), torch.cat([self.targets, alone])
+        return self.from_edges(*ends, self.nodes, strengths)
 
     def sum(self, values: Tensor, weights: Tensor) -> Tensor:
         """``sum_j weights_ij values_j``, for values [N, C] and weights [E]."""
@@ -84,6 +89,8 @@ class Neighbours:
 
     def mean(self, values: Tensor) -> Tensor:
         """0 at a node without neighbours."""
+        if self.strengths is not None:
+            return self.sum(values, self.strengths / self.total(self.strengths)[self.targets])
         return self.sum(values, self.degree[self.targets].to(values.dtype).reciprocal())
 
     def total(self, weights: Tensor) -> Tensor:
@@ -91,7 +98,8 @@ class Neighbours:
         return weights.new_zeros(self.nodes, *weights.shape[1:]).index_add(0, self.targets, weights)
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """Over each node's edges."""
+        """Over each node's edges, each counted by its strength."""
+        scores = scores if self.strengths is None else scores + self.strengths.log().to(scores.dtype)
         peak = scores.new_zeros(self.nodes).scatter_reduce(0, self.targets, scores.detach(), "amax", include_self=False)
         weights = (scores - peak[self.targets]).exp()
         return weights / self.total(weights).index_select(0, self.targets)

@@ -1,4 +1,4 @@
-"""Graphs as users have them. docs/gauge-inputs.md lists the forms."""
+"""Graphs as users have them. docs/reference/gauge-inputs.md lists the forms."""
 
 import math
 import os
@@ -19,7 +19,7 @@ from lightning_gtl.io.limits import check_stated
 
 _CSR = ("x_data", "x_indices", "x_indptr", "x_shape")
 _MASKS = ("train_mask", "val_mask", "test_mask")
-_EDGES, _NODES = "edges.csv", "nodes.csv"
+EDGES, NODES, _WEIGHTS = "edges.csv", "nodes.csv", "edge_weight"
 
 
 def read_graph(
@@ -27,14 +27,18 @@ def read_graph(
     features: PathLike | None = None,
     decimal: str | None = None,
     columns: Mapping[str, str] | None = None,
+    weighted: bool = False,
 ) -> FeatureGraph:
-    """From a path, a PyTorch Geometric object or data set, or a mapping of arrays. Several graphs make a collection."""
+    """From a path, a PyTorch Geometric object or data set, or a mapping of arrays. Several graphs make a collection.
+
+    The edges' weights are read only if ``weighted``.
+    """
     if isinstance(source, FeatureGraph):
         return source
     if not isinstance(source, str | os.PathLike):
         if features is not None:
             raise InputError("a feature table goes with an edge list, and this graph is not one")
-        graph = _from_fields(_joined(fields_of_each(source)))
+        graph = _from_fields(_joined(fields_of_each(source), weighted), weighted)
         graph.name = str(getattr(source, "name", "") or "graph")
         return graph
     path = Path(source)
@@ -46,29 +50,29 @@ def read_graph(
             raise InputError(f"a feature table goes with an edge list, and {path} is not one")
         found = fields_of_each(path)
         with blaming(path):
-            graph = _from_fields(_joined(found))
+            graph = _from_fields(_joined(found, weighted), weighted)
     else:
         # Late, because it brings Arrow along.
         from lightning_gtl.gauge.tables import read_tables
 
         node_table = None if features is None else existing_file(features, "the feature table")
-        graph = read_tables(path, node_table, decimal, columns or {})
+        graph = read_tables(path, node_table, decimal, columns or {}, weighted)
     graph.name = name
     return graph
 
 
 def _in_folder(folder: Path, features: PathLike | None) -> tuple[Path, PathLike | None]:
-    if (folder / _EDGES).is_file():
-        return folder / _EDGES, features or (folder / _NODES if (folder / _NODES).is_file() else None)
+    if (folder / EDGES).is_file():
+        return folder / EDGES, features or (folder / NODES if (folder / NODES).is_file() else None)
     found = sorted(path for place in ("", "processed*/", "*/processed*/") for path in folder.glob(f"{place}data.pt"))
     if len(found) > 1:
         raise InputError(f"the folder {folder} has several data sets, so name one: {listing(found)}")
     if not found:
-        raise InputError(f"the folder {folder} has neither {_EDGES} nor processed/data.pt")
+        raise InputError(f"the folder {folder} has neither {EDGES} nor processed/data.pt")
     return found[0], features
 
 
-def _joined(parts: list[Fields]) -> Fields:
+def _joined(parts: list[Fields], weighted: bool) -> Fields:
     if not parts:
         raise InputError("the data set holds no graph")
     if len(parts) == 1:
@@ -76,14 +80,15 @@ def _joined(parts: list[Fields]) -> Fields:
     graphs, nodes, values = [], 0, 0
     for index, part in enumerate(parts):
         with blaming(f"graph {index}"):
-            graphs.append(_unlabelled(part))
+            graphs.append(_unlabelled(part, weighted))
         nodes, values = nodes + graphs[-1].nodes, values + graphs[-1].adjacency.nnz + math.prod(shape_of(part, "x")) + 1
         check_stated("the collection", nodes, "nodes", values)
         if (own := graphs[-1].x.shape[1]) != graphs[0].x.shape[1]:
             raise InputError(f"graph {index} has {own} features, and graph 0 has {graphs[0].x.shape[1]}")
     sizes = np.array([graph.nodes for graph in graphs])
-    edges = np.array(sp.block_diag([graph.adjacency for graph in graphs]).nonzero())
-    joined = {"x": stacked_features([graph.x for graph in graphs]), "edge_index": edges}
+    edges = sp.coo_array(sp.block_diag([graph.adjacency for graph in graphs]))
+    joined = {"x": stacked_features([graph.x for graph in graphs]), "edge_index": np.array(edges.coords)}
+    joined |= {_WEIGHTS: edges.data} if (edges.data != 1).any() else {}
     labels = [as_array(part["y"], "y") for part in parts if "y" in part]
     if len(labels) == len(parts) and all(y.ndim and len(y) == size > 1 for y, size in zip(labels, sizes, strict=True)):
         # Labels on the nodes: the graphs are the components of one.
@@ -105,7 +110,7 @@ def _stacked(labels: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate(list(labels))
 
 
-def _unlabelled(fields: Fields) -> FeatureGraph:
+def _unlabelled(fields: Fields, weighted: bool) -> FeatureGraph:
     if "edge_index" not in fields:
         raise InputError(f"it needs an edge_index, and has {listing(fields) or 'nothing'}")
     x, nodes = fields.get("x"), fields.get("num_nodes")
@@ -120,11 +125,14 @@ def _unlabelled(fields: Fields) -> FeatureGraph:
         key = "node_graph" if "node_graph" in fields else "y"
         rows = as_array(fields.get(key, []), key)
         nodes = len(rows) if rows.ndim and len(rows) > 1 else None
-    return feature_graph(x, fields["edge_index"], None if nodes is None else stated_nodes(nodes))
+    if _WEIGHTS in fields and not weighted:
+        warnings.warn(f"the edges count alike here, so {_WEIGHTS} is ignored", stacklevel=2)
+    weights = fields.get(_WEIGHTS) if weighted else None
+    return feature_graph(x, fields["edge_index"], None if nodes is None else stated_nodes(nodes), weights)
 
 
-def _from_fields(fields: Fields) -> FeatureGraph:
-    graph = _unlabelled(fields)
+def _from_fields(fields: Fields, weighted: bool) -> FeatureGraph:
+    graph = _unlabelled(fields, weighted)
     if not {"x", *_CSR} & fields.keys():
         tables = [key for key in fields if shape_of(fields, key)[:-1] == (graph.nodes,)]
         if unused := [key for key in tables if key not in ("y", "pos", "edge_index", *_MASKS)]:

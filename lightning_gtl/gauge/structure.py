@@ -21,19 +21,47 @@ def fixed_signs(keys: np.ndarray, width: int) -> np.ndarray:
     return 1.0 - 2.0 * (cells >> np.uint64(63))
 
 
-def positions(adjacency: sp.csr_array, width: int) -> np.ndarray:
-    """A random unit vector for each Weisfeiler-Leman colour. Once diffused, nearby nodes share theirs."""
-    colours = _hashed(np.diff(adjacency.indptr).astype(np.uint64))
+def _row_sums(entries: np.ndarray, matrix: sp.csr_array) -> np.ndarray:
+    """Sums of integers wrap around exactly, so the entries' order does not show."""
+    return np.diff(np.concatenate([np.zeros(1, np.uint64), entries.cumsum()])[matrix.indptr])
+
+
+def colours(adjacency: sp.csr_array, x: np.ndarray | sp.csr_array | None = None) -> np.ndarray:
+    """Each node's Weisfeiler-Leman colour, refined from its degree and any features ``x``."""
+    found = _hashed(np.diff(adjacency.indptr).astype(np.uint64))
+    if x is not None:
+        rows = sp.csr_array(x, dtype=np.float32)
+        cells = _hashed(_hashed(rows.indices.astype(np.uint64)) + rows.data.view(np.uint32))
+        found += _row_sums(cells * (rows.data != 0), rows)
     for _ in range(_REFINEMENTS):
-        # Sums of integers wrap around exactly, so the neighbours' order does not show.
-        running = np.concatenate([np.zeros(1, np.uint64), _hashed(colours)[adjacency.indices].cumsum()])
-        colours = _hashed(colours + np.diff(running[adjacency.indptr]))
-    return fixed_signs(colours, width) / width**0.5
+        found = _hashed(found + _row_sums(_hashed(found)[adjacency.indices], adjacency))
+    return found
+
+
+def positions(adjacency: sp.csr_array, width: int) -> np.ndarray:
+    """A random unit vector for each colour. Once diffused, nearby nodes share theirs."""
+    return fixed_signs(colours(adjacency), width) / width**0.5
+
+
+def role_measures(adjacency: sp.csr_array) -> np.ndarray:
+    """[N, 5]: the weighted degree, the neighbours' mean log degree, what they pass on, triangles and clustering."""
+    degree, count = adjacency.sum(axis=1), np.diff(adjacency.indptr)
+    share, triangles = 1 / np.where(degree > 0, degree, 1), _triangles(adjacency)
+    around = share * (adjacency @ np.log1p(degree))
+    return np.c_[degree, around, adjacency @ share, triangles, 2 * triangles / (count * (count - 1.0)).clip(min=1)]
+
+
+def _triangles(adjacency: sp.csr_array) -> np.ndarray:
+    """Edges point to the end of higher degree, so that a hub costs no more than its edges."""
+    order = np.diff(adjacency.indptr).argsort()
+    up = sp.csr_array(sp.triu(adjacency[order][:, order] != 0), dtype=np.float32)
+    outer, inner = (up @ up) * up, (up.T @ up) * up
+    return (outer.sum(axis=1) + outer.sum(axis=0) + inner.sum(axis=1))[order.argsort()]
 
 
 def roles(adjacency: sp.csr_array, width: int) -> np.ndarray:
     """Unit vectors that turn with the logarithm of the degree, alike on every graph."""
     frequencies = np.linspace(0, 4, width, endpoint=False)
     phases = np.pi / 2 * (np.arange(width) % 2)
-    waves = np.cos(np.log1p(np.diff(adjacency.indptr))[:, None] * frequencies - phases)
+    waves = np.cos(np.log1p(adjacency.sum(axis=1))[:, None] * frequencies - phases)
     return waves / np.linalg.norm(waves, axis=1, keepdims=True)

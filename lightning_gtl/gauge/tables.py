@@ -31,13 +31,13 @@ from lightning_gtl.io.totals import is_total, sums_the_rest
 # In order of preference.
 _IDS, _LABELS = ("id", "node", "nodeid", "name"), ("label", "class", "target", "y")
 _NODE_ROLES = {"id": _IDS, "label": _LABELS, "graph": ("graph", "graphid"), "split": ("split",)}
-_EDGE_ROLES = {"source": ENDS[0], "target": ENDS[1]}
+_EDGE_ROLES = {"source": ENDS[0], "target": ENDS[1], "weight": ("weight", "weights", "edgeweight")}
 Roles = Mapping[str, tuple[str, ...]]
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "0": 0, "1": 1, "2": 2, "": -1}
 
 
 def read_tables(
-    edge_list: Path, node_table: Path | None, decimal: str | None, columns: Mapping[str, str]
+    edge_list: Path, node_table: Path | None, decimal: str | None, columns: Mapping[str, str], weighted: bool
 ) -> FeatureGraph:
     """``columns`` gives a column's name by its role."""
     if unknown_roles := columns.keys() - (roles := _EDGE_ROLES | _NODE_ROLES).keys():
@@ -45,7 +45,7 @@ def read_tables(
     if node_table is None and (idle := [role for role in columns if role in _NODE_ROLES]):
         raise InputError(f"the column for {listing(idle)} is in the nodes' table: give that with --features")
     nodes = None if node_table is None else _Nodes(node_table, decimal, columns)
-    ends = _read_edges(edge_list, None if nodes is None else nodes.ids, columns)
+    ends, weights = _read_edges(edge_list, None if nodes is None else nodes.ids, decimal, columns, weighted)
     if nodes is not None:
         nodes.read({*ends.to_numpy().ravel()})
     ids = in_natural_order(ends.to_numpy().ravel()) if nodes is None else nodes.ids
@@ -61,7 +61,7 @@ def read_tables(
         raise InputError(
             f"{edge_list} names nodes that {node_table} lacks, first in line {first}: {listing(unknown)}{hint}"
         )
-    graph = feature_graph(None if nodes is None else nodes.x, edges, len(ids))
+    graph = feature_graph(None if nodes is None else nodes.x, edges, len(ids), weights)
     graph.ids = ids
     if nodes is not None:
         nodes.annotate(graph)
@@ -73,7 +73,7 @@ def _table(path: Path, roles: Roles, columns: Mapping[str, str]) -> tuple[Table,
     if (kind := file_kind(path)) != "text":
         raise InputError(f"{path} is {kind}, and a graph's tables must be CSV")
     stated = {role: name_key(name) for role, name in columns.items() if role in roles}
-    known = {*stated.values()}.union(*(names for role, names in roles.items() if role != "split"))
+    known = {*stated.values()}.union(*(names for role, names in roles.items() if role not in ("split", "weight")))
     with blaming(path):
         table = without_unused_rows(read_delimited(path, Vocabulary(lambda name: name_key(name) in known)))
     others = ["" if name_key(name) in stated.values() else name for name in table.names]
@@ -85,16 +85,32 @@ def _table(path: Path, roles: Roles, columns: Mapping[str, str]) -> tuple[Table,
     return table, places
 
 
-def _read_edges(path: Path, ids: np.ndarray | None, columns: Mapping[str, str]) -> pd.DataFrame:
-    """Two columns of ids, by line."""
+def _read_edges(
+    path: Path, ids: np.ndarray | None, decimal: str | None, columns: Mapping[str, str], weighted: bool
+) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """Two columns of ids, by line, and any weights."""
     table, found = _table(path, _EDGE_ROLES, columns)
     if None in (places := [found["source"], found["target"]]):
         if columns.keys() & _EDGE_ROLES:
             raise InputError(f"{path} has {listing(table.names)}: give --column for both source and target")
-        return checked_ends(without_totals(bare_edges(path, ids, 2).cells, ids, path), ids, path)
-    if others := [name for place, name in enumerate(table.names) if name and place not in places]:
-        warnings.warn(f"edges carry no values, so {listing(others)} in {path} is ignored", stacklevel=2)
-    return checked_ends(without_totals(table.cells[places], ids, path), ids, path)
+        return checked_ends(without_totals(bare_edges(path, ids, 2).cells, ids, path), ids, path), None
+    weight = found["weight"] if weighted else None
+    if others := [name for place, name in enumerate(table.names) if name and place not in (*places, weight)]:
+        hint = ": for the edges' weights, give --column weight=NAME" if weighted and weight is None else ""
+        reason = "edges carry only a weight" if weighted else "the edges count alike here"
+        warnings.warn(f"{reason}, so {listing(others)} in {path} is ignored{hint}", stacklevel=2)
+    ends = checked_ends(without_totals(table.cells[places], ids, path), ids, path)
+    if weight is None:
+        return ends, None
+    table.cells = table.cells.loc[ends.index]
+    with blaming(path):
+        weights = read_numbers(table, {weight: False}, decimal)[weight].values
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        cell, where = text(table.cells[weight].iloc[bad.argmax()]), table.where(bad.argmax())
+        raise InputError(
+            f"{path}: {table.names[weight]} in {where} is {repr(cell) if cell else 'empty'}, not 0 or more"
+        )
+    return ends, weights
 
 
 class _Nodes:

@@ -22,6 +22,11 @@ class GaugeTeacher(nn.Module):
         latent: The latent's dimension. The dual path gives it.
         pretrained: A GAUGE model file, or "bundled", whose backbone is used frozen. Default: a small one, trained
             with the rest.
+
+    Example:
+        >>> from lightning_gtl import Architecture
+        >>> teacher = {"class_path": "lightning_gtl.gauge.GaugeTeacher", "init_args": {"pretrained": "bundled"}}
+        >>> architecture = Architecture(teacher=teacher)
     """
 
     def __init__(self, inputs: int, latent: int, pretrained: str | None = None) -> None:
@@ -36,6 +41,22 @@ class GaugeTeacher(nn.Module):
         self.head = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, latent))
 
     def forward(self, x: Tensor, operator: SparseOperator, edge_index: Tensor, ptr: Tensor) -> Tensor:
+        """A latent for each graph of a batch.
+
+        Args:
+            x: [nodes, inputs], complex and scaled.
+            operator: Not read.
+            edge_index: [2, edges].
+            ptr: [graphs + 1], where each graph's nodes start.
+
+        Returns:
+            [graphs, latent].
+
+        Example:
+            >>> x, edge_index = torch.randn(3, 2, dtype=torch.cfloat), torch.tensor([[0, 1], [1, 2]])
+            >>> GaugeTeacher(inputs=2, latent=8)(x, None, edge_index, torch.tensor([0, 3])).shape
+            torch.Size([1, 8])
+        """
         sources, targets = edge_index[:, edge_index[0] != edge_index[1]]
         encoded = self.backbone(
             self.entry(torch.view_as_real(x).flatten(1)), Neighbours.from_edges(sources, targets, len(x))

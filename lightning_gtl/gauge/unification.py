@@ -66,7 +66,7 @@ class FeatureMap:
             return cls(scale, mean, np.zeros((len(scale), width)), mixing, False, True, _WEIGHT_WITHOUT_FEATURES)
         x = _scaled(x, scale, words)
         centre, deviation = column_moments(x)
-        basis = _principal_subspace(x, centre, width)
+        basis = principal_subspace(x, centre, width)
         projected = x @ basis - centre @ basis
         basis = basis / np.sqrt(np.square(projected).sum(axis=1).mean()).clip(min=1e-9)
         own, own_weight = _unit(x @ basis - centre @ basis), 0.0
@@ -76,15 +76,15 @@ class FeatureMap:
         elif adjacency.nnz == 0:
             own_weight = _MOST_OWN_WEIGHT
         elif _correlated(projected, deviation):
-            degree = np.diff(adjacency.indptr)
+            degree = adjacency.sum(axis=1)
             agreement = np.mean((own * (adjacency @ own)).sum(axis=1)[degree > 0] / degree[degree > 0])
             own_weight = float(np.interp(agreement, [_DISAGREEING, _AGREEING], [_MOST_OWN_WEIGHT, 0]))
         return cls(scale, centre, basis, _mixing(_centred(own), adjacency), bool(words), ids, own_weight)
 
     def own(self, graph: FeatureGraph) -> np.ndarray:
-        return roles(graph.adjacency, self.basis.shape[1]) if self.by_degree else self._projected(graph)
+        return roles(graph.adjacency, self.basis.shape[1]) if self.by_degree else self.projected(graph)
 
-    def _projected(self, graph: FeatureGraph) -> np.ndarray:
+    def projected(self, graph: FeatureGraph) -> np.ndarray:
         if not self.scale.any():
             return positions(graph.adjacency, self.basis.shape[1])
         x = _scaled(graph.x.astype(np.float64), self.scale, self.unit_rows)
@@ -96,7 +96,7 @@ class FeatureMap:
     def anchored(self, graph: FeatureGraph) -> tuple[Self, Unified]:
         """This map with its ``means``, which are the graph's if it has none yet, and the graph's features."""
         own, means = self.own(graph), list[np.ndarray]()
-        start = self._projected(graph) if self.by_degree else own
+        start = self.projected(graph) if self.by_degree else own
         if self.means is not None and not self.scale.any() and not np.allclose(start.mean(axis=0), self.means[0]):
             raise InputError("the model was fine-tuned on a graph without features, so it knows only that very graph")
 
@@ -132,7 +132,8 @@ def column_moments(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 def normalised_adjacency(adjacency: sp.csr_array, loops: float = 1) -> sp.csr_array:
     looped = adjacency + loops * sp.eye_array(adjacency.shape[0])
-    scaling = sp.diags_array(looped.sum(axis=1).clip(min=1) ** -0.5)
+    degree = looped.sum(axis=1)
+    scaling = sp.diags_array(np.where(degree > 0, degree, 1) ** -0.5)
     return sp.csr_array(scaling @ looped @ scaling)
 
 
@@ -174,7 +175,7 @@ def _scaled(x: Matrix, scale: np.ndarray, unit_rows: bool) -> Matrix:
     return x.tocsr() if sp.issparse(x) else x
 
 
-def _principal_subspace(x: Matrix, centre: np.ndarray, width: int) -> np.ndarray:
+def principal_subspace(x: Matrix, centre: np.ndarray, width: int) -> np.ndarray:
     """By subspace iteration. Its start lies among the features, so the nodes' order does not show."""
     if x.shape[1] <= width:
         return np.eye(x.shape[1], width)

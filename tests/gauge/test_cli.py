@@ -97,6 +97,7 @@ def test_evaluate_picks_the_task_and_shows_baselines(arguments, metric, baseline
     scores = pd.read_csv("out/scores.csv", index_col="method")
     assert {"GAUGE", "untrained backbone", baseline} <= set(scores.index)
     assert set(scores["metric"]) == {metric}
+    assert ("classify" in scores.index) == (metric == "accuracy")
 
 
 def test_substructures_are_written_and_drawn_with_ids_as_text(tmp_path):
@@ -112,6 +113,55 @@ def test_substructures_are_written_and_drawn_with_ids_as_text(tmp_path):
     assert "<i>" not in page
     assert gauge("substructures", "graph.npz", "--out", "none", "--tau", 0) == 0
     assert pd.read_csv("none/components.csv").empty
+
+
+def test_embed_writes_the_vectors_with_their_ids():
+    graph = np.load("graph.npz")
+    expected = Gauge.load().embed(graph["x"], graph["edge_index"], own_weight=0)
+    assert gauge("embed", ".", "--own-weight=0", "--out=out/z.csv") == 0
+    assert gauge("embed", ".", "--own-weight=0", "--out=out/z.npz") == 0
+    table, stored = pd.read_csv("out/z.csv", index_col="node"), np.load("out/z.npz")
+    assert table.index.tolist() == stored["node"].tolist() == [f"<i>{node}" for node in range(120)]
+    for found in (table, stored["z"]):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_classify_writes_chances_and_reads_no_test_label(capsys):
+    pd.read_csv("nodes.csv").replace("dog", 'a, "b"').to_csv("nodes.csv", index=False)
+    assert gauge("classify", ".", "--out=classes.csv") == 0
+    table = pd.read_csv("classes.csv")
+    assert table["given"].tolist() == [True] * 9 + [False] * 111
+    assert np.mean(table["prediction"] == np.array(["'=cat", 'a, "b"', "<b>"])[np.arange(120) % 3]) > 0.9
+    graph = dict(np.load("graph.npz"))
+    expected = Gauge.load().classify(graph["x"], graph["edge_index"], np.where(table["given"], graph["y"], -1))
+    np.testing.assert_allclose(table[["chance_=cat", 'chance_a, "b"', "chance_<b>"]], expected, atol=1e-3)
+
+    wrong = np.where(table["given"], graph["y"], (graph["y"] + 1) % 3)
+    np.savez("split.npz", **graph | {"y": wrong, "split": np.where(table["given"], 0, 2)})
+    assert gauge("classify", "split.npz", "--out=classes.csv") == 0
+    np.testing.assert_allclose(pd.read_csv("classes.csv").filter(like="chance_"), expected, atol=1e-3)
+    assert gauge("classify", "graph.npz", "--shots=2", "--out=classes.csv") == 0
+    assert "on 114 labels" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["classify", "bare.npz", "--out=out.csv"], "has no labels"),
+        (["classify", "one.npz", "--out=out.csv"], "a single class"),
+        (["classify", "fractions.npz", "--out=out.csv"], "are fractions"),
+        (["classify", ".", "--out=nodes.csv"], "would overwrite the input"),
+        (["embed", "graph.npz", "--out=graph.npz"], "would overwrite the input"),
+        (["embed", "graph.npz", "--out=out"], "must be a .csv or .npz file"),
+        (["pretrain-head", "one.npz", "--out=out"], "two classes of nodes"),
+    ],
+)
+def test_embed_and_classify_name_mistakes(tmp_path, capsys, arguments, cause):
+    np.savez("one.npz", edge_index=ring(4), y=[0, 0, -1, -1])
+    np.savez("fractions.npz", edge_index=ring(4), y=[0.5, 1, 2, 3])
+    assert gauge(*arguments) == 2
+    assert cause in capsys.readouterr().err
+    assert not [*tmp_path.glob("out*")]
 
 
 def test_every_command_takes_the_columns_names():

@@ -11,13 +11,15 @@ from safetensors.torch import load_file
 from lightning_gtl.gauge import (
     FinetuneDataModule,
     FinetuneModule,
+    Gauge,
     GaugeArchitecture,
     LinkDataModule,
     LinkModule,
     PretrainDataModule,
     PretrainModule,
 )
-from tests.devices import on_gpu, watching
+from lightning_gtl.training.gauge.episodes import EpisodeDataModule, EpisodeModule
+from tests.devices import DEVICE, on_gpu, watching
 from tests.gauge.graphs import TINY, planted, rings_and_paths
 from tests.gauge.ranks import AllAtOnce, steps_of
 from tests.support import fitted
@@ -92,6 +94,25 @@ def test_links_are_predicted_on_a_device(form, tmp_path):
     for precision, tolerance in PRECISIONS.items():
         assert tested(accelerator="gpu", precision=precision) == pytest.approx(expected, rel=tolerance)
     assert waits == [0, 1, 1]
+
+
+@on_gpu
+def test_classes_are_found_on_a_device():
+    graph = planted(60)
+    given = {"x": graph["x"], "edge_index": graph["edge_index"], "labels": [0, 1, 2, 0, 1, 2] + [-1] * 54}
+    given["edge_weight"] = 1 + graph["edge_index"][0] % 3
+    torch.testing.assert_close(Gauge.load(device=DEVICE).classify(**given).cpu(), Gauge.load().classify(**given))
+
+
+@on_gpu
+def test_episodes_run_on_a_device(tmp_path):
+    def loss(accelerator):
+        torch.manual_seed(0)
+        module = EpisodeModule(str(stored("residual", tmp_path)), rounds=2, frames=True, dirichlet_weight=1)
+        data = EpisodeDataModule(tasks=1, batch_size=1, steps_per_epoch=2)
+        return float(fitted(module, data, max_epochs=1, accelerator=accelerator).callback_metrics["train/loss"])
+
+    assert loss("gpu") == pytest.approx(loss("cpu"), rel=1e-3)
 
 
 def float16(scale):

@@ -73,7 +73,7 @@ def test_any_column_can_be_named_and_overrules_a_known_name(tmp_path):
         ({"id": "Person"}, "--column source=NAME"),
         ({"id": "Person", "source": "Caller"}, "both source and target"),
         (NAMES | {"split": "Part"}, "no column Part for the split, only class, Person"),
-        ({"colour": "Kind"}, "one of source, target, id, label, graph, split, not colour"),
+        ({"colour": "Kind"}, "one of source, target, weight, id, label, graph, split, not colour"),
     ],
 )
 def test_a_lacking_or_misnamed_column_shows_the_option(tmp_path, columns, cause):

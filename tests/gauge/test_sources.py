@@ -104,7 +104,7 @@ def test_ids_that_spell_units_are_ids(tmp_path):
     assert (graph.ids.tolist(), graph.y.tolist(), graph.adjacency.nnz) == (["a", "v", "w"], [1, 0, 1], 4)
 
 
-def test_an_edge_list_alone_keeps_its_ids_and_warns_of_weights(tmp_path):
+def test_an_edge_list_alone_keeps_its_ids_and_warns_of_unused_weights(tmp_path):
     with pytest.warns(UserWarning, match="weight"), pytest.warns(UserWarning, match="also has the nodes #b"):
         graph = tables(tmp_path, "source,target,weight\n#b,10,1\n9,10,2\n", None)
     assert (graph.ids.tolist(), graph.adjacency.sum(axis=1).tolist()) == (["9", "10", "#b"], [1, 2, 1])

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from lightning_gtl.cli.column_flag import add_column_flag
 
-_GRAPH = "an .npz or PyTorch Geometric .pt file, an edge list, or a folder of either (see docs/gauge-inputs.md)"
+_GRAPH = (
+    "an .npz or PyTorch Geometric .pt file, an edge list, or a folder of either (see docs/reference/gauge-inputs.md)"
+)
 _LIGHTNING = (
     *("--trainer", "--model.", "--data.", "--optimizer", "--lr_scheduler"),
     *("--seed_everything", "--ckpt_path", "--print_config", "--config"),
@@ -27,13 +29,27 @@ def _parser() -> argparse.ArgumentParser:
     pretrain = add("pretrain", "pre-train a backbone on several graphs, without labels", _EPILOG)
     pretrain.add_argument("graphs", type=Path, nargs="*", metavar="GRAPH", help=_GRAPH)
     pretrain.add_argument("--features", type=Path, action="append", metavar="FILE", help="one for each edge list")
+    head = add("pretrain-head", "pre-train the head of classify on few-shot episodes", _EPILOG)
+    head.add_argument("graphs", type=Path, nargs="*", metavar="GRAPH", help=f"with classes of nodes: {_GRAPH}")
     finetune = add("finetune", "learn classes of nodes, or classes or numbers of graphs, and predict them", _EPILOG)
     finetune.add_argument("graph", type=Path, nargs="?", help=_GRAPH)
     finetune.add_argument("--shots", type=int, metavar="K", help="train on K labels a class, and test on the rest")
-    for command, names in ((pretrain, "cpu, published or published-cpu"), (finetune, "cpu or published")):
+    for command, names in (
+        (pretrain, "cpu, published or published-cpu"),
+        (head, "cpu"),
+        (finetune, "cpu or published"),
+    ):
         command.add_argument("--config", "-c", help=f"a file, wandb, one-cpu, {names}; laid over cpu in turn")
         command.add_argument("--out", type=Path, metavar="DIR", help="folder for the run; default: under runs/")
 
+    embed = add("embed", "write a vector for each node")
+    embed.add_argument("graph", type=Path, help=_GRAPH)
+    embed.add_argument("--out", type=Path, metavar="FILE", required=True, help="a .csv or .npz file")
+    embed.add_argument("--own-weight", type=float, metavar="W", help="of a node's own features; 0 to score links")
+    classify = add("classify", "write each node's class and chances, from the labels that the graph has")
+    classify.add_argument("graph", type=Path, help=_GRAPH)
+    classify.add_argument("--out", type=Path, metavar="FILE", required=True, help="a .csv file")
+    classify.add_argument("--shots", type=int, metavar="K", help="use K labels a class, and test on the rest")
     evaluate = add("evaluate", "score a model on a graph, beside simple baselines")
     evaluate.add_argument("graph", type=Path, help=_GRAPH)
     evaluate.add_argument("--task", choices=("labels", "links"), help="default: labels, if the graph has any")
@@ -43,14 +59,15 @@ def _parser() -> argparse.ArgumentParser:
     substructures = add("substructures", "write and draw the parts of a graph that transfer")
     substructures.add_argument("graph", type=Path, help=f"{_GRAPH}; or a grid as pandapower JSON or a MATPOWER case")
     substructures.add_argument("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and page")
-    substructures.add_argument("--tau", type=float, help="the largest error within one; default: the median, or more")
+    substructures.add_argument("--tau", type=float, help="the largest error within one; default: chosen for each")
     substructures.add_argument("--min-nodes", type=int, default=3, metavar="N", help="default: %(default)s")
-    for command in (finetune, evaluate, substructures):
+    for command in (head, finetune, embed, classify, evaluate, substructures):
         command.add_argument("--model", type=Path, metavar="FILE", help="from gtl gauge; default: the bundled model")
+    for command in (finetune, embed, classify, evaluate, substructures):
         command.add_argument("--features", type=Path, metavar="FILE", help="the nodes' table, for an edge list")
-    for command in (pretrain, finetune, evaluate, substructures):
+    for command in (pretrain, finetune, embed, classify, evaluate, substructures):
         command.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the tables' decimal mark: . or ,")
-        add_column_flag(command, "the tables' own name for source, target, id, label, graph or split; repeatable")
+        add_column_flag(command, "the tables' own name for source, target, weight, id, label, graph or split")
     return parser
 
 
@@ -69,10 +86,10 @@ def _apart(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def gauge(arguments: list[str]) -> None:
-    trains = arguments[:1] in (["pretrain"], ["finetune"])
+    trains = arguments[:1] in (["pretrain"], ["pretrain-head"], ["finetune"])
     ours, theirs = _apart(arguments) if trains else (arguments, [])
     options = vars(_parser().parse_args(ours))
-    command = options.pop("command")
+    command = options.pop("command").replace("-", "_")
     if trains:
         del options["config"]
         options["settings"] = theirs

@@ -16,6 +16,7 @@ from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import labelled
 from lightning_gtl.io.files import check_folder, replacing
+from lightning_gtl.io.silence import silenced
 from lightning_gtl.report.tables import write_csv
 
 _SHOTS, _SCORES = 5, "scores.csv"
@@ -67,8 +68,11 @@ def _scored(
         return f"The fine-tuned model on {len(items)} {which}", summary({GAUGE: [value]}, metric)
     if graph.node_graph is None:
         shots = _SHOTS if shots is None else shots
-        title = f"{shots}-shot classes of {graph.name}, by the nearest prototype of frozen embeddings"
-        return title, summary(evaluation.few_shot(models, graph, shots, splits), "accuracy")
+        title = f"{shots}-shot classes of {graph.name}, by the nearest prototype of frozen embeddings, and by classify"
+        scores = evaluation.few_shot(models, graph, shots, splits)
+        with silenced():  # it has warned of small classes
+            chosen = evaluation.few_shot_splits(graph, shots, splits)
+        return title, summary(scores | evaluation.classified(model, graph, chosen), "accuracy")
     metric = "mae" if graph.classes is None else "accuracy"
     return f"Fine-tuned on each split of {graph.name}", summary(_finetuned(models, graph, shots, splits), metric)
 

@@ -44,7 +44,7 @@ def substructures(
                 raise InputError(f"a feature table goes with an edge list, and {graph} is taken for a grid")
             network = read_network(graph)
         data = (
-            read_graph(graph, features, decimal, dict(columns or ()))
+            read_graph(graph, features, decimal, dict(columns or ()), weighted=True)
             if network is None
             else grid_graph(network, graph.stem)
         )
@@ -57,7 +57,7 @@ def substructures(
         figure.savefig(image, format="png", dpi=150)
         page.write_text(render_substructures(data, found, figure), encoding="utf-8")
     count, covered = len(found.components), found.components["nodes"].sum()
-    print(f"{count} substructure{'s' * (count != 1)} at tau {found.tau:.3g}, with {covered} of {data.nodes} nodes")
+    print(f"{count} substructure{'s' * (count != 1)} within tau {found.tau:.3g}, with {covered} of {data.nodes} nodes")
     print(f"Open {out / _FILES[-1]} in a browser")
 
 

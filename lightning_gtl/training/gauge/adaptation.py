@@ -31,10 +31,12 @@ class FinetuneModule(GaugeModule):
         weight_decay: AdamW's weight decay.
 
     Example:
-        >>> module, data = FinetuneModule(), FinetuneDataModule("photo.npz", shots=5)
-        >>> trainer = Trainer(max_epochs=20)
-        >>> trainer.fit(module, datamodule=data)
-        >>> trainer.test(module, datamodule=data)
+        >>> from lightning.pytorch import Trainer
+        >>> graph = {"x": np.eye(2)[[0, 0, 1, 1]], "edge_index": [[0, 2], [1, 3]], "y": [0, 0, 1, 1]}
+        >>> module, trainer = FinetuneModule(), Trainer(accelerator="cpu", max_epochs=2, barebones=True)
+        >>> trainer.fit(module, datamodule=FinetuneDataModule(graph, shots=1))
+        >>> module(graph).argmax(1)
+        tensor([0, 0, 1, 1])
     """
 
     network: TaskNetwork

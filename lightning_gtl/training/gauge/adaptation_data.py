@@ -38,6 +38,11 @@ class FinetuneDataModule(SampledData):
         fanouts: The most neighbours that a node draws in training, hop by hop; -1 takes all.
         seed: Of the split and the sampling.
         num_workers: DataLoader workers.
+
+    Example:
+        >>> graph = {"edge_index": [[0, 1, 2, 3], [1, 2, 3, 4]], "y": [0, 0, 0, 1, 1]}
+        >>> [len(part) for part in FinetuneDataModule(graph, shots=1).split]
+        [2, 0, 3]
     """
 
     def __init__(

@@ -42,14 +42,33 @@ class GaugeModule(GuardedModule):
     _has_task: bool
 
     def save_model(self, path: PathLike) -> None:
-        """Write the model file for ``Gauge.load``."""
+        """Write the model file for ``Gauge.load``. Of several processes, only the first writes.
+
+        Example:
+            >>> from tempfile import TemporaryDirectory
+            >>> from lightning_gtl.gauge import PretrainModule
+            >>> with TemporaryDirectory() as folder:
+            ...     PretrainModule().save_model(f"{folder}/model.safetensors")
+            ...     Gauge.load(f"{folder}/model.safetensors").architecture.width
+            128
+        """
         if self._trainer is None or self.trainer.is_global_zero:
             self.frozen_copy().save(path)
 
     def forward(self, *inputs: Any) -> Tensor:
         """``Gauge.embed``, or after fine-tuning ``Gauge.predict``, with gradients.
 
-        It takes ``(x, edge_index)``, ``(x, edge_index, batch)``, or one graph, ``Batch`` or path.
+        Args:
+            *inputs: ``x`` [nodes, features] and ``edge_index`` [2, edges], perhaps with ``batch`` [nodes]. Or one
+                graph, ``Batch`` or path.
+
+        Returns:
+            [nodes, width], or after fine-tuning [nodes or graphs, outputs].
+
+        Example:
+            >>> from lightning_gtl.gauge import PretrainModule
+            >>> PretrainModule()(None, [[0, 1], [1, 2]]).requires_grad
+            True
         """
         if not hasattr(self, "network"):
             raise InputError("the labels decide the head, so there is no network before the first fit")
@@ -104,6 +123,8 @@ class GaugeModule(GuardedModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         entry = checkpoints.own_entry(checkpoint, GAUGE)
+        if "weigher" in entry:
+            raise InputError("the checkpoint is of gtl gauge pretrain-head")
         if (entry["task"] is not None) != self._has_task:
             raise InputError(f"the checkpoint is of {'pre-training' if self._has_task else 'fine-tuning'}")
         self._pretrained_on = sorted({*self._pretrained_on, *entry["pretrained_on"]})

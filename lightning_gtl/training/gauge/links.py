@@ -24,6 +24,9 @@ class LinkDataModule(LightningDataModule):
         features: The feature table, if ``graph`` is an edge list.
         held_out: The share of edges.
         seed: Of both draws.
+
+    Example:
+        >>> data = LinkDataModule({"edge_index": [range(20), range(1, 21)]}, held_out=0.2)
     """
 
     def __init__(self, graph: Any, *, features: str | None = None, held_out: float = 0.1, seed: int = 0) -> None:
@@ -43,6 +46,13 @@ class LinkModule(LightningModule):
 
     Args:
         pretrained: A GAUGE model file. Default: the bundled model.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> data = LinkDataModule({"edge_index": [range(20), range(1, 21)]})
+        >>> trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> sorted(trainer.test(LinkModule(), datamodule=data, verbose=False)[0])
+        ['test/auc', 'test/average_precision']
     """
 
     def __init__(self, pretrained: str | Path | None = None) -> None:

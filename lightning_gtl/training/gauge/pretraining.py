@@ -13,7 +13,7 @@ from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone
 from lightning_gtl.gauge.graph import FeatureGraph
-from lightning_gtl.gauge.losses import Scatter, dirichlet_loss, local_coordinates, variance_loss
+from lightning_gtl.gauge.losses import Scatter, pretraining_terms
 from lightning_gtl.gauge.sampling import sample_neighbours
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.task_network import Sample
@@ -42,6 +42,10 @@ class PretrainDataModule(SampledData):
         steps_per_epoch: Default: as many as show each node of the largest graph once. Smaller graphs cycle.
         seed: Of the sampling and the random projections.
         num_workers: DataLoader workers.
+
+    Example:
+        >>> ring = {"x": np.eye(4), "edge_index": [[0, 1, 2, 3], [1, 2, 3, 0]]}
+        >>> data = PretrainDataModule([ring, "actor.npz"], batch_size=32)
     """
 
     def __init__(
@@ -161,9 +165,12 @@ class PretrainModule(GaugeModule):
         weight_decay: AdamW's weight decay.
 
     Example:
-        >>> module = PretrainModule()
-        >>> Trainer(max_epochs=10).fit(module, datamodule=PretrainDataModule(["a.npz", "b.npz"]))
-        >>> module.save_model("model.safetensors")
+        >>> from lightning.pytorch import Trainer
+        >>> module = PretrainModule(GaugeArchitecture(width=16, rank=2))
+        >>> ring = {"x": np.eye(4), "edge_index": [[0, 1, 2, 3], [1, 2, 3, 0]]}
+        >>> Trainer(accelerator="cpu", max_epochs=2, barebones=True).fit(module, datamodule=PretrainDataModule([ring]))
+        >>> module(ring["x"], ring["edge_index"]).shape
+        torch.Size([4, 16])
     """
 
     network: Backbone
@@ -200,8 +207,6 @@ class PretrainModule(GaugeModule):
 
     def _terms_of(self, sample: Sample) -> Terms:
         encoded, seeds = self.network(sample.x, sample.neighbours), sample.seeds
-        dirichlet = dirichlet_loss(encoded, sample.neighbours, seeds)
-        initial, final = local_coordinates(encoded._make(each[:seeds] for each in encoded))
-        variance = variance_loss(initial) + variance_loss(final)
-        terms = {"dirichlet": dirichlet, "variance": variance, "loss": dirichlet + self._variance_weight * variance}
+        terms = pretraining_terms(encoded, sample.neighbours, seeds)
+        terms["loss"] = terms["dirichlet"] + self._variance_weight * terms["variance"]
         return terms, Scatter.of(encoded.final[:seeds])

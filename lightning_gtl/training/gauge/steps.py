@@ -9,7 +9,7 @@ from lightning.pytorch import LightningDataModule
 from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.sampling import ALL
 from lightning_gtl.gauge.task_network import Sample
-from lightning_gtl.training.loader import Built, Loader, drawn_epoch
+from lightning_gtl.training.loader import Built, Item, Loader, drawn_epoch
 
 
 @dataclass
@@ -61,6 +61,6 @@ class SampledData(LightningDataModule):
         return own if len(own) else chosen[:1], len(own) * self._ranks / len(chosen)
 
     def _loader(
-        self, count: int, build: Callable[[int], Step], epoch: int | None = None, items: int = 0
-    ) -> Loader[Step]:
+        self, count: int, build: Callable[[int], Item], epoch: int | None = None, items: int = 0
+    ) -> Loader[Item]:
         return Loader(Built(count, build, epoch), self._num_workers, items=items)

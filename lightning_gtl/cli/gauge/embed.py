@@ -1,0 +1,36 @@
+"""``gtl gauge embed``."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lightning_gtl.cli.gauge.node_files import check_output, node_table
+from lightning_gtl.cli.notices import plain_warnings, say
+from lightning_gtl.gauge.model import Gauge
+from lightning_gtl.gauge.sources import read_graph
+from lightning_gtl.io.files import replacing
+from lightning_gtl.report.tables import write_csv
+
+
+def embed(
+    graph: Path,
+    features: Path | None,
+    decimal: str | None,
+    columns: list[tuple[str, str]] | None,
+    model: Path | None,
+    own_weight: float | None,
+    out: Path,
+) -> None:
+    check_output(out, (".csv", ".npz"), graph, features, model)
+    with plain_warnings():
+        gauge, data = Gauge.load(model), read_graph(graph, features, decimal, dict(columns or ()), weighted=True)
+        z = gauge.embed_graph(data, own_weight).numpy()
+    table = node_table(data)
+    with replacing(out) as scratch:
+        if out.suffix.lower() == ".csv":
+            write_csv(table.join(pd.DataFrame(z).add_prefix("z")), scratch)
+        else:
+            with scratch.open("wb") as file:
+                np.savez(file, z=z, node=np.array(table["node"].tolist()))
+    say(f"Wrote {z.shape[1]} numbers for each of {data.nodes} nodes into {out}")
