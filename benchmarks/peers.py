@@ -32,7 +32,9 @@ def with_pseudo_measurements(
     return np.where(read, values, pseudo), np.where(read, std, spread).clip(min=1e-5)
 
 
-def pandapower_wls(net: Any, values: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, list[float]]:
+def pandapower_wls(
+    net: Any, values: np.ndarray, std: np.ndarray, algorithm: str = "wls"
+) -> tuple[np.ndarray, list[float]]:
     """Complex voltages [snapshots, buses], NaN where it fails, and the seconds of each call to ``estimate``."""
     logging.getLogger("pandapower").setLevel(logging.CRITICAL)
     net, voltages, seconds = copy.deepcopy(net), np.full(values.shape[:2], np.nan, dtype=complex), []
@@ -44,7 +46,7 @@ def pandapower_wls(net: Any, values: np.ndarray, std: np.ndarray) -> tuple[np.nd
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             start = time.perf_counter()
-            outcome = estimate(net, init="flat", calculate_voltage_angles=True)
+            outcome = estimate(net, algorithm, init="flat", calculate_voltage_angles=True)
             seconds.append(time.perf_counter() - start)
         # A failure is a truthy dict too, and leaves the last results in place.
         if outcome["success"]:

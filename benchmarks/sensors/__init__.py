@@ -1,1 +1,1 @@
-"""Benchmarks of the model of sensor networks. docs/sensors-results.md has their figures."""
+"""Benchmarks of the model of sensor networks. docs/results/sensors.md has their figures."""

@@ -9,24 +9,12 @@ import pandas as pd
 import torch
 
 import lightning_gtl as gtl
+from benchmarks.sensors.accuracy import scores
 from benchmarks.sensors.ignnk import Ignnk
-from benchmarks.sensors.tasks import CONDITIONS, Network, geometric_mean, real_networks, rmse
+from benchmarks.sensors.tasks import CONDITIONS, SIGNALS, Network, geometric_mean, real_networks, rmse
 from benchmarks.study import Rows, Steps, quieten
 from lightning_gtl.cli.fit import configure, run
 from lightning_gtl.io.files import replacing
-
-
-def scores(predictor: gtl.Predictor, network: Network, condition: str) -> dict[str, float]:
-    rows = []
-    for task in network.tasks:
-        history = task.history if condition == "history" else None
-        found = predictor.predict(task.operator, task.readings, history, task.positions)
-        error, inside = rmse(found.values, task), (found.low <= task.truth) & (task.truth <= found.high)
-        bound = found.certificate.bound_unread
-        rows.append((error, inside.sum() / (~pd.isna(task.truth)).sum(), bound is not None, error <= (bound or 0)))
-    errors, *rates = zip(*rows, strict=True)
-    means = {name: sum(each) / len(rows) for name, each in zip(("coverage", "certified", "held"), rates, strict=True)}
-    return {"rmse": geometric_mean(errors), **means}
 
 
 def compared(network: Network, folder: Path, for_fit: list[str]) -> Rows:
@@ -45,14 +33,12 @@ def compared(network: Network, folder: Path, for_fit: list[str]) -> Rows:
     (peer := Ignnk(task.operator, network.past)).train_for(network.past, seconds)
     errors = [rmse(peer.fill(each.readings), each) for each in network.tasks]
     rows.append({"model": "IGNNK", "condition": "history", "rmse": geometric_mean(errors)})
-    return [
-        row | {"network": network.name, "CPU s": seconds, "peer": network.best_peer[row["condition"]]} for row in rows
-    ]
+    return [row | {"network": network.name, "CPU s": seconds} for row in rows]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to gtl fit. Run it again to resume.")
-    parser.add_argument("signals", type=Path, metavar="DIR", help="real networks, as .npz files")
+    parser.add_argument("signals", type=Path, metavar="DIR", help=SIGNALS)
     parser.add_argument("--out", type=Path, default=Path("runs/sensor-finetuning"))
     options, for_fit = parser.parse_known_args()
     quieten()
@@ -60,15 +46,12 @@ def main() -> None:
     for network in real_networks(options.signals):
         rows += steps.step(network.name, compared, network, options.out / network.name, for_fit)
     steps.table("runs", table := pd.DataFrame(rows))
-    # Without a peers.json, the bundled model is the yardstick.
-    table["ratio"] = table["rmse"] / table["peer"].fillna(
-        table.groupby(["network", "condition"])["rmse"].transform("first")
-    )
+    table["ratio"] = table["rmse"] / table.groupby(["network", "condition"])["rmse"].transform("first")
     table["model"] += ", " + table["condition"]
     ratios = table.pivot_table("ratio", "network", "model")
     ratios.loc["geometric mean"] = ratios.agg(geometric_mean)
     ratios["CPU s"] = table.groupby("network")["CPU s"].first()
-    steps.table("errors", ratios.reset_index(), "RMSE at the unread nodes, over the best peer's:")
+    steps.table("errors", ratios.reset_index(), "RMSE at the unread nodes, over the bundled model's:")
     rates = table.groupby("model")[["coverage", "certified", "held"]].mean().dropna().reset_index()
     steps.table(
         "certificates", rates, "Shares of values in their interval, of tasks certified, and of tasks within a bound:"

@@ -1,6 +1,5 @@
 """The tasks that models are scored on: real networks from a folder, and fresh synthetic ones."""
 
-import json
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from lightning_gtl.fields.synthetic.family import SiteFamily
 
 PAST_SHARE, LONGEST_HISTORY, SCORED_SNAPSHOTS, READ_SHARES = 0.7, 2000, 288, (0.2, 0.2, 0.5, 0.5)
 CONDITIONS = "alone", "history"
+SIGNALS = "real networks: NAME.npz, or NAME/graph.csv with NAME/readings.csv. docs/results/sensors.md lists sources"
 # No config trains or calibrates with this seed.
 _UNSEEN = 2027
 
@@ -23,24 +23,26 @@ class Network:
     name: str
     past: np.ndarray  # [snapshots, nodes]: all that a model may learn from
     tasks: list[Task]  # the snapshots after it, with each of READ_SHARES
-    best_peer: dict[str, float]  # the least RMSE by condition, from the folder's peers.json; NaN without one
 
 
 def real_networks(folder: Path) -> list[Network]:
-    """One for each .npz file that ``SeriesDataModule`` can read."""
-    listed = folder / "peers.json"
-    peers, found = json.loads(listed.read_text()) if listed.exists() else {}, []
-    for path in sorted(folder.glob("*.npz")):
-        series, rng = read_series(path, None)[0], np.random.default_rng(zlib.crc32(path.stem.encode()))
+    """One for each .npz file, and for each folder with two tables, that ``SeriesDataModule`` can read."""
+    sources = {path.stem: (path, None) for path in folder.glob("*.npz")} | {
+        path.parent.name: (path, path.with_name("graph.csv")) for path in folder.glob("*/readings.csv")
+    }
+    if not sources:
+        raise SystemExit(f"{folder} holds no network. It takes {SIGNALS}")
+    found = []
+    for name in sorted(sources):
+        series, rng = read_series(*sources[name])[0], np.random.default_rng(zlib.crc32(name.encode()))
         past, later = np.split(series.values[..., 0], [int(PAST_SHARE * len(series.values))])
         later, nodes, tasks = later[:SCORED_SNAPSHOTS], past.shape[1], []
         for share in READ_SHARES:
             is_sensor = rng.permutation(nodes) < share * nodes
             now = later[~np.isnan(later[:, is_sensor]).all(1)]
             parts = past[-LONGEST_HISTORY:], np.where(is_sensor, now, np.nan), np.where(is_sensor, np.nan, now)
-            tasks.append(Task(path.stem, series.operator, series.positions, *parts))
-        best = {each: min(peers[path.stem][each].values()) if path.stem in peers else np.nan for each in CONDITIONS}
-        found.append(Network(path.stem, past, tasks, best))
+            tasks.append(Task(name, series.operator, series.positions, *parts))
+        found.append(Network(name, past, tasks))
     return found
 
 
