@@ -4,7 +4,7 @@ LOWEST := build/lowest
 export WANDB_MODE ?= offline
 export WANDB_ERROR_REPORTING ?= false
 
-.PHONY: .venv demo test test-lowest lint check-wheel gpu-check
+.PHONY: .venv demo test test-lowest lint docs check-docs check-wheel gpu-check
 
 .venv: .venv/installed
 
@@ -34,6 +34,13 @@ lint: .venv
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
+
+check-docs: .venv
+	$(BIN)/python tests/follow.py README.md docs/tutorials/*.md
+	$(BIN)/python -m tests.api_examples
 
 check-wheel: .venv
 	.ci/check-wheel

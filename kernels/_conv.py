@@ -30,6 +30,16 @@ def cheb_conv(
 
     T_0 = I, T_1 = L and T_k = 2 L T_{k-1} - T_{k-2}. The ReLU acts on real and imaginary parts separately.
 
+    - **Gradients** flow to ``x``, ``weight``, ``bias`` and the operator's values. Second derivatives, and "auto" under
+      ``torch.func``, go through the reference.
+    - **Precision.** A recurrence compounds rounding, so it is never in half precision or TF32. Under autocast the layer
+      computes and returns single precision.
+    - **torch.compile** makes one graph with ``fullgraph=True``. The ops are ``lightning_gtl::cheb_conv``,
+      ``cheb_conv_backward`` and ``cheb_conv_values_backward``. Eager calls skip the dispatcher, and a profile shows
+      them as ``ChebConvFunction``.
+    - **FlopCounterMode** counts the channel products and the recurrences. A multiply-add is 2, real or complex.
+    - **Errors.** A wrong shape, dtype, device or index raises ``InputError`` before any launch.
+
     Args:
         x: node features [..., N, Cin]. Leading dimensions are signals that share the operator.
         op: the operator L [N, N]. It is used in the precision of ``weight``.
@@ -43,6 +53,8 @@ def cheb_conv(
 
     Example:
         >>> import scipy.sparse
+        >>> import torch
+        >>> from lightning_gtl.kernels import SparseOperator, cheb_conv
         >>> swap = SparseOperator.from_scipy(scipy.sparse.csr_array([[0, 1j], [1, 0]]))
         >>> cheb_conv(torch.tensor([[1.0], [2.0]]), swap, torch.ones(2, 1, 1)).tolist()
         [[(1+2j)], [(3+0j)]]

@@ -21,6 +21,20 @@ from lightning_gtl.kernels._passes import without_autocast
 class ChebConv(nn.Module):
     """``sum_k T_k(2 L / lambda_max - I) x W_k + b``: PyG's ``ChebConv``, with the same state_dict and results.
 
+    As in PyG, self-loops are dropped, repeated edges add up, and a node's degree is the weight of the edges that leave
+    it. Unlike PyG's, it takes none of ``MessagePassing``'s options, and no hooks run on ``lins``, which only hold the
+    weights. Where ``lambda_max`` is 0, PyG gives NaN and this layer uses the operator -I.
+
+    A layer keeps the layout of its last two graphs, and shares them with other layers. Learned edge weights reuse it.
+    The cache is not copied or pickled.
+
+    | Where | How a changed graph is noticed |
+    |---|---|
+    | CPU | The tensors are compared with copies at every call |
+    | GPU | Likewise, unless they are the same tensors with no in-place change. After a write to ``.data``, clone |
+    | Compiled, exported or traced | The same, inside an op, so one compiled graph serves any edges. Four are kept |
+    | A captured CUDA graph | It is not. Call the layer once before capturing |
+
     Args:
         in_channels: or -1, to take it from the first input.
         out_channels: the output's.
@@ -30,6 +44,8 @@ class ChebConv(nn.Module):
         backend: as in ``cheb_conv``. It is an attribute.
 
     Example:
+        >>> import torch
+        >>> from lightning_gtl.kernels import ChebConv
         >>> ring = torch.tensor([[0, 1, 2], [1, 2, 0]])
         >>> ChebConv(4, 8, K=3)(torch.ones(32, 3, 4), ring).shape
         torch.Size([32, 3, 8])
@@ -126,6 +142,16 @@ class ComplexChebConv(nn.Module):
     """``split_relu(sum_k T_k(L) x W_k + b)`` with complex weights, on an operator L that is used as given.
 
     ``backend`` is as in ``cheb_conv``. It is an attribute, and a call can override it.
+
+    Its parameters are real pairs: ``weight`` [K, in_channels, out_channels, 2] and ``bias`` [out_channels, 2].
+
+    Example:
+        >>> import torch
+        >>> from lightning_gtl.kernels import ComplexChebConv, SparseOperator
+        >>> op = SparseOperator.from_edge_index(torch.tensor([[0, 1], [1, 0]]), torch.tensor([1j, -1j]))
+        >>> y = ComplexChebConv(4, 8, K=3)(torch.ones(2, 4), op)
+        >>> y.shape, y.dtype
+        (torch.Size([2, 8]), torch.complex64)
     """
 
     def __init__(self, in_channels: int, out_channels: int, K: int, *, backend: str = "auto") -> None:

@@ -17,7 +17,17 @@ ScipyMatrix: TypeAlias = scipy.sparse.sparray | scipy.sparse.spmatrix
 
 
 class SparseOperator:
-    """A square sparse matrix, real or complex, laid out for ``cheb_conv``. Build it with a ``from_`` method."""
+    """A square sparse matrix, real or complex, laid out for ``cheb_conv``. Build it with a ``from_`` method.
+
+    Scale it yourself, so that its Chebyshev terms stay bounded. It can be pickled, and torch's pytree functions reach
+    its tensors. If its values need a gradient, build it anew for each backward pass.
+
+    Example:
+        >>> import torch
+        >>> from lightning_gtl.kernels import SparseOperator
+        >>> SparseOperator.from_edge_index(torch.tensor([[0, 1], [1, 2]])).shape
+        (3, 3)
+    """
 
     def __init__(self, _layout: Layout) -> None:
         if not isinstance(_layout, Layout):

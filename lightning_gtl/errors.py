@@ -16,7 +16,16 @@ def printable(text: object) -> str:
 
 
 class InputError(ValueError):
-    """A file, table, network or setting cannot be used. The message names the cause."""
+    """A file, table, network or setting cannot be used. The message names the cause.
+
+    On the command line it is one line and exit code 2, and nothing is written.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> gtl.Meters(rate=(0.5, 2))
+        Traceback (most recent call last):
+        lightning_gtl.errors.InputError: ...
+    """
 
     def __str__(self) -> str:
         return printable(super().__str__())

@@ -214,7 +214,7 @@ def test_the_manuals_domain_and_one_that_gives_a_mean_alone_train_and_deploy(tmp
             return gtl.Posterior(self.target_scaling.inverse(decoded.sum(-1, keepdim=True)))
 
     example, graph = {"graphs": [ring(12, 0)]}, ring(30, 0)
-    exec(re.search("```python(.*?)```", (Path(__file__).parents[1] / "docs/domains.md").read_text(), re.S)[1], example)
+    exec(re.search("```python(.*?)```", (Path(__file__).parents[1] / "CONTRIBUTING.md").read_text(), re.S)[1], example)
     readings, errors = np.where(np.arange(30)[:, None] % 2, graph.state, np.nan), []
     for domain in (example["Weather"], Bare):
         module = gtl.DualPathModule(gtl.Architecture(**TINY))

@@ -1,6 +1,5 @@
 import json
 import logging
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -17,7 +16,7 @@ import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.report import dashboard
 from lightning_gtl.report.figures import PICTURES
-from lightning_gtl.report.metrics import BY_STEP, GAUGE_METRICS, LOSSES, METRICS, SERIES_LOSSES, SERIES_METRICS
+from lightning_gtl.report.metrics import BY_STEP, LOSSES, METRICS
 from tests.support import TINY, fitted, gtl_fit, small_feeders
 from tests.test_domains import fields
 
@@ -154,12 +153,6 @@ def test_tensorboard_gets_the_figures_and_exactly_the_defined_metrics(tmp_path):
     tags = EventAccumulator(logger.log_dir).Reload().Tags()
     assert set(tags["scalars"]) - {"epoch"} == SCALARS - {"speed/device_memory_mb"}
     assert set(tags["images"]) == {each.key for each in PICTURES}
-
-
-def test_the_docs_list_exactly_the_defined_metrics():
-    rows = re.findall(r"^\| `([a-z0-9_/]+)` \| ([^|]*) \|$", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
-    tables = METRICS, LOSSES, BY_STEP, GAUGE_METRICS, SERIES_LOSSES, SERIES_METRICS
-    assert sorted(rows) == sorted(row for table in tables for row in table.items())
 
 
 def test_early_stopping_can_monitor_a_certificate():

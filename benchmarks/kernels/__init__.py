@@ -1,1 +1,1 @@
-"""``gtl bench`` from a checkout, and the tables of docs/benchmark.md."""
+"""``gtl bench`` from a checkout, and the tables of docs/results/kernels.md."""

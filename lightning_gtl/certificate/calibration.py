@@ -1,4 +1,13 @@
-"""The bound's constants, set by split conformal prediction on graphs of their own."""
+"""The bound's constants, set by split conformal prediction on graphs of their own.
+
+The exponents of the bound are fitted on the reference graphs, and are never negative. The limits on W_x and on the
+misfit are 1.25 times their conformal quantiles. Intervals are the predicted standard deviations times one factor, set
+so that at most 5% of a new graph's values are expected outside. A model that predicts no variance uses 1.
+
+W_x depends on the sample size, so more snapshots are dealt into subsets of the calibrated size, and averaged. On grids,
+fewer have no law of latents: their bound leaves W_x out, and has its own margin and misfit limit. In a grid's misfit a
+rejected reading counts 25, and voltages, customers' powers, and substation or branch powers count a third each.
+"""
 
 import math
 from dataclasses import dataclass, field, replace

@@ -17,10 +17,31 @@ from lightning_gtl.nn.domain import Domain
 class Certificate:
     """How far to trust an estimate.
 
+    | ``verdict`` | ``code`` | When |
+    |---|---|---|
+    | certified | ``like_calibration`` | The readings fit, and are like those of the calibration. |
+    | refused | ``misfit`` | The misfit, or on sensor networks W_r, is past its limit. |
+    | | ``misfit_in_windows`` | It is past it in over 2% of the windows; on grids, 5%. |
+    | | ``unlike_calibration`` | W_x is past its limit. |
+    | | ``not_finite`` | The model gave NaN or infinity. |
+    | | ``dead_element_is_live`` | Grids: a dead element's meter shows life. |
+    | | ``outage`` | Grids: a part is dead that the net has live. |
+    | | ``fault_found`` | Grids: over 5% of the windows are refused for a finding. |
+    | | ``signs_reversed`` | Grids: the readings fit better with their signs reversed. |
+    | | ``unlike_history`` | Sensor networks: the readings do not fit the history, as in another unit. |
+    | | ``faulty_sensors`` | Sensor networks: fewer than 3 sensors pass the screen. |
+    | undecided | ``no_calibration`` | The model was trained without ``CertificateCallback``. |
+    | | ``too_few_snapshots`` | There are fewer than in calibration. The bundled models take a single one. |
+    | | ``too_few_readings`` | Sensor networks: a window has fewer than 3. |
+    | | ``no_variation`` | Sensor networks: the readings are all alike, and there is no history. |
+
+    A sensor network is refused if over 5% of its windows are, and undecided if over a quarter are. Otherwise its bound
+    leaves those windows out. With several channels it is the root of the sum of their squared bounds.
+
     Attributes:
         verdict: "certified", "refused" or "undecided".
         reason: The verdict in plain words.
-        code: The reason for programs. docs/certificate.md lists the codes.
+        code: The reason, for programs.
         bound: If certified, a bound on the RMSE over all nodes and snapshots, in the target's units.
         bound_pu: The same number, under its name on grids.
         level: The share of graphs like the calibration graphs on which the bound holds.
@@ -30,6 +51,16 @@ class Certificate:
         misfit: The readings' mean squared residual, near 1 if they fit; 0 if the domain has none.
         bound_unread: For sensor networks, if certified: a bound on the RMSE of the values that were not read.
         w_r: For sensor networks: the distance of the leave-one-out residuals' law from the calibration's.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> import pandapower.networks
+        >>> import pandas as pd
+        >>> net = pandapower.networks.case33bw()
+        >>> readings = pd.DataFrame({"bus": [0, 17, 32], "vm_pu": [1.0, 0.95, 0.953], "p_mw": [-2.3, 0.05, 0.04]})
+        >>> certificate = gtl.Estimator.load().estimate(net, readings).certificate
+        >>> certificate.code, certificate.bound_pu < 0.02
+        ('like_calibration', True)
     """
 
     verdict: Literal["certified", "refused", "undecided"]

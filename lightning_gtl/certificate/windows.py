@@ -1,4 +1,18 @@
-"""Verdicts and bounds for stretches of a series, from leave-one-out residuals. docs/sensors.md gives the method."""
+"""Verdicts and bounds for stretches of a sensor network's series, from leave-one-out residuals.
+
+    bound_unread = margin * sqrt(mean predicted variance at the unread values) * exp(slopes . signs)
+
+The signs are W_r (on 64 quantiles), the residuals' size, the readings' distance from the history, and how few sensors,
+snapshots and nodes carry the error. Their slopes come from a quantile regression on reference tasks, and are never
+negative. The margin is a split conformal quantile over other tasks: one for a series and one for a window, with and
+without a history.
+
+Limits on W_r are 1.25 times its 98th percentile there. The shift is the Wasserstein distance from the readings to the
+likest stretch of the history, over that between the history's own stretches, times a factor for residuals that are too
+large or too small. Its limit is the 92nd percentile, over tasks of which 12% have faulty sensors. For windows, both
+percentiles are of each task's worst window, and both get the factor 1.25. One sensor is a misfit if its W_r in a window
+is past 99.9% of the calibration's. W_x is reported and decides nothing.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,14 @@
-"""``gtl expand``: screen a user's grids against a run or a model file, and fine-tune on those it does not cover."""
+"""``gtl expand``: screen a user's grids against a run or a model file, and fine-tune on those it does not cover.
+
+Each grid is simulated under 16 of the wide family's load laws, and is added if half of them are uncovered. Fine-tuning
+runs at a quarter of the rate, with old graphs replayed, and the run's own calibration graphs calibrate anew. To expand
+further, start from the first run again and name all the grids. It uses one device of the machine that it runs on, in
+float32 if that is a CPU, whatever the run's config says.
+
+A model file has neither data nor a teacher. So the student screens the grids, against the reference latents in the
+file, and the settings are those of the `finetune` config: new grids of the wide family are replayed, and 500 others
+calibrate. The new bound is then for that family, whatever the file was trained on.
+"""
 
 from dataclasses import replace
 from pathlib import Path

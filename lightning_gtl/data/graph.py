@@ -131,7 +131,17 @@ class Graph(Structure):
         name: Shown in messages and reports.
 
     Complex descriptors, signals and targets become (real, imaginary) pairs of channels. The state and the target may
-    have gaps, as NaN or in a masked array: only known values are trained on and scored.
+    have gaps, as NaN or in a masked array: only known values are trained on and scored. At a gap the teacher reads
+    the neighbours' mean, spread up to 8 hops, and beyond that the snapshot's mean. Meters stand on known values only,
+    so keep their ``rate`` below the known share. In your own module, ``batch.target`` is NaN at a gap.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> import numpy as np
+        >>> ring = np.roll(np.eye(6), 1, axis=1)
+        >>> graph = gtl.Graph(ring + ring.T, np.random.default_rng(0).normal(size=(16, 6, 1)), name="ring")
+        >>> graph.nodes, graph.snapshots
+        (6, 16)
     """
 
     labelled = pooled = False

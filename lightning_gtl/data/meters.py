@@ -16,6 +16,10 @@ class Meters:
         rate: Range of the share of metered nodes. Each graph draws a share, and each snapshot its own nodes.
         noise: Standard deviation, relative to the graph's ``unit``: one value, or one per signal channel.
         availability: Chance that a graph's meters have a channel: one value, or one per signal channel.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> meters = gtl.Meters(rate=(0.1, 0.3), noise=(0.01, 0.05), availability=(1.0, 0.5))  # for two channels
     """
 
     rate: tuple[float, float] = (0.1, 0.5)

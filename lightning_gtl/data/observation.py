@@ -19,7 +19,18 @@ Physics = TypeVar("Physics")
 
 @dataclass
 class Observation(Generic[Physics]):
-    """Graphs and their sparse readings of X channels. M is the most metered nodes that any snapshot has."""
+    """Graphs and their sparse readings of X channels. M is the most metered nodes that any snapshot has.
+
+    Axes count G graphs, S snapshots, N nodes with padding, and P descriptors. Readings are in the signal's own units.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> class Counting(gtl.Domain):
+        ...     name, clue_channels = "counting", 1
+        ...     def screen(self, observation):
+        ...         read = observation.readings.isfinite().sum(-1, keepdim=True).float()  # [G, S, N, 1]
+        ...         return gtl.Screened.of(observation, clues=read)
+    """
 
     node_mask: Bool[Tensor, "G N"]  # False on padding
     operator: SparseOperator  # [G * N, G * N], block-diagonal: each graph's, as ``bounded_shift`` scales it
@@ -48,7 +59,16 @@ class Observation(Generic[Physics]):
 
 @dataclass
 class Screened(Observation[Physics]):
-    """An observation after its domain's screen: without the readings set aside, and with what the screen found."""
+    """An observation after its domain's screen: without the readings set aside, and with what the screen found.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> class Positive(gtl.Domain):
+        ...     name = "positive"
+        ...     def screen(self, observation):
+        ...         readings = observation.readings
+        ...         return gtl.Screened.of(observation, readings=readings.where(readings >= 0, float("nan")))
+    """
 
     clues: Float[Tensor, "G S N C"]  # for the student, and if the domain says so for the decoder
     residuals: Float[Tensor, "G S N X"]  # as in ``Posterior``

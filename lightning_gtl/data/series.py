@@ -1,4 +1,4 @@
-"""One graph with a long series of snapshots, from arrays, frames and files. See docs/sensor-inputs.md."""
+"""One graph with a long series of snapshots, from arrays, frames and files."""
 
 import os
 import warnings

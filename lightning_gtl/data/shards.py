@@ -1,4 +1,13 @@
-"""A file of graphs, of which any one can be read alone. docs/files.md describes the format."""
+"""A file of 32 graphs of the data cache, of which any one can be read alone.
+
+A shard is safetensors with one byte tensor, `records`, which is memory-mapped. Its metadata lists `format`, the
+`fields` (name, dtype, axes) and the `graphs` (name, topology, nodes, snapshots, bytes, CRC-32). A record is three int64
+sizes for each field, then each field's array, all aligned to 16 bytes. Format 1 lacks the fields of a grid's
+transformers and feeder directions.
+
+A shard depends on the config and its number alone, and is renamed into place when whole, so interrupted and concurrent
+builds are safe. A truncated shard is simulated anew, and a failed checksum stops the run with the file's name.
+"""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Graphs as users have them: PyTorch Geometric ``Data`` objects, and .npz files. See docs/own-graphs.md."""
+"""Graphs as users have them: PyTorch Geometric ``Data`` objects, and .npz files."""
 
 import os
 import warnings

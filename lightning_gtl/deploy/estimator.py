@@ -42,11 +42,20 @@ def _require_conditioning(model: Model, what: str) -> None:
 
 
 class Estimator:
-    """A deployed model. It holds no teacher.
+    """A trained state estimator for balanced distribution grids: one positive-sequence voltage a bus.
+
+    The first estimate on a machine compiles the solver, which takes about two minutes. The result is cached beside the
+    package, or in numba's user cache if that is read-only. A model without conditioning checks readings by their size
+    only and takes no branch readings. Do not use its flows: an error of 1e-4 pu is megawatts on a short line.
 
     Example:
-        >>> result = Estimator.load().estimate(pandapower.networks.case33bw(), "readings.csv")
-        >>> result.bus, result.certificate.verdict
+        >>> import lightning_gtl as gtl
+        >>> import pandapower.networks
+        >>> import pandas as pd
+        >>> net = pandapower.networks.case33bw()
+        >>> readings = pd.DataFrame({"bus": [0, 17, 32], "vm_pu": [1.0, 0.95, 0.953], "p_mw": [-2.3, 0.05, 0.04]})
+        >>> gtl.Estimator.load().estimate(net, readings).certificate.verdict
+        'certified'
     """
 
     def __init__(self, model: Model) -> None:
@@ -76,13 +85,26 @@ class Estimator:
 
 
 class PreparedGrid:
-    """An estimator bound to one grid, as it was when prepared. A snapshot's voltages depend on its readings alone."""
+    """An estimator bound to one grid, as it was when prepared. A snapshot's voltages depend on its readings alone.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> import numpy as np
+        >>> import pandapower.networks
+        >>> prepared = gtl.Estimator.load().prepare(pandapower.networks.case33bw())
+        >>> values = np.full((1, 33, 4), np.nan)
+        >>> values[0, [0, 17], 0] = 1.0, 0.95
+        >>> abs(prepared.solve(values))[0, [0, 17]].round(2).tolist()
+        [1.0, 0.95]
+    """
 
     def __init__(self, variants: Variants) -> None:
         self._variants, self.bound = variants, variants.stated
 
     def solve(self, values: ArrayLike) -> Complex[np.ndarray, "snapshots buses"]:
         """Complex voltages [snapshots, buses] in pu, equal to ``estimate``'s.
+
+        It sets the same readings aside, but does not list them.
 
         Args:
             values: [snapshots, buses in ``net.bus`` order, (vm_pu, va_degree, p_mw, q_mvar)], NaN where unread.
@@ -101,7 +123,7 @@ class PreparedGrid:
     def estimate(
         self, readings: Table = None, *, states: pd.DataFrame | PathLike | None = None, **options: Any
     ) -> Result:
-        """Estimate every snapshot. docs/inputs.md lists the forms, units and signs.
+        """Estimate every snapshot. docs/reference/grid-inputs.md lists the forms, units and signs.
 
         Args:
             readings: A DataFrame, or a CSV, TSV, xlsx or Parquet file. By default, the net's measurement table.
@@ -145,12 +167,13 @@ class PreparedGrid:
     def adapt(self, history: Table, *, states: pd.DataFrame | PathLike | None = None, **options: Any) -> "PreparedGrid":
         """This grid with each customer's prior learnt from past readings. It needs no truth, and leaves ``self`` as is.
 
-        The arguments are ``estimate``'s. The history may hold meters that are not read live, such as smart meters that
-        give P alone. What an earlier history taught is replaced.
+        The arguments are ``estimate``'s. The history needs 32 snapshots, and may hold meters that are not read live,
+        such as smart meters that give P alone. What an earlier history taught is replaced.
 
-        Example:
-            >>> prepared.adapt("last-month.csv").save("site.safetensors")
-            >>> Estimator.load().prepare(net, site="site.safetensors").estimate("today.csv")
+        The past's powers are drawn from their posterior, a model of 20 factors is fitted to the draws, and both steps
+        are repeated six times (stochastic EM). Snapshots that do not fit the net are left out, and a long history is
+        sampled: 3,000 snapshots, or fewer past 666 buses. The result replaces up to 95% of the network's prior, and
+        less after a short history. The screen, the findings and the calibration stay as they are.
         """
         model, net = self.bound.model, self.bound.net
         _require_conditioning(model, "adapting")
@@ -168,6 +191,8 @@ class PreparedGrid:
         self, readings: Table = None, *, states: pd.DataFrame | PathLike | None = None, **options: Any
     ) -> pd.DataFrame:
         """Where one more meter of |V|, P and Q would help most, in the commonest state. Arguments as above.
+
+        It averages over up to 24 snapshots, and takes about as long as estimating those.
 
         Returns:
             ``bus`` and ``error_cut_percent``, the expected cut in the voltages' RMSE, with the best bus first. Each row

@@ -1,4 +1,19 @@
-"""The student and the decoder as ONNX. docs/files.md lists the inputs and outputs."""
+"""The student and the decoder as ONNX, for one snapshot of any size.
+
+| Name | Shape | Meaning |
+|---|---|---|
+| `readings` | [nodes, channels] | NaN where unread. On grids: `abs(u) - 1`, u's angle in radians, MW, Mvar. |
+| `unit` | [nodes, channels] | On grids: 1, 1, then the node's rating in MVA for both P and Q. |
+| `descriptors` | [nodes, descriptors] | Unscaled. |
+| `metered` | [meters] | Indices of the nodes that the student reads. |
+| `clues` | [nodes, clues] | With conditioning. On grids, 13 from the screen. |
+| | | Otherwise 8 a channel from `fields/spreading.py`, and with `diffusion_steps` 2 more. |
+| `latent` (output) | [latent] | |
+| `outputs` (output) | [nodes, outputs] | With conditioning on grids, the 16 `OUTPUTS` of `power/prior.py`. |
+| | | Otherwise the target: on grids, the real and imaginary part of `u - 1`. |
+
+The file is written only if onnxruntime matches torch within 1e-4 on two other sizes than the traced one.
+"""
 
 import logging
 from importlib.util import find_spec

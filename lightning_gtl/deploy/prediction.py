@@ -17,6 +17,8 @@ class Prediction:
 
     Readings without a channel axis give arrays without one, unless the target has several channels.
 
+    Values and intervals are in the target's unit, which on sensor networks is that of the readings.
+
     Attributes:
         values: The target, with a complex one as (real, imaginary) pairs; or the classes' probabilities. A model of
             sensor networks returns each reading as it is, unless it was set aside.
@@ -25,6 +27,14 @@ class Prediction:
         certificate: The verdict, with a ``bound`` on the RMSE of ``values``.
         windows: For sensor networks, each window's start and end (inclusive), verdict, bounds, W_r and reason.
         findings: For sensor networks, what seems wrong: kind, element, index, start, end, evidence and remedy.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> import numpy as np
+        >>> ring = np.roll(np.eye(6), 1, axis=1)
+        >>> found = gtl.Predictor.load().predict(ring + ring.T, [[20.0, np.nan, 22.0, 23.0, np.nan, 21.0]])
+        >>> bool(found.low[0, 1] < 21 < found.high[0, 1])
+        True
     """
 
     values: Float[np.ndarray, " snapshots *entries"]

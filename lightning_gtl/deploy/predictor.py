@@ -31,9 +31,24 @@ _CHUNK = 2**15
 class Predictor:
     """Fills in the unread nodes of a graph: the bundled model of sensor networks, or a model from ``gtl fit``.
 
+    With a model of sensor networks:
+
+    - It takes 3 sensors, the screen 4, and a history 8 snapshots. Channels are filled one by one.
+    - Only the sizes of the operator's entries off the diagonal count, and larger means closer. So a Laplacian gives
+      what its adjacency matrix does.
+    - Priors are fitted to spans of up to 384 snapshots and to the last 2,048 of the history, and to fewer on large
+      graphs. Spans of under 8 snapshots, as past 65,000 nodes, are not screened for stuck sensors.
+    - Past 1,200 nodes or 400 sensors, each tile of 32 nodes is conditioned on 28 or more sensors around it, so the cost
+      is linear in the edges. The tiles, and so the estimates, then depend slightly on the numbering.
+    - Zero is no special value. A floor or ceiling is taken from the values, so a few snapshots may not show it.
+
     Example:
-        >>> found = Predictor.load().predict(operator, readings, history=last_month)
-        >>> found.values, found.certificate.bound_unread
+        >>> import lightning_gtl as gtl
+        >>> import numpy as np
+        >>> ring = np.roll(np.eye(6), 1, axis=1)
+        >>> readings = [[20.0, np.nan, 22.0, 23.0, np.nan, 21.0]]  # [snapshots, nodes]
+        >>> gtl.Predictor.load().predict(ring + ring.T, readings).values.shape
+        (1, 6)
     """
 
     def __init__(self, model: Model | SensorModel) -> None:

@@ -23,6 +23,10 @@ _WORTH_LISTING, _INTERVAL_STDS = 0.05, ndtri((1 + INTERVAL_LEVEL) / 2)
 class Result:
     """Tables with a row per time and element.
 
+    A dead bus, and a snapshot with no usable reading, are NaN and named in ``notes``. Buses are given by index. In
+    ``rejected``, ``quantity`` names the unit of ``value``. The probabilities of ``violations`` and ``overloads`` come
+    from a normal law with the interval's width.
+
     Attributes:
         bus: time, bus, vm_pu, va_degree, vm_low_pu, vm_high_pu (95%), p_mw, q_mvar (load-positive, without shunts).
         line: time, line, then flows and loading_percent named as in pandapower's res_line, and the 95% intervals
@@ -37,6 +41,17 @@ class Result:
         findings: kind, element, index, start, end, evidence and remedy of each suspected fault.
         meters: A row per meter and quantity: element, index, side, quantity, readings, rejected, their commonest
             reason, mean_residual and w_r (in standard deviations), and the kinds of the findings on it.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> import pandapower.networks
+        >>> import pandas as pd
+        >>> net = pandapower.networks.case33bw()
+        >>> readings = pd.DataFrame({"bus": [0, 17, 32], "vm_pu": [1.0, 0.95, 0.953], "p_mw": [-2.3, 0.05, 0.04]})
+        >>> result = gtl.Estimator.load().estimate(net, readings)
+        >>> result.bus.set_index("bus")["vm_pu"].round(2).loc[[0, 17]].tolist()
+        [1.0, 0.95]
+        >>> result.write_to(net)
     """
 
     bus: pd.DataFrame

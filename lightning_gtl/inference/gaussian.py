@@ -13,8 +13,12 @@ class GaussianUpdate:
         innovation: The readings minus their prior mean.
 
     Example:
-        >>> update = GaussianUpdate(prior[read][:, read] + noise * torch.eye(len(read)), readings)
-        >>> mean, variance = update.shift(prior[read]), prior.diagonal() - update.explained(prior[read])
+        >>> import lightning_gtl as gtl
+        >>> import torch
+        >>> prior = torch.tensor([[1.0, 0.5], [0.5, 1.0]])  # the first of two values reads 2, without noise
+        >>> update = gtl.GaussianUpdate(prior[:1, :1], torch.tensor([2.0]))
+        >>> update.shift(prior[:1]).tolist(), (prior.diagonal() - update.explained(prior[:1])).tolist()
+        ([2.0, 1.0], [0.0, 0.75])
     """
 
     def __init__(self, covariance: Float[Tensor, "*batch R R"], innovation: Float[Tensor, "*batch R"]) -> None:

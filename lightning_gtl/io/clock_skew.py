@@ -1,4 +1,8 @@
-"""Meters that mean the same moment, and whose clocks differ by seconds."""
+"""Meters that mean the same moment, and whose clocks differ by seconds.
+
+They make one snapshot, at the nearest round time, if they are less than a minute apart and less than a third of the
+meters' step.
+"""
 
 from collections.abc import Callable
 

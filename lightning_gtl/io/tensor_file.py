@@ -1,4 +1,29 @@
-"""What every model file is: safetensors with JSON metadata, and no pickle. docs/files.md describes the format."""
+"""What every model file is: safetensors with JSON metadata, and no pickle.
+
+The metadata key `lightning_gtl` holds JSON with `format`, `versions`, `sha256`, and what the method needs:
+
+| `method` | Metadata | Tensors |
+|---|---|---|
+| None: the dual path | `architecture`, `channels`, `calibration`, `generation` | Student, decoder, scaling, domain |
+| | A calibration's `alone` is for a single snapshot | `reference_latents` |
+| `series` | `architecture`, `calibration` | Teacher, student, decoder |
+| `site` | `layout`, a SHA-256 of the buses' labels and the branches' ends | By bus: `mean` (P, Q in MVA), `ratings` |
+| | | `covariance` (PP, PQ, QQ), `loadings` (factors, 2), `share` (against the network's prior) |
+| `gauge` | `architecture`, `pretrained_on`, and after fine-tuning `task` | `backbone.*`, and the heads' |
+
+A checkpoint has the same under the same key, without `versions` and `sha256`, and with `trained_on`, the topologies
+that it has seen. A sensor network's also has `first_calibration`, the pretrained model's. The optional top-level key
+`optimizer_classes` names the optimizer.
+
+Format 2 is format 1 with `sha256`: the SHA-256 of `json.dumps([metadata, layout], sort_keys=True)`, followed by the
+tensors' bytes in the order of their names. `metadata` is the JSON without `sha256`, and `layout` maps each name to
+`["torch.float32", shape]`. It shows damage, not who wrote the file, so a file of either format is also refused if:
+
+- its description does not match its tensors. A network is stopped before it allocates more than twice the stored values
+  plus 2^24, or four times the stored tensors plus 1,000;
+- a weight is NaN or infinite, or a tensor that starts with other values is all zeros;
+- a constant of its calibration is negative, not finite or of the wrong length, or its `margin` is 0.
+"""
 
 import hashlib
 import json

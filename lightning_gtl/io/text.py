@@ -1,4 +1,7 @@
-"""Text files in the encodings that editors and spreadsheets write."""
+"""Text files in the encodings that editors and spreadsheets write.
+
+charset-normalizer finds the encodings in which a whole file decodes, and UTF-8 is preferred.
+"""
 
 import math
 from pathlib import Path

@@ -30,6 +30,33 @@ def _checked_part(name: str, part: Part) -> Part:
 class Architecture:
     """The shape of teacher, student and decoder.
 
+    | | "paper" | "anchored" |
+    |---|---|---|
+    | Descriptors | Two eigenvectors of the operator | The graph's own; on grids, electrical ones |
+    | Teacher | Chebyshev layers on the state, attention pooling, MLP | The same, on state and descriptors |
+    | Student | Transformer over the meters, with an embedding per node index | The same without the embedding |
+    | Decoder | Transformer with a query per node index | An MLP on each node's descriptors, modulated by the latent |
+    | Graphs | Up to ``max_nodes``, in a fixed numbering | Any |
+
+    Derived ``descriptors`` are taken on the undirected graph of the operator's magnitudes, component by component, and
+    follow any renumbering. The first two use the lowest 12 eigenpairs, without an eigenspace that may reach past those.
+
+    | Name | Channels | What |
+    |---|---|---|
+    | "eigenvectors" | 8 | ``sqrt(diag P)`` and ``P diag P``, for the projectors P on the first four eigenspaces |
+    | "diffusion" | 3 | The length of the node's diffusion coordinates, at three times |
+    | "random_walk" | 5 | The probability that a walk is back after 2 to 6 steps. Hubs make it slow |
+
+    A part of your own is built with the keywords below and its ``init_args``. B counts snapshots over all graphs. On
+    grids it runs in torch, which is slower than the compiled built-in parts. Dropout or batch statistics in it make a
+    run depend on the number of ranks.
+
+    | Part | Keywords | ``forward`` takes | and returns |
+    |---|---|---|---|
+    | teacher | inputs, latent | x [rows, inputs], operator, edge_index [2, edges], ptr [B + 1] | [B, latent] |
+    | student | inputs, latent | tokens [B, meters, inputs], present [B, meters] | [B, latent] |
+    | decoder | inputs, latent, outputs | latent [B, latent], features [B, N, inputs], mask [B, N] | [B, N, outputs] |
+
     Args:
         form: "anchored" takes graphs of any size and numbering. "paper" is the published model.
         conditioning: Whether the readings reach the estimate of "anchored" past the latent too. The domain decides how:
@@ -44,11 +71,15 @@ class Architecture:
         decoder_layers: Number of decoder layers.
         max_nodes: The largest graph that "paper" takes, its N_max.
         diffusion_steps: Above 0, conditioning on other graphs also uses a Gaussian prior: a learned mix of up to this
-            many diffusion steps. The target must be the signal.
+            many diffusion steps. The target must be the signal. It is dense, and takes up to 4,096 nodes.
         descriptors: Descriptors derived from the operator, which follow each graph's own. Not for grids.
         teacher: Your own module in place of the built-in one: ``{"class_path": ..., "init_args": {...}}``.
         student: Likewise.
         decoder: Likewise.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> module = gtl.DualPathModule(gtl.Architecture(width=48, heads=2, descriptors=("random_walk",)))
     """
 
     form: Literal["anchored", "paper"] = "anchored"

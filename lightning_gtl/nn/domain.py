@@ -1,4 +1,4 @@
-"""All that differs between kinds of graphs. docs/domains.md shows how to add one."""
+"""All that differs between kinds of graphs. CONTRIBUTING.md shows how to add one."""
 
 import inspect
 from collections.abc import Sequence
@@ -29,6 +29,9 @@ class Domain(nn.Module, Generic[Physics]):
     stands it screens nothing, and the decoder's outputs are the standardised target. Its own parameters are trained
     and saved with the network.
 
+    Axes count G graphs, S snapshots, N nodes with padding, and Y target channels. Before training, the domain is tried
+    on one batch: a wrong shape, a NaN or a ``std`` of 0 is an ``InputError`` that names it.
+
     Attributes:
         name: Stored in model files, and finds the class again.
         noun, units: What verdicts and reports call a graph, and the target's units.
@@ -39,6 +42,13 @@ class Domain(nn.Module, Generic[Physics]):
         decoder_reads_clues: Whether the decoder gets them, as the student does.
         screens_on_host: Whether ``screen`` runs on the CPU, before a batch is moved. It then gets no trained weights.
         signal_scaling, target_scaling: Standardise by the training data's ``mean`` and ``std``; ``inverse`` undoes it.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> class Concentration(gtl.Domain):
+        ...     name, units = "concentration", "mg/l"
+        ...     def condition(self, decoded, screened):
+        ...         return gtl.Posterior(self.target_scaling.inverse(decoded).clamp(min=0))
     """
 
     name: ClassVar[str]

@@ -19,6 +19,9 @@ _LIPSCHITZ_STEP = 0.05
 class Objective:
     """Weights of the loss terms. The student's reconstruction has weight 1.
 
+    With conditioning, each snapshot's error is divided by its posterior standard deviation under the screen's fixed
+    prior, so that an easy grid counts as much as a hard one.
+
     Args:
         consistency: Weight of the cosine plus Euclidean consistency, lambda_c.
         euclidean: Weight of the Euclidean part within it, gamma.
@@ -33,6 +36,10 @@ class Objective:
             latent is not decoded, and it learns from the consistency alone.
         ceiling: If above 0, a graph whose reconstruction loss is k times this counts 1 / k in that loss and in
             ``likelihood``. For data with faults that no model could see.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> module = gtl.DualPathModule(objective=gtl.Objective(consistency=0.1, lipschitz=1e-4))
     """
 
     consistency: float = 0.03

@@ -1,4 +1,4 @@
-"""A user's own teacher, student or decoder, named by ``class_path``. docs/own-graphs.md gives their contracts."""
+"""A user's own teacher, student or decoder, named by ``class_path``. ``Architecture`` gives their contracts."""
 
 import os
 import sys

@@ -1,4 +1,16 @@
-"""Power grids, and the two models of them. The target is ``u - 1``, and docs/estimator.md has the equations."""
+"""Power grids, and the two models of them. The target is ``u - 1``, and ``power/solver`` has the equations.
+
+With V0 the no-load voltages, `u = V / V0`, which removes taps and phase shifts. Powers are in MVA, which removes the
+power base. A bus's descriptors are its voltage drop at rated load and rise at rated generation, its driving-point
+impedance, its ratings as shares and in MVA, and a few totals of its grid. None depends on the numbering.
+
+For deployment the student and the decoder are compiled. Past 192 metered buses the built-in student reads an even
+sample of them, and the update always uses all.
+
+On a GPU, training's update is dense, with one float64 inverse a step and no wait. That is cubic in the buses, so a
+batch with a grid past 512 buses goes through the sparse solver on the host, with one wait each way. So does the update
+in evaluation.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -37,6 +37,10 @@ class FeederFamily:
         scatter: Sigma of the lognormal factor (of mean 1) on each bus's load, drawn per snapshot.
         sun: PV output as a share of the rating, drawn per snapshot; below 0 is night.
         slack: Slack voltage in pu, drawn per snapshot. The middle of the range is the set point.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> data = gtl.FeederDataModule(gtl.FeederFamily(buses=(30, 38), pv_share=0.6))
     """
 
     buses: tuple[int, int] = (14, 38)

@@ -1,4 +1,9 @@
-"""Settings of a net that look as if they mattered, and do not."""
+"""Settings of a net that look as if they mattered, and do not.
+
+Each gets a note: a tap position without a changer type, side, neutral position or step; a `vector_group` that
+contradicts `shift_degree`; a characteristic table or a line temperature that is switched off; controllers; a
+generator's voltage; a load's voltage dependence.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

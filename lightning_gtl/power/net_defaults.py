@@ -1,4 +1,8 @@
-"""Columns that a net lacks, as nets of other programs and of old versions do."""
+"""Columns that a net lacks, as nets of other programs and of old versions do.
+
+Such a column gets pandapower's default if there is one, as `in_service`, `scaling`, `df` and `z_ohm` do, and a note. A
+gap within a column gets none.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,17 @@
-"""What a pandapower network's elements may draw and feed, bus by bus."""
+"""What a pandapower network's elements may draw and feed, bus by bus.
+
+| Element | Treatment |
+|---|---|
+| `storage` | May draw or feed up to its power. |
+| `gen` | Its reactive power is free within its limits. Its voltage set point is not used. |
+| `xward` | A ward whose voltage source is a free injection. |
+| `asymmetric_load`, `asymmetric_sgen` | Balanced, with the sum of their phases. |
+| A load with `annual_kwh` W | Rated at `0.00029 W + 0.05 sqrt(W)` kW (Velander), if that is more than its power. |
+| | Q keeps its ratio to P, or is 0.33 P. |
+| `scaling` of 0 | Taken for a scenario: the rating is the unscaled power. |
+| A power of 0 or NaN | The rating is `sn_mva`, or else the median of its kind. |
+| No load rating at all | Equal loads are guessed, and the intervals widen. |
+"""
 
 from typing import TYPE_CHECKING
 

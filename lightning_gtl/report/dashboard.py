@@ -107,7 +107,15 @@ def model_artifact(name: str, model: Path, report: Report) -> "wandb.Artifact":
 
 
 def wandb_workspace(entity: str, project: str) -> "Workspace":
-    """A ``wandb_workspaces`` workspace. Its ``save()`` puts it into the project."""
+    """A ``wandb_workspaces`` workspace. Its ``save()`` puts it into the project.
+
+    It needs the extra ``wandb``. Only ``save()`` calls the server.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> [section.name for section in gtl.wandb_workspace("my-team", "lightning-gtl").sections]
+        [...]
+    """
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as views
 

@@ -1,4 +1,4 @@
-"""Every logged metric, defined once. Tests hold the logs and docs/metrics.md to this table."""
+"""Every logged metric, defined once. Tests hold the logs to this table, and the manual is built from it."""
 
 # Each is logged under train/, val/ and test/, as a mean over the epoch.
 LOSSES = {

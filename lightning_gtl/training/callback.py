@@ -45,8 +45,22 @@ class CertificateCallback(Callback):
 
     Under ``answer/`` it sets the model's error on unseen graphs beside the untrained model's and the baselines'.
 
-    It takes this package's modules, or your own with the protocol in docs/own-graphs.md. On sensor networks
-    only ``level``, ``expansion_budget`` and ``expand_every`` apply.
+    On sensor networks only ``level``, ``expansion_budget`` and ``expand_every`` apply.
+
+    It calibrates at each validation, and once more at the end if the weights have moved. A calibration counts only for
+    the weights that it was made on. Too few calibration graphs, a collapsed latent or NaN stop the run.
+
+    With ``WeightAveraging`` or ``EMAWeightAveraging``, each certificate and checkpoint is of the average. With
+    ``StochasticWeightAveraging`` only the last is, as in Lightning. The order of the callbacks does not matter.
+
+    A LightningModule of your own needs a validation loop, disjoint splits, and these methods:
+
+    - ``certificate_batches(split)`` returns the batches of "reference" (a sample of the training graphs),
+      "calibration", "validation" or "pool". Under DDP every rank returns them all, and the callback deals them out.
+    - ``certificate_step(batch)`` returns a dict for the batch's G graphs: ``names``, ``nodes`` [G], ``teacher_latents``
+      and ``student_latents`` [G, snapshots, latent], and the mean losses ``teacher_risk`` and ``student_risk`` [G].
+    - ``add_graphs(names)``, which is optional, moves graphs from the pool to the training set. Keep that in your own
+      checkpoint. The calibration is in the callback's ``state_dict``.
 
     Args:
         distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
@@ -64,6 +78,15 @@ class CertificateCallback(Callback):
 
     Attributes:
         report: The latest certificate, as in certificate.json; None before the first.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> from lightning.pytorch import Trainer
+        >>> callback = gtl.CertificateCallback(level=0.9)
+        >>> data = gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0)
+        >>> Trainer(max_epochs=1, callbacks=callback).fit(gtl.DualPathModule(), datamodule=data)
+        >>> callback.report["summary"]["level"]
+        0.9
     """
 
     def __init__(

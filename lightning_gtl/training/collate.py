@@ -27,6 +27,18 @@ class Collate:
     Workers read and check the graphs, and derive their operators and descriptors. The module then draws snapshots and
     readings, since only it knows the step and the stage: anew in training, and always the same in evaluation.
 
+    With ``CertificateCallback``, the splits come from the loaders:
+
+    - The reference, and the scaling: a fixed sample of 256 training graphs, or a stream's first 256.
+    - Calibration: ``calibration_dataloader()``, if your DataModule or module has one. Otherwise half of the validation
+      loader's topologies, and at least the 19 that the level 0.95 needs. They never count in ``val/*``.
+    - Up to 1,000 graphs of each held-out loader are read before training, and kept in memory. Training skips any graph
+      that shares a topology with one of them, and warns once. Only ``fit`` certifies.
+
+    A lazy ``Dataset`` or an ``IterableDataset`` is never held whole. A stream must start anew whenever it is iterated,
+    divide itself among workers and ranks, and give every rank equally many batches. A run resumes exactly at an epoch's
+    end if the order depends on the epoch alone: Lightning does not restore the random state behind ``shuffle=True``.
+
     Args:
         meters: The meter model.
         snapshots_per_graph: Snapshots of each graph in a training batch.
@@ -36,7 +48,13 @@ class Collate:
         domain: Your own subclass of ``Domain``. Default: a trained module's, or else that of any graph.
 
     Example:
-        >>> Trainer(max_epochs=10).fit(DualPathModule(), DataLoader(graphs, 8, collate_fn=Collate(Meters())))
+        >>> import lightning_gtl as gtl
+        >>> from lightning.pytorch import Trainer
+        >>> import numpy as np
+        >>> from torch.utils.data import DataLoader
+        >>> graphs = [gtl.Graph(np.roll(np.eye(n), 1, 1), np.random.rand(16, n, 1)) for n in range(8, 24)]
+        >>> loader = DataLoader(graphs, batch_size=8, collate_fn=gtl.Collate(gtl.Meters(rate=(0.2, 0.5))))
+        >>> Trainer(max_epochs=1).fit(gtl.DualPathModule(), loader)
     """
 
     meters: Meters = field(default_factory=Meters)

@@ -37,6 +37,18 @@ ATTACHED = "lightning_gtl_data"
 class GraphDataModule(LightningDataModule):
     """Your own graphs, split by topology.
 
+    The split is a seeded hash of the topology, so isomorphic graphs never land in two splits. It depends on all the
+    sizes. Scaling comes from 1,000 of the training graphs. An epoch visits each graph once, with fresh snapshots,
+    meters and noise, and sets ``reload_dataloaders_every_n_epochs=1`` to do so.
+
+    | Field of a ``Data`` object or .npz file | Meaning |
+    |---|---|
+    | ``edge_index`` [2, edges], ``edge_weight`` or ``edge_attr`` | The operator: sources first, and repeats add up |
+    | or ``operator`` [N, N], or what ``scipy.sparse.save_npz`` writes | The operator as a matrix |
+    | ``state`` or ``x`` [snapshots, N, channels] | As in ``Graph``. An ``x`` of [N, channels] is one snapshot |
+    | ``target``, ``labels`` or ``y`` | Likewise. A ``y`` of whole numbers is labels |
+    | ``descriptors`` or ``pos``, ``signal``, ``unit``, ``name`` | Likewise |
+
     Args:
         graphs: A folder of .npz files, or any mix of ``Graph``, PyTorch Geometric ``Data`` and such paths. Those that
             no other split takes are trained on.
@@ -53,6 +65,13 @@ class GraphDataModule(LightningDataModule):
         seed: Seeds the splits, the order and the meters.
         num_workers: DataLoader workers.
         domain: Your own subclass of ``Domain``. Default: that of any graph.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> import numpy as np
+        >>> graphs = [gtl.Graph(np.roll(np.eye(n), 1, 1), np.random.rand(16, n, 1)) for n in range(8, 58)]
+        >>> len(gtl.GraphDataModule(graphs, validation=20, calibration=20).splits["train"])
+        10
     """
 
     _accuracy: tuple[float, ...] = ()

@@ -62,9 +62,24 @@ class DualPathModule(_FromScratch):
     The data decides the network. Given a ``SeriesDataModule``, it becomes a ``SeriesModule``, as torch's lazy modules
     become their final class.
 
+    Without a teacher, the student stands in for it in the certificate, so W_c is 0.
+
+    The schedule warms up over the first 5% of the run, and then falls along a cosine to 1% of ``learning_rate``. It
+    goes by the place within ``max_epochs`` or ``max_steps``, so it follows a training set that grows. With a loader of
+    unknown length and no ``max_steps``, it warms up over 100 steps and falls by whole epochs. Your own
+    ``configure_optimizers`` replaces it, unless you return the AdamW of ``super()`` without a scheduler.
+
+    ``module(batch)`` and ``module(graph, readings)`` give a ``Posterior``, with gradients. ``trainer.predict`` gives a
+    dict for each graph: ``name``, ``readings``, ``values``, ``low``, ``high``, ``verdict``, ``bound``, ``reason``, and
+    for classes ``labels``. The data's meters draw those readings: for your own, make them the graph's ``signal``, and
+    use ``Meters(rate=(1, 1), noise=(0,))``. On grids the values are the two parts of ``V / V0 - 1``, with V0 the
+    no-load voltage. Under DDP each graph is scored or predicted once, and a rank gets its own share.
+
     Example:
-        >>> module = DualPathModule()
-        >>> Trainer(max_epochs=10, callbacks=CertificateCallback()).fit(module, datamodule=FeederDataModule())
+        >>> import lightning_gtl as gtl
+        >>> from lightning.pytorch import Trainer
+        >>> module, data = gtl.DualPathModule(), gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0)
+        >>> Trainer(max_epochs=1, callbacks=gtl.CertificateCallback()).fit(module, datamodule=data)
         >>> module.save_model("model.safetensors")
     """
 
@@ -94,6 +109,10 @@ class DualPathModule(_FromScratch):
 
         A sensor network's model file, or "predictor", gives a ``SeriesModule``. Where another file has no teacher, a
         new one first follows the student for 200 steps, and moves nothing else.
+
+        The architecture and the scaling are the file's, and its calibration holds until the weights move. Calibration
+        graphs must be new to the weights. A checkpoint lists the topologies that it has seen, and those are left out. A
+        model file counts the fine-tuning runs behind it, and the simulated DataModules draw other graphs for each.
 
         Args:
             **kwargs: ``teacher``, ``objective``, ``weight_decay``, ``backend`` and ``compile``.
@@ -161,7 +180,17 @@ class DualPathModule(_FromScratch):
 
 
 class TeacherModule(_FromScratch):
-    """Trains the teacher and the decoder, for a ``StudentModule`` to distil."""
+    """Trains the teacher and the decoder, for a ``StudentModule`` to distil.
+
+    It takes the arguments of ``DualPathModule`` but ``teacher`` and ``pretrained``. It cannot be deployed.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> from lightning.pytorch import Trainer
+        >>> trainer = Trainer(max_epochs=1)
+        >>> trainer.fit(gtl.TeacherModule(), datamodule=gtl.FeederDataModule(train=16, validation=4, calibration=4))
+        >>> trainer.save_checkpoint("teacher.ckpt")
+    """
 
     has_student = False
 
@@ -169,11 +198,22 @@ class TeacherModule(_FromScratch):
 class StudentModule(PathModule):
     """Trains a student to reach a frozen teacher's latents. The architecture and scaling are the teacher's.
 
+    Give both stages the same split sizes. Otherwise held-out graphs that the teacher trained on are left out.
+
     Args:
         teacher_checkpoint: A checkpoint of a ``TeacherModule`` or a ``DualPathModule``.
         train_decoder: Whether the decoder goes on learning, from both paths.
         student: Your own student, as in ``Architecture``.
         **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> from lightning.pytorch import Trainer
+        >>> data = gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0)
+        >>> first = Trainer(max_epochs=1)
+        >>> first.fit(gtl.TeacherModule(), datamodule=data)
+        >>> first.save_checkpoint("teacher.ckpt")
+        >>> Trainer(max_epochs=1).fit(gtl.StudentModule("teacher.ckpt"), datamodule=data)
     """
 
     def __init__(

@@ -85,6 +85,12 @@ class FeederDataModule(_Simulated):
         pool: Candidates that ``CertificateCallback`` may add to the training set.
         cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
         **kwargs: The batch settings and seed of ``GraphDataModule``.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> data = gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0, metering=(0.2, 0.4))
+        >>> len(data.splits["train"])
+        16
     """
 
     def __init__(
@@ -127,7 +133,31 @@ class FeederDataModule(_Simulated):
 
 
 class GridDataModule(_Simulated):
-    """The wide synthetic family of MV and LV grids, with field meters. docs/model-card.md describes it.
+    """The wide synthetic family of MV and LV grids, with field meters.
+
+    | Part | Law |
+    |---|---|
+    | Level | 40% LV and 60% MV |
+    | Wiring | 1 to 12 feeders with branches and stubs. Most have a transformer, with taps and phase shifts |
+    | | Some have two transformers, two slacks, loops, cable charging or a capacitor |
+    | Stiffness | Lines drop 0.8 to 13% at the ratings, which load a transformer to 25 to 130% |
+    | Loads | Eight correlated classes. A grid's mean level is 5 to 80% of the rating, and a bus peaks at 120% |
+    | | Households are lognormal, with sigma up to 1.2. Up to 60% of the buses are empty |
+    | Generation | In 80% of the grids: PV, and on MV also wind and steady plants, with shared weather. Some storage |
+    | Slack | Scatters by 0.002 to 0.02 pu about its set point |
+    | Wrong data | Each load rating is off by a lasting factor, with sigma up to 0.45. 3% of the grids have none |
+    | | In 40% of the grids, line impedances are off by up to 25% |
+    | Meters | At the substation in 80% of the grids; angles in 12% |
+    | Faults | In the ``faulty`` grids, up to 20% of the values are missing and up to 5% grossly wrong |
+
+    | ``in_operation`` adds | Share of the grids |
+    |---|---|
+    | A tap up to three steps of 1 to 2.5% off, for good or moving; in half of them it follows the slack | 15% |
+    | A moved open point; impedances off by a factor of 0.5 to 2; unlisted PV; an unlisted load | 4% each |
+    | Meters that stay in place | 60% |
+    | Of those: a voltmeter biased by 0.003 to 0.015 pu; one that is stuck; customers' meters that lag | 6%, 2%, 2% |
+    | Voltmeters at the busbars | 50% |
+    | Meters at the feeders' heads, a third of them reading amperes alone | 40% |
 
     Args:
         train: Training grids before any expansion.
@@ -141,6 +171,12 @@ class GridDataModule(_Simulated):
         calibration: Grids that set the certificate's constants, and serve nothing else.
         cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
         **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> data = gtl.GridDataModule(train=8, validation=4, calibration=4, test=0, buses=(10, 40), in_operation=True)
+        >>> len(data.splits["train"])
+        8
     """
 
     _accuracy = ACCURACY
@@ -200,6 +236,9 @@ class GridDataModule(_Simulated):
 class GraphonDataModule(_Simulated):
     """Graphs of a spatial graphon, with white noise diffused over them: the paper's section 6.1.
 
+    A step of the diffusion is ``x += 0.72 (neighbours' mean - x)``. "spatial_wide" has sigma 0.24. "sbm_spatial" has
+    sigma 0.2 and three communities, with a fifth of the affinity between them. The paper leaves these open.
+
     Args:
         family: "spatial", the wider "spatial_wide", or "sbm_spatial", which has communities.
         train: Training graphs before any expansion.
@@ -211,6 +250,12 @@ class GraphonDataModule(_Simulated):
         calibration: Graphs that set the certificate's constants, and serve nothing else.
         cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
         **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> data = gtl.GraphonDataModule(train=8, validation=4, calibration=4, test=0, sizes=(40,))
+        >>> data.splits["train"][0].state.shape
+        (16, 40, 1)
     """
 
     def __init__(

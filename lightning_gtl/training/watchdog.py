@@ -1,4 +1,10 @@
-"""Stops a run cleanly, on all ranks at once: at a non-finite loss, at SIGTERM, and at SLURM's time limit."""
+"""Stops a run cleanly, on all ranks at once: at a non-finite loss, at SIGTERM, and at SLURM's time limit.
+
+The checks for NaN and signals and the logged means share one all-reduce and one wait, every 16 steps and at an epoch's
+end. That replaces the flag that Lightning would broadcast and wait for at every step. An epoch's last step is followed
+by its validation before the stop, and the last epoch's by the command's outputs. Before training starts, and in
+`validate`, `test` or `predict`, SIGTERM ends the process at once. A handler of the user's own is called too.
+"""
 
 import atexit
 import os

@@ -1,13 +1,11 @@
 """``ChebConv`` against PyG's, and ``ComplexChebConv`` against dense float64."""
 
-import doctest
-
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels import ChebConv, ComplexChebConv, SparseOperator, _layers
+from lightning_gtl.kernels import ChebConv, ComplexChebConv, SparseOperator
 from tests.kernels.cases import assert_near, dense_layer, pairs, random_matrix, run_python
 
 pyg = pytest.importorskip("torch_geometric")
@@ -220,7 +218,3 @@ def test_the_complex_layer_keeps_the_teachers_parameters():
     torch.manual_seed(0)
     expected = {"weight": torch.randn(4, 3, 5, 2) / 12**0.5, "bias": torch.zeros(5, 2)}
     torch.testing.assert_close(dict(layer.state_dict()), expected, rtol=0, atol=0)
-
-
-def test_the_docstring_example():
-    assert tuple(doctest.testmod(_layers)) == (0, 2)

@@ -1,6 +1,5 @@
 """Building an operator, and every refusal."""
 
-import doctest
 import pickle
 
 import numpy as np
@@ -9,7 +8,7 @@ import scipy.sparse
 import torch
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels import SparseOperator, _choice, _conv, cheb_conv
+from lightning_gtl.kernels import SparseOperator, _choice, cheb_conv
 from lightning_gtl.kernels._layout import HUB_DEGREE, split_hubs
 from tests.kernels.cases import INTERPRETING, assert_matches_dense, random_inputs, random_matrix
 
@@ -141,9 +140,3 @@ def test_names_the_missing_extra(monkeypatch):
     monkeypatch.setattr(_choice, "_has_triton", lambda: False)
     with pytest.raises(InputError, match=r"lightning-gtl\[triton\]"):
         cheb_conv(**arguments(backend="triton"))
-
-
-def test_the_docstring_example():
-    failed, attempted = doctest.testmod(_conv)
-    assert attempted > 0
-    assert failed == 0

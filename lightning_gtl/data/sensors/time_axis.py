@@ -1,4 +1,9 @@
-"""The snapshots of a table of readings: sorted, and with those that a regular axis lacks."""
+"""The snapshots of a table of readings: sorted, and with those that a regular axis lacks.
+
+An axis is regular if a third of its intervals are one step, and half are whole steps. Calendar days and months count as
+steps. Gaps are filled from the shortest, up to 3 times the table's own snapshots, or 100 if that is more. Longer ones
+are left out, with a warning. Labels that are neither dates nor numbers keep the rows' order.
+"""
 
 import numpy as np
 import pandas as pd

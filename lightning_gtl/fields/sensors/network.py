@@ -31,6 +31,10 @@ class SeriesArchitecture:
         site_layers: Chebyshev layers of the teacher, and of the student's reading of a whole span.
         snapshot_layers: Chebyshev layers of the student's reading of each snapshot.
         teacher: Without one, the student's codes serve even where there is a past.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> module = gtl.SeriesModule(gtl.SeriesArchitecture(width=32, order=2), pretrained=None)
     """
 
     width: int = 48

@@ -38,12 +38,38 @@ def _chosen(rng: Rng, weights: dict[str, float], allowed: tuple[str, ...]) -> st
 
 @dataclass(frozen=True)
 class SiteFamily:
-    """The range of synthetic sensor networks. docs/sensors-model-card.md describes it.
+    """The range of synthetic sensor networks.
+
+    The model is told the graph that an owner would draw, which is not always the one that things flow along: its
+    weights may be closeness, lengths or nothing. About two thirds of the sites have positions. Noise may be
+    skewed and heavy-tailed. Records may drift, have poor sensors and spikes, be rounded, and lack up to a quarter of
+    their values, which have no unit.
+
+    | Layout | |
+    |---|---|
+    | cloud | Stations, even or crowded in towns, joined to their nearest, within a radius or by triangles |
+    | routes | Roads or transit lines that cross, one-way or with both directions side by side |
+    | river | A tree that drains to one node |
+    | mesh | A lattice with walls |
+    | web | Communities and hubs |
+
+    | Dynamics | Share | |
+    |---|---|---|
+    | weather | 27% | Patterns of three reaches, a shared swing, cycles, regimes, and an offset and gain at each node |
+    | concentrations | 22% | The same, skewed and never negative |
+    | jams | 16% | Speeds near a limit, with rush hours and incidents whose queues grow upstream |
+    | demand | 16% | Counts with daily and weekly profiles, whose sizes differ widely between nodes |
+    | transport | 11% | Advection and diffusion along the links, from steady or sudden sources |
+    | fronts | 8% | Sharp edges that travel over the plane |
 
     Args:
         nodes: The fewest and the most nodes, between which sizes are log-uniform.
         layouts: Among cloud, routes, river, mesh and web.
         dynamics: Among weather, concentrations, fronts, transport, jams and demand.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> data = gtl.SyntheticSeriesDataModule(gtl.SiteFamily(layouts=("river",), dynamics=("transport",)))
     """
 
     nodes: tuple[int, int] = (16, 220)

@@ -1,4 +1,19 @@
-"""The interval over which energies were counted."""
+"""The interval over which energies were counted.
+
+An energy is divided by the first of these that is given:
+
+1. The unit's interval, as in `kWh/15min`.
+2. A column `interval_minutes` of the mapping, or of the readings.
+3. The option `interval_minutes`.
+4. The row's start and end. The end may be inclusive, as in 00:00 to 00:14. A row that spans shorter ones of its meter
+   is a total, and is rejected.
+5. The step of that meter's own times, which may have gaps. Meters may differ, which gives a warning, and one may change
+   its step for 12 readings or more.
+
+It takes 7 readings to show a step. A meter with fewer follows the others, unless its readings could be those of a
+longer interval: then they are rejected, and if that goes for half of the meters the file is refused. So are uneven
+steps, and counters that only rise. Where a power is read too, it is used instead.
+"""
 
 from collections import defaultdict
 

@@ -1,4 +1,9 @@
-"""The table that says where each meter is, and what it reads."""
+"""The table that says where each meter is, and what it reads.
+
+Only an empty cell stands for a default. An error such as `#N/A`, a word for a gap, or a factor of 0 is refused with its
+line. pandas reads `#N/A` as empty, so an empty `factor` or `std` gives a warning if another meter of that quantity has
+one. A quantity of `P` leaves it to the readings' rows which are import, export or a phase.
+"""
 
 from contextlib import suppress
 from dataclasses import replace

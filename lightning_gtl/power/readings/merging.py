@@ -1,4 +1,12 @@
-"""One value for each time, place and quantity, from rows that may repeat, contradict or complete each other."""
+"""One value for each time, place and quantity, from rows that may repeat, contradict or complete each other.
+
+Equal rows count once. Differing ones are merged by their accuracy if each has a standard deviation and lies within 4 of
+them from the mean. Otherwise all are rejected.
+
+Import is what the bus draws from the grid, also at a slack, and export is what it feeds in. If a meter reports both,
+half a pair is rejected. If it only ever reports one, the other is taken for 0. At a bus that can flow the other way,
+that gives a warning, and a reading of 0 is rejected.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,9 @@
-"""What the user says that columns are."""
+"""What the user says that columns are.
+
+A named column overrules others that would play the same part, and keeps the unit in its brackets. Roles that the
+mapping lacks are sought in it too. A pair may be written either way round. A file whose columns are all given by number
+needs no header, and may be separated by spaces.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence

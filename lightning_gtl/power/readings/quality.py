@@ -1,4 +1,8 @@
-"""Quality flags."""
+"""Quality flags.
+
+A reading is used if its flag is blank or a word such as `good`, `ok` or `valid`. Mixed bare codes such as 0 and 1 need
+`good_quality`. A lone code is good if nine tenths of the readings have it, or all but one, and bad if at most half do.
+"""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,8 @@
-"""Which columns say when a row is, and how long its interval."""
+"""Which columns say when a row is, and how long its interval.
+
+If no column has a known name for the time and the places repeat, the first column of dates or of times of day is taken,
+with a warning. A row with a word such as `Total` for its time or its bus is left out.
+"""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,12 @@
-"""One value from several that are parts of it: three phases, or the meters that a mapping adds up."""
+"""One value from several that are parts of it: three phases, or the meters that a mapping adds up.
+
+Powers add up, and voltages and currents are averaged. A note gives the largest unbalance of the voltages, as a phase's
+departure from their mean. Past 2% it is a warning, and past 30% the three readings are rejected. Where a total is read
+too, it is used instead. Angles are not read by phase.
+
+At a time when a part is missing, the others are rejected. A meter that only ever reports one phase is taken as
+single-phase, with a warning. Columns for only one or two phases are ignored, unless `columns` names them.
+"""
 
 from dataclasses import replace
 

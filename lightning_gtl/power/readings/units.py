@@ -1,4 +1,12 @@
-"""Values in pandapower's units, with the grid's ratings as the judge of what a file can mean."""
+"""Values in pandapower's units, with the grid's ratings as the judge of what a file can mean.
+
+- **Volts** are phase-to-neutral or line-to-line, whichever fits the bus's rating over that meter's readings. The notes
+  say which. `U_LN` and `U_LL` fix it.
+- **No unit.** If only one unit fits the ratings, it is taken and named in the notes. Q follows P. An angle always needs
+  its unit.
+- **A wrong unit** throughout is refused: three quarters of the voltages over 35% from the rating, three quarters of the
+  powers or currents past 10 times the rating, or nine tenths of the active powers below 0.2% of it.
+"""
 
 from dataclasses import dataclass, replace
 

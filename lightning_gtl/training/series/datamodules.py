@@ -27,9 +27,12 @@ class SeriesDataModule(TaskData):
     Each series is cut in time: training first, then calibration, validation and test, with a gap between them. A task
     is a span of one block with some sensors read, and its history is all that came before it.
 
+    Values are [snapshots, nodes] in any unit, NaN at a gap. Stuck and wild ones are left out, with a warning.
+    Training takes parts of up to 256 nodes.
+
     Args:
         series: An .npz file or a folder of them, a tuple (graph, values) or (graph, values, positions), a list of
-            these, or with ``graph`` a table of readings. docs/sensor-inputs.md has the forms.
+            these, or with ``graph`` a table of readings. docs/reference/sensor-inputs.md has the forms.
         graph: The edge list or the table of coordinates that belongs to a table of readings.
         columns, day_first, timezone, decimal, missing, undirected: How those tables are read, as for ``gtl predict``.
             ``columns`` maps a role to a column's name, or to several.
@@ -43,8 +46,10 @@ class SeriesDataModule(TaskData):
         seed: Of the tasks and the held-out nodes.
 
     Example:
-        >>> data = SeriesDataModule("traffic.npz")
-        >>> Trainer(max_epochs=6, callbacks=CertificateCallback()).fit(SeriesModule(), datamodule=data)
+        >>> import lightning_gtl as gtl
+        >>> import numpy as np
+        >>> ring, values = np.roll(np.eye(12), 1, 1), np.sin(np.arange(600)[:, None] / 9 + np.arange(12) / 2)
+        >>> data = gtl.SeriesDataModule((ring, values), held_out_nodes=0.2)
     """
 
     kept_snapshots = 48
@@ -144,6 +149,10 @@ class SyntheticSeriesDataModule(TaskData):
         batch_size: Tasks in a step, for each process.
         snapshots: Of each task, in a step.
         seed: Of the tasks.
+
+    Example:
+        >>> import lightning_gtl as gtl
+        >>> data = gtl.SyntheticSeriesDataModule(gtl.SiteFamily(dynamics=("weather",)), train=200, pool=100)
     """
 
     def __init__(

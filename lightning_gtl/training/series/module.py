@@ -46,6 +46,9 @@ def _pretrained(source: PathLike) -> SensorModel:
 class SeriesModule(DeployableModule):
     """Trains the teacher, the student and the decoder of sensor networks. By default it fine-tunes the bundled model.
 
+    One site's blocks vary less than its future will. So after fine-tuning, no limit of the certificate falls below the
+    pretrained model's, and a margin falls at most half the way, in logarithms.
+
     Args:
         architecture: The sizes of a new network. A pretrained one brings its own.
         pretrained: "predictor" for the bundled model, a model file or a .ckpt file; None starts afresh.
@@ -54,8 +57,10 @@ class SeriesModule(DeployableModule):
         weight_decay: AdamW's weight decay.
 
     Example:
-        >>> module = SeriesModule()
-        >>> Trainer(max_epochs=6, callbacks=CertificateCallback()).fit(module, datamodule=SeriesDataModule("air.npz"))
+        >>> import lightning_gtl as gtl
+        >>> from lightning.pytorch import Trainer
+        >>> module, data = gtl.SeriesModule(), gtl.SyntheticSeriesDataModule(train=8, validation=2)
+        >>> Trainer(max_epochs=1).fit(module, datamodule=data)
         >>> module.save_model("model.safetensors")
     """
 
