@@ -14,6 +14,7 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections, navigation.footer]
 markdown_extensions:
+  - pymdownx.arithmatex: {generic: true}
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
@@ -32,7 +33,7 @@ plugins:
             show_if_no_docstring: true
             separate_signature: true
             merge_init_into_class: true
-            members_order: source
+            inherited_members: true
             docstring_options: {warnings: false, returns_named_value: false, returns_multiple_items: false}
 nav:
   - Home: index.md

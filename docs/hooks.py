@@ -3,9 +3,11 @@
 import argparse
 import re
 from collections.abc import Iterator
+from html import unescape
 from importlib import import_module
 from pathlib import Path
 
+from latex2mathml.converter import convert
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
@@ -56,12 +58,17 @@ def on_page_markdown(markdown: str, **_: object) -> str:
     return markdown.replace("](../../CONTRIBUTING.md", "](../contributing.md")
 
 
-def on_page_content(html: str, page: Page, files: Files, **_: object) -> str:
-    """A docstring names a page by its path, which becomes a link."""
+def mathml(formula: re.Match[str]) -> str:
+    """Browsers draw it with no script, and so offline."""
+    return convert(unescape(formula[2]), display="block" if formula[1] == "div" else "inline")
 
+
+def on_page_content(html: str, page: Page, files: Files, **_: object) -> str:
     def link(path: re.Match[str]) -> str:
+        """A docstring names a page by its path."""
         if (target := files.get_file_from_path(path[1])) is None:
             raise FileNotFoundError(f"{page.file.src_uri} names {path[0]}, which does not exist")
         return f'<a href="{target.url_relative_to(page.file)}">{path[0]}</a>'
 
+    html = re.sub(r'(?s)<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', mathml, html)
     return re.sub(r"\bdocs/([\w/-]+\.md)", link, html)

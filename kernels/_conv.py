@@ -51,7 +51,7 @@ def cheb_conv(
     Returns:
         [..., N, Cout], complex if any argument is. A real result has the dtype of ``x``, except under autocast.
 
-    Example:
+    Examples:
         >>> import scipy.sparse
         >>> import torch
         >>> from lightning_gtl.kernels import SparseOperator, cheb_conv

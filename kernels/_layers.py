@@ -43,7 +43,7 @@ class ChebConv(nn.Module):
         bias: whether to add one.
         backend: as in ``cheb_conv``. It is an attribute.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from lightning_gtl.kernels import ChebConv
         >>> ring = torch.tensor([[0, 1, 2], [1, 2, 0]])
@@ -145,7 +145,7 @@ class ComplexChebConv(nn.Module):
 
     Its parameters are real pairs: ``weight`` [K, in_channels, out_channels, 2] and ``bias`` [out_channels, 2].
 
-    Example:
+    Examples:
         >>> import torch
         >>> from lightning_gtl.kernels import ComplexChebConv, SparseOperator
         >>> op = SparseOperator.from_edge_index(torch.tensor([[0, 1], [1, 0]]), torch.tensor([1j, -1j]))

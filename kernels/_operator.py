@@ -22,7 +22,7 @@ class SparseOperator:
     Scale it yourself, so that its Chebyshev terms stay bounded. It can be pickled, and torch's pytree functions reach
     its tensors. If its values need a gradient, build it anew for each backward pass.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from lightning_gtl.kernels import SparseOperator
         >>> SparseOperator.from_edge_index(torch.tensor([[0, 1], [1, 2]])).shape

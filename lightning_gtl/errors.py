@@ -20,7 +20,7 @@ class InputError(ValueError):
 
     On the command line it is one line and exit code 2, and nothing is written.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> gtl.Meters(rate=(0.5, 2))
         Traceback (most recent call last):

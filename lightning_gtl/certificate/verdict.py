@@ -52,7 +52,7 @@ class Certificate:
         bound_unread: For sensor networks, if certified: a bound on the RMSE of the values that were not read.
         w_r: For sensor networks: the distance of the leave-one-out residuals' law from the calibration's.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import pandapower.networks
         >>> import pandas as pd

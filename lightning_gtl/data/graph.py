@@ -135,7 +135,7 @@ class Graph(Structure):
     the neighbours' mean, spread up to 8 hops, and beyond that the snapshot's mean. Meters stand on known values only,
     so keep their ``rate`` below the known share. In your own module, ``batch.target`` is NaN at a gap.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import numpy as np
         >>> ring = np.roll(np.eye(6), 1, axis=1)

@@ -17,7 +17,7 @@ class Meters:
         noise: Standard deviation, relative to the graph's ``unit``: one value, or one per signal channel.
         availability: Chance that a graph's meters have a channel: one value, or one per signal channel.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> meters = gtl.Meters(rate=(0.1, 0.3), noise=(0.01, 0.05), availability=(1.0, 0.5))  # for two channels
     """

@@ -23,7 +23,7 @@ class Observation(Generic[Physics]):
 
     Axes count G graphs, S snapshots, N nodes with padding, and P descriptors. Readings are in the signal's own units.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> class Counting(gtl.Domain):
         ...     name, clue_channels = "counting", 1
@@ -61,7 +61,7 @@ class Observation(Generic[Physics]):
 class Screened(Observation[Physics]):
     """An observation after its domain's screen: without the readings set aside, and with what the screen found.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> class Positive(gtl.Domain):
         ...     name = "positive"

@@ -48,7 +48,7 @@ class Estimator:
     package, or in numba's user cache if that is read-only. A model without conditioning checks readings by their size
     only and takes no branch readings. Do not use its flows: an error of 1e-4 pu is megawatts on a short line.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import pandapower.networks
         >>> import pandas as pd
@@ -87,7 +87,7 @@ class Estimator:
 class PreparedGrid:
     """An estimator bound to one grid, as it was when prepared. A snapshot's voltages depend on its readings alone.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import numpy as np
         >>> import pandapower.networks

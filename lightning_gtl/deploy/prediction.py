@@ -28,7 +28,7 @@ class Prediction:
         windows: For sensor networks, each window's start and end (inclusive), verdict, bounds, W_r and reason.
         findings: For sensor networks, what seems wrong: kind, element, index, start, end, evidence and remedy.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import numpy as np
         >>> ring = np.roll(np.eye(6), 1, axis=1)

@@ -42,7 +42,7 @@ class Predictor:
       is linear in the edges. The tiles, and so the estimates, then depend slightly on the numbering.
     - Zero is no special value. A floor or ceiling is taken from the values, so a few snapshots may not show it.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import numpy as np
         >>> ring = np.roll(np.eye(6), 1, axis=1)

@@ -42,7 +42,7 @@ class Result:
         meters: A row per meter and quantity: element, index, side, quantity, readings, rejected, their commonest
             reason, mean_residual and w_r (in standard deviations), and the kinds of the findings on it.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import pandapower.networks
         >>> import pandas as pd

@@ -12,7 +12,7 @@ class GaussianUpdate:
         covariance: Of the readings under the prior, their noise included.
         innovation: The readings minus their prior mean.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import torch
         >>> prior = torch.tensor([[1.0, 0.5], [0.5, 1.0]])  # the first of two values reads 2, without noise

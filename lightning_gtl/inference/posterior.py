@@ -19,7 +19,7 @@ class Posterior:
         scale: Divides the reconstruction error, in place of the target's standard deviation.
         log_probability: For classes.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import torch
         >>> mean = torch.zeros(2, 4, 30, 1)  # 2 graphs, 4 snapshots, 30 nodes, 1 channel

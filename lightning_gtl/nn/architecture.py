@@ -77,7 +77,7 @@ class Architecture:
         student: Likewise.
         decoder: Likewise.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> module = gtl.DualPathModule(gtl.Architecture(width=48, heads=2, descriptors=("random_walk",)))
     """

@@ -43,7 +43,7 @@ class Domain(nn.Module, Generic[Physics]):
         screens_on_host: Whether ``screen`` runs on the CPU, before a batch is moved. It then gets no trained weights.
         signal_scaling, target_scaling: Standardise by the training data's ``mean`` and ``std``; ``inverse`` undoes it.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> class Concentration(gtl.Domain):
         ...     name, units = "concentration", "mg/l"

@@ -37,7 +37,7 @@ class Objective:
         ceiling: If above 0, a graph whose reconstruction loss is k times this counts 1 / k in that loss and in
             ``likelihood``. For data with faults that no model could see.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> module = gtl.DualPathModule(objective=gtl.Objective(consistency=0.1, lipschitz=1e-4))
     """

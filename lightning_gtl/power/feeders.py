@@ -38,7 +38,7 @@ class FeederFamily:
         sun: PV output as a share of the rating, drawn per snapshot; below 0 is night.
         slack: Slack voltage in pu, drawn per snapshot. The middle of the range is the set point.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> data = gtl.FeederDataModule(gtl.FeederFamily(buses=(30, 38), pv_share=0.6))
     """

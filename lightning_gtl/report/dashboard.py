@@ -111,7 +111,7 @@ def wandb_workspace(entity: str, project: str) -> "Workspace":
 
     It needs the extra ``wandb``. Only ``save()`` calls the server.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> [section.name for section in gtl.wandb_workspace("my-team", "lightning-gtl").sections]
         [...]

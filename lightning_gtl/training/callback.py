@@ -79,7 +79,7 @@ class CertificateCallback(Callback):
     Attributes:
         report: The latest certificate, as in certificate.json; None before the first.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> from lightning.pytorch import Trainer
         >>> callback = gtl.CertificateCallback(level=0.9)

@@ -47,7 +47,7 @@ class Collate:
         seed: Seeds the meters, and the choice of calibration graphs.
         domain: Your own subclass of ``Domain``. Default: a trained module's, or else that of any graph.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> from lightning.pytorch import Trainer
         >>> import numpy as np

@@ -66,7 +66,7 @@ class GraphDataModule(LightningDataModule):
         num_workers: DataLoader workers.
         domain: Your own subclass of ``Domain``. Default: that of any graph.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import numpy as np
         >>> graphs = [gtl.Graph(np.roll(np.eye(n), 1, 1), np.random.rand(16, n, 1)) for n in range(8, 58)]

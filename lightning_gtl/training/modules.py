@@ -75,7 +75,7 @@ class DualPathModule(_FromScratch):
     use ``Meters(rate=(1, 1), noise=(0,))``. On grids the values are the two parts of ``V / V0 - 1``, with V0 the
     no-load voltage. Under DDP each graph is scored or predicted once, and a rank gets its own share.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> from lightning.pytorch import Trainer
         >>> module, data = gtl.DualPathModule(), gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0)
@@ -184,7 +184,7 @@ class TeacherModule(_FromScratch):
 
     It takes the arguments of ``DualPathModule`` but ``teacher`` and ``pretrained``. It cannot be deployed.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> from lightning.pytorch import Trainer
         >>> trainer = Trainer(max_epochs=1)
@@ -206,7 +206,7 @@ class StudentModule(PathModule):
         student: Your own student, as in ``Architecture``.
         **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> from lightning.pytorch import Trainer
         >>> data = gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0)

@@ -86,7 +86,7 @@ class FeederDataModule(_Simulated):
         cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
         **kwargs: The batch settings and seed of ``GraphDataModule``.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> data = gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0, metering=(0.2, 0.4))
         >>> len(data.splits["train"])
@@ -172,7 +172,7 @@ class GridDataModule(_Simulated):
         cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
         **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> data = gtl.GridDataModule(train=8, validation=4, calibration=4, test=0, buses=(10, 40), in_operation=True)
         >>> len(data.splits["train"])
@@ -251,7 +251,7 @@ class GraphonDataModule(_Simulated):
         cache_dir: Where simulated data is kept. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
         **kwargs: The other split sizes, the batch settings and the seed of ``GraphDataModule``.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> data = gtl.GraphonDataModule(train=8, validation=4, calibration=4, test=0, sizes=(40,))
         >>> data.splits["train"][0].state.shape

@@ -32,7 +32,7 @@ class SeriesArchitecture:
         snapshot_layers: Chebyshev layers of the student's reading of each snapshot.
         teacher: Without one, the student's codes serve even where there is a past.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> module = gtl.SeriesModule(gtl.SeriesArchitecture(width=32, order=2), pretrained=None)
     """

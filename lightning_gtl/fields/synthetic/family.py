@@ -67,7 +67,7 @@ class SiteFamily:
         layouts: Among cloud, routes, river, mesh and web.
         dynamics: Among weather, concentrations, fronts, transport, jams and demand.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> data = gtl.SyntheticSeriesDataModule(gtl.SiteFamily(layouts=("river",), dynamics=("transport",)))
     """

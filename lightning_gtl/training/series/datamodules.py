@@ -45,7 +45,7 @@ class SeriesDataModule(TaskData):
         snapshots: Of each task, in a step.
         seed: Of the tasks and the held-out nodes.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> import numpy as np
         >>> ring, values = np.roll(np.eye(12), 1, 1), np.sin(np.arange(600)[:, None] / 9 + np.arange(12) / 2)
@@ -150,7 +150,7 @@ class SyntheticSeriesDataModule(TaskData):
         snapshots: Of each task, in a step.
         seed: Of the tasks.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> data = gtl.SyntheticSeriesDataModule(gtl.SiteFamily(dynamics=("weather",)), train=200, pool=100)
     """

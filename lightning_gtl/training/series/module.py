@@ -56,7 +56,7 @@ class SeriesModule(DeployableModule):
         learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
         weight_decay: AdamW's weight decay.
 
-    Example:
+    Examples:
         >>> import lightning_gtl as gtl
         >>> from lightning.pytorch import Trainer
         >>> module, data = gtl.SeriesModule(), gtl.SyntheticSeriesDataModule(train=8, validation=2)
