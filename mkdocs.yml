@@ -13,6 +13,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections, navigation.footer]
+extra_css: [wide.css]
 markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
   - pymdownx.highlight
@@ -32,6 +33,8 @@ plugins:
             show_bases: false
             show_if_no_docstring: true
             separate_signature: true
+            show_signature_annotations: true
+            line_length: 110
             merge_init_into_class: true
             inherited_members: true
             docstring_options: {warnings: false, returns_named_value: false, returns_multiple_items: false}

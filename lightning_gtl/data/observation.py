@@ -23,6 +23,17 @@ class Observation(Generic[Physics]):
 
     Axes count G graphs, S snapshots, N nodes with padding, and P descriptors. Readings are in the signal's own units.
 
+    Attributes:
+        node_mask: False on padding.
+        operator: [G * N, G * N], block-diagonal: each graph's, scaled as the teacher's.
+        descriptors: What tells the nodes apart.
+        unit: Each signal's natural size at each node.
+        physics: From the domain's ``gather``.
+        times: Each snapshot's place in its graph's series.
+        readings: NaN where unread.
+        metered: The nodes that the student reads.
+        present: False past a snapshot's own meters.
+
     Examples:
         >>> import lightning_gtl as gtl
         >>> class Counting(gtl.Domain):
@@ -32,15 +43,15 @@ class Observation(Generic[Physics]):
         ...         return gtl.Screened.of(observation, clues=read)
     """
 
-    node_mask: Bool[Tensor, "G N"]  # False on padding
-    operator: SparseOperator  # [G * N, G * N], block-diagonal: each graph's, as ``bounded_shift`` scales it
+    node_mask: Bool[Tensor, "G N"]
+    operator: SparseOperator
     descriptors: Float[Tensor, "G N P"]
     unit: Float[Tensor, "G N X"]
-    physics: Physics  # from the domain's ``gather``
-    times: Int[Tensor, "G S"]  # each snapshot's place in its graph's series
-    readings: Float[Tensor, "G S N X"]  # NaN where unread
-    metered: Int[Tensor, "G S M"]  # the nodes that the student reads
-    present: Bool[Tensor, "G S M"]  # False past a snapshot's own
+    physics: Physics
+    times: Int[Tensor, "G S"]
+    readings: Float[Tensor, "G S N X"]
+    metered: Int[Tensor, "G S M"]
+    present: Bool[Tensor, "G S M"]
 
     def to(self, device: torch.device | str, non_blocking: bool = True) -> Self:
         """Lightning calls this for a user's own module. A copy towards a device never blocks."""
@@ -61,6 +72,10 @@ class Observation(Generic[Physics]):
 class Screened(Observation[Physics]):
     """An observation after its domain's screen: without the readings set aside, and with what the screen found.
 
+    Attributes:
+        clues: For the student, and if the domain says so for the decoder.
+        residuals: As in ``Posterior``.
+
     Examples:
         >>> import lightning_gtl as gtl
         >>> class Positive(gtl.Domain):
@@ -70,8 +85,8 @@ class Screened(Observation[Physics]):
         ...         return gtl.Screened.of(observation, readings=readings.where(readings >= 0, float("nan")))
     """
 
-    clues: Float[Tensor, "G S N C"]  # for the student, and if the domain says so for the decoder
-    residuals: Float[Tensor, "G S N X"]  # as in ``Posterior``
+    clues: Float[Tensor, "G S N C"]
+    residuals: Float[Tensor, "G S N X"]
 
     @classmethod
     def of(cls, observation: Observation, **found: Any) -> Self:

@@ -13,9 +13,10 @@ from lightning_gtl.certificate.verdict import Certificate
 
 @dataclass(frozen=True)
 class Prediction:
-    """Arrays are [snapshots, nodes, channels], without the node axis for a graph-level task.
+    """What ``Predictor.predict`` returns.
 
-    Readings without a channel axis give arrays without one, unless the target has several channels.
+    Arrays are [snapshots, nodes, channels], without the node axis for a graph-level task. Readings without a channel
+    axis give arrays without one, unless the target has several channels.
 
     Values and intervals are in the target's unit, which on sensor networks is that of the readings.
 

@@ -56,7 +56,7 @@ class Predictor:
 
     @classmethod
     def load(cls, path: PathLike | None = None) -> "Predictor":
-        """Default: the bundled model, which needs no training."""
+        """Open a model file, or the bundled model."""
         if path is None or is_of_method(path, SERIES):
             return cls(load_sensor_model(BUNDLED if path is None else path))
         model = load_model(path)
@@ -73,7 +73,7 @@ class Predictor:
         *,
         descriptors: Values | None = None,
     ) -> Prediction:
-        """A model of sensor networks reads the snapshots as a series in time. Other models read each by itself.
+        """Estimate every node. A model of sensor networks reads the snapshots as a series, and others each alone.
 
         Args:
             graph: An operator, a ``Graph``, a PyTorch Geometric ``Data`` object or an .npz file. No state is read.

@@ -21,7 +21,7 @@ _WORTH_LISTING, _INTERVAL_STDS = 0.05, ndtri((1 + INTERVAL_LEVEL) / 2)
 
 @dataclass(frozen=True)
 class Result:
-    """Tables with a row per time and element.
+    """What ``estimate`` returns: tables with a row per time and element.
 
     A dead bus, and a snapshot with no usable reading, are NaN and named in ``notes``. Buses are given by index. In
     ``rejected``, ``quantity`` names the unit of ``value``. The probabilities of ``violations`` and ``overloads`` come
