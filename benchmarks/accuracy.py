@@ -41,7 +41,6 @@ def errors(name: str, net: Any, rng: np.random.Generator) -> dict[str, Any]:
         for element in ("line", "trafo"):
             # Open switches add nodes that no bus has, so the true flows come from the true injections.
             true = getattr(network, element).columns(scene_nodes(scene, network))
-            row[f"{element} loading RMS"] = (true["loading_percent"] ** 2).mean()
             row[f"{element} error"] = (
                 (getattr(result, element)["loading_percent"] - true["loading_percent"].ravel()) ** 2
             ).mean()

@@ -7,13 +7,15 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 import pytest
+from pandapower.toolbox import merge_nets
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
 from lightning_gtl.deploy.model_file import BUNDLED
 from lightning_gtl.power.site import factor_model, perturbation
+from lightning_gtl.power.slack_law import OWN_STD, slack_law
 from lightning_gtl.power.solver.system import PRIOR_COLUMNS
-from tests.substation import operated, substation, times
+from tests.substation import Field, operated, substation, times
 from tests.test_solver import power_covariance
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -130,5 +132,40 @@ def test_perturbations_have_the_priors_covariance_and_the_factor_model_recovers_
     np.testing.assert_allclose(np.cov(draws.reshape(8000, -1).T), power_covariance(prior), atol=0.2)
     found = factor_model(draws + 3, rng)
     np.testing.assert_allclose(found.mean, 3, atol=0.1)
-    fitted = found._replace(share=np.ones(30)).blended(prior[None])[0]
+    fitted = found._replace(share=np.ones(30)).blended(prior[None], np.zeros(30, bool))[0]
     np.testing.assert_allclose(power_covariance(fitted), power_covariance(prior), atol=0.4)
+
+
+def two_substations(count, second_slack, seed):
+    """Each is solved by pandapower. Both slacks follow one curve, and ``second_slack(t)`` is added to the second."""
+    net = merge_nets(substation(), substation(), validate=False, net2_reindex_log_level=None)
+
+    def shift(field, t):
+        field.ext_grid["vm_pu"] += second_slack(t)
+
+    first, second = operated(substation(), count=count, seed=seed), operated(substation(), shift, count, seed=seed + 1)
+    moved = second.readings.assign(bus=second.readings["bus"] + 20, line=second.readings["line"] + 19)
+    readings = pd.concat([first.readings, moved], ignore_index=True).assign(vm_pu_std=0.001)
+    return net, Field(readings, np.c_[first.voltage, second.voltage], {})
+
+
+def test_slacks_that_moved_together_inform_each_other_until_they_part(tmp_path):
+    net, past = two_substations(64, lambda t: 0, seed=1)
+    gtl.Estimator.load().prepare(net).adapt(past.readings).save(tmp_path / "site")
+    plain, site = (gtl.Estimator.load().prepare(net, site=path) for path in (None, tmp_path / "site"))
+    live = two_substations(16, lambda t: 0, seed=3)[1]
+    # The second substation keeps one poor voltmeter.
+    readings = live.readings.copy()
+    readings.loc[readings["bus"] >= 20, "vm_pu_std"] = 0.004
+    readings.loc[readings["bus"] > 20, "vm_pu"] = np.nan
+    readings.loc[readings["bus"] == 20, "vm_pu"] += 0.001
+    assert live.rmse(site.estimate(readings)) < 0.8 * live.rmse(plain.estimate(readings))
+    parted = two_substations(16, lambda t: 0.012, seed=3)[1]
+    assert parted.rmse(site.estimate(parted.readings)) < 1.2 * parted.rmse(plain.estimate(parted.readings))
+
+
+@pytest.mark.parametrize(("own", "expected"), [(0.001, 0.001), (0.006, 0)])
+def test_a_slacks_own_part_is_told_from_the_estimates_errors(own, expected):
+    rng = np.random.default_rng(0)
+    estimates = rng.normal(0, 0.008, (4000, 1)) + rng.normal([0.01, 0, -0.02], np.hypot(own, 0.001), (4000, 3))
+    np.testing.assert_allclose(slack_law(estimates, np.full((4000, 3), 1e-6))[:, OWN_STD], expected, rtol=0.1)

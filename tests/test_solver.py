@@ -122,7 +122,12 @@ def problem(request):
     return Problem(request.param)
 
 
-def test_mean_and_variances_match_the_dense_update(problem):
+@pytest.mark.parametrize("site_factors", [0, 2])
+def test_mean_and_variances_match_the_dense_update(problem, site_factors):
+    # These load on the slacks' voltages too.
+    size = np.where(problem.grid.slack[:, None], [0.01, 0], 0.1 * problem.grid.rating[:, None])
+    loadings = np.tile(size, site_factors) * np.random.default_rng(1).normal(size=(problem.nodes, 2 * site_factors))
+    problem.prior = np.c_[problem.prior, loadings]
     (voltage, taps, variance, flows), (mean, covariance, _) = (
         problem.sparse(problem.prior),
         problem.dense(problem.weight),

@@ -13,6 +13,7 @@ from lightning_gtl.deploy.verdicts import REVERSED
 from lightning_gtl.errors import InputError
 from lightning_gtl.power.readings import Readings
 from lightning_gtl.power.site import ROUNDS, SitePrior, learn_site, perturbation
+from lightning_gtl.power.slack_law import slack_law
 from lightning_gtl.power.solver.passes import NO_BRANCHES, condition_loosely
 from lightning_gtl.power.solver.work import SHIFT
 
@@ -40,7 +41,7 @@ class _Past:
         node, grid = net.buses.node, net.grid
         site = None if site is None else site.moved(node >= 0, node[node >= 0], len(grid.slack))
         for prior, values, weight, voltage, taps in self.chunks:
-            prior = prior if site is None else site.blended(prior)
+            prior = prior if site is None else site.blended(prior, grid.slack)
             noise = rng.standard_normal(values.shape) / np.sqrt(np.where(weight > 0, weight, np.inf))
             # In opposite pairs, so that chance does not pass for a correlation.
             for moved, misread in ((step := perturbation(prior, rng), noise), (-step, -noise)):
@@ -49,6 +50,24 @@ class _Past:
                 power = grid.power(u * grid.idle_voltage, shifts[:, self.rows.bank[net.trafo.live], SHIFT])
                 power = net.buses.at_buses(power * (grid.rating > 0))
                 yield np.stack([power.real, power.imag + 0 * power.real], axis=-1)
+
+    def slack_voltages(self, site: SitePrior, buses: np.ndarray) -> Iterator[np.ndarray]:
+        """[snapshots, ``buses``, 2]: estimates of the deviations from the set points, and their variances."""
+        node, slack = self.bound.net.buses.node, self.bound.net.grid.slack
+        site = site.moved(node >= 0, node[node >= 0], len(slack))
+        for prior, values, weight, *start in self.chunks:
+            problem = site.blended(prior, slack), values, weight, tuple(start)
+            u, _, variance, _ = condition_loosely(self.rows.system, *problem, True, NO_BRANCHES)
+            yield np.stack([u.real - 1, variance[..., 0]], axis=-1)[:, node[buses]]
+
+
+def _with_slack_law(site: SitePrior, pasts: list[_Past]) -> SitePrior:
+    nets = [past.bound.net for past in pasts]
+    buses = np.flatnonzero(np.all([net.grid.slack[net.buses.node] & (net.buses.node >= 0) for net in nets], axis=0))
+    if len(buses) > 1:
+        found = np.concatenate([each for past in pasts for each in past.slack_voltages(site, buses)])
+        site.slack_law[buses] = slack_law(found[..., 0], found[..., 1])
+    return site
 
 
 def adapted(parts: list[Part], table: Readings) -> SitePrior:
@@ -74,4 +93,4 @@ def adapted(parts: list[Part], table: Readings) -> SitePrior:
             bar.update()
             return powers
 
-        return learn_site(draw, rng)
+        return _with_slack_law(learn_site(draw, rng), pasts)

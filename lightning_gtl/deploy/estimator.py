@@ -173,7 +173,8 @@ class PreparedGrid:
         The past's powers are drawn from their posterior, a model of 20 factors is fitted to the draws, and both steps
         are repeated six times (stochastic EM). Snapshots that do not fit the net are left out, and a long history is
         sampled: 3,000 snapshots, or fewer past 666 buses. The result replaces up to 95% of the network's prior, and
-        less after a short history. The screen, the findings and the calibration stay as they are.
+        less after a short history. If several slacks have moved together, they share one level, except in snapshots
+        that show them apart. The screen, the findings and the calibration stay as they are.
         """
         model, net = self.bound.model, self.bound.net
         _require_conditioning(model, "adapting")

@@ -11,6 +11,7 @@ from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import SITE, reading_model, write_model
 from lightning_gtl.power.pandapower_net import PandapowerGrid
 from lightning_gtl.power.site import SitePrior
+from lightning_gtl.power.slack_law import LAW_COLUMNS
 
 _MOST_FACTORS = 64
 
@@ -40,6 +41,7 @@ def load_site(path: PathLike, net: PandapowerGrid) -> SitePrior:
             (buses, 3),
             (buses, factors, 2),
             (buses,),
+            (buses, LAW_COLUMNS),
             (buses, 3),
         ]:
             raise InputError("it is damaged: its arrays do not match")

@@ -12,6 +12,7 @@ from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.power.compiled_network import compile_anchors, compile_weights, learned_prior
 from lightning_gtl.power.prior import STD_FLOOR, prior_columns, shaped
 from lightning_gtl.power.site import SitePrior
+from lightning_gtl.power.slack_law import with_shared_level
 from lightning_gtl.power.solver.gross_errors import weigh
 from lightning_gtl.power.solver.passes import NO_BRANCHES, Screen, condition_loosely, screen
 from lightning_gtl.power.solver.regimes import rival_flow_variance, rival_variance
@@ -96,7 +97,7 @@ class ByNetwork(Unconditioned):
         found = screen(system, values, weight, reason, with_std)
         prior, gain, latent = self._learned(system, values, std, weight, found.clues)
         if self.site is not None:
-            prior = self.site.blended(prior)
+            prior = with_shared_level(self.site.blended(prior, system.slack), self.site.slack_law, found.voltage)
         start = found.voltage, found.taps
         voltage, taps, variance, flows = condition_loosely(system, prior, values, weight, start, with_std, branches)
         if with_std:

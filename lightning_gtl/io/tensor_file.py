@@ -8,7 +8,7 @@ The metadata key `lightning_gtl` holds JSON with `format`, `versions`, `sha256`,
 | | A calibration's `alone` is for a single snapshot | `reference_latents` |
 | `series` | `architecture`, `calibration` | Teacher, student, decoder |
 | `site` | `layout`, a SHA-256 of the buses' labels and the branches' ends | By bus: `mean` (P, Q in MVA), `ratings` |
-| | | `covariance` (PP, PQ, QQ), `loadings` (factors, 2), `share` (against the network's prior) |
+| | | `covariance` (PP, PQ, QQ), `loadings` (factors, 2), `share` (against the network's prior), `slack_law` |
 | `gauge` | `architecture`, `pretrained_on`, and after fine-tuning `task` | `backbone.*`, and the heads' |
 
 A checkpoint has the same under the same key, without `versions` and `sha256`, and with `trained_on`, the topologies

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightning_gtl.power.slack_law import LAW_COLUMNS
 from lightning_gtl.power.solver.system import COVARIANCE, LOADINGS, MEAN, SLACK_MEAN, SLACK_WEIGHT
 
 FACTORS, _SPARE, ROUNDS = 20, 8, 6
@@ -19,6 +20,7 @@ class SitePrior(NamedTuple):
     covariance: np.ndarray  # (PP, PQ, QQ) of what the factors leave
     loadings: np.ndarray  # [FACTORS, 2]
     share: np.ndarray  # its weight against the network's prior; 0 for a bus that was dead
+    slack_law: np.ndarray
 
     def moved(self, source: np.ndarray, target: np.ndarray, size: int) -> "SitePrior":
         """With the rows ``source`` at ``target``, among ``size``."""
@@ -27,7 +29,7 @@ class SitePrior(NamedTuple):
             array[target] = each[source]
         return SitePrior(*arrays)
 
-    def blended(self, prior: np.ndarray) -> np.ndarray:
+    def blended(self, prior: np.ndarray, slack: np.ndarray) -> np.ndarray:
         """With the network's ``prior`` [snapshots, nodes, columns], whose factors stay beside the site's."""
         share, width = self.share[:, None], prior.shape[2]
         both = np.empty((*prior.shape[:2], width + self.loadings[0].size))
@@ -36,7 +38,7 @@ class SitePrior(NamedTuple):
         ]
         both[..., SLACK_MEAN:LOADINGS] = prior[..., SLACK_MEAN:LOADINGS]
         both[..., LOADINGS:width] = np.sqrt(1 - share) * prior[..., LOADINGS:]
-        both[..., width:] = np.sqrt(share) * self.loadings.reshape(len(share), -1)
+        both[..., width:] = np.sqrt(share) * self.loadings.reshape(len(share), -1) * ~slack[:, None]
         return both
 
 
@@ -81,7 +83,8 @@ def factor_model(powers: np.ndarray, rng: np.random.Generator) -> SitePrior:
     pp, pq, qq = (_blocks(centred) - _blocks(loadings)).T
     pp, qq = pp.clip(min=0), qq.clip(min=0)
     covariance = np.c_[pp, pq.clip(-np.sqrt(pp * qq), np.sqrt(pp * qq)), qq]
-    return SitePrior(mean, covariance, loadings.swapaxes(0, 1), (1 - _KEPT) * (known / (known + 2 * _WORTH))[:, 0])
+    share = (1 - _KEPT) * (known / (known + 2 * _WORTH))[:, 0]
+    return SitePrior(mean, covariance, loadings.swapaxes(0, 1), share, np.zeros((len(share), LAW_COLUMNS)))
 
 
 def learn_site(draw: Callable[[SitePrior | None], np.ndarray], rng: np.random.Generator) -> SitePrior:

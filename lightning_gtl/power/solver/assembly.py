@@ -16,6 +16,7 @@ from lightning_gtl.power.solver.blocks import link_between
 from lightning_gtl.power.solver.jit import lean
 from lightning_gtl.power.solver.system import (
     COVARIANCE,
+    FACTORS,
     LOADINGS,
     MEAN,
     SLACK_MEAN,
@@ -132,6 +133,12 @@ def _voltages(system: System, work: Work, prior: np.ndarray, values: np.ndarray,
             residual = 1 + prior[node, SLACK_MEAN] - u[node].real
             _add_meter(pivot, sides, node, prior[node, SLACK_WEIGHT], 1 + 0j, residual)
             _add_meter(pivot, sides, node, _FIXED_ANGLE, 1j, -u[node].imag)
+            for f in range(FACTORS, len(work.pull)):
+                weighed = prior[node, SLACK_WEIGHT] * prior[node, LOADINGS + 2 * f]
+                work.loading[node, f, 2] = sides[node, BORDER + f, 0] = weighed
+                work.pull[f] -= weighed * residual
+                for g in range(FACTORS, len(work.pull)):
+                    work.corner[f, g] += weighed * prior[node, LOADINGS + 2 * g]
 
 
 @lean

@@ -15,7 +15,7 @@ COVARIANCE = 2  # PP, PQ, QQ
 SLACK_MEAN = 5  # of a slack's voltage, as a deviation in pu
 SLACK_WEIGHT = 6  # its inverse variance
 VOLTAGE_TRUST = 7  # factor on the weight of the node's voltage reading
-LOADINGS = 8  # P, Q of each common factor
+LOADINGS = 8  # P, Q of each common factor. At a slack, the P of one past FACTORS is the loading of its voltage
 FACTORS = 5  # of the decoder's prior. The solver takes any number
 PRIOR_COLUMNS = LOADINGS + 2 * FACTORS
 

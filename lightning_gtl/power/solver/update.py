@@ -7,6 +7,7 @@ from lightning_gtl.power.solver.blocks import factorise, invert_on_pattern, link
 from lightning_gtl.power.solver.jit import compiled, lean
 from lightning_gtl.power.solver.system import (
     COVARIANCE,
+    FACTORS,
     LOADINGS,
     MEAN,
     SLACK_MEAN,
@@ -38,6 +39,9 @@ def _through_loadings(loading: np.ndarray, sides: np.ndarray, factor: int, side:
     total = 0.0
     for node in range(len(sides)):
         total += loading[node, factor, 0] * sides[node, side, 2] + loading[node, factor, 1] * sides[node, side, 3]
+    if factor >= FACTORS:
+        for node in range(len(sides)):
+            total += loading[node, factor, 2] * sides[node, side, 0]
     return total
 
 

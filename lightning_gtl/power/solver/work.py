@@ -24,7 +24,7 @@ class Work(NamedTuple):
     current: np.ndarray
     covariance: np.ndarray  # E: [nodes, (PP, PQ, QQ)]
     centre: np.ndarray  # the powers' mean after their own meters: [nodes, 2]
-    loading: np.ndarray  # G F: [nodes, factors, 2]
+    loading: np.ndarray  # [nodes, factors, 3]: G F, and a slack's voltage's loading times its weight
     corner: np.ndarray  # C, and after the solve the factors' covariance
     pull: np.ndarray  # the factors' right-hand side
     factor: np.ndarray
@@ -53,7 +53,7 @@ def new_work(system: System, factors: int) -> Work:
         np.empty(nodes, np.complex128),
         np.empty((nodes, 3)),
         np.empty((nodes, 2)),
-        np.empty((nodes, factors, 2)),
+        np.zeros((nodes, factors, 3)),
         np.empty((factors, factors)),
         np.empty(factors),
         np.empty(factors),
