@@ -23,7 +23,7 @@ class GaugeArchitecture:
         temperature: T, of the channels' scores and of the gates.
         dropout: In the frames' MLP.
 
-    Example:
+    Examples:
         >>> GaugeArchitecture("published", width=512, rank=16).inputs
         128
     """

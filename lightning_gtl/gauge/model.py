@@ -44,7 +44,7 @@ class Gauge:
     there are no features; and ``edge_index`` [2, edges]. Edges count in both directions and once, without loops.
     ``edge_weight`` [edges] is 0 or more, in any unit; an edge that is listed twice has the larger weight.
 
-    Example:
+    Examples:
         >>> Gauge.load().embed(None, [[0, 1], [1, 2]]).shape
         torch.Size([3, 128])
     """
@@ -62,7 +62,7 @@ class Gauge:
             path: What ``gtl gauge pretrain``, ``pretrain-head`` or ``finetune`` wrote. Default: the bundled model.
             device: Where the networks run and the results lie. Features are always unified on the CPU.
 
-        Example:
+        Examples:
             >>> Gauge.load(device="cpu").architecture.form
             'residual'
         """
@@ -102,7 +102,7 @@ class Gauge:
         Returns:
             [nodes, width].
 
-        Example:
+        Examples:
             >>> x = np.random.default_rng(0).standard_normal((4, 20))
             >>> Gauge.load().embed(x, [[0, 1, 2], [1, 2, 3]], edge_weight=[1, 5, 1]).shape
             torch.Size([4, 128])
@@ -128,7 +128,7 @@ class Gauge:
             InputError: With labels of fewer than two classes, or past 500,000 nodes, 1,000 classes, or 10 million
                 nodes times classes.
 
-        Example:
+        Examples:
             >>> x = np.repeat([[5, 0], [0, 5]], 4, axis=0)
             >>> two_rings = [[0, 1, 2, 3, 4, 5, 6, 7], [1, 2, 3, 0, 5, 6, 7, 4]]
             >>> Gauge.load().classify(x, two_rings, [0, -1, -1, -1, 1, -1, -1, -1]).argmax(1)
@@ -152,7 +152,7 @@ class Gauge:
         Returns:
             [nodes], without a unit: from 0 where its neighbours predict a node, to 4. NaN if it has none.
 
-        Example:
+        Examples:
             >>> Gauge.load().errors(np.eye(3), [[0], [1]]).isnan()
             tensor([False, False,  True])
         """
@@ -177,7 +177,7 @@ class Gauge:
             min_nodes: The size of the smallest component.
             edge_weight: [edges].
 
-        Example:
+        Examples:
             >>> star = [[0] * 16, range(1, 17)]
             >>> Gauge.load().substructures(None, star).components["nodes"].tolist()
             [17]
@@ -197,7 +197,7 @@ class Gauge:
         Returns:
             [nodes or graphs, outputs]: the chances of ``classes``, or values in the targets' units.
 
-        Example:
+        Examples:
             >>> from tempfile import TemporaryDirectory
             >>> from lightning.pytorch import Trainer
             >>> from lightning_gtl.gauge import FinetuneDataModule, FinetuneModule

@@ -29,7 +29,7 @@ class Substructures:
         tau: The largest error that a component's node may have. By default each component has a tau of its own,
             its ``max_error``, and this one bounds them all.
 
-    Example:
+    Examples:
         >>> from lightning_gtl.gauge import Gauge
         >>> found = Gauge.load().substructures(None, [[0, 1, 2, 3], [1, 2, 3, 0]], tau=0.5)
         >>> found.nodes["component"].tolist(), found.tau

@@ -23,7 +23,7 @@ class GaugeTeacher(nn.Module):
         pretrained: A GAUGE model file, or "bundled", whose backbone is used frozen. Default: a small one, trained
             with the rest.
 
-    Example:
+    Examples:
         >>> from lightning_gtl import Architecture
         >>> teacher = {"class_path": "lightning_gtl.gauge.GaugeTeacher", "init_args": {"pretrained": "bundled"}}
         >>> architecture = Architecture(teacher=teacher)
@@ -52,7 +52,7 @@ class GaugeTeacher(nn.Module):
         Returns:
             [graphs, latent].
 
-        Example:
+        Examples:
             >>> x, edge_index = torch.randn(3, 2, dtype=torch.cfloat), torch.tensor([[0, 1], [1, 2]])
             >>> GaugeTeacher(inputs=2, latent=8)(x, None, edge_index, torch.tensor([0, 3])).shape
             torch.Size([1, 8])

@@ -30,7 +30,7 @@ class FinetuneModule(GaugeModule):
         learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
         weight_decay: AdamW's weight decay.
 
-    Example:
+    Examples:
         >>> from lightning.pytorch import Trainer
         >>> graph = {"x": np.eye(2)[[0, 0, 1, 1]], "edge_index": [[0, 2], [1, 3]], "y": [0, 0, 1, 1]}
         >>> module, trainer = FinetuneModule(), Trainer(accelerator="cpu", max_epochs=2, barebones=True)

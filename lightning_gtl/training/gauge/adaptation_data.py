@@ -39,7 +39,7 @@ class FinetuneDataModule(SampledData):
         seed: Of the split and the sampling.
         num_workers: DataLoader workers.
 
-    Example:
+    Examples:
         >>> graph = {"edge_index": [[0, 1, 2, 3], [1, 2, 3, 4]], "y": [0, 0, 0, 1, 1]}
         >>> [len(part) for part in FinetuneDataModule(graph, shots=1).split]
         [2, 0, 3]

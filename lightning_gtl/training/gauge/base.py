@@ -44,7 +44,7 @@ class GaugeModule(GuardedModule):
     def save_model(self, path: PathLike) -> None:
         """Write the model file for ``Gauge.load``. Of several processes, only the first writes.
 
-        Example:
+        Examples:
             >>> from tempfile import TemporaryDirectory
             >>> from lightning_gtl.gauge import PretrainModule
             >>> with TemporaryDirectory() as folder:
@@ -65,7 +65,7 @@ class GaugeModule(GuardedModule):
         Returns:
             [nodes, width], or after fine-tuning [nodes or graphs, outputs].
 
-        Example:
+        Examples:
             >>> from lightning_gtl.gauge import PretrainModule
             >>> PretrainModule()(None, [[0, 1], [1, 2]]).requires_grad
             True

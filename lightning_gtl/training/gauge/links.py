@@ -25,7 +25,7 @@ class LinkDataModule(LightningDataModule):
         held_out: The share of edges.
         seed: Of both draws.
 
-    Example:
+    Examples:
         >>> data = LinkDataModule({"edge_index": [range(20), range(1, 21)]}, held_out=0.2)
     """
 
@@ -47,7 +47,7 @@ class LinkModule(LightningModule):
     Args:
         pretrained: A GAUGE model file. Default: the bundled model.
 
-    Example:
+    Examples:
         >>> from lightning.pytorch import Trainer
         >>> data = LinkDataModule({"edge_index": [range(20), range(1, 21)]})
         >>> trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)

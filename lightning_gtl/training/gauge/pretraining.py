@@ -43,7 +43,7 @@ class PretrainDataModule(SampledData):
         seed: Of the sampling and the random projections.
         num_workers: DataLoader workers.
 
-    Example:
+    Examples:
         >>> ring = {"x": np.eye(4), "edge_index": [[0, 1, 2, 3], [1, 2, 3, 0]]}
         >>> data = PretrainDataModule([ring, "actor.npz"], batch_size=32)
     """
@@ -164,7 +164,7 @@ class PretrainModule(GaugeModule):
         learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
         weight_decay: AdamW's weight decay.
 
-    Example:
+    Examples:
         >>> from lightning.pytorch import Trainer
         >>> module = PretrainModule(GaugeArchitecture(width=16, rank=2))
         >>> ring = {"x": np.eye(4), "edge_index": [[0, 1, 2, 3], [1, 2, 3, 0]]}
