@@ -24,6 +24,7 @@ class GaugeArchitecture:
         dropout: In the frames' MLP.
 
     Examples:
+        >>> from lightning_gtl.gauge import GaugeArchitecture
         >>> GaugeArchitecture("published", width=512, rank=16).inputs
         128
     """

@@ -45,6 +45,7 @@ class Gauge:
     ``edge_weight`` [edges] is 0 or more, in any unit; an edge that is listed twice has the larger weight.
 
     Examples:
+        >>> from lightning_gtl.gauge import Gauge
         >>> Gauge.load().embed(None, [[0, 1], [1, 2]]).shape
         torch.Size([3, 128])
     """
@@ -63,6 +64,7 @@ class Gauge:
             device: Where the networks run and the results lie. Features are always unified on the CPU.
 
         Examples:
+            >>> from lightning_gtl.gauge import Gauge
             >>> Gauge.load(device="cpu").architecture.form
             'residual'
         """
@@ -103,6 +105,8 @@ class Gauge:
             [nodes, width].
 
         Examples:
+            >>> import numpy as np
+            >>> from lightning_gtl.gauge import Gauge
             >>> x = np.random.default_rng(0).standard_normal((4, 20))
             >>> Gauge.load().embed(x, [[0, 1, 2], [1, 2, 3]], edge_weight=[1, 5, 1]).shape
             torch.Size([4, 128])
@@ -129,6 +133,8 @@ class Gauge:
                 nodes times classes.
 
         Examples:
+            >>> import numpy as np
+            >>> from lightning_gtl.gauge import Gauge
             >>> x = np.repeat([[5, 0], [0, 5]], 4, axis=0)
             >>> two_rings = [[0, 1, 2, 3, 4, 5, 6, 7], [1, 2, 3, 0, 5, 6, 7, 4]]
             >>> Gauge.load().classify(x, two_rings, [0, -1, -1, -1, 1, -1, -1, -1]).argmax(1)
@@ -153,6 +159,8 @@ class Gauge:
             [nodes], without a unit: from 0 where its neighbours predict a node, to 4. NaN if it has none.
 
         Examples:
+            >>> import numpy as np
+            >>> from lightning_gtl.gauge import Gauge
             >>> Gauge.load().errors(np.eye(3), [[0], [1]]).isnan()
             tensor([False, False,  True])
         """
@@ -178,6 +186,7 @@ class Gauge:
             edge_weight: [edges].
 
         Examples:
+            >>> from lightning_gtl.gauge import Gauge
             >>> star = [[0] * 16, range(1, 17)]
             >>> Gauge.load().substructures(None, star).components["nodes"].tolist()
             [17]
@@ -198,9 +207,10 @@ class Gauge:
             [nodes or graphs, outputs]: the chances of ``classes``, or values in the targets' units.
 
         Examples:
+            >>> import numpy as np
             >>> from tempfile import TemporaryDirectory
             >>> from lightning.pytorch import Trainer
-            >>> from lightning_gtl.gauge import FinetuneDataModule, FinetuneModule
+            >>> from lightning_gtl.gauge import FinetuneDataModule, FinetuneModule, Gauge
             >>> graph = {"x": np.eye(2)[[0, 0, 1, 1]], "edge_index": [[0, 2], [1, 3]], "y": ["a", "", "b", ""]}
             >>> module, trainer = FinetuneModule(), Trainer(accelerator="cpu", max_epochs=1, barebones=True)
             >>> trainer.fit(module, datamodule=FinetuneDataModule(graph))

@@ -53,6 +53,8 @@ class GaugeTeacher(nn.Module):
             [graphs, latent].
 
         Examples:
+            >>> import torch
+            >>> from lightning_gtl.gauge import GaugeTeacher
             >>> x, edge_index = torch.randn(3, 2, dtype=torch.cfloat), torch.tensor([[0, 1], [1, 2]])
             >>> GaugeTeacher(inputs=2, latent=8)(x, None, edge_index, torch.tensor([0, 3])).shape
             torch.Size([1, 8])

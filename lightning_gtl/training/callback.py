@@ -85,7 +85,7 @@ class CertificateCallback(Callback):
         >>> callback = gtl.CertificateCallback(level=0.9)
         >>> data = gtl.FeederDataModule(train=16, validation=20, calibration=20, test=0)
         >>> Trainer(max_epochs=1, callbacks=callback).fit(gtl.DualPathModule(), datamodule=data)
-        >>> callback.report["summary"]["level"]
+        >>> callback.report["level"]
         0.9
     """
 

@@ -31,7 +31,9 @@ class FinetuneModule(GaugeModule):
         weight_decay: AdamW's weight decay.
 
     Examples:
+        >>> import numpy as np
         >>> from lightning.pytorch import Trainer
+        >>> from lightning_gtl.gauge import FinetuneDataModule, FinetuneModule
         >>> graph = {"x": np.eye(2)[[0, 0, 1, 1]], "edge_index": [[0, 2], [1, 3]], "y": [0, 0, 1, 1]}
         >>> module, trainer = FinetuneModule(), Trainer(accelerator="cpu", max_epochs=2, barebones=True)
         >>> trainer.fit(module, datamodule=FinetuneDataModule(graph, shots=1))

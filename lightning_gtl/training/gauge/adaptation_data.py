@@ -40,6 +40,7 @@ class FinetuneDataModule(SampledData):
         num_workers: DataLoader workers.
 
     Examples:
+        >>> from lightning_gtl.gauge import FinetuneDataModule
         >>> graph = {"edge_index": [[0, 1, 2, 3], [1, 2, 3, 4]], "y": [0, 0, 0, 1, 1]}
         >>> [len(part) for part in FinetuneDataModule(graph, shots=1).split]
         [2, 0, 3]

@@ -46,7 +46,7 @@ class GaugeModule(GuardedModule):
 
         Examples:
             >>> from tempfile import TemporaryDirectory
-            >>> from lightning_gtl.gauge import PretrainModule
+            >>> from lightning_gtl.gauge import Gauge, PretrainModule
             >>> with TemporaryDirectory() as folder:
             ...     PretrainModule().save_model(f"{folder}/model.safetensors")
             ...     Gauge.load(f"{folder}/model.safetensors").architecture.width

@@ -26,6 +26,7 @@ class LinkDataModule(LightningDataModule):
         seed: Of both draws.
 
     Examples:
+        >>> from lightning_gtl.gauge import LinkDataModule
         >>> data = LinkDataModule({"edge_index": [range(20), range(1, 21)]}, held_out=0.2)
     """
 
@@ -49,6 +50,7 @@ class LinkModule(LightningModule):
 
     Examples:
         >>> from lightning.pytorch import Trainer
+        >>> from lightning_gtl.gauge import LinkDataModule, LinkModule
         >>> data = LinkDataModule({"edge_index": [range(20), range(1, 21)]})
         >>> trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
         >>> sorted(trainer.test(LinkModule(), datamodule=data, verbose=False)[0])

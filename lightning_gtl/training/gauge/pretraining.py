@@ -44,6 +44,8 @@ class PretrainDataModule(SampledData):
         num_workers: DataLoader workers.
 
     Examples:
+        >>> import numpy as np
+        >>> from lightning_gtl.gauge import PretrainDataModule
         >>> ring = {"x": np.eye(4), "edge_index": [[0, 1, 2, 3], [1, 2, 3, 0]]}
         >>> data = PretrainDataModule([ring, "actor.npz"], batch_size=32)
     """
@@ -165,7 +167,9 @@ class PretrainModule(GaugeModule):
         weight_decay: AdamW's weight decay.
 
     Examples:
+        >>> import numpy as np
         >>> from lightning.pytorch import Trainer
+        >>> from lightning_gtl.gauge import GaugeArchitecture, PretrainDataModule, PretrainModule
         >>> module = PretrainModule(GaugeArchitecture(width=16, rank=2))
         >>> ring = {"x": np.eye(4), "edge_index": [[0, 1, 2, 3], [1, 2, 3, 0]]}
         >>> Trainer(accelerator="cpu", max_epochs=2, barebones=True).fit(module, datamodule=PretrainDataModule([ring]))
