@@ -65,7 +65,8 @@ def scores(model: Gauge, graph: FeatureGraph) -> Rows:
         str(shots): [(train, test) for train, _, test in evaluation.few_shot_splits(graph, shots, SPLITS)]
         for shots in (1, 5)
     }
-    half = np.union1d(np.random.default_rng(0).permutation(graph.nodes)[::2], splits["1"][0][0])
+    # Not the seed 0, whose permutation begins with Minesweeper's mines.
+    half = np.union1d(np.random.default_rng([0, 3]).permutation(graph.nodes)[::2], splits["1"][0][0])
     splits["half"] = [(half, np.setdiff1d(np.arange(graph.nodes), half))]
     found = defaultdict(list)
     for shots, (train, test) in ((shots, split) for shots, own in splits.items() for split in own):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import lightning_gtl as gtl
+from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.main import main
 from lightning_gtl.gauge import Gauge
 from lightning_gtl.gauge.fewshot import evidence, labels, tasks, views
@@ -16,6 +17,7 @@ from lightning_gtl.gauge.graph import feature_graph
 from lightning_gtl.gauge.losses import pretraining_terms
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.structure import role_measures
+from lightning_gtl.training.gauge.episodes import EpisodeDataModule, EpisodeModule
 from tests.gauge.graphs import planted, ring
 from tests.gauge.test_model import GRAPHS
 
@@ -50,8 +52,19 @@ def test_a_labelled_node_is_scored_as_if_it_had_no_label(model, shots):
         np.testing.assert_allclose(found[walk] / found[walk].sum(), without[walk] / without[walk].sum(), atol=1e-4)
     for place, z in enumerate(seen.vectors.double().numpy()):
         rows, wanted = z[given >= 0], np.eye(3)[given[given >= 0]]
-        ridge = z[0] @ np.linalg.solve(rows.T @ rows + 0.3 * np.eye(views.WIDTH), rows.T @ wanted)
-        np.testing.assert_allclose(found[VIEWS + place], ridge, atol=1e-3)
+        centred = rows - rows.mean(0)
+        slopes = np.linalg.solve(centred.T @ centred + 0.3 * np.eye(views.WIDTH), centred.T @ wanted)
+        np.testing.assert_allclose(found[VIEWS + place], (z[0] - rows.mean(0)) @ slopes, atol=1e-3)
+
+
+def test_guesses_are_refitted_without_the_nodes_own(model):
+    seen = model.views(read_graph(planted(180)))
+    guesses = torch.from_numpy(np.random.default_rng(0).dirichlet([1, 2, 3], 180).T).float()
+    found, shares = evidence.from_guesses(seen, guesses)[VIEWS:, :, 0], guesses.mean(1).numpy()
+    for place, z in enumerate(seen.vectors.double().numpy()):
+        scatter = z[1:].T @ z[1:] + 0.01 * 180 * np.eye(views.WIDTH)
+        slopes = np.linalg.solve(scatter, z[1:].T @ (guesses.T[1:].numpy() - shares))
+        np.testing.assert_allclose(found[place], z[0] @ slopes + shares, atol=1e-3)
 
 
 @pytest.mark.parametrize(("most", "error"), [(5e8, 1e-6), (0, 0.02)], ids=["exact", "probed"])
@@ -164,6 +177,14 @@ def test_released_files_classify_with_the_bundled_head(name):
     assert accuracy(chances, graph["y"], given) > 0.9
 
 
+def test_a_format_2_head_gives_what_it_gave_when_written():
+    """Its weights rely on the views and the evidence, so a change to those needs a new format."""
+    folder = FORMAT_1.parents[1] / "format-2"
+    stored = dict(np.load(folder / "gauge-head.npz"))
+    expected = stored.pop("chances")
+    np.testing.assert_allclose(Gauge.load(folder / "gauge-head.safetensors").classify(**stored), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
@@ -188,6 +209,11 @@ def test_bad_labels_are_refused_with_their_cause(model, given, cause):
 def test_too_many_nodes_are_refused_before_the_work(model, nodes, classes, most):
     with pytest.raises(gtl.InputError, match=f"classify takes {most}"):
         model.classify(None, ring(4), np.arange(nodes) % classes)
+
+
+def test_the_bundled_config_holds_the_bundled_heads_settings(model):
+    cli = configured("pretrain-head", EpisodeModule, EpisodeDataModule, [], {})
+    assert cli.model.weigher.settings == model.weigher.settings
 
 
 def test_a_head_trains_resumes_and_leaves_the_backbone_alone(model, tmp_path, capsys):
@@ -229,5 +255,5 @@ def test_changing_the_backbones_view_equals_building_all_anew(model):
     graph, other = read_graph(planted()), Gauge.load(FORMAT_1 / "residual.safetensors")
     final = other._encode(other.backbone_inputs(graph).diffused, graph)[0].final
     changed, expected = model.views(graph).with_transported(final), other.views(graph)
-    for name in ("vectors", "precision", "leverage", "squares", "of_views"):
+    for name in ("vectors", "precision", "leverage", "of_views"):
         torch.testing.assert_close(getattr(changed, name), getattr(expected, name), atol=1e-4, rtol=1e-3)

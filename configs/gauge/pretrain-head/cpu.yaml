@@ -1,14 +1,16 @@
 # The head of classify, as bundled: gtl gauge pretrain-head A.npz B.npz --out runs/gauge-head
 trainer:
   default_root_dir: runs/gauge-head
-  max_epochs: 12
+  max_epochs: 26
   gradient_clip_val: 1.0
 model:
   width: 32
   rounds: 3
+  frames: false
+  dirichlet_weight: null
   learning_rate: 0.006
 data:
-  tasks: 600
+  tasks: 1000
   real_share: 0.25
   batch_size: 4
   steps_per_epoch: 250

@@ -1,6 +1,6 @@
 """What each view says of each node's class. No node's score uses its own label.
 
-A *channel* is one such opinion, [C, N]: each view read by prototypes and by ridge regression, and four walks.
+A *channel* is one such opinion, [C, N]: each view read in two ways, and four walks.
 """
 
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Shots:
 
 
 def from_labels(views: Views, shots: Shots) -> Tensor:
-    """[CHANNELS, C, N]."""
+    """[CHANNELS, C, N]: each view read by prototypes and by ridge regression."""
     z, known = views.vectors, views.vectors[:, shots.nodes]
     sums = known.mT @ shots.wanted
     prototypes = ((sums / (sums.square().sum(1, keepdim=True) + 1e-4).sqrt()).mT @ z.mT).mT
@@ -53,17 +53,26 @@ def from_labels(views: Views, shots: Shots) -> Tensor:
 
 
 def _ridge(z: Tensor, known: Tensor, shots: Shots) -> Tensor:
-    """Every class weighs the same, however many labels it has."""
-    root = (shots.counts.mean() / shots.peers).sqrt()[:, None].double()
-    rows, count = known.double() * root, len(shots.nodes)
+    """Every class weighs the same, however many labels it has.
+
+    The origin is the labels' mean. That of all nodes lies in the largest class, whose scores would then be noise.
+    """
+    count, classes = shots.wanted.shape
+    share = (1 / (classes * shots.peers))[:, None]
+    origin, wanted, root = share.T @ known, shots.wanted - 1 / classes, (count * share).sqrt().double()
+    rows = (known - origin).double() * root
     penalty = _PENALTY * torch.eye(min(count, WIDTH), dtype=rows.dtype, device=z.device)
     if count < WIDTH:
         solved = torch.linalg.solve(rows @ rows.mT + penalty, rows).mT
     else:
         solved = torch.linalg.solve(rows.mT @ rows + penalty, rows.mT)
-    scores = ((solved @ (shots.wanted * root)).to(z.dtype).mT @ z.mT).mT
-    leverage = (rows * solved.mT).sum(2, keepdim=True).to(z.dtype)
-    scores[:, shots.nodes] = (scores[:, shots.nodes] - leverage * shots.wanted) / (1 - leverage)
+    slopes = (solved @ (wanted * root)).to(z.dtype)
+    scores = (slopes.mT @ z.mT).mT - origin @ slopes
+    leverage = (rows * solved.mT).sum(2, keepdim=True).to(z.dtype) + share
+    # Less the intercept of the fit without that label, which says only that its class is one short.
+    scores[:, shots.nodes] = (scores[:, shots.nodes] - leverage * wanted) / (1 - leverage) + wanted * share / (
+        1 - share
+    )
     return scores
 
 
@@ -110,17 +119,21 @@ def _probes(colours: np.ndarray) -> Tensor:
 
 
 def from_guesses(views: Views, guesses: Tensor) -> Tensor:
-    """[CHANNELS, C, N], with every node's guessed chances [C, N] for its label."""
+    """[CHANNELS, C, N], with every node's guessed chances [C, N] for its label.
+
+    A ridge regression on all nodes is read twice: as a linear discriminant with equal priors, and as it is.
+    """
     shares = guesses.mean(1, keepdim=True)
-    centred = guesses - shares
+    centred, sizes = guesses - shares, shares + 0.01
     sums = centred @ views.vectors
-    near, ridge = (torch.cat([sums, sums @ views.precision], dim=1) @ views.vectors.mT).chunk(2, dim=1)
-    prototypes = near.addcmul(views.squares, centred, value=-1) / (sums.square().sum(2, keepdim=True) + 1e-2).sqrt()
-    ridge = ridge.addcmul(views.leverage, centred, value=-1) / (1 - views.leverage) / (shares + 0.02).sqrt()
+    slopes = sums @ views.precision
+    fitted = (slopes @ views.vectors.mT).addcmul(views.leverage, centred, value=-1) / (1 - views.leverage)
+    discriminant = (fitted - (slopes * sums).sum(2, keepdim=True) / (2 * guesses.shape[1] * sizes)) / sizes
     start = centred.T.contiguous()
     far = around = views.mean(start)
     for _ in range(_GUESS_STEPS):
         far = views.mean(0.2 * start + 0.8 * far)
     # Which classes go with which, as under heterophily.
     affinity = functional.normalize(around.T @ start, dim=0, eps=1e-2)
-    return torch.cat([prototypes, ridge, torch.stack([around, views.mean(around), far, around @ affinity]).mT])
+    walks = torch.stack([around, views.mean(around), far, around @ affinity]).mT
+    return torch.cat([discriminant, fitted + shares, walks])

@@ -10,17 +10,19 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.fewshot.evidence import CHANNELS, WALKS, Shots, from_guesses, from_labels
 from lightning_gtl.gauge.fewshot.views import Views
 
-_OF_CHANNELS, _OF_TASKS, _OF_NODES, _OF_FRAMES, _OF_OPINIONS = 12, 11, 3, 2, 3
+_OF_CHANNELS, _OF_TASKS, _OF_NODES, _OF_FRAMES, _OF_OPINIONS = 12, 13, 3, 2, 3
 _NODE_WIDTH = 8
 _MOST_ROUNDS = 8
 # Of guesses, from logits at a root mean square of 1.
 _SHARPNESS = 2.5
+# Smaller ones are not stretched: where a symmetry leaves nothing to say, the rounds would amplify rounding errors.
+_LEAST_SCORE, _LEAST_LOGIT = 0.01, 0.1
 
 
-def standardised(scores: Tensor) -> tuple[Tensor, Tensor]:
+def standardised(scores: Tensor, least: float = _LEAST_SCORE) -> tuple[Tensor, Tensor]:
     """Scores [..., C, N] with a mean of 0 at each node and a mean square of 1, and their former size."""
     scores = scores - scores.mean(-2, keepdim=True)
-    size = (scores.square().mean((-2, -1), keepdim=True) + 1e-5).sqrt()
+    size = (scores.square().mean((-2, -1), keepdim=True) + least**2).sqrt()
     return scores / size, size
 
 
@@ -63,8 +65,8 @@ class _Round(nn.Module):
         scores, size = standardised(raw)
         classes, nodes = logits.shape
         seen = logits.detach()
-        earlier, sureness = standardised(seen)
-        consensus = standardised(scores.mean(0) + 3 * earlier)[0]
+        earlier, sureness = standardised(seen, _LEAST_LOGIT)
+        consensus = standardised(scores.mean(0) + 3 * earlier, _LEAST_LOGIT)[0]
         flat = scores.flatten(1)
         likeness = flat @ flat.T / flat.shape[1]
         around = views.mean(consensus.T.contiguous()).T.flatten()
@@ -117,7 +119,7 @@ class Head(nn.Module):
         logits, state, found = torch.zeros_like(raw[0]), 0.0, list[Tensor]()
         for each in self.rounds:
             if found:
-                guesses = (_SHARPNESS * standardised(logits.detach())[0]).softmax(0)
+                guesses = (_SHARPNESS * standardised(logits.detach(), _LEAST_LOGIT)[0]).softmax(0)
                 raw = from_guesses(views, guesses.index_copy(1, shots.nodes, shots.wanted.T))
             logits, state = each(raw, views, shots, logits, state)
             found.append(logits.T)

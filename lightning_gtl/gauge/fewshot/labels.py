@@ -8,7 +8,7 @@ from lightning_gtl.data.arrays import as_array
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.fewshot.evidence import Shots
 
-# Memory grows by about 20 kB a node, and 1 kB for each node and class.
+# Memory grows by about 20 kB a node, 50 kB a label, and 1 kB for each node and class.
 MOST_NODES, MOST_CHANCES, MOST_CLASSES = 500_000, 10_000_000, 1000
 _FORM = "labels must hold a class from 0 for each node, or -1 where it is unknown"
 

@@ -12,7 +12,7 @@ from lightning_gtl.gauge.structure import role_measures
 # What the labels follow, and how often.
 KINDS = {"homophily": 0.42, "heterophily": 0.17, "features": 0.2, "roles": 0.14, "neighbours": 0.07}
 _FEWEST_NODES, _MOST_NODES = 120, 1400
-_SMALLEST_CLASS, _MOST_EDGES_A_NODE = 4, 15
+_SMALLEST_CLASS, _MOST_EDGES_A_NODE, _TOPICS = 4, 15, 32
 
 
 def _between(rng: np.random.Generator, low: float, high: float) -> float:
@@ -31,7 +31,7 @@ def synthetic(rng: np.random.Generator, kind: str | None = None) -> FeatureGraph
     edges, places, activity = _edges(rng, y, kind)
     adjacency = feature_graph(None, edges, nodes).adjacency
     code = np.eye(classes)[y]
-    signal = _between(rng, *{"homophily": (0.3, 1.6), "roles": (0.02, 0.4)}.get(kind, (0.2, 1.6)))
+    signal = _between(rng, *{"homophily": (0.18, 1.4), "roles": (0.02, 0.4)}.get(kind, (0.15, 1.5)))
     if kind == "roles":
         measure = activity if rng.random() < 0.65 else role_measures(adjacency)[:, rng.integers(5)]
         level = rankdata(rankdata(measure) / nodes + rng.normal(0, _between(rng, 0.03, 0.3), nodes)) / (nodes + 1)
@@ -72,6 +72,9 @@ def _edges(rng: np.random.Generator, y: np.ndarray, kind: str) -> tuple[np.ndarr
     running = (softmax(logits, axis=1).cumsum(axis=1) + np.arange(nodes)[:, None]).ravel()
     heads = np.searchsorted(running, tails + rng.random(len(tails))) % nodes
     astray = rng.random(len(tails)) < _between(rng, 0.01, 0.2)
+    # Each community has topics of its own too, so that features may agree along edges and still say little of a class.
+    topics = rng.standard_normal((len(centres), _TOPICS)) * (axes / _TOPICS) ** 0.5
+    places = np.c_[places, _between(rng, 0.2, 3) * places.std() * topics[community]]
     return np.stack([tails, np.where(astray, rng.permutation(heads), heads)]), places, activity
 
 
@@ -79,7 +82,7 @@ def _features(rng: np.random.Generator, code: np.ndarray, places: np.ndarray, ac
     """Words, measurements or flags. Beside the classes' ``code``, they show places and factors of no meaning."""
     nodes, factors = len(code), rng.integers(2, 30)
     private = rng.standard_normal((nodes, factors)) / np.arange(1, factors + 1) ** 0.5
-    parts = (places - places.mean(axis=0), _between(rng, 0.25, 1.6)), (private, _between(rng, 0.3, 1.3))
+    parts = (places - places.mean(axis=0), _between(rng, 0.25, 2)), (private, _between(rng, 0.3, 1.3))
     scaled = [size * part / np.sqrt(np.square(part).sum(axis=1).mean()) for part, size in parts]
     latent = np.c_[code * np.exp(rng.normal(0, 0.3, code.shape[1])), *scaled, _between(rng, 0.01, 0.3) * activity]
     if rng.random() < 0.65:
@@ -123,6 +126,6 @@ def drawn_labels(rng: np.random.Generator, y: np.ndarray) -> np.ndarray:
     order = rng.permutation(len(y))
     members = [order[y[order] == each] for each in range(y.max() + 1)]
     if rng.random() < 0.8:
-        shots = rng.choice([1, 2, 3, 5, 10, 20], p=[0.25, 0.1, 0.12, 0.35, 0.11, 0.07])
+        shots = rng.choice([1, 2, 3, 5, 10, 20], p=[0.33, 0.1, 0.1, 0.32, 0.09, 0.06])
         return np.concatenate([each[: max(1, min(shots, len(each) - 1))] for each in members])
     return np.union1d(order[: round(_between(rng, 0.02, 0.7) * len(y))], [each[0] for each in members])

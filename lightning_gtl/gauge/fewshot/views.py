@@ -42,10 +42,9 @@ class Views:
     vectors: Tensor  # [V, N, WIDTH], centred, of about unit length
     precision: Tensor  # [V, WIDTH, WIDTH], of a ridge regression on all nodes
     leverage: Tensor  # [V, 1, N], in that regression
-    squares: Tensor  # [V, 1, N], of the vectors' lengths
     of_views: Tensor  # [V, 2]: how alike neighbours are, and how few directions there are
     of_nodes: Tensor  # [N, 3]: the degree twice, and how alike the neighbours' features are. [N, 5] with frames.
-    of_graph: Tensor  # [5]: its size, its degrees' mean and spread, and the kind of its features
+    of_graph: Tensor  # [7]: size, the degrees' mean and spread, the kind of features, and how alike neighbours are
     neighbours: Neighbours
     step: Tensor  # [E], the entries of the normalised adjacency
     share: Tensor  # [E], of each neighbour in a mean
@@ -67,8 +66,11 @@ class Views:
         scaling = torch.from_numpy(adjacency.sum(axis=1)).rsqrt()
         step = torch.from_numpy(adjacency.data) * scaling[neighbours.sources] * scaling[neighbours.targets]
         share = torch.from_numpy(adjacency.data) * scaling[neighbours.targets].square()
+        measured = _measured(vectors, neighbours)
+        # With one label a class, little else tells homophily from roles.
+        of_graph += [float((4 * measured["of_views"][NAMES.index(name), 0]).tanh()) for name in ("own", "degree")]
         return cls(
-            **_measured(vectors, neighbours),
+            **measured,
             of_nodes=torch.from_numpy(of_nodes).float(),
             of_graph=torch.from_numpy(np.array(of_graph, np.float32)),
             neighbours=neighbours,
@@ -108,7 +110,6 @@ def _measured(vectors: Tensor, neighbours: Neighbours) -> dict[str, Tensor]:
         "vectors": vectors,
         "precision": precision,
         "leverage": leverage[:, None],
-        "squares": torch.linalg.vector_norm(vectors, dim=2).square()[:, None],
         "of_views": torch.stack([2 * alike, (covariance.square().sum((1, 2)) + 1e-3).log() / 2 + 1.5], dim=1),
     }
 

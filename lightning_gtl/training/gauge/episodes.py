@@ -36,7 +36,7 @@ _EARLY_WEIGHT = 0.3
 @dataclass
 class Episode:
     views: Views
-    inputs: Tensor  # [2, N, d]: the own and the diffused features, for a backbone that trains
+    inputs: list[Tensor]  # the own and the diffused features [N, d], for a backbone that trains
     shots: Shots
     wanted: Tensor  # [N], the classes to find, and -1 at the shots
 
@@ -64,7 +64,7 @@ class EpisodeDataModule(SampledData):
         self,
         graphs: list[str] | None = None,
         *,
-        tasks: int = 600,
+        tasks: int = 1000,
         real_share: float = 0.25,
         batch_size: int = 4,
         steps_per_epoch: int = 250,
@@ -75,7 +75,7 @@ class EpisodeDataModule(SampledData):
         if not 0 <= real_share <= 1:
             raise InputError(f"real_share must be from 0 to 1, not {real_share}")
         self._paths, self._count, self._real_share, self._steps = graphs or [], tasks, real_share, steps_per_epoch
-        self._made: dict[int, tuple[Views, Tensor, np.ndarray, str]] = {}
+        self._made: dict[int, tuple[Views, list[Tensor], np.ndarray, str]] = {}
 
     @cached_property
     def graphs(self) -> list[FeatureGraph]:
@@ -86,15 +86,15 @@ class EpisodeDataModule(SampledData):
                 raise InputError(f"episodes need two classes of nodes with two labels each, and {graph.name} has not")
         return found
 
-    def bind(self, model: Gauge) -> list[str]:
+    def bind(self, model: Gauge, with_inputs: bool) -> list[str]:
         """Gives the backbone for the views. Returns the graphs' names."""
-        self._model, self._made = model, {}
+        self._model, self._with_inputs, self._made = model, with_inputs, {}
         return [graph.name for graph in self.graphs]
 
     def train_dataloader(self) -> Loader[Episodes]:
         return self._loader(self._steps, partial(self._step, self._epoch), self._epoch)
 
-    def _task(self, place: int) -> tuple[Views, Tensor, np.ndarray, str]:
+    def _task(self, place: int) -> tuple[Views, list[Tensor], np.ndarray, str]:
         if place not in self._made:
             rng = self._rng(place)
             if self.graphs and place < self._real_share * self._count:
@@ -102,7 +102,7 @@ class EpisodeDataModule(SampledData):
                 graph, name = tasks.altered(rng, source), source.name
             else:
                 graph, name = tasks.synthetic(rng), "a synthetic graph"
-            inputs = torch.from_numpy(np.stack(self._model.backbone_inputs(graph)))
+            inputs = [*map(torch.from_numpy, self._model.backbone_inputs(graph))] if self._with_inputs else []
             self._made[place] = self._model.views(graph), inputs, np.asarray(graph.y), name
         return self._made[place]
 
@@ -157,7 +157,7 @@ class EpisodeModule(GuardedModule):
         super().setup(stage)
         if not isinstance(data := source_of(self.trainer), EpisodeDataModule):
             raise InputError("EpisodeModule needs datamodule=EpisodeDataModule(graphs)")
-        self._pretrained_on = sorted({*self._pretrained_on, *data.bind(self._start)})
+        self._pretrained_on = sorted({*self._pretrained_on, *data.bind(self._start, self.backbone is not None)})
 
     def training_step(self, batch: Episodes, batch_index: int) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):
