@@ -4,7 +4,7 @@ LOWEST := build/lowest
 export WANDB_MODE ?= offline
 export WANDB_ERROR_REPORTING ?= false
 
-.PHONY: .venv demo test test-lowest lint docs check-docs check-wheel gpu-check
+.PHONY: .venv demo test test-slow test-lowest lint docs check-docs check-wheel gpu-check
 
 .venv: .venv/installed
 
@@ -19,15 +19,20 @@ demo: .venv
 	OMP_NUM_THREADS=$(or $(OMP_NUM_THREADS),1) $(BIN)/python -m benchmarks.demo
 
 # Files run side by side, so each gets one thread.
+PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
 test: .venv
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv
+	$(PYTEST) -m slow
 
 # Each ">=" of a dependency in pyproject.toml becomes "==". It needs Python 3.11, for which all of those have wheels.
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	sed -nE '/^\[project\]/,/^\[project.scripts\]/ s/.*"([a-z-]+)(\[[a-z]+\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/pip install --constraint $(LOWEST)/pins.txt --editable '.[dev]'
-	$(MAKE) --old-file=.venv test BIN=$(LOWEST)/bin
+	$(MAKE) --old-file=.venv test test-slow BIN=$(LOWEST)/bin
 
 lint: .venv
 	$(BIN)/ruff check .

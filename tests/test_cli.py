@@ -271,6 +271,7 @@ def test_expand_trains_on_the_grid_that_the_run_does_not_cover(run, tmp_path, ca
 
 @pytest.mark.parametrize("form", ["anchored", "paper"])
 @pytest.mark.usefixtures("unchecked_shapes")
+@pytest.mark.slow
 def test_export_reproduces_the_network_on_a_feeder(paper, tmp_path, form):
     model = paper if form == "paper" else BUNDLED
     assert main(["export", "--model", str(model), "--out", str(tmp_path / "model.onnx")]) == 0

@@ -110,6 +110,7 @@ def test_every_rank_names_the_one_graph_whose_loss_is_not_finite(compared):
         assert f"on {found['poisoned']}: check" in found["error"]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_preempted_killed_and_requeued_reaches_the_weights_of_an_unbroken_one(tmp_path, scontrol):
     unbroken, broken, fewer = (tmp_path / name for name in ("unbroken", "broken", "fewer"))
     codes, output = under_lightning(unbroken)
@@ -170,6 +171,7 @@ def test_a_requeued_job_that_names_no_checkpoint_goes_on_where_it_stopped(tmp_pa
     assert len(seen.losses) == 3 * steps
 
 
+@pytest.mark.slow
 def test_two_ranks_on_devices_send_no_cpu_tensor_and_seldom_wait(tmp_path):
     np.savez(tmp_path / "graph.npz", **planted())
     command = ["-m", "tests.devices", "gauge", "pretrain", tmp_path / "graph.npz", "--out", tmp_path / "run"]
@@ -181,6 +183,7 @@ def test_two_ranks_on_devices_send_no_cpu_tensor_and_seldom_wait(tmp_path):
     assert len(re.findall(r"By step: \[2, \d, 1, 2\]", output)) == 2, output
 
 
+@pytest.mark.slow
 def test_a_rank_that_fails_ends_the_job_with_its_error(tmp_path):
     codes, output = under_lightning(tmp_path, FAULT="raise 0 2")
     assert codes != [0]

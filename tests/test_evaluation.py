@@ -75,6 +75,7 @@ def test_validate_repeats_a_runs_last_certificate(tmp_path, capsys):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+@pytest.mark.slow
 def test_two_ranks_share_plain_loaders_and_give_each_result_once(own_run, tmp_path):
     codes, output = finish(start("-m", "tests.loader_ranks", own_run, tmp_path))
     assert codes == [0], output

@@ -25,6 +25,7 @@ def named(name, tmp_path, device="cuda"):
     return next(part for part in whole.side_by_side() + whole.timings() if part.name == name)
 
 
+@pytest.mark.slow
 def test_ddp_over_gloo_matches_one_process_without_the_optional_packages(tmp_path, monkeypatch):
     blocked = ("pandapower", "geomloss", "jsonargparse", "openpyxl", "wandb", "pytest")
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({blocked}))")

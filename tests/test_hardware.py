@@ -105,6 +105,7 @@ def test_a_trainers_strategy_is_refused_by_name():
     check_trainer(Trainer(strategy="ddp_find_unused_parameters_true", logger=False))
 
 
+@pytest.mark.slow
 def test_a_run_from_a_cluster_opens_on_one_device(run, tmp_path, monkeypatch):
     shutil.copytree(run, copy := tmp_path / "run")
     as_from_a_cluster(copy, monkeypatch, backend="triton")

@@ -23,6 +23,7 @@ EDGES = torch.tensor([[0, 1, 1], [1, 0, 2]])
 PARTS = {name.lower(): {"class_path": f"tests.own_parts.{name}"} for name in ("Teacher", "Student", "Decoder")}
 
 
+@pytest.mark.slow
 def test_the_worked_example_beats_harmonic_interpolation_and_its_bounds_hold(tmp_path):
     found = pipe_network.main(tmp_path, networks=250, epochs=10)
     assert found["RMSE"] < 0.9 * found["RMSE of harmonic interpolation"]

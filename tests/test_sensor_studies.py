@@ -46,6 +46,7 @@ def test_failing_runs_of_each_fault_are_set_against_all_that_hold():
     assert found["AUC of W_r"].dropna().to_dict() == {"any": 0.5, "sensors": 0.0, "unit": 1.0}
 
 
+@pytest.mark.slow
 def test_fine_tuning_stands_beside_a_peer_that_learns(signals, monkeypatch):
     sizes = "--data.train=8", "--data.calibration=19", "--data.validation=2", "--trainer.max_epochs=1"
     run(monkeypatch, finetuning, signals, f"--out={signals / 'out'}", *sizes)
@@ -59,6 +60,7 @@ def test_fine_tuning_stands_beside_a_peer_that_learns(signals, monkeypatch):
     [(ablations, [], 5), (expansion, ["--pool=4", "--budget=2"], 4)],
     ids=["parts", "pool"],
 )
+@pytest.mark.slow
 def test_a_study_writes_a_row_for_each_rival(tmp_path, monkeypatch, study, options, rows):
     run(monkeypatch, study, f"--out={tmp_path}", "--train=4", "--epochs=1", "--seeds=1", "--tasks=2", *options)
     table = pd.read_csv(tmp_path / f"{study.__name__.rpartition('.')[2]}.csv", index_col=0)

@@ -86,6 +86,7 @@ def test_tables_are_read_by_the_options_and_codes_for_a_gap_are_left_out(tmp_pat
     assert series.times.tolist() == table.index.tolist()
 
 
+@pytest.mark.slow
 def test_a_config_may_name_its_module_in_short(tmp_path):
     for name in ("DualPathModule", "SeriesModule"):
         (tmp_path / "short.yaml").write_text(f"model: {{class_path: {name}}}")
@@ -187,6 +188,7 @@ def test_training_lowers_the_error_on_its_own_tasks():
     assert errors[1] < 0.8 * errors[0]
 
 
+@pytest.mark.slow
 def test_two_ranks_share_the_tasks_and_write_one_certified_model(tmp_path):
     codes, output = finish(start("-m", "lightning_gtl", *command(tmp_path, *TWO, "--data.train=9")))
     assert codes == [0], output

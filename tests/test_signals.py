@@ -80,6 +80,7 @@ def test_a_command_that_is_terminated_in_its_last_epoch_writes_its_model_first(t
     torch.testing.assert_close(load_file(run / "model.safetensors"), written, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_notebooks_ranks_hand_back_what_they_made(tmp_path):
     codes, output = finish(start("-m", "tests.notebook", tmp_path, OMP_NUM_THREADS="2", OMP_WAIT_POLICY="PASSIVE"))
     assert codes == [0], output

@@ -74,6 +74,7 @@ def test_a_precision_that_would_lose_imaginary_parts_is_refused():
 
 
 @pytest.mark.usefixtures("unchecked_shapes")
+@pytest.mark.slow
 def test_a_compiled_module_tracks_the_plain_one(monkeypatch):
     # Traced as usual, but not lowered: that takes minutes on a CPU.
     graphs = []

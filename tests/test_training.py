@@ -38,6 +38,7 @@ def test_a_fit_on_the_cpu_back_end_tracks_the_reference():
     np.testing.assert_allclose(losses_on("cpu"), losses_on("reference"), rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_fit_on_the_triton_back_end_tracks_the_reference():
     pytest.importorskip("triton")
     script = "from tests.test_training import losses_on; print(losses_on('triton'))"

@@ -91,7 +91,7 @@ class Estimation:
         if bound is None:
             self.reason[snapshots], buses = UNPOWERED, self.stated.net.buses
             fed = np.flatnonzero((buses.node >= 0) & ~self.stated.net.grid.slack[buses.fused])
-            lit = table.values[np.ix_(snapshots, fed, [0])][..., 0] > 0.5
+            lit = table.values[snapshots[:, None], fed, 0] > 0.5
             self._note_life([(fed[k], snapshots[lit[:, k]]) for k in np.flatnonzero(lit.mean(0) > 0.5)])
             return
         run = bound.run(table, snapshots, bar.update)

@@ -193,6 +193,7 @@ def test_gauge_teaches_the_dual_path(tmp_path, options):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+@pytest.mark.slow
 def test_two_processes_train_as_one(tmp_path):
     shared = {"MASTER_PORT": free_port(), "WORLD_SIZE": "2", "LOCAL_RANK": "0"}
     codes, output = finish(*(start("-m", "tests.gauge.ranks", tmp_path, NODE_RANK=rank, **shared) for rank in "01"))

@@ -8,6 +8,7 @@ import pytest
 from tests.kernels.cases import run_python
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
 
 # The most shared memory that one block can have, and the card's matrix instruction.
 CARDS = {"sm_80": (163 * 1024, "mma"), "sm_90": (227 * 1024, "wgmma"), "gfx942": (64 * 1024, "v_mfma")}

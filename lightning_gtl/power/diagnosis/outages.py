@@ -42,10 +42,8 @@ def _flows(net: PandapowerGrid, rows: ReadingRows, values: np.ndarray) -> tuple[
     if not len(places):
         return places, (none := np.zeros((len(values), 0), bool)), none, none
     tree, (near, far), flows = net.tree, rows.system.terminal.T, np.abs(values[:, places] * rows.scale[places])
-    lower, in_tree = (
-        np.where(tree.parent[far] == near, far, near),
-        (tree.parent[far] == near) | (tree.parent[near] == far),
-    )
+    downwards: np.ndarray = tree.parent[far] == near
+    lower, in_tree = np.where(downwards, far, near), downwards | (tree.parent[near] == far)
     largest, rating = np.fmax.reduce(flows, axis=2), tree.sums(net.grid.rating)[lower] * in_tree
     # Active power alone also passes through zero at noon.
     is_whole = ~np.isnan(flows[..., 0]) | ~np.isnan(flows[..., 2] + flows[..., 3]) | (largest == 0)
