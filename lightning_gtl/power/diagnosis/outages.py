@@ -43,7 +43,7 @@ def _flows(net: PandapowerGrid, rows: ReadingRows, values: np.ndarray) -> tuple[
         return places, (none := np.zeros((len(values), 0), bool)), none, none
     tree, (near, far), flows = net.tree, rows.system.terminal.T, np.abs(values[:, places] * rows.scale[places])
     downwards: np.ndarray = tree.parent[far] == near
-    lower, in_tree = np.where(downwards, far, near), downwards | (tree.parent[near] == far)
+    lower, in_tree = np.choose(downwards, (near, far)), downwards | (tree.parent[near] == far)
     largest, rating = np.fmax.reduce(flows, axis=2), tree.sums(net.grid.rating)[lower] * in_tree
     # Active power alone also passes through zero at noon.
     is_whole = ~np.isnan(flows[..., 0]) | ~np.isnan(flows[..., 2] + flows[..., 3]) | (largest == 0)
