@@ -32,7 +32,9 @@ def _unmasked(values: object, gap: float) -> object:
         return [_unmasked(each, gap) for each in values] if nested else values
     if not isinstance(values, np.ma.MaskedArray) or not np.ma.is_masked(values):
         return values
-    return np.where(values.mask, values.dtype.type() if values.dtype.kind in "US" else gap, values.data)
+    # A gap of -1 would wrap around in an unsigned type.
+    data = values.data.astype(np.promote_types(values.dtype, np.int8)) if values.dtype.kind == "u" else values.data
+    return np.where(values.mask, values.dtype.type() if values.dtype.kind in "US" else gap, data)
 
 
 def as_matrix(values: object, what: str) -> np.ndarray | sp.sparray:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix
 from lightning_gtl.data.sources import check_node_axis, checked_edges
-from lightning_gtl.errors import InputError, listing
+from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.io.limits import check_stated
 
 Matrix: TypeAlias = np.ndarray | sp.csr_array
@@ -74,6 +74,7 @@ def feature_graph(
 ) -> FeatureGraph:
     """Edges count in both directions and once, without loops. With no ``x``, the features are a constant."""
     edges = checked_edges(_array("edge_index", edge_index))
+    counted = "nodes" if x is None else "rows of x"
     if x is None:
         count = nodes or (max(int(edges.max()), 0) + 1 if edges.size else 0)
         check_stated("the graph", count, "nodes", edges.size)
@@ -86,7 +87,7 @@ def feature_graph(
         hint = ": is it transposed?" * (x.shape[1] == nodes)
         raise InputError(f"x has {count} rows, and the graph has {nodes} nodes{hint}")
     if len(outside := np.unique(edges[(edges < 0) | (edges >= count)])):
-        raise InputError(f"edge_index names node {listing(outside)}, outside the {count} rows of x (0 to {count - 1})")
+        raise InputError(f"edge_index names node {listing(outside)}, outside the {count} {counted} (0 to {count - 1})")
     weights = None if edge_weight is None else _checked_weights(edge_weight, edges.shape[1])
     return FeatureGraph(x, adjacency_of(edges, count, weights))
 
@@ -131,6 +132,10 @@ def _checked_features(given: Features, edge_values: int) -> Matrix:
     x = as_matrix(given, "x") if sp.issparse(given) or hasattr(given, "layout") else _array("x", given)
     if x.ndim != 2 or x.shape[0] == 0:
         raise InputError(f"x must have the shape [nodes, features], with a node or more, not {list(x.shape)}")
+    if x.dtype == object:
+        # As from a DataFrame whose columns differ in type.
+        with refusing("x must hold real numbers, and has text or gaps", ValueError, TypeError):
+            x = x.astype(np.float64)
     if x.dtype.kind not in "biuf":
         raise InputError(f"x must hold real numbers, not {x.dtype}")
     for count, what in zip(x.shape, ("nodes", "features"), strict=True):
@@ -165,7 +170,7 @@ def with_labels(graph: FeatureGraph, labels: ArrayLike) -> FeatureGraph:
         raise InputError(f"y has {y.shape[1]} columns of classes: give one, or make them floats to regress on them")
     else:
         y = y[:, 0].astype(str) if y.dtype.kind in "US" else y[:, 0]
-        known = y != "" if y.dtype.kind == "U" else y >= 0
+        known = ~np.isin(y, ("", "-1", "nan")) if y.dtype.kind == "U" else y >= 0
         classes, places = np.unique(y[known].astype(int) if y.dtype.kind == "f" else y[known], return_inverse=True)
         graph.y, graph.classes = np.full(count, -1), classes.tolist()
         graph.y[known] = places

@@ -250,7 +250,8 @@ class Gauge:
 
     def classify_graph(self, graph: FeatureGraph, labels: np.ndarray) -> Tensor:
         check_task(labels, graph.nodes)
-        return self.chances(self.views(graph), labels)
+        with torch.autocast(self.device.type, enabled=False), torch.autocast("cpu", enabled=False):
+            return self.chances(self.views(graph), labels)
 
     @torch.no_grad()
     def views(self, graph: FeatureGraph) -> Views:

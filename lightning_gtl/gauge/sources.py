@@ -157,9 +157,9 @@ def _split(fields: Fields, count: int) -> np.ndarray | None:
                 f"split must hold 0 (train), 1 (validation), 2 (test) or -1 for each of the {count} labels"
             )
         return split.astype(int)
-    if _MASKS[0] not in fields:
+    if not any(key in fields for key in _MASKS):
         return None
-    split = np.full(count, -1)
+    split = np.full(count, -1 if "train_mask" in fields else 0)
     for part, key in reversed(list(enumerate(_MASKS))):
         mask = _by_item(fields, key) if key in fields else np.zeros(count, bool)
         if mask.shape[:1] != (count,):

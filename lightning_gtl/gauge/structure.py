@@ -27,14 +27,16 @@ def _row_sums(entries: np.ndarray, matrix: sp.csr_array) -> np.ndarray:
 
 
 def colours(adjacency: sp.csr_array, x: np.ndarray | sp.csr_array | None = None) -> np.ndarray:
-    """Each node's Weisfeiler-Leman colour, refined from its degree and any features ``x``."""
+    """Each node's Weisfeiler-Leman colour, refined from its degree, its edges' weights and any features ``x``."""
     found = _hashed(np.diff(adjacency.indptr).astype(np.uint64))
     if x is not None:
         rows = sp.csr_array(x, dtype=np.float32)
         cells = _hashed(_hashed(rows.indices.astype(np.uint64)) + rows.data.view(np.uint32))
         found += _row_sums(cells * (rows.data != 0), rows)
+    # The weights' ranks have no unit, and are all 0 without weights.
+    ranks = np.unique(adjacency.data, return_inverse=True)[1].astype(np.uint64)
     for _ in range(_REFINEMENTS):
-        found = _hashed(found + _row_sums(_hashed(found)[adjacency.indices], adjacency))
+        found = _hashed(found + _row_sums(_hashed(found[adjacency.indices] + ranks), adjacency))
     return found
 
 

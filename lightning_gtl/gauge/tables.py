@@ -48,6 +48,7 @@ def read_tables(
     ends, weights = _read_edges(edge_list, None if nodes is None else nodes.ids, decimal, columns, weighted)
     if nodes is not None:
         nodes.read({*ends.to_numpy().ravel()})
+        nodes.add_unlabelled(ends.to_numpy().ravel())
     ids = in_natural_order(ends.to_numpy().ravel()) if nodes is None else nodes.ids
     words = [each for each in ids if not re.fullmatch(WHOLE, each)] if nodes is None else []
     if 0 < 2 * len(words) < len(ids):
@@ -164,6 +165,12 @@ class _Nodes:
             remedy = "to use such a column, name it label, or code it as numbers"
             warnings.warn(f"{listing(ignored)} in {self.path} holds no numbers, and is ignored: {remedy}", stacklevel=2)
 
+    def add_unlabelled(self, linked: np.ndarray) -> None:
+        """A table of labels alone need not list every node. But an id without an edge may be a misspelt one."""
+        if self.x is None and self.graph is None and self.label is not None and {*self.ids} <= {*linked}:
+            every = pd.Index(in_natural_order(linked))
+            self.ids = np.concatenate([self.ids, every[~every.isin(self.ids)]])
+
     def _drop_totals(self, rows: np.ndarray) -> None:
         if rows.any():
             places = listing(
@@ -217,7 +224,7 @@ class _Nodes:
         """The column's cells, and the row that speaks for each node, or for each graph of a collection."""
         cells = np.array(["" if is_missing(cell) else cell for cell in id_texts(self.table.cells[place])], object)
         if graph.node_graph is None:
-            return cells, np.arange(graph.nodes)
+            return np.pad(cells, (0, graph.nodes - len(cells)), constant_values=""), np.arange(graph.nodes)
         rows = np.array([nodes[(cells[nodes] != "").argmax()] for nodes in graph.members])
         if (differs := (cells != "") & (cells != cells[rows][graph.node_graph])).any():
             name, where = self.table.names[place], self.table.where(differs.argmax())
@@ -226,8 +233,14 @@ class _Nodes:
 
     def _labels(self, graph: FeatureGraph, place: int) -> np.ndarray:
         cells, rows = self._rows(graph, place)
+        if words := sorted(filter(is_missing, {*id_texts(self.table.cells[place])} - {""})):
+            remedy = "if that is a class, rename it"
+            warnings.warn(f"in {self.path}, the label {listing(words)} counts as unknown: {remedy}", stacklevel=2)
         numbers = self._numbers([place])[place]
-        if (np.isnan(numbers) == (cells == "")).all():
+        numbers = np.pad(numbers, (0, len(cells) - len(numbers)), constant_values=np.nan)
+        # Codes such as 01 and 001 would merge as numbers.
+        codes = [cell for cell in {*cells} if re.fullmatch(WHOLE, cell)]
+        if (np.isnan(numbers) == (cells == "")).all() and len({*map(float, codes)}) == len(codes):
             return numbers[rows]
         warn_of_lookalikes(filter(None, cells), f"in {self.path}, the labels", any_case=True)
         return cells[rows].astype(str)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -164,9 +165,24 @@ def test_columns_are_class_numbers_and_labels_are_kept(model):
     chances = model.classify(graph["x"], graph["edge_index"], torch.from_numpy(given))
     assert chances[:3].equal(torch.eye(6)[[0, 2, 5]])
     assert not chances[:, [1, 3, 4]].any()
-    for form in (np.where(given < 0, np.nan, given), np.ma.masked_less(given, 0), given[:, None].tolist()):
+    masked = np.ma.masked_less(given, 0)
+    for form in (np.where(given < 0, np.nan, given), masked, masked.astype(np.uint8), given[:, None].tolist()):
         assert model.classify(graph["x"], graph["edge_index"], form).equal(chances)
     assert model.classify(None, ring(6), [0, 1, *[-1] * 6]).shape == (8, 2)
+
+
+def test_torchs_settings_and_a_frames_types_change_nothing(model):
+    graph = planted()
+    x, rest = np.c_[graph["x"], graph["y"] == 0], (graph["edge_index"], first(graph["y"], 2))
+    expected = model.classify(x, *rest)
+    torch.testing.assert_close(model.classify(pd.DataFrame(x).convert_dtypes(), *rest), expected)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(model.classify(x, *rest), expected)
+    torch.set_default_dtype(torch.float64)
+    try:
+        torch.testing.assert_close(Gauge.load().classify(x, *rest), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize("name", ["residual", "published", "residual-nodes"])

@@ -93,3 +93,25 @@ def test_ids_that_look_alike_are_shown_with_escapes(tmp_path):
         read_graph(tmp_path)
     with pytest.raises(gtl.InputError, match=r"'a b' and 'a\\xa0b' only look alike"):
         read(tmp_path, ["id", "a b", "c"], "source,target\nc,a\u00a0b")
+
+
+def test_a_table_of_labels_may_list_only_the_labelled_nodes(tmp_path):
+    for labels, classes in ((["cy,x", "ann,y"], ["x", "y"]), (["cy,3", "ann,7"], [3, 7])):
+        graph = read(tmp_path, ["id,label", *labels])
+        assert (dict(zip(graph.ids, graph.y, strict=True)), graph.classes) == ({"cy": 0, "ann": 1, "bo": -1}, classes)
+    with pytest.raises(gtl.InputError, match="lacks"):
+        read(tmp_path, ["id,label", "cy,x", "anne,y"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [(("x", "-1", "y"), ["x", "y"]), (("01", "", "001"), ["001", "01"]), (("1", "1.0", "2"), [1, 2])],
+)
+def test_labels_are_the_classes_that_were_meant(tmp_path, labels, classes):
+    rows = [f"{name},{label}" for name, label in zip(("ann", "bo", "cy"), labels, strict=True)]
+    assert read(tmp_path, ["id,label", *rows]).classes == classes
+
+
+def test_a_class_that_reads_as_unknown_is_named(tmp_path):
+    with pytest.warns(UserWarning, match="the label None counts as unknown"):
+        assert read(tmp_path, ["id,label", "ann,None", "bo,Mild", "cy,Severe"]).y.tolist() == [-1, 0, 1]

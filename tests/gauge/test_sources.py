@@ -64,6 +64,7 @@ def test_masks_become_the_split():
     masks = {"train_mask": [True, False, False, False], "val_mask": [False, True, False, False]}
     assert read_graph(data(**masks, test_mask=[False, False, False, True])).split.tolist() == [0, 1, -1, 2]
     assert read_graph([data(**masks), data(**masks)]).split.tolist() == [0, 1, 2, 2] * 2
+    assert read_graph(data(test_mask=[False, False, True, True])).split.tolist() == [0, 0, 2, 2]
 
 
 def test_features_under_another_name_are_not_dropped_in_silence():

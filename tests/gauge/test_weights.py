@@ -77,3 +77,11 @@ def test_files_give_their_weights(model, tmp_path, monkeypatch, capsys):
     table.assign(Weight=np.where(table.index == 3, -1, 1)).to_csv("plain.csv", index=False)
     assert main(["gauge", "embed", "plain.csv", "--out=z.npz"]) == 2
     assert "Weight in line 5 is '-1', not 0 or more" in capsys.readouterr().err
+
+
+def test_weights_alone_part_a_complete_graph(model):
+    edges, group = np.array(np.triu_indices(90, 1)), np.arange(90) % 3
+    weights = np.random.default_rng(0).uniform(0.5, 1, edges.shape[1]) * np.where(np.ptp(group[edges], axis=0), 0.01, 1)
+    z = torch.nn.functional.normalize(model.embed(None, edges, edge_weight=weights))
+    cosines, together = (z @ z.T).numpy(), group[:, None] == group
+    assert cosines[together].min() > cosines[~together].max() + 0.5

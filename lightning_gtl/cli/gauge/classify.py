@@ -30,7 +30,9 @@ def classify(
         if data.node_graph is not None:
             raise InputError(f"{data.name} is a collection, and classify is for nodes: use gtl gauge finetune")
         if data.y is not None and data.classes is None:
-            raise InputError(f"the labels of {data.name} are fractions, and classify needs classes")
+            raise InputError(
+                f"the labels of {data.name} are fractions or several columns, and classify needs one of classes"
+            )
         train, _, test = split_labels(data, shots, None, 0)
         y, given = np.asarray(data.y), np.full(data.nodes, -1)
         given[train] = y[train]

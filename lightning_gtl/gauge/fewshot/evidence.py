@@ -83,7 +83,7 @@ def _walks(views: Views, shots: Shots) -> Tensor:
     for echo in echoes(views, shots.nodes):
         reached = views.hop(reached)
         heard.append(reached.index_add(0, shots.nodes, echo[:, None] * shots.wanted, alpha=-1))
-    steps = torch.arange(_STEPS, device=reached.device)
+    steps = torch.arange(_STEPS, dtype=reached.dtype, device=reached.device)
     mixing = torch.stack([steps == 0, steps == 1, _NEAR**steps, _FAR**steps])
     mass = torch.tensordot(mixing, torch.stack(heard), 1).clamp(min=0) / shots.counts
     mass[:, shots.nodes] *= shots.counts / (shots.counts - shots.wanted).clamp(min=1)

@@ -37,7 +37,7 @@ def check_task(labels: np.ndarray, nodes: int) -> None:
     if not len(known):
         raise InputError("every label is unknown: label at least one node of each class")
     if len(known) == 1:
-        raise InputError("all known labels are of a single class: label a node of at least one other")
+        raise InputError("all known labels are of a single class, and -1 means unknown: label a node of another class")
     classes = int(known[-1]) + 1
     if classes > MOST_CLASSES:
         raise InputError(f"the labels have {classes:,} classes, past the limit of {MOST_CLASSES:,}")
@@ -52,4 +52,4 @@ def shots_of(labels: np.ndarray) -> tuple[Shots, np.ndarray]:
     """Also the classes that have a label, which are the shots' columns."""
     nodes = np.flatnonzero(labels >= 0)
     classes, places = np.unique(labels[nodes], return_inverse=True)
-    return Shots(torch.from_numpy(nodes), torch.eye(len(classes))[places]), classes
+    return Shots(torch.from_numpy(nodes), torch.eye(len(classes), dtype=torch.float32)[places]), classes

@@ -55,7 +55,7 @@ class Views:
         """On the CPU, from the backbone's vectors."""
         adjacency, count = graph.adjacency, np.diff(graph.adjacency.indptr)
         keys = colours(adjacency, None if unification.by_degree else graph.x)
-        vectors = torch.zeros(len(NAMES), graph.nodes, WIDTH)
+        vectors = torch.zeros(len(NAMES), graph.nodes, WIDTH, dtype=torch.float32)
         for place, view in enumerate([_narrowed(transported.numpy()), *_raw_views(graph, unification, keys)]):
             vectors[place, :, : view.shape[1]] = on_sphere(torch.from_numpy(view).float())
         neighbours = Neighbours.from_scipy(adjacency)
@@ -103,7 +103,8 @@ def _measured(vectors: Tensor, neighbours: Neighbours) -> dict[str, Tensor]:
     """The fields of ``Views`` that have an axis of views."""
     nodes = vectors.shape[1]
     covariance = vectors.mT @ vectors / nodes
-    precision = torch.linalg.inv(covariance + _REFIT_PENALTY * torch.eye(WIDTH, device=vectors.device)) / nodes
+    identity = torch.eye(WIDTH, dtype=vectors.dtype, device=vectors.device)
+    precision = torch.linalg.inv(covariance + _REFIT_PENALTY * identity) / nodes
     leverage = torch.stack([(z @ inverse * z).sum(1) for z, inverse in zip(vectors, precision, strict=True)])
     alike = torch.stack([(z * neighbours.mean(z)).sum(1).mean() for z in vectors])
     return {
@@ -150,7 +151,7 @@ def _filtered(own: np.ndarray, adjacency: sp.csr_array) -> list[np.ndarray]:
     alone = sp.diags_array((np.diff(adjacency.indptr) == 0).astype(float))
     operator = SparseOperator.from_scipy(normalised_adjacency(adjacency + alone, loops=0).astype(np.float32))
     series = pad_sequence([torch.tensor(poly2cheb(powers)).float() for powers in _FILTERS.values()])
-    weight = (series[:, None, :, None] * torch.eye(_AT_ONCE)[:, None]).flatten(2)
+    weight = (series[:, None, :, None] * torch.eye(_AT_ONCE, dtype=series.dtype)[:, None]).flatten(2)
     # The reference, since the faster back end would first compile. It holds a row for each edge, hence the blocks.
     blocks = (torch.from_numpy(block) for block in np.split(own, WIDTH // _AT_ONCE, axis=1))
     found = [cheb_conv(block.contiguous(), operator, weight, None, False, "reference") for block in blocks]
