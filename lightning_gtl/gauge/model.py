@@ -334,7 +334,7 @@ def _stored_weigher(description: Mapping[str, Any], tensors: Mapping[str, Tensor
     if "weigher" not in description:
         return None
     weights = {name.removeprefix(_WEIGHER): each for name, each in tensors.items() if name.startswith(_WEIGHER)}
-    return restored(lambda: Head(**description["weigher"]), weights).eval().requires_grad_(False)
+    return restored(lambda: Head(**description["weigher"]), weights).float().eval().requires_grad_(False)
 
 
 def rebuilt(
