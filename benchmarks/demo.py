@@ -25,7 +25,7 @@ from lightning_gtl.power.pandapower_net import read_network
 
 METERING, ACCURACY = 0.3, (0.002, 0.002, 0.0, 0.02)
 # Power flows that every method is scored on, and further ones that give WLS its pseudo-measurements.
-FEEDER_SNAPSHOTS, NETWORK_SNAPSHOTS, HISTORY = 4, 32, 100
+FEEDER_SNAPSHOTS, NETWORK_SNAPSHOTS, HISTORY = 4, 16, 100
 
 
 def squared_errors(models: dict[str, gtl.Estimator], scene: Scene, scored: int, rng: np.random.Generator) -> list[dict]:
@@ -49,7 +49,7 @@ def squared_errors(models: dict[str, gtl.Estimator], scene: Scene, scored: int, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to gtl fit.")
     parser.add_argument("--out", type=Path, default=Path("runs/demo"))
-    parser.add_argument("--feeders", type=int, default=100)
+    parser.add_argument("--feeders", type=int, default=20)
     parser.add_argument("--sensor-networks", type=int, default=40)
     options, for_fit = parser.parse_known_args()
     folder, rng = options.out, np.random.default_rng(0)
