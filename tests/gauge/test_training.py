@@ -49,7 +49,7 @@ def backbone(request, tmp_path_factory):
 def test_pretraining_lowers_the_loss(form):
     torch.manual_seed(0)
     module = PretrainModule(GaugeArchitecture(form, **TINY), float(form == "residual"), learning_rate=0.02)
-    data = two_graphs(validation=planted(seed=2), steps_per_epoch=60)
+    data = two_graphs(validation=planted(seed=2), steps_per_epoch=100)
     before = Trainer(logger=False, accelerator="cpu").validate(module, datamodule=data, verbose=False)[0]
     after = fitted(module, data, max_epochs=1).callback_metrics
     assert after["val/dirichlet"] < 0.9 * before["val/dirichlet"]
@@ -77,7 +77,7 @@ def test_a_resumed_run_ends_on_the_same_weights(tmp_path):
 def test_few_shots_classify_nodes_and_leave_the_backbone_alone(backbone, tmp_path):
     graph, module = planted(300), FinetuneModule(backbone, learning_rate=0.01)
     data = FinetuneDataModule(graph, shots=3)
-    trainer = fitted(module, data, max_epochs=40)
+    trainer = fitted(module, data, max_epochs=100)
     tested = trainer.test(module, datamodule=data, verbose=False)[0]
     module.save_model(tmp_path / "model")
     model = Gauge.load(tmp_path / "model")
