@@ -81,16 +81,3 @@ def test_the_compiled_network_is_the_trained_one(sizes, buses, terminals):
     np.testing.assert_allclose(found.misfit, expected.misfit, rtol=1e-5)
     for own, other in zip(update[:2], reference[:2], strict=True):
         np.testing.assert_allclose(own, other, rtol=1e-3, atol=1e-6)
-
-
-def test_snapshots_that_share_the_compiled_networks_products_stay_apart():
-    network, (structure, values) = network_of("conditioned").requires_grad_(False), metered(15, 0, 3)
-    values = np.tile(values, (30, 1, 1))
-    values[np.random.default_rng(0).random(values.shape[:2]) < 0.4] = np.nan
-    found, expected = (
-        solver(network, structure).solve(structure.physics, values, DEFAULT_STD, True)[0]
-        for solver in (ByTwin, ByNetwork)
-    )
-    assert np.ptp(expected.latent, axis=0).max() > 1e-2
-    np.testing.assert_allclose(found.latent, expected.latent, atol=2e-5)
-    np.testing.assert_allclose(found.voltage, expected.voltage, atol=1e-6)

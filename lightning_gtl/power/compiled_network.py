@@ -1,4 +1,4 @@
-"""The student and the anchored decoder, compiled. A twin of ``nn``, tested against it.
+"""The student and the anchored decoder, compiled for one snapshot at a time. A twin of ``nn``, tested against it.
 
 In torch, the fixed cost of each small operation would be most of an estimate's time.
 """
@@ -16,8 +16,7 @@ from lightning_gtl.power.solver.jit import compiled_loosely
 from lightning_gtl.power.solver.system import COVARIANCE, LOADINGS, MEAN, PRIOR_COLUMNS, SLACK_MEAN
 
 _ONE, _ZERO = np.float32(1), np.float32(0)
-# Small grids' snapshots share their matrix products, up to so many rows: a row of six costs five times one of hundreds.
-_ROWS = 384
+_FEW_ROWS = 24
 
 
 class Weights(NamedTuple):
@@ -96,9 +95,31 @@ def compile_anchors(network: Any, structure: Structure) -> Anchors:
 
 
 @compiled_loosely
+def _short_product(x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """``x @ w``. With few rows, BLAS spends most of its time repacking ``w``.
+
+    Stacking snapshots would cure that too, but then a snapshot's rounding would depend on its batch.
+    """
+    y, whole = np.zeros((len(x), w.shape[1]), np.float32), len(w) // 8
+    for i in range(len(x)):
+        for block in range(whole):
+            k = 8 * block
+            a, b, c, d = x[i, k], x[i, k + 1], x[i, k + 2], x[i, k + 3]
+            e, f, g, h = x[i, k + 4], x[i, k + 5], x[i, k + 6], x[i, k + 7]
+            for j in range(w.shape[1]):
+                first = a * w[k, j] + b * w[k + 1, j] + c * w[k + 2, j] + d * w[k + 3, j]
+                y[i, j] += first + e * w[k + 4, j] + f * w[k + 5, j] + g * w[k + 6, j] + h * w[k + 7, j]
+        for k in range(8 * whole, len(w)):
+            a = x[i, k]
+            for j in range(w.shape[1]):
+                y[i, j] += a * w[k, j]
+    return y
+
+
+@compiled_loosely
 def _apply(x: np.ndarray, linear: np.ndarray, floor: np.float32) -> np.ndarray:
     """A linear map, then a ReLU if ``floor`` is 0."""
-    y, bias = x @ linear[:-1], linear[-1]
+    y, bias = _short_product(x, linear[:-1]) if len(x) <= _FEW_ROWS else x @ linear[:-1], linear[-1]
     for i in range(len(y)):
         for j in range(len(bias)):
             value = y[i, j] + bias[j]
@@ -129,11 +150,12 @@ def _normalised(x: np.ndarray) -> np.ndarray:
 
 
 @compiled_loosely
-def _attention(packed: np.ndarray, heads: int, mixed: np.ndarray) -> None:
-    """Fills ``mixed`` from one snapshot's queries, keys and values, side by side."""
+def _attention(packed: np.ndarray, heads: int) -> np.ndarray:
+    """From queries, keys and values side by side."""
     tokens, width = len(packed), packed.shape[1] // 3
     size = width // heads
-    parts, scale = np.empty((3, tokens, size), np.float32), np.float32(size**-0.5)
+    parts, mixed = np.empty((3, tokens, size), np.float32), np.empty((tokens, width), np.float32)
+    scale = np.float32(size**-0.5)
     for head in range(heads):
         for part in range(3):
             for i in range(tokens):
@@ -152,86 +174,59 @@ def _attention(packed: np.ndarray, heads: int, mixed: np.ndarray) -> None:
         for i in range(tokens):
             for j in range(size):
                 mixed[i, head * size + j] = weighted[i, j] * totals[i]
-
-
-@compiled_loosely
-def _token_nodes(anchors: Anchors, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The node of each token, one snapshot after another, and where each snapshot's tokens start."""
-    chosen = np.empty(len(weight) * min(len(anchors.order), MOST_TOKENS), np.int64)
-    starts, read = np.zeros(len(weight) + 1, np.int64), np.empty(len(anchors.order), np.int64)
-    for snapshot in range(len(weight)):
-        own, found = weight[snapshot], 0
-        for k in anchors.order:
-            if anchors.slack[k] or own[k, 0] or own[k, 1] or own[k, 2] or own[k, 3]:
-                read[found] = k
-                found += 1
-        count = min(found, MOST_TOKENS)
-        for i in range(count):
-            chosen[starts[snapshot] + i] = read[i * found // count]
-        starts[snapshot + 1] = starts[snapshot] + count
-    return chosen[: starts[-1]], starts
+    return mixed
 
 
 @compiled_loosely
 def _encode(
     weights: Weights, anchors: Anchors, values: np.ndarray, weight: np.ndarray, clues: np.ndarray
 ) -> np.ndarray:
-    """The latents [snapshots, latent]."""
-    scaling, nothing, snapshots = weights.scaling, np.float32(-np.inf), len(values)
-    nodes, starts = _token_nodes(anchors, weight)
-    tokens = np.zeros((len(nodes), 8 + clues.shape[2]), np.float32)
-    for snapshot in range(snapshots):
-        for i in range(starts[snapshot], starts[snapshot + 1]):
-            node = nodes[i]
-            for kind in range(4):
-                if weight[snapshot, node, kind]:
-                    value = values[snapshot, node, kind] / (anchors.unit[node] if kind >= 2 else 1)
-                    tokens[i, kind], tokens[i, 4 + kind] = np.arcsinh((value - scaling[0, kind]) / scaling[1, kind]), 1
-            for j in range(clues.shape[2]):
-                tokens[i, 8 + j] = clues[snapshot, node, j]
+    """The latent [1, latent] of one snapshot."""
+    scaling, nothing = weights.scaling, np.float32(-np.inf)
+    nodes = [
+        k for k in anchors.order if anchors.slack[k] or weight[k, 0] or weight[k, 1] or weight[k, 2] or weight[k, 3]
+    ]
+    count = min(len(nodes), MOST_TOKENS)
+    tokens = np.zeros((count, 8 + clues.shape[1]), np.float32)
+    for i in range(count):
+        node = nodes[i * len(nodes) // count]
+        for kind in range(4):
+            if weight[node, kind]:
+                value = values[node, kind] / (anchors.unit[node] if kind >= 2 else 1)
+                tokens[i, kind], tokens[i, 4 + kind] = np.arcsinh((value - scaling[0, kind]) / scaling[1, kind]), 1
+        for j in range(clues.shape[1]):
+            tokens[i, 8 + j] = clues[node, j]
     hidden, anchored = _apply(tokens, weights.token, nothing), anchors.token
-    for i in range(len(nodes)):
-        node = nodes[i]
+    for i in range(count):
+        node = nodes[i * len(nodes) // count]
         for j in range(hidden.shape[1]):
             hidden[i, j] = max(hidden[i, j] + anchored[node, j], _ZERO)
     hidden = _apply(hidden, weights.embed, nothing)
-    mixed = np.empty_like(hidden)
     for layer in range(len(weights.attend)):
-        packed = _apply(_normalised(hidden), weights.attend[layer], nothing)
-        for snapshot in range(snapshots):
-            first, end = starts[snapshot], starts[snapshot + 1]
-            _attention(packed[first:end], weights.heads, mixed[first:end])
+        mixed = _attention(_apply(_normalised(hidden), weights.attend[layer], nothing), weights.heads)
         _add(hidden, _apply(mixed, weights.merge[layer], nothing))
         _add(
             hidden, _apply(_apply(_normalised(hidden), weights.expand[layer], _ZERO), weights.contract[layer], nothing)
         )
-    mean = np.zeros((snapshots, hidden.shape[1]), np.float32)
-    for snapshot in range(snapshots):
-        share = np.float32(1 / (starts[snapshot + 1] - starts[snapshot]))
-        for i in range(starts[snapshot], starts[snapshot + 1]):
-            for j in range(hidden.shape[1]):
-                mean[snapshot, j] += hidden[i, j] * share
+    mean, share = np.zeros((1, hidden.shape[1]), np.float32), np.float32(1 / count)
+    for i in range(count):
+        for j in range(hidden.shape[1]):
+            mean[0, j] += hidden[i, j] * share
     return _apply(_apply(mean, weights.head, _ZERO), weights.latent, nothing)
 
 
 @compiled_loosely
-def _decode(weights: Weights, anchors: Anchors, latents: np.ndarray) -> np.ndarray:
-    """The shaped outputs [snapshots x nodes, OUTPUTS]."""
-    nothing, (nodes, width) = np.float32(-np.inf), anchors.hidden.shape
-    modulation = _apply(latents, weights.modulation, nothing)
-    hidden = np.zeros((len(latents) * nodes, width), np.float32)
-    for snapshot in range(len(latents)):
-        _add(hidden[snapshot * nodes : (snapshot + 1) * nodes], anchors.hidden)
+def _decode(weights: Weights, anchors: Anchors, latent: np.ndarray) -> np.ndarray:
+    """The shaped outputs [nodes, OUTPUTS]."""
+    nothing, hidden, width = np.float32(-np.inf), anchors.hidden.copy(), anchors.hidden.shape[1]
+    modulation = _apply(latent, weights.modulation, nothing)[0]
     for layer in range(len(weights.decode)):
         inner = _apply(hidden, weights.decode[layer], nothing) if layer else anchors.first
-        for snapshot in range(len(latents)):
-            scale, shift = modulation[snapshot, 2 * layer * width :], modulation[snapshot, (2 * layer + 1) * width :]
-            for node in range(nodes):
-                row = snapshot * nodes + node
-                source = row if layer else node  # the first layer is the same in every snapshot
-                for j in range(width):
-                    value = inner[source, j] * (_ONE + scale[j]) + shift[j]
-                    hidden[row, j] += value if value > _ZERO else _ZERO
+        scale, shift = modulation[2 * layer * width :], modulation[(2 * layer + 1) * width :]
+        for i in range(len(hidden)):
+            for j in range(width):
+                value = inner[i, j] * (_ONE + scale[j]) + shift[j]
+                hidden[i, j] += value if value > _ZERO else _ZERO
     outputs = _apply(hidden, weights.output, nothing)
     base, slope, reach = weights.shaping[0], weights.shaping[1], weights.shaping[2]
     for i in range(len(outputs)):
@@ -270,16 +265,12 @@ def learned_prior(
     snapshots, nodes = len(values), len(anchors.order)
     prior, gain = np.empty((snapshots, nodes, PRIOR_COLUMNS)), np.empty((snapshots, nodes, 2))
     latents = np.empty((snapshots, weights.latent.shape[1]))
-    together = max(1, _ROWS // nodes)
-    for first in range(0, snapshots, together):
-        end = min(first + together, snapshots)
-        latent = _encode(weights, anchors, values[first:end], weight[first:end], clues[first:end])
+    for snapshot in range(snapshots):
+        latent = _encode(weights, anchors, values[snapshot], weight[snapshot], clues[snapshot])
         outputs = _decode(weights, anchors, latent)
-        for i in range(end - first):
-            snapshot, own = first + i, outputs[i * nodes : (i + 1) * nodes]
-            _fill_prior(own, anchors.rating, prior[snapshot])
-            for node in range(nodes):
-                gain[snapshot, node, 0], gain[snapshot, node, 1] = own[node, 14], own[node, 15]
-            for j in range(latents.shape[1]):
-                latents[snapshot, j] = latent[i, j]
+        _fill_prior(outputs, anchors.rating, prior[snapshot])
+        for node in range(nodes):
+            gain[snapshot, node, 0], gain[snapshot, node, 1] = outputs[node, 14], outputs[node, 15]
+        for j in range(latents.shape[1]):
+            latents[snapshot, j] = latent[0, j]
     return prior, gain, latents
