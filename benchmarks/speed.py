@@ -26,7 +26,7 @@ from benchmarks.peers import PowerGridModelWLS, pandapower_wls, with_pseudo_meas
 from benchmarks.scenes import Scene, published_networks, show, show_machine
 from lightning_gtl.power.diagnosis.search import Diagnosis
 
-METERING, BATCH, ROUNDS, YEAR = 0.3, 256, 7, 35040
+METERING, BATCH, ROUNDS, MONTH, YEAR = 0.3, 256, 7, 2976, 35040
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -110,6 +110,19 @@ def diagnosis_cost(name: str, net: Any, snapshots: int) -> dict[str, Any]:
     return row
 
 
+def site_costs(name: str, net: Any) -> dict[str, Any]:
+    """``adapt`` on a month, and ``rank_meters`` over ``estimate`` on its first snapshots."""
+    rng, prepared = np.random.default_rng(0), gtl.Estimator.load().prepare(net)
+    scene = Scene.of_net(net, MONTH, rng)
+    values = scene.readings(METERING, rng)
+    row = {"grid": name, "buses": len(net.bus)}
+    for snapshots in (1, 24, 96):
+        table = scene.table(values[:snapshots])
+        ratios = [seconds(prepared.rank_meters, table) / seconds(prepared.estimate, table) for _ in range(ROUNDS)]
+        row[f"ranking, {snapshots}"] = np.median(ratios)
+    return row | {"adapt s": seconds(prepared.adapt, scene.table(values))}
+
+
 def write_year(folder: Path) -> None:
     rng = np.random.default_rng(0)
     scene = Scene.of_net(radial_network(100), YEAR, rng)
@@ -127,7 +140,7 @@ def run_year(folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("peers", "sizes", "findings", "year"))
+    parser.add_argument("--only", choices=("peers", "sizes", "findings", "site", "year"))
     only = parser.parse_args().only
     show_machine()
     os.environ.update(ONE_THREAD)
@@ -146,6 +159,10 @@ def main() -> None:
             show(
                 "estimate, with findings over without", [fresh.submit(diagnosis_cost, *each).result() for each in cases]
             )
+        if only in (None, "site"):
+            nets = [*published_networks().items(), ("radial", radial_network(200))]
+            rows = [fresh.submit(site_costs, *each).result() for each in nets]
+            show("Ranking meters over the estimate, by snapshots, and adapting to a month", rows)
         if only in (None, "year"):
             with tempfile.TemporaryDirectory() as folder:
                 fresh.submit(write_year, Path(folder)).result()

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from lightning_gtl.deploy.snapshots import ByNetwork, ByTwin
+from lightning_gtl.power.compiled_network import _short_product
 from lightning_gtl.power.dense_update import MOST_NODES, dense_update
 from lightning_gtl.power.meters import GridMeters
 from lightning_gtl.power.prior import OUTPUTS, prior_columns, shaped
@@ -81,3 +82,23 @@ def test_the_compiled_network_is_the_trained_one(sizes, buses, terminals):
     np.testing.assert_allclose(found.misfit, expected.misfit, rtol=1e-5)
     for own, other in zip(update[:2], reference[:2], strict=True):
         np.testing.assert_allclose(own, other, rtol=1e-3, atol=1e-6)
+
+
+def test_the_compiled_network_follows_meters_that_change_between_snapshots():
+    network, (structure, values) = network_of("conditioned").requires_grad_(False), metered(15, 0, 3)
+    values = np.tile(values, (30, 1, 1))
+    values[np.random.default_rng(0).random(values.shape[:2]) < 0.4] = np.nan
+    found, expected = (
+        solver(network, structure).solve(structure.physics, values, DEFAULT_STD, True)[0]
+        for solver in (ByTwin, ByNetwork)
+    )
+    assert np.ptp(expected.latent, axis=0).max() > 1e-2
+    np.testing.assert_allclose(found.latent, expected.latent, atol=2e-5)
+    np.testing.assert_allclose(found.voltage, expected.voltage, atol=1e-6)
+
+
+@pytest.mark.parametrize("inner", [3, 8, 21])
+def test_the_short_product_is_exact_whatever_its_blocks_leave_over(inner):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((5, inner), np.float32), rng.standard_normal((inner, 11), np.float32)
+    np.testing.assert_allclose(_short_product(x, w), x.astype(float) @ w, atol=1e-5)
