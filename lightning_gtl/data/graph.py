@@ -17,6 +17,7 @@ from lightning_gtl.io.limits import check_stated
 Values = ArrayLike | torch.Tensor
 Matrix: TypeAlias = Values | sp.sparray | sp.spmatrix
 _MOST_CLASSES = 10_000
+_MOST_AXES = 3
 
 
 def real_channels(values: np.ndarray) -> np.ndarray:
@@ -55,8 +56,16 @@ class Structure:
     """All that deployment knows of a graph before any reading. ``Graph`` describes the arguments."""
 
     has_descriptors = True
+    positions: np.ndarray | None = None
 
-    def __init__(self, operator: Matrix, descriptors: Values | None, unit: Values | None, name: str) -> None:
+    def __init__(
+        self,
+        operator: Matrix,
+        descriptors: Values | None,
+        unit: Values | None,
+        name: str,
+        positions: Values | None = None,
+    ) -> None:
         self.name = name
         try:
             self.operator = checked_operator(operator)
@@ -69,6 +78,8 @@ class Structure:
         self.unit = self.checked("unit", np.ones((self.nodes, 1)) if unit is None else unit, (self.nodes,))
         if not (self.unit > 0).all():
             raise self._fault("unit must be positive")
+        if positions is not None:
+            self.positions = self._checked_positions(positions)
         self.physics: NamedTuple | None = None  # arrays that a simulator leaves for its domain
 
     @cached_property
@@ -103,6 +114,16 @@ class Structure:
     def _fault(self, cause: str) -> InputError:
         return InputError(self._own(cause))
 
+    def _checked_positions(self, positions: Values) -> np.ndarray:
+        """In double precision, since map coordinates differ only in their last digits."""
+        array = as_array(positions, self._own("positions"))
+        array = self.checked("positions", array[:, None] if array.ndim == 1 else array, (self.nodes,))
+        if np.iscomplexobj(array) or array.shape[1] > _MOST_AXES:
+            raise self._fault(f"positions must be 1 to 3 real coordinates a node, not {array.shape[1]} of {array.dtype}")
+        if self.nodes > 1 and (array == array[0]).all():
+            raise self._fault("positions are the same for all nodes: leave them out")
+        return array.astype(np.float64)
+
     def checked(self, what: str, values: Values, leading: tuple[int, ...], gaps: bool = False) -> np.ndarray:
         array = as_array(values, self._own(what))
         if array.dtype.kind not in "biufc":
@@ -123,6 +144,8 @@ class Graph(Structure):
         operator: [N, N], sparse or dense, real or complex. It need not be symmetric.
         state: [snapshots, N, channels], real or complex: what the teacher reads.
         descriptors: [N, channels]: what tells the nodes apart, such as coordinates. Default: diffused log degree.
+        positions: [N, 1 to 3]: where the nodes lie, in any unit and from any origin. Only their layout counts, so if
+            a graph's absolute size or place matters, give them as descriptors too.
         signal: [snapshots, N, channels]: what a perfect meter reads; NaN where none can stand. Default: the state.
         target: What the decoder returns: [snapshots, N, channels], or [snapshots, channels] for the whole graph.
             Default: the state.
@@ -153,13 +176,14 @@ class Graph(Structure):
         state: Values,
         *,
         descriptors: Values | None = None,
+        positions: Values | None = None,
         signal: Values | None = None,
         target: Values | None = None,
         labels: Values | None = None,
         unit: Values | None = None,
         name: str = "",
     ) -> None:
-        super().__init__(operator, descriptors, unit, name)
+        super().__init__(operator, descriptors, unit, name, positions)
         state = as_array(state, self._own("state"))
         leading = (*state.shape[:1], self.nodes)
         self.state = self.checked("state", state, leading, gaps=True)

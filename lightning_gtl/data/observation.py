@@ -1,7 +1,7 @@
 """What the deployed path sees of G graphs with S snapshots each, padded to N nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from lightning_gtl.data.axes import in_box
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.kernels import SparseOperator
@@ -33,6 +34,7 @@ class Observation(Generic[Physics]):
         readings: NaN where unread.
         metered: The nodes that the student reads.
         present: False past a snapshot's own meters.
+        positions: If the graphs have any: about the centre of each graph's bounding box, in halves of its diagonal.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -52,6 +54,8 @@ class Observation(Generic[Physics]):
     readings: Float[Tensor, "G S N X"]
     metered: Int[Tensor, "G S M"]
     present: Bool[Tensor, "G S M"]
+    _: KW_ONLY
+    positions: Float[Tensor, "G N D"] | None = None
 
     def to(self, device: torch.device | str, non_blocking: bool = True) -> Self:
         """Lightning calls this for a user's own module. A copy towards a device never blocks."""
@@ -133,6 +137,7 @@ def stack(
     """Each structure with its descriptors [N, P], times [S] and readings [S, N, X]."""
     values = padded(readings, fill=np.nan)
     graphs, _, nodes, channels = values.shape
+    places = [in_box(each.positions) for each in structures if each.positions is not None]
     return Observation(
         torch.arange(nodes) < torch.tensor([each.nodes for each in structures])[:, None],
         block_diagonal([each.shift for each in structures], np.full(graphs, nodes)),
@@ -142,4 +147,5 @@ def stack(
         padded(times, torch.int64),
         values,
         *first_true(~values.isnan().all(-1)),
+        positions=padded(places) if len(places) == graphs else None,
     )
