@@ -69,8 +69,7 @@ def cheb_conv(
     if x.shape[-2] != op.shape[0]:
         raise InputError(f"x must be [..., N, Cin] with the operator's N = {op.shape[0]}, not {list(x.shape)}")
     if values.dtype != weight.dtype:
-        real, _ = DOUBLE if weight.dtype in DOUBLE else SINGLE
-        layout = _cast(layout, weight.dtype if values.is_complex() else real)
+        layout = layout_for(layout, weight.dtype)
     return convolve(x, layout, weight, bias, activation, backend)
 
 
@@ -79,19 +78,18 @@ def settled(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Checked, and in the dtype to compute in. Real half-precision signals stay so, for a back end that reads them."""
     tensors = {"x": x, "weight": weight} if bias is None else {"x": x, "weight": weight, "bias": bias}
-    _check_kinds(tensors, device, backend)
+    check_kinds(tensors, device, backend)
     _check_shapes(x, weight, bias)
     dtype = x.dtype
     alike = weight.dtype == dtype and (bias is None or bias.dtype == dtype)
     if alike and dtype in FULL and (dtype.is_complex or not complex_operator):
         return x, weight, bias
-    real, complex_ = _precision(tensors)
-    dtype = complex_ if complex_operator or any(tensor.is_complex() for tensor in tensors.values()) else real
+    dtype = common_dtype(tensors, complex_operator)
     x = x.to(dtype) if dtype.is_complex or autocasting(x) else x
     return x, weight.to(dtype), None if bias is None else bias.to(dtype)
 
 
-def _check_kinds(tensors: dict[str, Tensor], device: torch.device, backend: str) -> None:
+def check_kinds(tensors: dict[str, Tensor], device: torch.device, backend: str) -> None:
     if backend not in BACKENDS:
         raise InputError(f"unknown backend {backend!r}: choose from {listing(BACKENDS)}")
     for name, tensor in tensors.items():
@@ -116,6 +114,11 @@ def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
         raise InputError(f"bias must be [Cout] with weight's Cout = {mixing[2]}, not {list(bias.shape)}")
 
 
+def common_dtype(tensors: dict[str, Tensor], complex_operator: bool) -> torch.dtype:
+    real, complex_ = _precision(tensors)
+    return complex_ if complex_operator or any(tensor.is_complex() for tensor in tensors.values()) else real
+
+
 def _precision(tensors: dict[str, Tensor]) -> tuple[torch.dtype, torch.dtype]:
     """The real and complex dtypes to compute in. Never half: a recurrence compounds rounding."""
     if all(tensor.dtype in AT_MOST_SINGLE for tensor in tensors.values()):
@@ -126,7 +129,10 @@ def _precision(tensors: dict[str, Tensor]) -> tuple[torch.dtype, torch.dtype]:
     raise InputError(f"the tensors must all be in half or single precision, or all in double, but {found}")
 
 
-def _cast(layout: Layout, dtype: torch.dtype) -> Layout:
+def layout_for(layout: Layout, signals: torch.dtype) -> Layout:
+    """In the signals' precision. A real operator stays real."""
+    real, _ = DOUBLE if signals in DOUBLE else SINGLE
+    dtype = signals if layout.matrix.values.is_complex() else real
     if layout.matrix.values.dtype == dtype:
         return layout
     matrix, adjoint = (csr._replace(values=csr.values.to(dtype)) for csr in (layout.matrix, layout.adjoint))

@@ -16,11 +16,11 @@ _UNCHANGED = nullcontext()
 
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, name: str) -> Tensor:
     backend, dtype, flatten = _choose(name, x, weight)
-    bias = None if bias is None else _dense(bias)
+    bias = None if bias is None else dense(bias)
     if watch := Stopwatch.running:
         watch.start(x, _name(backend))
     with without_autocast(x):
-        y = backend.forward(_signals(x, dtype, flatten), layout, _dense(weight), bias, activation)
+        y = backend.forward(as_signals(x, dtype, flatten), layout, dense(weight), bias, activation)
     if watch:
         watch.stop(x)
     return _shaped_like(x, y, flatten)
@@ -30,11 +30,11 @@ def backward(
     grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_x: bool, name: str
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     backend, dtype, flatten = _choose(name, x, weight)
-    grad, y = _signals(grad, dtype, flatten), None if y is None else _signals(y, dtype, flatten)
+    grad, y = as_signals(grad, dtype, flatten), None if y is None else as_signals(y, dtype, flatten)
     if watch := Stopwatch.running:
         watch.start(x, _name(backend))
     with without_autocast(x):
-        grads = backend.backward(grad, y, _signals(x, dtype, flatten), layout, _dense(weight), needs_x)
+        grads = backend.backward(grad, y, as_signals(x, dtype, flatten), layout, dense(weight), needs_x)
     if watch:
         watch.stop(x)
     return None if grads[0] is None else _shaped_like(x, grads[0], flatten), grads[1], grads[2]
@@ -42,9 +42,13 @@ def backward(
 
 def values_gradient(grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, name: str) -> Tensor:
     backend, *_ = _choose(name, x, weight)
-    given = _signals(grad, weight.dtype), None if y is None else _signals(y, weight.dtype), _signals(x, weight.dtype)
+    given = (
+        as_signals(grad, weight.dtype),
+        None if y is None else as_signals(y, weight.dtype),
+        as_signals(x, weight.dtype),
+    )
     with without_autocast(x):
-        return getattr(backend, "values_gradient", _reference.values_gradient)(*given, layout, _dense(weight))
+        return getattr(backend, "values_gradient", _reference.values_gradient)(*given, layout, dense(weight))
 
 
 def autocasting(x: Tensor) -> bool:
@@ -69,14 +73,14 @@ def _name(backend: Backend) -> str:
     return backend.__name__.rpartition("._")[2] if isinstance(backend, ModuleType) else "triton"
 
 
-def _dense(tensor: Tensor) -> Tensor:
+def dense(tensor: Tensor) -> Tensor:
     if tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor.contiguous()
 
 
-def _signals(tensor: Tensor, dtype: torch.dtype, flatten: bool = True) -> Tensor:
-    tensor = _dense(tensor if tensor.dtype == dtype else tensor.to(dtype))
+def as_signals(tensor: Tensor, dtype: torch.dtype, flatten: bool = True) -> Tensor:
+    tensor = dense(tensor if tensor.dtype == dtype else tensor.to(dtype))
     if not flatten:
         return tensor
     return tensor.unsqueeze(0) if tensor.dim() == 2 else tensor.flatten(0, -3)

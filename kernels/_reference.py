@@ -1,6 +1,6 @@
 """The layer in plain PyTorch: the definition that the other back ends must match. It runs on any device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -50,12 +50,34 @@ def values_gradient(grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, w
     return total if matrix.values.is_complex() else total.real
 
 
+def filter_forward(x: Tensor, layout: Layout, weight: Tensor) -> Tensor:
+    """The depthwise filter, with ``weight`` [K, C]."""
+    y = x.new_zeros(x.shape)
+    for term, own in zip(_terms(_multiplier(layout.matrix), x, len(weight)), weight.unbind(), strict=True):
+        y = y + term * own
+    return y
+
+
+def filter_backward(grad: Tensor, x: Tensor, layout: Layout, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Gradients of x and weight, from one recurrence on the adjoint."""
+    grad_x, grad_weight = x.new_zeros(x.shape), []
+    for term, own in zip(_terms(_multiplier(layout.adjoint), grad, len(weight)), weight.unbind(), strict=True):
+        grad_x = grad_x + term * own.conj()
+        grad_weight.append((x.conj() * term).flatten(0, -2).sum(0))
+    return grad_x, torch.stack(grad_weight)
+
+
 def polynomials(multiply: Multiplier, x: Tensor, orders: int) -> list[Tensor]:
     """T_0(L) x to T_{orders-1}(L) x."""
-    terms = [x]
+    return list(_terms(multiply, x, orders))
+
+
+def _terms(multiply: Multiplier, x: Tensor, orders: int) -> Iterator[Tensor]:
+    older = newer = x
+    yield x
     for order in range(1, orders):
-        terms.append(multiply(x) if order == 1 else 2 * multiply(terms[-1]) - terms[-2])
-    return terms
+        older, newer = newer, multiply(x) if order == 1 else 2 * multiply(newer) - older
+        yield newer
 
 
 def message_passing(sources: Tensor, targets: Tensor, values: Tensor) -> Multiplier:
