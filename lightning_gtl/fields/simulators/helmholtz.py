@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-import skfem
 from scipy.sparse.linalg import splu
 from skfem.models import laplace, mass
 
