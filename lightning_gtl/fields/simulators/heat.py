@@ -37,7 +37,7 @@ def draw_shape(rare: bool, rng: np.random.Generator) -> Shape:
 def simulate(geometry: Geometry, rng: np.random.Generator) -> Iterator[Solution]:
     """Snapshots without end. The causes are the source and the logarithm of k."""
     log_conductivity = geometry.log_coefficient
-    cooled = geometry.on_holes.any(axis=1)
+    cooled = geometry.on_holes.sum(axis=1) > 0
     temperature = conduction(geometry.basis(), log_conductivity, cooled)
     while True:
         source = np.zeros(geometry.nodes)

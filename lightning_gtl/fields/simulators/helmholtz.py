@@ -56,7 +56,7 @@ def simulate(geometry: Geometry, rng: np.random.Generator) -> Iterator[Solution]
 def assemble(geometry: Geometry) -> Acoustics:
     basis = geometry.basis()
     facets = basis.mesh.boundary_facets()
-    outer = facets[geometry.on_walls.any(axis=(1, 2))[basis.mesh.facets[:, facets]].all(axis=0)]
+    outer = facets[geometry.on_walls[basis.mesh.facets[:, facets]].all(axis=0).any(axis=(1, 2))]
     consistent = mass.assemble(basis)
     # Waves run too fast with the consistent mass and too slowly with the lumped one: their mean has less dispersion.
     blended = (consistent + sp.diags(consistent @ np.ones(geometry.nodes))) / 2
