@@ -19,7 +19,7 @@ from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.errors import InputError
 
-_SMOOTHNESSES = (1.5, 2.5, 0.5, np.inf)
+_SMOOTHNESSES = (2.5, 1.5, np.inf, 0.5)  # searched in this order while time lasts
 _TRIALS = 240  # snapshots that settings are tuned on
 _SCORED_NODES = 100  # of each
 _MOST_EVALUATIONS = 120  # of one search
@@ -250,7 +250,7 @@ def _search(error: Callable[[np.ndarray], float], start: np.ndarray, deadline: f
 
 
 def _tuned_kriging(trials: list[_Trial], channel: int, mean: float, deviation: float, seconds: float) -> Kriging:
-    began = time.process_time()
+    deadline = time.process_time() + seconds
     extent = _extent(trials)
     cases = []
     for trial in trials:
@@ -273,9 +273,11 @@ def _tuned_kriging(trials: list[_Trial], channel: int, mean: float, deviation: f
 
     start = np.zeros(3 + trials[0].positions.shape[1])
     found = []
-    for done, smoothness in enumerate(_SMOOTHNESSES, 1):
-        least, at = _search(partial(error, smoothness), start, began + seconds * done / len(_SMOOTHNESSES))
+    for smoothness in _SMOOTHNESSES:
+        least, at = _search(partial(error, smoothness), start, deadline)
         found.append((least, process(smoothness, at)))
+        if time.process_time() > deadline:
+            break
     return min(found, key=lambda each: each[0])[1]
 
 

@@ -1,7 +1,7 @@
 """Learned peers: three networks, which share their inputs and one training loop that is limited by CPU time.
 
-Every node is given the inverse-distance mean of its nearest readings, and each network learns a correction to it.
-Without that start, a short run is spent on learning to interpolate.
+Every node is given the kriging estimate, and each network learns a correction to it. Without that start, a short run
+is spent on learning to interpolate. Kriging is tuned within the network's time.
 """
 
 import time
@@ -19,18 +19,20 @@ from torch.nn.utils.rnn import pad_sequence
 from torch_geometric.nn import ChebConv
 
 from benchmarks.simulations import Estimate, Fit, field_moments, positions_of
+from benchmarks.simulations.classical import fit_kriging
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 
 _FREQUENCIES = (1.0, 2.0, 4.0)  # radians in a standard deviation of the positions
-_NEAREST = 4  # sensors that a node's start is taken from
-_WARM_UP = 0.05  # of the time
+_KRIGING_SHARE = 0.04  # of the time
+_WARM_UP = 0.05  # of the rest
 _HEADS = 4
 
 
 class Mesh(NamedTuple):
     """What the snapshots of a graph share, standardised."""
 
+    graph: Graph
     positions: np.ndarray  # [N, D]
     features: np.ndarray  # [N, features]: descriptors, and sines and cosines of the position
     edges: Tensor  # [2, E], both ways
@@ -50,7 +52,8 @@ class Example(NamedTuple):
 class Inputs:
     """Turns graphs and readings into examples, in the scales of the training graphs."""
 
-    def __init__(self, graphs: list[Graph]) -> None:
+    def __init__(self, graphs: list[Graph], kriging: Estimate) -> None:
+        self.kriging = kriging
         self.mean, self.deviation = field_moments(graphs)
         positions = np.vstack([positions_of(graph) for graph in graphs])
         self.centre = positions.mean(axis=0)
@@ -68,7 +71,7 @@ class Inputs:
         features = np.hstack([descriptors, np.sin(angles), np.cos(angles)], dtype=np.float32)
         edges, vectors = _edge_vectors(graph)
         offsets = np.column_stack([vectors, np.linalg.norm(vectors, axis=1)]) / self.edge_length
-        return Mesh(positions, features, torch.from_numpy(edges).long(), torch.from_numpy(offsets).float())
+        return Mesh(graph, positions, features, torch.from_numpy(edges).long(), torch.from_numpy(offsets).float())
 
     def standardised(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.mean) / self.deviation).astype(np.float32)
@@ -78,15 +81,13 @@ class Inputs:
         known = ~np.isnan(readings)
         values = np.nan_to_num(self.standardised(readings))
         sensors = np.flatnonzero(known.any(axis=1))
-        ranks = np.arange(min(_NEAREST, len(sensors))) + 1
-        distances, nearest = KDTree(mesh.positions[sensors]).query(mesh.positions, ranks)
+        start = self.standardised(self.kriging(mesh.graph, readings[None])[0])
+        distances, nearest = KDTree(mesh.positions[sensors]).query(mesh.positions)
         nearest = sensors[nearest]
-        weights = known[nearest] / (distances[:, :, None] ** 2 + 1e-6)
-        start = (weights * values[nearest]).sum(axis=1) / weights.sum(axis=1).clip(1e-12)
-        to_nearest = mesh.positions[nearest[:, 0]] - mesh.positions
-        columns = [mesh.features, values, known, start, values[nearest[:, 0]], 2 * to_nearest, 2 * distances[:, :1]]
+        to_nearest = np.column_stack([mesh.positions[nearest] - mesh.positions, distances])
+        columns = [mesh.features, values, known, start, values[nearest], 2 * to_nearest]
         features = torch.from_numpy(np.hstack(columns, dtype=np.float32))
-        return Example(mesh, features, torch.from_numpy(start).float(), torch.tensor(sensors), torch.tensor(queries))
+        return Example(mesh, features, torch.from_numpy(start), torch.tensor(sensors), torch.tensor(queries))
 
 
 class Sizes(NamedTuple):
@@ -102,7 +103,7 @@ class Senseiver(nn.Module):
     learned penalty on distance. Neither has to be learned from the positional features then.
     """
 
-    def __init__(self, sizes: Sizes, width: int = 48, depth: int = 2, latents: int = 4) -> None:
+    def __init__(self, sizes: Sizes, width: int = 40, depth: int = 2, latents: int = 4) -> None:
         super().__init__()
         self.embed_sensors = _mlp(sizes.features, width, width)
         self.embed_nodes = _mlp(sizes.features, width, width)
@@ -141,8 +142,9 @@ class _Attention(nn.Module):
     def forward(self, tokens: Tensor, sources: Tensor, places: Tensor, source_places: Tensor, real: Tensor) -> Tensor:
         squares = (places[:, :, None] - source_places[:, None]).square()
         bias = -torch.einsum("bqsd,hd->bhqs", squares, self.log_penalty.exp())
+        bias = functional.pad(bias, (0, 0, tokens.shape[1] - places.shape[1], 0))
         bias = bias.masked_fill(~real[:, None, None], -torch.inf)
-        bias = functional.pad(bias, (sources.shape[1] - bias.shape[3], 0, tokens.shape[1] - bias.shape[2], 0))
+        bias = functional.pad(bias, (sources.shape[1] - source_places.shape[1], 0))
         parts = (self.query(tokens), *self.key_value(sources).chunk(2, dim=2))
         query, key, value = (part.unflatten(2, (_HEADS, -1)).transpose(1, 2) for part in parts)
         attention = (query @ key.mT * query.shape[3] ** -0.5 + bias).softmax(dim=3)
@@ -153,7 +155,7 @@ class _Attention(nn.Module):
 class ChebNet(nn.Module):
     """Residual blocks of PyG's ``ChebConv``, each of which reaches ``terms - 1`` hops."""
 
-    def __init__(self, sizes: Sizes, width: int = 32, depth: int = 4, terms: int = 4) -> None:
+    def __init__(self, sizes: Sizes, width: int = 24, depth: int = 4, terms: int = 4) -> None:
         super().__init__()
         self.embed = _mlp(sizes.features, width, width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(depth))
@@ -172,7 +174,7 @@ class ChebNet(nn.Module):
 class MeshGraphNet(nn.Module):
     """Encodes nodes and the edges' relative positions, updates both in residual steps, and decodes the nodes."""
 
-    def __init__(self, sizes: Sizes, width: int = 24, depth: int = 6) -> None:
+    def __init__(self, sizes: Sizes, width: int = 16, depth: int = 6) -> None:
         super().__init__()
         self.embed_nodes = _mlp(sizes.features, width, width)
         self.embed_edges = _mlp(sizes.axes + 1, width, width)
@@ -218,9 +220,9 @@ class Recipe(NamedTuple):
 
 def fit_network(recipe: Recipe, graphs: list[Graph], meters: Meters, seconds: float, seed: int) -> Estimate:
     """AdamW on the squared error, with a rate that rises and then falls to 0 as the CPU time runs out."""
-    began = time.process_time()
+    deadline = time.process_time() + seconds
     rng = np.random.default_rng(seed)
-    inputs = Inputs(graphs)
+    inputs = Inputs(graphs, fit_kriging(graphs, meters, _KRIGING_SHARE * seconds, seed))
     meshes = [inputs.mesh(graph) for graph in graphs]
 
     def draw() -> tuple[Example, Tensor]:
@@ -240,8 +242,9 @@ def fit_network(recipe: Recipe, graphs: list[Graph], meters: Meters, seconds: fl
         return torch.cat([example.start[example.queries] for example in examples]) + network(examples)
 
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.01, fused=True)
-    while (spent := time.process_time() - began) < seconds:
-        progress = spent / seconds
+    began = time.process_time()
+    while (now := time.process_time()) < deadline:
+        progress = (now - began) / (deadline - began)
         optimizer.param_groups[0]["lr"] = recipe.rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
         examples, truths = zip(*(draw() for _ in range(recipe.batch)), strict=True)
         optimizer.zero_grad()
@@ -274,7 +277,7 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
 
 
 def _head(width: int, channels: int) -> nn.Module:
-    """Starts at 0, so that an untrained network returns the interpolation."""
+    """Starts at 0, so that an untrained network returns the kriging estimate."""
     last = nn.Linear(width, channels)
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
@@ -299,8 +302,8 @@ def _padded(examples: list[Example], nodes: list[Tensor]) -> tuple[Tensor, Tenso
 
 
 RECIPES = {
-    "Senseiver": Recipe(Senseiver, rate=5e-3, batch=8, queries=96),
-    "ChebNet": Recipe(ChebNet, rate=5e-3, batch=2),
-    "MeshGraphNet": Recipe(MeshGraphNet, rate=5e-3, batch=2),
+    "Senseiver": Recipe(Senseiver, rate=6e-3, batch=8, queries=96),
+    "ChebNet": Recipe(ChebNet, rate=4e-3, batch=1),
+    "MeshGraphNet": Recipe(MeshGraphNet, rate=6e-3, batch=1),
 }
 NETWORKS: dict[str, Fit] = {name: partial(fit_network, recipe) for name, recipe in RECIPES.items()}
