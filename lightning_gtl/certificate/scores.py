@@ -1,8 +1,9 @@
 """An estimate's error where nothing was read, graph by graph, and a picture of it on the worst one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import torch
 from torch import Tensor
@@ -10,6 +11,21 @@ from torch import Tensor
 from lightning_gtl.nn.architecture import Channels
 
 _DRAWN_POINTS = 500
+_MAPPED_NODES = 3000
+_DIGITS = 4
+
+
+class Maps(TypedDict):
+    """A case at its nodes' positions, on a large graph at an even sample of them. None stands for a gap."""
+
+    nodes: int  # of the whole graph
+    positions: list[list[float]]  # by axis, in the unit box
+    truth: list[float | None]
+    estimate: list[float | None]
+    error: list[float | None]
+    sensors: list[int]  # indices into these lists
+    deviation: NotRequired[list[float | None]]  # uncalibrated; classes have none
+    interval: NotRequired[list[float | None]]  # the 95% half-width, which takes the deviation's place
 
 
 class Case(TypedDict):
@@ -23,6 +39,7 @@ class Case(TypedDict):
     estimate: list[float]
     error: list[float]
     read: list[bool]
+    maps: NotRequired[Maps]  # only with positions and a target at each node
 
 
 @dataclass
@@ -42,11 +59,19 @@ class Scores:
 
 
 def score(
-    estimate: Tensor, target: Tensor, unread: Tensor, nodes: Tensor, names: list[str], channels: Channels
+    estimate: Tensor,
+    target: Tensor,
+    unread: Tensor,
+    nodes: Tensor,
+    names: list[str],
+    channels: Channels,
+    positions: Tensor | None = None,
+    std: Tensor | None = None,
 ) -> Scores:
     """Of ``estimate`` and ``target`` [G, S, N, Y] on the CPU, with ``unread`` [G, S, N] and the graphs' ``nodes``.
 
-    A target of NaN does not count.
+    A target of NaN does not count. With ``positions`` [G, N, 1 to 3] the worst case gets maps, which hold the
+    uncalibrated deviation ``std`` [G, S, N, Y], or 1 without it.
     """
     if channels.labelled:
         estimate, target = estimate.argmax(-1, keepdim=True), target.argmax(-1, keepdim=True)
@@ -79,7 +104,61 @@ def score(
         error=gap[shown].tolist(),
         read=(~unread[graph][along][shown] & (snapshot is not None)).tolist(),
     )
+    if positions is not None and snapshot is not None:
+        deviation = torch.ones_like(gap) if std is None or channels.labelled else std[graph, ..., channel][along]
+        read = ~unread[graph][along]
+        places = positions[graph, : len(truth)]
+        scores.worst["maps"] = _maps(places, truth, found, gap, None if channels.labelled else deviation, read)
     return scores
+
+
+def with_intervals(case: Case | None, interval_scale: list[float]) -> Case | None:
+    """The case with its maps' deviations turned into 95% half-widths, by the calibration's scale of each channel."""
+    if case is None or case["channel"] is None or "maps" not in case or "deviation" not in case["maps"]:
+        return case
+    maps = case["maps"].copy()
+    deviation = torch.tensor([math.nan if each is None else each for each in maps.pop("deviation")], dtype=torch.double)
+    maps["interval"] = _rounded(deviation * interval_scale[case["channel"]])
+    return {**case, "maps": maps}
+
+
+def _maps(positions: Tensor, truth: Tensor, found: Tensor, error: Tensor, std: Tensor | None, read: Tensor) -> Maps:
+    sensors = read.nonzero()[:, 0]
+    largest = error.abs().nan_to_num(-1).argmax()
+    kept = torch.cat([_even_sample(positions), sensors[_even_sample(positions[sensors])], largest[None]]).unique()
+    maps = Maps(
+        nodes=len(truth),
+        positions=positions[kept].double().round(decimals=_DIGITS + 1).T.tolist(),
+        truth=_rounded(truth[kept]),
+        estimate=_rounded(found[kept]),
+        error=_rounded(error[kept]),
+        sensors=read[kept].nonzero()[:, 0].tolist(),
+    )
+    if std is not None:
+        maps["deviation"] = _rounded(std[kept])
+    return maps
+
+
+def _even_sample(positions: Tensor) -> Tensor:
+    """One node from each cell of the finest grid that leaves few enough. A random sample would look full of holes."""
+    kept = torch.arange(len(positions))
+    cells = 4.0 * _MAPPED_NODES
+    while len(kept) > _MAPPED_NODES:
+        corner = ((positions[kept] - positions.amin(0)).double().nan_to_num() * cells).long()
+        key = corner @ (int(corner.max()) + 1) ** torch.arange(positions.shape[1])
+        taken, cell = key.unique(return_inverse=True)
+        if len(taken) <= _MAPPED_NODES:
+            return torch.zeros_like(taken).scatter_reduce(0, cell, kept, "amin", include_self=False)
+        cells *= min(0.95, (_MAPPED_NODES / len(taken)) ** (1 / positions.shape[1]))
+    return kept
+
+
+def _rounded(values: Tensor) -> list[float | None]:
+    """To a share of their spread, since a field may vary little about a large mean."""
+    finite = values[values.isfinite()].double()
+    spread = float(finite.max() - finite.min() or finite.abs().max()) if len(finite) else 0
+    decimals = _DIGITS - math.floor(math.log10(spread or 1))
+    return [round(each, decimals) if math.isfinite(each) else None for each in values.tolist()]
 
 
 def joined_scores(parts: Sequence[Scores]) -> Scores:
