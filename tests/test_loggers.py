@@ -151,7 +151,7 @@ def test_tensorboard_gets_the_figures_and_exactly_the_defined_metrics(tmp_path):
     module = tiny(objective=gtl.Objective(local=0.01, lipschitz=1e-4))
     fitted(module, small_feeders(pool=4), callbacks=callback, logger=logger)
     tags = EventAccumulator(logger.log_dir).Reload().Tags()
-    assert set(tags["scalars"]) - {"epoch"} == SCALARS - {"speed/device_memory_mb"}
+    assert set(tags["scalars"]) - {"epoch"} == SCALARS - {"speed/device_memory_mb", "certificate/seconds"}
     assert set(tags["images"]) == {each.key for each in PICTURES}
 
 

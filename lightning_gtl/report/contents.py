@@ -25,11 +25,16 @@ class Report(TypedDict):
     graphs: dict[str, list]  # by column
     worst: Case | None
     latents: dict[str, list[list[float]]]
-    history: list[dict[str, float]]
+    history: list[dict[str, float]]  # a validation that only expanded has no certificate's metrics
 
 
 def error_label(answer: Answer) -> str:
     return f"{answer['measure']}, in {answer['units']}" if answer["units"] else answer["measure"]
+
+
+def distance_label(report: Report) -> str:
+    names = {"sliced": "sliced Wasserstein", "sinkhorn": "Sinkhorn", "nearest": "nearest-point"}
+    return names[report["distance"]]
 
 
 def errors_by_method(answer: Answer) -> dict[str, float]:
@@ -41,3 +46,8 @@ def worst_channel(report: Report, case: Case) -> str:
     if (channel := case["channel"]) is None:
         return "class"
     return report["target_names"][channel] if report["target_names"] else f"channel {channel}, in {report['units']}"
+
+
+def ranked(case: Case) -> dict[str, object]:
+    """The columns of the worst case's table, whose rows are in the order of the truth."""
+    return {name: column for name, column in case.items() if name != "maps"}

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from lightning_gtl.report.contents import Report, error_label, errors_by_method, worst_channel
+from lightning_gtl.report.contents import Report, error_label, errors_by_method, ranked, worst_channel
+from lightning_gtl.report.figures import maps
 from lightning_gtl.report.layout import ANSWER, BOUND, LINES, PAPER, SECTIONS, TRAINING
-from lightning_gtl.report.metrics import EXPANSION_TABLE, GRAPH_TABLE, VERDICT_TABLE
+from lightning_gtl.report.metrics import EXPANSION_TABLE, GRAPH_TABLE, MAPS, VERDICT_TABLE
 
 if TYPE_CHECKING:
     import wandb
@@ -55,7 +56,7 @@ def _chart_tables(report: Report) -> dict[str, pd.DataFrame]:
     labels = {"unread_error": "this model", "baseline_error": "the best baseline", "untrained_error": "before training"}
     series("answer/each_graph", graphs.sort_values("unread_error"), labels, ["name", "nodes"])
     if (case := report["worst"]) is not None:
-        rows, labels = pd.DataFrame(case), {name: name for name in ("truth", "estimate", "error")}
+        rows, labels = pd.DataFrame(ranked(case)), {name: name for name in ("truth", "estimate", "error")}
         rows["channel"] = worst_channel(report, case)
         series("answer/worst_graph", rows, labels, ["name", "snapshot", "channel", "place", "read"])
     labels = {"RMSE": "RMSE", "rmse_bound": "bound"}
@@ -73,20 +74,28 @@ def media(report: Report) -> dict[str, object]:
     import wandb
 
     answer, columns = report["answer"], ["epoch", "expansion/training_graphs", "expansion/coverage", "expansion/added"]
+    rounds = pd.DataFrame(report["history"]).reindex(columns=columns).dropna(subset="expansion/coverage")
     found: dict[str, object] = {
         VERDICT_TABLE: wandb.Table(["verdict", "detail"], [[answer["headline"], answer["detail"]]]),
         GRAPH_TABLE: wandb.Table(dataframe=pd.DataFrame(report["graphs"])),
-        EXPANSION_TABLE: wandb.Table(dataframe=pd.DataFrame(report["history"]).reindex(columns=columns).dropna()),
+        EXPANSION_TABLE: wandb.Table(dataframe=rounds),
     }
     for key, rows in _chart_tables(report).items():
         _, preset, fields, strings = CHARTS[key]
         found[key] = wandb.plot_table(preset, wandb.Table(dataframe=rows), fields, strings)
+    if (case := report["worst"]) is not None:
+        caption = f"{case['name']}, snapshot {case['snapshot']}"
+        found |= {key: wandb.Image(figure, caption=caption) for key, figure in maps(report).items()}
     return found
 
 
 def fallen_pass_rate(report: Report) -> str | None:
     """A message if a pass rate has just dropped further below the level than chance explains."""
-    level, history = report["level"], report["history"]
+    level = report["level"]
+    history = [entry for entry in report["history"] if "certificate/pass_rate" in entry]
+    # A validation that only expanded has nothing new to tell.
+    if not history or history[-1] is not report["history"][-1]:
+        return None
     # Both the calibration graphs and the validation graphs are samples.
     variance = level * (1 - level) * (1 / len(report["graphs"]["name"]) + 1 / report["calibration_graphs"])
     floor = level - 2.5 * variance**0.5
@@ -121,6 +130,7 @@ def wandb_workspace(entity: str, project: str) -> "Workspace":
 
     sections: dict[str, list] = {name: [] for name in SECTIONS}
     sections[ANSWER].append(panels.WeavePanelSummaryTable(table_name=VERDICT_TABLE))
+    sections[ANSWER].append(panels.MediaBrowser(media_keys=[MAPS], num_columns=1))
     for key, (section, preset, fields, strings) in CHARTS.items():
         query = {"summaryTable": {"tableKey": f"{key}_table"}}
         chart = panels.CustomChart(query=query, chart_name=preset, chart_fields=fields, chart_strings=strings)

@@ -12,9 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
 from lightning_gtl.certificate.answer import plural
-from lightning_gtl.report.contents import Report, error_label, errors_by_method, worst_channel
+from lightning_gtl.report.contents import Report, distance_label, error_label, errors_by_method, ranked, worst_channel
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.layout import ANSWER, BOUND, ERRORS, LINES, PAPER, SECTIONS, Lines
+from lightning_gtl.report.maps import case_maps
+from lightning_gtl.report.metrics import MAPS
 
 _BLUE, _ORANGE, _GREEN, _RED, _GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
 _LINE_STYLES = {
@@ -106,7 +108,7 @@ def _worst(report: Report) -> Axes | None:
     if (case := report["worst"]) is None:
         return None
     points = "snapshot" if case["snapshot"] is None else report["node_noun"]
-    axes, rows = _axes("", "", whole_x=True), pd.DataFrame(case)
+    axes, rows = _axes("", "", whole_x=True), pd.DataFrame(ranked(case))
     axes.set_ylabel(textwrap.fill(worst_channel(report, case), 20))
     grid = cast(Figure, axes.figure).add_gridspec(2, 1, height_ratios=(2, 1))
     axes.set_subplotspec(grid[0])
@@ -139,7 +141,7 @@ def _scatter_risks(axes: Axes, graphs: pd.DataFrame, column: str) -> Axes:
 
 
 def _risk_by_distance(report: Report) -> Axes:
-    axes, graphs = _axes(f"{report['distance']} W_x", "RMSE"), pd.DataFrame(report["graphs"]).sort_values("w_x")
+    axes, graphs = _axes(f"{distance_label(report)} W_x", "RMSE"), pd.DataFrame(report["graphs"]).sort_values("w_x")
     axes.plot(graphs["w_x"], np.sqrt(graphs["risk_bound"]), color=_GREY, label="the paper's bound")
     return _scatter_risks(axes, graphs, "w_x")
 
@@ -180,10 +182,16 @@ PICTURES = (
 
 
 @_plain_text
+def maps(report: Report) -> dict[str, Figure]:
+    """By key; empty if the run has none."""
+    return {} if (figure := case_maps(report)) is None else {MAPS: figure}
+
+
+@_plain_text
 def pictures(report: Report) -> dict[str, Figure]:
     """By key: the figures that are no line through a metric, and that this run has."""
     drawn = {each.key: each.draw(report) for each in PICTURES if report["teacher"] or each.section != PAPER}
-    return {key: _finished(axes) for key, axes in drawn.items() if axes is not None}
+    return maps(report) | {key: _finished(axes) for key, axes in drawn.items() if axes is not None}
 
 
 @_plain_text
@@ -191,6 +199,8 @@ def training_figures(report: Report, curves: Curves) -> dict[str, dict[str, Figu
     """By section and caption."""
     sections: dict[str, dict[str, Figure]] = {name: {} for name in SECTIONS}
     drawn, words = pictures(report), {"noun": report["noun"], "nouns": plural(report["noun"])}
+    if MAPS in drawn:
+        sections[ANSWER][f"Maps of the worst {report['noun']}"] = drawn[MAPS]
     for each in PICTURES:
         if each.key in drawn:
             sections[each.section][each.caption.format(**words)] = drawn[each.key]

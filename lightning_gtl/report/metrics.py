@@ -47,6 +47,7 @@ METRICS = {
     "certificate/bound_rank_correlation": "The same for the conformal bound.",
     "certificate/neighbourhood_preservation": "With local_geometry: share of nearest snapshots that stay nearest.",
     "certificate/connectivity": "With local_geometry: share of latents in the largest connected component.",
+    "certificate/seconds": 'With the form "chebyshev": the seconds that this certificate took.',
     "sliced/w_c": "W_c by sliced Wasserstein, whichever distance drives the certificate.",
     "sliced/w_x": "Mean W_x by sliced Wasserstein, on a sample of the validation graphs.",
     "sinkhorn/w_c": "W_c by Sinkhorn.",
@@ -91,4 +92,5 @@ GAUGE_METRICS = {
 
 # Media, which only W&B and TensorBoard take.
 GRAPH_TABLE, EXPANSION_TABLE, VERDICT_TABLE = "tables/graphs", "tables/expansion", "answer/verdict_table"
+MAPS = "answer/maps"
 VERDICT, BACKEND = "answer/verdict", "speed/cheb_conv_backend"

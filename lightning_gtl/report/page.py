@@ -14,7 +14,7 @@ from lightning_gtl.deploy.result import Result
 from lightning_gtl.errors import listing
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.substructures import Substructures
-from lightning_gtl.report.contents import Report, error_label, errors_by_method
+from lightning_gtl.report.contents import Report, distance_label, error_label, errors_by_method
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.figures import training_figures
 from lightning_gtl.report.gauge_figures import drawn_nodes
@@ -58,6 +58,7 @@ def render_report(report: Report, curves: Curves | None = None) -> str:
         sections=training_figures(report, curves),
         report=report,
         label=error_label(report["answer"]),
+        distance=distance_label(report),
         graphs=graphs.to_dict("records"),
         bound=graphs["rmse_bound"].median(),
         backend=curves.backend,
