@@ -14,7 +14,7 @@ from lightning_gtl.data.gaps import filled
 from lightning_gtl.data.sampling import Batches
 from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.nn.losses import loss_terms
-from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.nn.pooled_network import AnchoredNetwork
 from tests.support import TINY, fitted, gappy_graph, randomised
 
 GRAPHS = [gappy_graph(8 + seed % 5, seed) for seed in range(27)]
@@ -30,7 +30,7 @@ def test_only_known_values_count():
     architecture = gtl.Architecture(**TINY)
     domain = FieldDomain.build(architecture, FieldDomain.channels_of(GRAPHS[0], architecture, ()))
     batch = Batches(GRAPHS, gtl.Meters(), len(GRAPHS), 5, domain.observe, 0)[0]
-    network = randomised(DualPathNetwork(domain))
+    network = randomised(AnchoredNetwork(domain))
     network.fit_scaling([batch])
     values = np.concatenate([graph.state.reshape(-1, 2) for graph in GRAPHS])
     np.testing.assert_allclose(domain.target_scaling.std, np.nanstd(values, 0), rtol=1e-5)

@@ -11,7 +11,7 @@ from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
 from lightning_gtl.data.batch import collate
 from lightning_gtl.nn.architecture import Channels
 from lightning_gtl.nn.losses import consistency, local_consistency, loss_terms
-from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.nn.network import BY_FORM
 from lightning_gtl.power.domain import GridDomain
 from lightning_gtl.power.meters import ACCURACY, GridMeters
 from lightning_gtl.power.synthetic.family import simulate_grids
@@ -38,7 +38,8 @@ def batch_of(form, graphs=GRAPHS, readings=READINGS):
 
 def network_of(form, **sizes):
     torch.manual_seed(0)
-    network = DualPathNetwork(domain_of(form, **sizes))
+    domain = domain_of(form, **sizes)
+    network = BY_FORM[domain.architecture.form or "anchored"](domain)
     network.fit_scaling([batch_of(form)])
     return randomised(network)
 
@@ -96,7 +97,7 @@ def test_paper_refuses_a_graph_past_its_queries():
 
 def test_consistency_is_equation_10():
     student, teacher = torch.tensor([[3.0, 0], [1, 1]]), torch.tensor([[0.0, 4], [2, 2]])
-    assert consistency(student, teacher, euclidean=0.1).item() == pytest.approx((1 + 0.1 * 25 + 0 + 0.1 * 2) / 2)
+    assert consistency(student, teacher, euclidean=0.1).mean().item() == pytest.approx((1 + 0.1 * 25 + 0 + 0.1 * 2) / 2)
 
 
 def test_the_total_is_equation_8():

@@ -111,7 +111,7 @@ def _begin(rows: Value, slots: list[Value], lanes: list[Value], has_pair: Value,
 
 
 def _weighed(term: Value, total: Value, lanes: list[Value], complex_signal: Value) -> Value:
-    """``total + term * weight``. A real channel never meets its neighbour, whose infinity a weight of 0 would pass on."""
+    """``total + term * weight``. A real channel skips the swap: even times 0, its neighbour's infinity is NaN."""
     own_weight, swapped_weight, _, _ = lanes
     summed = Variable(total + term * own_weight.load(STRIP))
     with when(complex_signal):

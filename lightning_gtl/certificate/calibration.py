@@ -16,7 +16,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.distances import DISTANCES, measure, own_distances, pooled_law
 from lightning_gtl.certificate.evidence import Evidence, Outcomes, Signals
 from lightning_gtl.errors import InputError
 
@@ -44,6 +44,8 @@ class Calibration:
     misfit_limit: float = math.nan
     interval_scale: list[float] = field(default_factory=list)  # per target channel, in ``Outcomes.errors``' units
     alone: list[float] = field(default_factory=list)  # the margin and the misfit's limit for a single snapshot
+    points: int = 1  # the latents that a snapshot gives; above 1, they are those of nodes
+    floors: list[float] = field(default_factory=list)  # below these, W_x and the misfit lower the bound no further
 
     def check(self, latent: int, targets: int) -> None:
         """Refuse stored constants that no calibration gives, for a network of these widths."""
@@ -56,6 +58,8 @@ class Calibration:
             "exponents": _are_sizes(self.exponents, 2),
             "snapshots": type(self.snapshots) is int and 0 < self.snapshots <= reference.numel() // latent,
             "interval_scale": _are_sizes(scales, targets) and any(scales),
+            "points": type(self.points) is int and self.points > 0,
+            "floors": self.floors == [] or _are_sizes(self.floors, 2),
             "alone": self.alone == [] or (_are_sizes(self.alone, 2) and self.alone[0] > 0),
         }
         if not (reference.is_floating_point() and reference.shape[1:] == (latent,) and reference.diff(dim=0).any()):
@@ -64,7 +68,7 @@ class Calibration:
             raise InputError(f"the calibration is damaged: it cannot have {', '.join(faults)}")
 
     def w_x(self, signals: Signals) -> Tensor:
-        return DISTANCES[self.distance](signals.student_latents, self.reference)
+        return measure(self.distance, self.points > 1)(signals.student_latents, self.reference)
 
     def risk_bound(self, w_x: Tensor) -> Tensor:
         """Theorem 3's bound on the risk."""
@@ -73,7 +77,7 @@ class Calibration:
     def expected_rmse(self, signals: Signals, w_x: Tensor) -> Tensor:
         """Up to a constant: the predicted error, raised for a distant latent and for readings that fit badly."""
         exponents = torch.tensor(self.exponents, dtype=torch.float64)
-        return signals.predicted_risk.sqrt() * (_warning_signs(signals, w_x) @ exponents).exp()
+        return signals.predicted_risk.sqrt() * (_warning_signs(signals, w_x, self.floors) @ exponents).exp()
 
     def rmse_bound(self, signals: Signals, w_x: Tensor) -> Tensor:
         """The bound that deployment reports."""
@@ -91,8 +95,10 @@ def _are_sizes(values: object, count: int) -> bool:
     return all(type(each) in (int, float) and 0 <= each < math.inf for each in values)
 
 
-def _warning_signs(signals: Signals, w_x: Tensor) -> Tensor:
-    return torch.stack([w_x.clamp(min=1e-12), signals.misfit.double() + _MISFIT_OFFSET], dim=1).log()
+def _warning_signs(signals: Signals, w_x: Tensor, floors: list[float]) -> Tensor:
+    least_w_x, least_misfit = floors or (0.0, 0.0)
+    misfit = signals.misfit.double().clamp(min=least_misfit)
+    return torch.stack([w_x.clamp(min=max(least_w_x, 1e-12)), misfit + _MISFIT_OFFSET], dim=1).log()
 
 
 def fewest_graphs(level: float) -> int:
@@ -114,16 +120,29 @@ def conformal_quantile(scores: Tensor, level: float) -> float:
 
 def path_gap(reference: Evidence, distance: str) -> float:
     """W_c, equation 37, with equal weights."""
-    return float(DISTANCES[distance](reference.student_latents, reference.teacher_latents).square().mean().sqrt())
+    gaps = measure(distance, reference.by_node)(reference.student_latents, reference.teacher_latents)
+    return float(gaps.square().mean().sqrt())
 
 
 def _interval_scale(held_out: Outcomes) -> list[float]:
-    """Conformal risk control: on a new graph, the expected share of values outside their interval is at most 5%."""
+    """Conformal risk control: on a new graph, the expected share of values outside their interval is at most 5%.
+
+    It allows for one more graph on which every interval fails, so with 20 graphs it covers 99.75%. Networks of node
+    latents take the quantile that covers 95% and a standard error of the graphs' mean coverage.
+    """
     graphs = len(held_out.nodes)
     errors, order = held_out.errors.sort(dim=0)
     covered = held_out.error_weights.view(len(errors), -1).expand_as(errors).gather(0, order).cumsum(0)
-    rank = (covered < INTERVAL_LEVEL * (graphs + 1) / graphs - 1e-9).sum(0).clamp(max=len(errors) - 1)
-    return errors.gather(0, rank[None])[0].tolist()
+
+    def quantile(share: Tensor | float) -> Tensor:
+        return errors.gather(0, (covered < share - 1e-9).sum(0).clamp(max=len(errors) - 1)[None])[0]
+
+    assured = INTERVAL_LEVEL * (graphs + 1) / graphs
+    if not held_out.by_node or graphs == 1:
+        return quantile(assured).tolist()
+    outside = (held_out.errors > quantile(INTERVAL_LEVEL)).split((held_out.nodes * held_out.snapshots).tolist())
+    standard_error = torch.stack([each.double().mean(0) for each in outside]).std(0) / graphs**0.5
+    return quantile((INTERVAL_LEVEL + standard_error).clamp(max=assured)).tolist()
 
 
 def _alone(calibration: Calibration, held_out: Outcomes) -> list[float]:
@@ -155,14 +174,16 @@ def recalibrate(calibration: Calibration, held_out: Outcomes) -> Calibration:
 def calibrate(reference: Evidence, held_out: Outcomes, distance: str, level: float) -> Calibration:
     """``reference`` graphs were trained on. They give the reference law and the bound's shape."""
     latents = reference.student_latents
-    pooled = latents.flatten(0, 1)
+    pooled = pooled_law(latents, reference.by_node)
     if not pooled.std(0).norm() > 1e-5 * pooled.abs().max():
         raise InputError("the latent has collapsed to a point, so it certifies nothing: try a lower learning_rate")
     # Ridge regression of the log error on the warning signs. A worse sign may never lower the bound.
-    signs = _warning_signs(reference, DISTANCES[distance](latents, pooled))
+    signs = _warning_signs(reference, w_x := own_distances(latents, distance, reference.by_node), [])
     excess = (reference.student_risk.clamp(min=1e-30) / reference.predicted_risk).log() / 2
     design = torch.cat([signs - signs.mean(0), _RIDGE**0.5 * torch.eye(2)])
     exponents = nnls(design.numpy(), torch.cat([excess - excess.mean(), torch.zeros(2)]).numpy())[0].tolist()
     teacher_risk, w_c = float(reference.teacher_risk.mean()), path_gap(reference, distance)
-    shape = Calibration(distance, level, pooled.float(), teacher_risk, w_c, exponents, snapshots=latents.shape[1])
+    shape = Calibration(distance, level, pooled.float(), teacher_risk, w_c, exponents, reference.snapshots)
+    if reference.by_node:
+        shape.points, shape.floors = reference.points, [float(w_x.min()), float(reference.misfit.min())]
     return recalibrate(shape, held_out)

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.distances import measure, pooled_law
 from lightning_gtl.certificate.evidence import Evidence
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.nn.network import DualPathNetwork
@@ -17,7 +17,7 @@ from lightning_gtl.nn.network import DualPathNetwork
 _STEP = 0.02
 _NEIGHBOURS = 5
 # Sinkhorn is slow, so the side-by-side figures take a sample of the graphs.
-_COMPARED_GRAPHS = 8
+_COMPARED_GRAPHS, _COMPARED_POINTS = 8, 256
 _MOST_POINTS, _DRAWN_POINTS = 2048, 300
 
 
@@ -47,12 +47,15 @@ def jacobian_lipschitz(network: DualPathNetwork, batches: Iterable[Batch]) -> fl
 
 def both_distances(reference: Evidence, unseen: Evidence) -> dict[str, float]:
     """W_c and the mean W_x under each distance, on the same graphs. No fit fails for want of geomloss here."""
-    metrics, pooled = {}, reference.student_latents.flatten(0, 1)
+    metrics, pooled, paired = {}, pooled_law(reference.student_latents, reference.by_node), slice(None)
+    if reference.by_node:
+        pooled, paired = pooled[:_COMPARED_POINTS], slice(_COMPARED_GRAPHS)
     some = slice(None, None, max(1, len(unseen.names) // _COMPARED_GRAPHS))
-    for name, distance in DISTANCES.items():
+    for name in ("sliced", "sinkhorn"):
         if name == "sinkhorn" and not find_spec("geomloss"):
             continue
-        gaps = distance(reference.student_latents, reference.teacher_latents)
+        distance = measure(name, reference.by_node)
+        gaps = distance(reference.student_latents[paired], reference.teacher_latents[paired])
         metrics[f"{name}/w_c"] = float(gaps.square().mean().sqrt())
         metrics[f"{name}/w_x"] = float(distance(unseen.student_latents[some], pooled).mean())
     return metrics
@@ -70,7 +73,7 @@ def local_geometry(graphs: Evidence) -> dict[str, float]:
     The share of a snapshot's nearest snapshots by state that are also nearest by latent, and the share of all latents
     in the largest component of their nearest-neighbour graph.
     """
-    latents = graphs.teacher_latents
+    latents = graphs.teacher_latents.unflatten(1, (-1, graphs.points)).mean(2)
     count = min(_NEIGHBOURS, max(1, latents.shape[1] // 4))
     kept = _nearest(graphs.target_distances, count) & _nearest(torch.cdist(latents, latents), count)
     pooled = _thinned(latents, _MOST_POINTS)

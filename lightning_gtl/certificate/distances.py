@@ -1,6 +1,6 @@
 """Distances between empirical laws, batched over graphs.
 
-Both take samples ``x`` [G, n, d] and ``y`` [G, m, d], or one ``y`` [m, d] for all graphs, and return [G] in float64.
+All take samples ``x`` [G, n, d] and ``y`` [G, m, d], or one ``y`` [m, d] for all graphs, and return [G] in float64.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,8 @@ from torch import Tensor
 PROJECTIONS = 128
 _BLUR = 0.05
 _SINKHORN_PAIRS = 2**21
+_RIDGE = 1e-2
+_MOST_REFERENCE_POINTS = 2048
 
 
 def directions(dimension: int) -> Tensor:
@@ -59,7 +61,53 @@ def sinkhorn_wasserstein(x: Tensor, y: Tensor) -> Tensor:
     return torch.cat(distances)
 
 
+def nearest_cost(x: Tensor, y: Tensor) -> Tensor:
+    """The cost of moving each point of x to its nearest in y: a lower bound of W2 that lets y's masses go free."""
+    y = y.float().expand(len(x), -1, -1)
+    costs = [torch.cdist(own, other).amin(1).square().mean().sqrt() for own, other in zip(x.float(), y, strict=True)]
+    return torch.stack(costs).double()
+
+
+def whitening(y: Tensor) -> Tensor:
+    """[d, d]: gives the samples ``y`` [..., d] a unit covariance, but for directions in which they hardly vary."""
+    values, vectors = torch.linalg.eigh(torch.atleast_2d(y.flatten(0, -2).double().T.cov()))
+    return vectors / (values.clamp(min=0) + _RIDGE * values.mean().clamp(min=1e-30)).sqrt()
+
+
+def measure(name: str, by_node: bool) -> Callable[[Tensor, Tensor], Tensor]:
+    """The named distance. Laws ``by_node`` are whitened by y."""
+    if not by_node:
+        return DISTANCES[name]
+
+    def whitened(x: Tensor, y: Tensor) -> Tensor:
+        transform = whitening(y)
+        return DISTANCES[name](x.double() @ transform, y.double() @ transform)
+
+    return whitened
+
+
+def pooled_law(latents: Tensor, by_node: bool) -> Tensor:
+    """[m, d] of graphs' ``latents`` [G, n, d]. Laws over nodes are thinned."""
+    pooled = latents.flatten(0, 1)
+    if not by_node:
+        return pooled
+    return pooled[torch.from_numpy(np.random.RandomState(0).permutation(len(pooled))[:_MOST_REFERENCE_POINTS])]
+
+
+def own_distances(latents: Tensor, name: str, by_node: bool) -> Tensor:
+    """Of each reference graph's ``latents`` [G, n, d] from their pooled law.
+
+    Among nodes a graph would meet its own points, so each half of the graphs is measured against the other.
+    """
+    distance = measure(name, by_node)
+    if not by_node or len(latents) < 2:
+        return distance(latents, pooled_law(latents, by_node))
+    first, second = latents.tensor_split(2)
+    return torch.cat([distance(first, pooled_law(second, by_node)), distance(second, pooled_law(first, by_node))])
+
+
 DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "sliced": sliced_wasserstein,
     "sinkhorn": sinkhorn_wasserstein,
+    "nearest": nearest_cost,
 }

@@ -1,11 +1,12 @@
 """Run a network over graphs, and keep what the certificate needs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 import torch
 from torch import Tensor
 
+from lightning_gtl.certificate.hiding import checked_by_hiding
 from lightning_gtl.certificate.scores import Scores, joined_scores, score
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.transfer import to_device
@@ -20,11 +21,21 @@ _GAP = -1.0
 
 @dataclass
 class Signals:
-    """What deployment knows of G graphs of n snapshots, without any ground truth."""
+    """What deployment knows of G graphs, without any ground truth."""
 
-    student_latents: Tensor  # [G, n, d]
+    student_latents: Tensor  # [G, n, d]: snapshot by snapshot, ``points`` of each
     predicted_risk: Tensor  # [G]: the mean predicted variance; 1 if the model predicts none
     misfit: Tensor  # [G]; 0 without conditioning
+    points: int = field(default=1, kw_only=True)
+
+    @property
+    def by_node(self) -> bool:
+        """Whether the latents are those of nodes, and not of whole graphs."""
+        return self.points > 1
+
+    @property
+    def snapshots(self) -> int:
+        return self.student_latents.shape[1] // self.points
 
 
 @dataclass
@@ -40,7 +51,7 @@ class Outcomes(Signals):
     @property
     def error_weights(self) -> Tensor:
         """For the rows of ``errors``, or with gaps for each entry: they sum to 1, and to the same for each graph."""
-        rows, known = self.nodes * self.student_latents.shape[1], self.errors != _GAP
+        rows, known = self.nodes * self.snapshots, self.errors != _GAP
         if known.all():
             return (1 / (len(rows) * rows.double())).repeat_interleave(rows)
         counts = torch.stack([own.sum(0) for own in known.split(rows.tolist())]).double()
@@ -63,7 +74,7 @@ class Evidence(Outcomes):
     names: list[str]
     teacher_latents: Tensor  # [G, n, d]
     teacher_risk: Tensor  # [G], equation 34
-    target_distances: Tensor  # [G, n, n], between a graph's snapshots
+    target_distances: Tensor  # [G, snapshots, snapshots], between a graph's snapshots
     scores: Scores | None = None  # a user's own module does not say which nodes it read
 
     @property
@@ -76,12 +87,15 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
     """Calibration never reads the teacher's risk, so without ``score_teacher`` that is left at 0."""
     batch = network.moved(network.domain.on_host(batch))
     screened = network.screen(batch)
+    batch = replace(batch, screened=screened)
     student = network.encode_readings(screened)
     teacher = student if network.teacher is None else network.encode_state(batch)
     deployed, *taught = network.posteriors(
         [student, teacher] if score_teacher and teacher is not student else [student], screened
     )
     taught = [deployed] if teacher is student else taught
+    deployed = checked_by_hiding(network, screened, deployed)
+    student, teacher = (network.law(each, batch, batch.target.shape[1]) for each in (student, teacher))
     errors, ones = network.domain.errors(deployed, batch.target).abs(), student.new_ones(len(student))
     if deployed.std is not None:
         errors = errors / deployed.std
@@ -89,8 +103,8 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
         errors = errors.where(batch.known, _GAP)
     found = {
         "nodes": batch.node_mask.sum(1),
-        "teacher_latents": teacher,
-        "student_latents": student,
+        "teacher_latents": teacher.flatten(1, 2),
+        "student_latents": student.flatten(1, 2),
         "teacher_risk": squared_error(taught[0].mean if taught else batch.target, batch.target, batch).double(),
         "student_risk": squared_error(deployed.mean, batch.target, batch).double(),
         "predicted_risk": ones if deployed.std is None else batch.target_mean(deployed.std.square()),
@@ -98,15 +112,17 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
         "errors": errors.flatten(0, 2)[batch.slot],
         "target_distances": batch.target_distances(network.domain.target_scaling.std),
     }
-    if deployed.std is not None and deployed.misfit is not None and batch.known is None:
+    if deployed.std is not None and deployed.misfit is not None and batch.known is None and student.shape[2] == 1:
         risks = (batch.node_mean(each.square().sum(-1)) for each in (deployed.mean - batch.target, deployed.std))
         found["alone"] = torch.stack([*risks, deployed.misfit], dim=-1)[:, 0].double()
-    found, scored = to_device((found, (deployed.mean, batch.target, batch.readings.isnan().all(-1))), "cpu")
-    return Evidence(names=batch.names, scores=score(*scored, found["nodes"], batch.names, network.channels), **found)
+    scored, drawn = (deployed.mean, batch.target, batch.readings.isnan().all(-1)), (batch.positions, deployed.std)
+    found, scored, drawn = to_device((found, scored, drawn), "cpu")
+    scores = score(*scored, found["nodes"], batch.names, network.channels, *drawn)
+    return Evidence(names=batch.names, scores=scores, points=student.shape[2], **found)
 
 
 def joined(parts: Sequence[Evidence]) -> Evidence:
-    keys = [each.name for each in fields(Evidence) if each.name not in ("names", "scores")]
+    keys = [each.name for each in fields(Evidence) if each.name not in ("names", "scores", "points")]
     keys = [key for key in keys if all(getattr(part, key) is not None for part in parts)]
     names = [name for part in parts for name in part.names]
     tensors = {key: torch.cat([getattr(part, key) for part in parts]) for key in keys}
@@ -116,7 +132,9 @@ def joined(parts: Sequence[Evidence]) -> Evidence:
             f"the network gives NaN or infinity on {listing(faulty, 3)}, so it cannot be certified: "
             "try a lower learning_rate"
         )
-    return Evidence(names=names, scores=joined_scores([part.scored for part in parts]), **tensors)
+    return Evidence(
+        names=names, scores=joined_scores([part.scored for part in parts]), points=parts[0].points, **tensors
+    )
 
 
 @torch.no_grad()
@@ -135,13 +153,17 @@ def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evid
 
 
 @torch.no_grad()
-def teacher_latents(network: DualPathNetwork, batches: Iterable[Batch]) -> dict[str, Tensor]:
+def teacher_latents(network: DualPathNetwork, batches: Iterable[Batch], by_student: bool = False) -> dict[str, Tensor]:
     """Each graph's [n, d], by name; without a teacher, the student's. The host waits for the device only once."""
 
+    by_student |= network.teacher is None
+
     def encoded(batch: Batch) -> Tensor:
-        if network.teacher is None:
-            return network.encode_readings(network.screen(network.moved(network.domain.on_host(batch))))
-        return network.encode_state(network.moved(batch))
+        if by_student or network.architecture.by_node:
+            batch = network.domain.on_host(batch)
+        batch = network.moved(batch)
+        latent = network.encode_readings(network.screen(batch)) if by_student else network.encode_state(batch)
+        return network.law(latent, batch, batch.target.shape[1]).flatten(1, 2)
 
     parts = to_device([(batch.names, encoded(batch)) for batch in batches], "cpu")
     return {name: own for names, latents in parts for name, own in zip(names, latents, strict=True)}

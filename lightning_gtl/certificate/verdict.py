@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.distances import measure
 from lightning_gtl.certificate.evidence import Signals
 from lightning_gtl.nn.domain import Domain
 
@@ -45,11 +45,11 @@ class Certificate:
         bound: If certified, a bound on the RMSE over all nodes and snapshots, in the target's units.
         bound_pu: The same number, under its name on grids.
         level: The share of graphs like the calibration graphs on which the bound holds.
-        distance: "sliced" or "sinkhorn".
+        distance: "sliced", "sinkhorn" or "nearest".
         teacher_risk, lipschitz, w_c, w_x: The terms of the paper's bound ``teacher_risk + lipschitz * (w_c + w_x)``
             on the mean squared error. ``bound`` is tighter, since it also uses the predicted variance.
         misfit: The readings' mean squared residual, near 1 if they fit; 0 if the domain has none.
-        bound_unread: For sensor networks, if certified: a bound on the RMSE of the values that were not read.
+        bound_unread: From ``Predictor``, if certified: a bound on the RMSE at the nodes that were not read.
         w_r: For sensor networks: the distance of the leave-one-out residuals' law from the calibration's.
 
     Examples:
@@ -87,9 +87,9 @@ def _subsets(count: int, size: int) -> Tensor:
 
 
 def latent_distance(calibration: Calibration, latents: Tensor) -> Tensor:
-    """W_x [1] of at least as many latents as were calibrated on."""
-    subsets = latents[_subsets(len(latents), calibration.snapshots)]
-    return DISTANCES[calibration.distance](subsets, calibration.reference).mean(0, keepdim=True)
+    """W_x [1] of the latents [snapshots, d] or [snapshots, points, d] of at least as many as were calibrated on."""
+    subsets = latents[_subsets(len(latents), calibration.snapshots)].flatten(1, -2)
+    return measure(calibration.distance, calibration.points > 1)(subsets, calibration.reference).mean(0, keepdim=True)
 
 
 def judge(
@@ -101,7 +101,7 @@ def judge(
     unit: float = 1.0,
     failing_windows: float = 0.02,
 ) -> Certificate:
-    """The verdict on one graph, from each snapshot's latent, mean predicted variance and misfit.
+    """The verdict on one graph, from each snapshot's latents, mean predicted variance and misfit.
 
     It speaks in the ``domain``'s words, and its bound is multiplied by ``unit``.
     """

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.calibration import Calibration, conformal_quantile
-from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.distances import measure, pooled_law
 from lightning_gtl.certificate.evidence import Evidence
 
 K_PERCENTILES = (90, 95, 99)
@@ -31,7 +31,8 @@ def verify(
     """Rates on the ``unseen`` graphs. ``tolerance`` is an RMSE, so the paper's delta is its square."""
 
     def drift(graphs: Evidence) -> Tensor:
-        return DISTANCES[calibration.distance](graphs.teacher_latents, reference.teacher_latents.flatten(0, 1))
+        law = pooled_law(reference.teacher_latents, reference.by_node)
+        return measure(calibration.distance, reference.by_node)(graphs.teacher_latents, law)
 
     risk, floor, w_x, w_s = unseen.student_risk, calibration.teacher_risk, calibration.w_x(unseen), drift(unseen)
     alignment = (unseen.student_latents - unseen.teacher_latents).norm(dim=-1).mean(1)

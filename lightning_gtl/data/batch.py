@@ -10,7 +10,8 @@ from torch import Tensor
 
 from lightning_gtl.data.gaps import filled
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.data.observation import Observation, Screened, block_diagonal, padded
+from lightning_gtl.data.observation import Observation, Screened
+from lightning_gtl.data.padding import block_diagonal, padded
 from lightning_gtl.kernels import SparseOperator
 
 # From graphs, their times and their readings.

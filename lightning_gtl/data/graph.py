@@ -1,5 +1,6 @@
 """One graph: its structure, and the simulated snapshots on it."""
 
+import copy
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from lightning_gtl.data import operators
 from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix
+from lightning_gtl.data.axes import MOST_AXES, derived_axes, in_box
+from lightning_gtl.data.coarsening import Hierarchy, coarsened
 from lightning_gtl.data.descriptors import encode
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.limits import check_stated
@@ -17,7 +20,6 @@ from lightning_gtl.io.limits import check_stated
 Values = ArrayLike | torch.Tensor
 Matrix: TypeAlias = Values | sp.sparray | sp.spmatrix
 _MOST_CLASSES = 10_000
-_MOST_AXES = 3
 
 
 def real_channels(values: np.ndarray) -> np.ndarray:
@@ -105,6 +107,20 @@ class Structure:
         return np.concatenate([own, known[encodings]], axis=1)
 
     @cached_property
+    def _hierarchies(self) -> dict[tuple[int, tuple[int, ...]], Hierarchy]:
+        return {}
+
+    def hierarchy(self, levels: int, columns: tuple[int, ...]) -> Hierarchy:
+        """Its axes and coarsened levels. Without positions, the descriptors' ``columns`` help to stand in."""
+        known = self._hierarchies
+        if (levels, columns) not in known:
+            axes = self.positions
+            if axes is None:
+                axes = derived_axes(operators.undirected(self.operator), self.descriptors, columns)
+            known[levels, columns] = coarsened(self.operator, in_box(axes), levels)
+        return known[levels, columns]
+
+    @cached_property
     def topology(self) -> str:
         return operators.topology_key(self.operator)
 
@@ -118,8 +134,10 @@ class Structure:
         """In double precision, since map coordinates differ only in their last digits."""
         array = as_array(positions, self._own("positions"))
         array = self.checked("positions", array[:, None] if array.ndim == 1 else array, (self.nodes,))
-        if np.iscomplexobj(array) or array.shape[1] > _MOST_AXES:
-            raise self._fault(f"positions must be 1 to 3 real coordinates a node, not {array.shape[1]} of {array.dtype}")
+        if np.iscomplexobj(array) or array.shape[1] > MOST_AXES:
+            raise self._fault(
+                f"positions must be 1 to 3 real coordinates a node, not {array.shape[1]} of {array.dtype}"
+            )
         if self.nodes > 1 and (array == array[0]).all():
             raise self._fault("positions are the same for all nodes: leave them out")
         return array.astype(np.float64)
@@ -142,7 +160,8 @@ class Graph(Structure):
 
     Args:
         operator: [N, N], sparse or dense, real or complex. It need not be symmetric.
-        state: [snapshots, N, channels], real or complex: what the teacher reads.
+        state: [snapshots, N, channels], real or complex: what the teacher reads. Leave it out for a graph that is not
+            simulated yet, as in a ``GraphDataModule``'s pool.
         descriptors: [N, channels]: what tells the nodes apart, such as coordinates. Default: diffused log degree.
         positions: [N, 1 to 3]: where the nodes lie, in any unit and from any origin. Only their layout counts, so if
             a graph's absolute size or place matters, give them as descriptors too.
@@ -173,7 +192,7 @@ class Graph(Structure):
     def __init__(
         self,
         operator: Matrix,
-        state: Values,
+        state: Values | None = None,
         *,
         descriptors: Values | None = None,
         positions: Values | None = None,
@@ -184,6 +203,12 @@ class Graph(Structure):
         name: str = "",
     ) -> None:
         super().__init__(operator, descriptors, unit, name, positions)
+        if state is None:
+            if not (signal is None and target is None and labels is None):
+                raise self._fault("a signal, a target or labels need a state")
+            self.snapshots = 0
+            self.state = self.signal = self.target = np.zeros((0, self.nodes, 0))
+            return
         state = as_array(state, self._own("state"))
         leading = (*state.shape[:1], self.nodes)
         self.state = self.checked("state", state, leading, gaps=True)
@@ -223,6 +248,14 @@ class Graph(Structure):
     def loaded(self) -> "Graph":
         """This graph with its arrays in memory."""
         return self
+
+    def blank(self, like: "Graph") -> "Graph":
+        """This graph with one snapshot of which nothing can be read, in the channels of ``like``."""
+        graph = copy.copy(self)
+        vars(graph).update(snapshots=1, _usable=None, _hierarchies=self._hierarchies)
+        graph.state, graph.target = (np.zeros((1, self.nodes, each.shape[2])) for each in (like.state, like.target))
+        graph.signal = np.full((1, self.nodes, like.signal.shape[2]), np.nan)
+        return graph
 
     def _one_hot(self, labels: np.ndarray, leading: tuple[int, ...]) -> np.ndarray:
         if labels.shape not in (leading, leading[:1]):

@@ -1,6 +1,8 @@
 """Sparse, noisy readings of a dense signal."""
 
+import copy
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,6 +27,7 @@ class Meters:
     rate: tuple[float, float] = (0.1, 0.5)
     noise: tuple[float, ...] = (0.01,)
     availability: tuple[float, ...] = (1.0,)
+    _stay: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if np.shape(self.rate) != (2,) or not 0 < self.rate[0] <= self.rate[1] <= 1:
@@ -49,10 +52,19 @@ class Meters:
             if np.size(values) not in (1, channels):
                 raise InputError(f"meter {name} has {np.size(values)} values, but the signal has {channels} channels")
         count = max(1, np.sum(always), round(rate * nodes))
-        priority = np.where(np.isnan(signal).all(axis=2), np.inf, rng.random((snapshots, nodes)) - always)
+        priority = np.where(
+            np.isnan(signal).all(axis=2), np.inf, rng.random((1 if self._stay else snapshots, nodes)) - always
+        )
         metered = priority.argsort(axis=1).argsort(axis=1) < count
         available = np.zeros(channels, dtype=bool)
         while not available.any():
             available = rng.random(channels) < np.asarray(self.availability)
         noisy = signal + np.asarray(self.noise) * unit * rng.standard_normal(signal.shape)
         return np.where(metered[:, :, None] & available, noisy, np.nan)
+
+
+def staying(meters: Meters) -> Meters:
+    """The same meters, but on the same nodes in all snapshots of a graph."""
+    meters = copy.copy(meters)
+    object.__setattr__(meters, "_stay", True)
+    return meters

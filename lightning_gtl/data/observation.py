@@ -5,13 +5,14 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from lightning_gtl.data.axes import in_box
 from lightning_gtl.data.graph import Structure
+from lightning_gtl.data.padding import block_diagonal, padded
+from lightning_gtl.data.pyramid import Pyramid
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.kernels import SparseOperator
 
@@ -35,6 +36,8 @@ class Observation(Generic[Physics]):
         metered: The nodes that the student reads.
         present: False past a snapshot's own meters.
         positions: If the graphs have any: about the centre of each graph's bounding box, in halves of its diagonal.
+        history: If the domain has any: H earlier snapshots of the same nodes, NaN where they are unknown.
+        pyramid: For a network that filters over all nodes: the graphs' axes and coarsened levels. Not public.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -56,6 +59,8 @@ class Observation(Generic[Physics]):
     present: Bool[Tensor, "G S M"]
     _: KW_ONLY
     positions: Float[Tensor, "G N D"] | None = None
+    history: Float[Tensor, "G H N X"] | None = None
+    pyramid: Pyramid | None = None
 
     def to(self, device: torch.device | str, non_blocking: bool = True) -> Self:
         """Lightning calls this for a user's own module. A copy towards a device never blocks."""
@@ -99,26 +104,6 @@ class Screened(Observation[Physics]):
         kept = {field.name: getattr(observation, field.name) for field in fields(Observation)}
         kept.update(clues=readings[..., :0], residuals=readings * torch.nan)
         return cls(**kept | found)
-
-
-def padded(arrays: Sequence[np.ndarray], dtype: torch.dtype = torch.float32, fill: float = 0.0) -> Tensor:
-    shape = map(max, zip(*(array.shape for array in arrays), strict=True))
-    stacked = torch.full((len(arrays), *shape), fill, dtype=dtype)
-    for place, array in zip(stacked.numpy(), arrays, strict=True):
-        place[tuple(map(slice, array.shape))] = array
-    return stacked
-
-
-def block_diagonal(blocks: Sequence[sp.csr_array], sizes: np.ndarray, least: type = np.float32) -> SparseOperator:
-    """In single precision, with each block padded to its size."""
-    starts, entries = sizes.cumsum() - sizes, np.array([block.nnz for block in blocks])
-    rows = np.full(sizes.sum() + 1, 0)
-    for block, start in zip(blocks, starts, strict=True):
-        rows[start + 1 : start + len(block.indptr)] = block.indptr[1:] - block.indptr[:-1]
-    values = np.concatenate([block.data for block in blocks])
-    values = values.astype(np.complex64 if np.iscomplexobj(values) else least)
-    columns = np.concatenate([block.indices for block in blocks]) + np.repeat(starts, entries)
-    return SparseOperator.from_scipy(sp.csr_array((values, columns, rows.cumsum()), shape=(sizes.sum(),) * 2))
 
 
 def first_true(mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,16 +9,16 @@ EIGENVECTORS = 2
 _DIFFUSION_STEPS = 3
 
 
-def _couplings(operator: sp.csr_array) -> sp.csr_array:
+def couplings(operator: sp.csr_array) -> sp.csr_array:
     """The nonzero entries off the diagonal."""
-    couplings = sp.csr_array(operator - sp.diags_array(operator.diagonal(), dtype=operator.dtype))
-    couplings.eliminate_zeros()
-    return couplings
+    found = sp.csr_array(operator - sp.diags_array(operator.diagonal(), dtype=operator.dtype))
+    found.eliminate_zeros()
+    return found
 
 
 def undirected(operator: sp.csr_array) -> sp.csr_array:
     """Symmetric, positive weights between the nodes that the operator couples."""
-    magnitudes = abs(_couplings(operator))
+    magnitudes = abs(couplings(operator))
     return sp.csr_array(magnitudes + magnitudes.T)
 
 
@@ -35,11 +35,11 @@ def bounded_shift(operator: sp.csr_array) -> sp.csr_array:
     No row's absolute sum exceeds 1, so ``|T_k| <= (1 + sqrt 2)^k`` even if A is not Hermitian. A Laplacian gives minus
     its random-walk matrix, and an adjacency matrix gives the random-walk matrix.
     """
-    diagonal, couplings = operator.diagonal(), _couplings(operator)
-    size = np.maximum(np.abs(diagonal), abs(couplings).sum(axis=1))
+    diagonal, shift = operator.diagonal(), couplings(operator)
+    size = np.maximum(np.abs(diagonal), abs(shift).sum(axis=1))
     phase = np.divide(diagonal, np.abs(diagonal), out=np.ones_like(diagonal), where=diagonal != 0)
-    couplings.data /= np.repeat(size * phase, np.diff(couplings.indptr))
-    return couplings
+    shift.data /= np.repeat(size * phase, np.diff(shift.indptr))
+    return shift
 
 
 def eigenvector_features(operator: sp.csr_array) -> np.ndarray:

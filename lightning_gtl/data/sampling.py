@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from lightning_gtl.data.batch import Batch, Observe, collate
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.data.meters import Meters
+from lightning_gtl.data.meters import Meters, staying
 
 NODES_PER_BATCH, EVALUATION_SNAPSHOTS = 8192, 16
 _SORTED_TOGETHER = 32
@@ -42,6 +42,8 @@ class Batches(Dataset[Batch]):
     nodes_per_batch: int = NODES_PER_BATCH
     rank: int = 0
     ranks: int = 1
+    # Whether a graph's snapshots share their meters, as in use. Errors then vary more from graph to graph.
+    meters_stay: bool = False
 
     @cached_property
     def members(self) -> list[np.ndarray]:
@@ -88,7 +90,7 @@ class Batches(Dataset[Batch]):
                 rng = np.random.default_rng([*key, self.epoch + 1])
                 chosen = rng.choice(usable, self.snapshots, replace=len(usable) < self.snapshots)
             snapshots.append(chosen)
-            readings.append(self.meters.read_graph(graph, chosen, rng))
+            readings.append((staying(self.meters) if self.meters_stay else self.meters).read_graph(graph, chosen, rng))
             seeds.append(rng.integers(2**62))
         batch = collate(graphs, snapshots, readings, self.observe)
         batch.seeds, batch.counted = torch.from_numpy(np.array(seeds)), len(own)

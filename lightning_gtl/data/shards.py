@@ -3,7 +3,7 @@
 A shard is safetensors with one byte tensor, `records`, which is memory-mapped. Its metadata lists `format`, the
 `fields` (name, dtype, axes) and the `graphs` (name, topology, nodes, snapshots, bytes, CRC-32). A record is three int64
 sizes for each field, then each field's array, all aligned to 16 bytes. Format 1 lacks the fields of a grid's
-transformers and feeder directions.
+transformers and feeder directions, and formats 1 and 2 have no positions.
 
 A shard depends on the config and its number alone, and is renamed into place when whole, so interrupted and concurrent
 builds are safe. A truncated shard is simulated anew, and a failed checksum stops the run with the file's name.
@@ -26,7 +26,7 @@ from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_format, replacing
 
-FORMAT = 2
+FORMAT = 3
 _KEY = "lightning_gtl"
 _PLAIN = ("descriptors", "unit", "state", "signal", "target")
 _MATRICES, _CSR = ("operator", "shift"), ("data", "indices", "indptr")
@@ -38,6 +38,7 @@ PhysicsType = Callable[..., NamedTuple] | None
 def _arrays(graph: Graph) -> dict[str, np.ndarray]:
     arrays = {name: getattr(graph, name) for name in _PLAIN}
     arrays |= {f"{name}.{part}": getattr(getattr(graph, name), part) for name in _MATRICES for part in _CSR}
+    arrays |= {} if graph.positions is None else {"positions": graph.positions}
     physics = {} if graph.physics is None else graph.physics._asdict()
     arrays |= {f"physics.{name}": physics[name] for name in _STORED_TWICE if name in physics}
     arrays |= {f"solver.{name}": np.asarray(array) for name, array in physics.items()}
@@ -78,6 +79,10 @@ class StoredGraph(Graph):
     def __init__(self, shard: _Shard, offset: int, entry: tuple[str, str, int, int, int, int]) -> None:
         self.name, self.topology, self.nodes, self.snapshots, self.size, self._checksum = entry
         self._shard, self._offset = shard, offset
+
+    @property
+    def positions(self) -> np.ndarray | None:  # type: ignore[override]
+        return self.loaded().positions
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_"):

@@ -80,12 +80,17 @@ def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
 
 def export_onnx(network: DualPathNetwork, path: Path) -> float:
     """Write the file if onnxruntime reproduces torch on other sizes than the traced one. Returns the largest gap."""
+    if network.architecture.by_node:
+        raise InputError(
+            "ONNX has no sparse products for the filters of the form 'chebyshev': serve this model with Predictor, "
+            "or train one with the form 'anchored'"
+        )
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
         raise InputError(f"export needs {', '.join(missing)}: pip install 'lightning-gtl[onnx]'")
     import onnxruntime
 
     module = _OneSnapshot(network).eval()
-    largest = network.architecture.max_nodes if network.architecture.form == "paper" else None
+    largest = network.architecture.max_nodes if network.architecture.spectral else None
     traced = _example(network, min(11, largest or 11))
     nodes = torch.export.Dim("nodes", max=largest)
     shapes = {name: {0: torch.export.Dim("meters") if name == "metered" else nodes} for name in traced}

@@ -13,9 +13,10 @@ from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.stored_weights import has_blank_sector, restored
 from lightning_gtl.io.tensor_file import DUAL_PATH, has_checksum, reading_model, write_model
+from lightning_gtl.nn import node_network, pooled_network  # noqa: F401 (they register their networks)
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import BY_NAME, Domain
-from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.nn.network import BY_FORM, DualPathNetwork
 from lightning_gtl.nn.own_parts import TRUSTED, import_named, trusted_modules
 from lightning_gtl.power.domain import GridDomain
 from lightning_gtl.power.meters import ACCURACY
@@ -40,7 +41,8 @@ def find_domain(name: str) -> type[Domain]:
 
 
 def build_network(architecture: Architecture, channels: Channels, *, teacher: bool, student: bool) -> DualPathNetwork:
-    return DualPathNetwork(find_domain(channels.domain).build(architecture, channels), teacher=teacher, student=student)
+    domain = find_domain(channels.domain).build(architecture, channels)
+    return BY_FORM[architecture.form or "anchored"](domain, teacher=teacher, student=student)
 
 
 def save_model(path: PathLike, network: DualPathNetwork, calibration: Calibration | None) -> None:

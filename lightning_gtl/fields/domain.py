@@ -1,4 +1,4 @@
-"""Graphs with no physics but their operator, and the three models of them."""
+"""Graphs with no physics but their operator, and the models of them with a pooled latent."""
 
 import math
 from collections.abc import Sequence
@@ -24,6 +24,10 @@ class FieldDomain(Domain[Walks]):
 
     @classmethod
     def build(cls, architecture: Architecture, channels: Channels) -> Domain:
+        if architecture.conditioned and architecture.by_node:
+            from lightning_gtl.fields.kriged import KrigedField  # it subclasses this one
+
+            return KrigedField(architecture, channels)
         if architecture.conditioned and not architecture.diffusion_steps:
             return SpreadField(architecture, channels)
         if architecture.conditioned and channels.reconstructs:
@@ -33,12 +37,15 @@ class FieldDomain(Domain[Walks]):
     def gather(self, structures: Sequence[Structure], nodes: int) -> Walks:
         return gather_walks(structures, nodes)
 
+    def walks(self, observation: Observation) -> Walks:
+        return observation.physics
+
     def baselines(self, observation: Observation[Walks]) -> dict[str, Tensor]:
         found, readings = super().baselines(observation), observation.readings
         if self.channels.reconstructs:
             level = readings.nanmean(2, keepdim=True)
             level = level.where(~level.isnan(), self.target_scaling.mean.cpu())
-            centred, walks = readings - level, observation.physics
+            centred, walks = readings - level, self.walks(observation)
             fills = {
                 "harmonic interpolation": harmonic(centred, walks),
                 "a mean of the nearest readings": found_by_walks(spread_readings(centred, walks)),

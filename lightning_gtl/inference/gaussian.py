@@ -6,7 +6,7 @@ from torch import Tensor
 class GaussianUpdate:
     """Conditions a Gaussian prior on R readings, exactly and differentiably, without a wait for the device.
 
-    Leading axes are batched. To pad, give a reading the innovation 0, a variance above 0, and no covariance.
+    Leading axes broadcast. To pad, give a reading the innovation 0, a variance above 0, and no covariance.
 
     Args:
         covariance: Of the readings under the prior, their noise included.
@@ -21,22 +21,28 @@ class GaussianUpdate:
         ([2.0, 1.0], [0.0, 0.75])
     """
 
-    def __init__(self, covariance: Float[Tensor, "*batch R R"], innovation: Float[Tensor, "*batch R"]) -> None:
+    def __init__(self, covariance: Float[Tensor, "*#batch R R"], innovation: Float[Tensor, "*#batch R"]) -> None:
         self._lower = torch.linalg.cholesky_ex(covariance).L
         self._weights = torch.linalg.solve_triangular(self._lower.mT, self._white(innovation[..., None]), upper=True)
 
-    def shift(self, cross: Float[Tensor, "*batch R K"]) -> Float[Tensor, "*batch K"]:
+    def shift(self, cross: Float[Tensor, "*#batch R K"]) -> Float[Tensor, "*#batch K"]:
         """How far the readings move the mean of K values, whose prior covariance with them is ``cross``."""
         return (cross * self._weights).sum(-2)
 
-    def explained(self, cross: Float[Tensor, "*batch R K"]) -> Float[Tensor, "*batch K"]:
+    def explained(self, cross: Float[Tensor, "*#batch R K"]) -> Float[Tensor, "*#batch K"]:
         """How much they take off those values' variances."""
         return self._white(cross).square().sum(-2)
 
     def residuals(self) -> Float[Tensor, "*batch R"]:
         """Each reading minus its mean given all the others, over that prediction's standard deviation."""
-        identity = torch.diag_embed(torch.ones_like(self._weights[..., 0]))
-        return self._weights[..., 0] * self.explained(identity).rsqrt()
+        return self._weights[..., 0] * self._precisions().rsqrt()
+
+    def left_out_errors(self) -> Float[Tensor, "*batch R"]:
+        """Each reading minus its mean given all the others."""
+        return self._weights[..., 0] / self._precisions()
+
+    def _precisions(self) -> Tensor:
+        return self.explained(torch.diag_embed(torch.ones_like(self._lower[..., 0])))
 
     def _white(self, columns: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self._lower, columns, upper=False)

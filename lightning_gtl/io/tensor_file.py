@@ -15,9 +15,12 @@ A checkpoint has the same under the same key, without `versions` and `sha256`, a
 that it has seen. A sensor network's also has `first_calibration`, the pretrained model's. The optional top-level key
 `optimizer_classes` names the optimizer.
 
+Format 3 adds the form "chebyshev", with the architecture's `levels` and `axes`, the channels' `positions`, and the
+calibration's `points` and `floors`.
+
 Format 2 is format 1 with `sha256`: the SHA-256 of `json.dumps([metadata, layout], sort_keys=True)`, followed by the
 tensors' bytes in the order of their names. `metadata` is the JSON without `sha256`, and `layout` maps each name to
-`["torch.float32", shape]`. It shows damage, not who wrote the file, so a file of either format is also refused if:
+`["torch.float32", shape]`. It shows damage, not who wrote the file, so a file of any format is also refused if:
 
 - its description does not match its tensors. A network is stopped before it allocates more than twice the stored values
   plus 2^24, or four times the stored tensors plus 1,000;
@@ -43,7 +46,7 @@ from lightning_gtl.io.files import PathLike, check_format, existing_file, replac
 from lightning_gtl.io.limits import check_limit
 
 # Of model files. Checkpoints and cached shards count their own.
-FORMAT = 2
+FORMAT = 3
 KEY = "lightning_gtl"
 # Files of the dual path name no method.
 DUAL_PATH: Final[None] = None

@@ -2,16 +2,38 @@
 
 import json
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
+from lightning_gtl.data.axes import MOST_AXES
 from lightning_gtl.data.descriptors import ENCODINGS, Encoding
 from lightning_gtl.errors import InputError
 
 # A class_path, and perhaps init_args.
 Part = dict[str, Any]
 _MOST_DENSE_NODES = 4096
+_OWN_PARTS = ("teacher", "student", "decoder")
+_OPEN = {"form": None, "order": None, "levels": 0, "axes": None}
+# Settings that only the forms with a pooled latent have.
+_POOLED_SETTINGS = ("conditioning", "heads", "teacher_channels", "teacher_layers", "diffusion_steps", *_OWN_PARTS)
+
+
+class Form(NamedTuple):
+    """What the code around a network must know of it, and the defaults that suit it."""
+
+    by_node: bool = False  # each node has a latent, and not the whole graph one
+    spectral: bool = False  # the descriptors are eigenvectors, and there are weights for each node index
+    order: int = 4
+    learning_rate: float = 2e-3
+    nodes_per_batch: int = 8192
+
+
+FORMS = {
+    "chebyshev": Form(by_node=True, order=6, learning_rate=1e-2, nodes_per_batch=1536),
+    "anchored": Form(),
+    "paper": Form(spectral=True),
+}
 
 
 def _checked_part(name: str, part: Part) -> Part:
@@ -30,13 +52,18 @@ def _checked_part(name: str, part: Part) -> Part:
 class Architecture:
     """The shape of teacher, student and decoder.
 
-    | | "paper" | "anchored" |
-    |---|---|---|
-    | Descriptors | Two eigenvectors of the operator | The graph's own; on grids, electrical ones |
-    | Teacher | Chebyshev layers on the state, attention pooling, MLP | The same, on state and descriptors |
-    | Student | Transformer over the meters, with an embedding per node index | The same without the embedding |
-    | Decoder | Transformer with a query per node index | An MLP on each node's descriptors, modulated by the latent |
-    | Graphs | Up to ``max_nodes``, in a fixed numbering | Any |
+    | | "chebyshev" | "anchored" | "paper" |
+    |---|---|---|---|
+    | Latent | One for each node | One for the graph | One for the graph |
+    | Descriptors | The graph's own, and its axes | The graph's own; on grids, electrical ones | Two eigenvectors |
+    | Teacher | The student's last filters | Chebyshev layers, attention pooling | The same, without descriptors |
+    | Student | Filters on coarsened levels | Transformer over the meters | The same, with a vector per node index |
+    | Decoder | Linear | An MLP on descriptors, modulated by the latent | Transformer with a query per node index |
+    | Graphs | Any, but no grids | Any | Up to ``max_nodes``, in a fixed numbering |
+
+    Without a ``form`` it is "chebyshev", except on grids, for a ``TeacherModule``, and if you change a setting that
+    "chebyshev" lacks: ``conditioning``, ``heads``, ``teacher_channels``, ``teacher_layers``, ``diffusion_steps``, or a
+    part of your own. Then it is "anchored". ``module.network.architecture`` has the settings that the data decided.
 
     Derived ``descriptors`` are taken on the undirected graph of the operator's magnitudes, component by component, and
     follow any renumbering. The first two use the lowest 12 eigenpairs, without an eigenspace that may reach past those.
@@ -58,17 +85,17 @@ class Architecture:
     | decoder | inputs, latent, outputs | latent [B, latent], features [B, N, inputs], mask [B, N] | [B, N, outputs] |
 
     Args:
-        form: "anchored" takes graphs of any size and numbering. "paper" is the published model.
+        form: "chebyshev" is for a simulator's fields, "anchored" for grids, and "paper" is the published model.
         conditioning: Whether the readings reach the estimate of "anchored" past the latent too. The domain decides how:
             grids condition a decoded prior through the physics, and other graphs spread the readings along the edges.
-        latent: Dimension of the shared latent.
-        width: Hidden width of the student, the decoder and the teacher's MLP.
+        latent: Dimension of the shared latent. In "chebyshev" it is the width on the graph itself.
+        width: Hidden width of the student, the decoder and the teacher's MLP. In "chebyshev", of the coarse levels.
         heads: Attention heads, and the teacher's pooling heads.
         teacher_channels: Complex channels of each Chebyshev layer.
         teacher_layers: Number of Chebyshev layers.
-        order: Chebyshev terms in each layer, the paper's K.
-        student_layers: Number of transformer layers.
-        decoder_layers: Number of decoder layers.
+        order: Chebyshev terms in each layer, the paper's K. Default: 6 in "chebyshev", and otherwise 4.
+        student_layers: Number of transformer layers. In "chebyshev", of filter blocks on each level.
+        decoder_layers: Number of decoder layers. "chebyshev" has one.
         max_nodes: The largest graph that "paper" takes, its N_max.
         diffusion_steps: Above 0, conditioning on other graphs also uses a Gaussian prior: a learned mix of up to this
             many diffusion steps. The target must be the signal. It is dense, and takes up to 4,096 nodes.
@@ -76,20 +103,24 @@ class Architecture:
         teacher: Your own module in place of the built-in one: ``{"class_path": ..., "init_args": {...}}``.
         student: Likewise.
         decoder: Likewise.
+        levels: In "chebyshev": the graph and its coarsenings, each with about a quarter of the nodes before it.
+            Default: enough to bring the largest training graph down to 192 nodes or fewer.
+        axes: In "chebyshev", for graphs without positions: up to 3 columns of the descriptors that stand in for them.
+            Distances on the graph are added to fewer than two. Default: those that change little along the edges.
 
     Examples:
         >>> import lightning_gtl as gtl
         >>> module = gtl.DualPathModule(gtl.Architecture(width=48, heads=2, descriptors=("random_walk",)))
     """
 
-    form: Literal["anchored", "paper"] = "anchored"
+    form: Literal["chebyshev", "anchored", "paper"] | None = None
     conditioning: bool = True
     latent: int = 32
     width: int = 64
     heads: int = 4
     teacher_channels: int = 32
     teacher_layers: int = 2
-    order: int = 4
+    order: int | None = None
     student_layers: int = 2
     decoder_layers: int = 2
     max_nodes: int = 64
@@ -98,42 +129,79 @@ class Architecture:
     teacher: Part | None = None
     student: Part | None = None
     decoder: Part | None = None
+    levels: int = 0
+    axes: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         given: object = self.descriptors
         object.__setattr__(self, "descriptors", (given,) if isinstance(given, str) else tuple(self.descriptors))
         if not set(self.descriptors) <= set(ENCODINGS):
             raise InputError(f"descriptors must be among {', '.join(ENCODINGS)}, not {self.descriptors}")
-        for name in ("teacher", "student", "decoder"):
+        for name in _OWN_PARTS:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _checked_part(name, getattr(self, name)))
-        if self.form not in ("anchored", "paper"):
-            raise InputError(f"form must be 'anchored' or 'paper', not {self.form!r}")
+        if self.form not in (None, *FORMS):
+            raise InputError(f"form must be one of {', '.join(FORMS)}, not {self.form!r}")
         for field in fields(self):
             value, least = getattr(self, field.name), int(field.default != 0)
-            if field.type is int and not (isinstance(value, int) and value >= least):
+            counts = field.type is int or (field.type == int | None and value is not None)
+            if counts and not (isinstance(value, int) and value >= least):
                 raise InputError(f"{field.name} must be a whole number from {least}, not {value!r}")
-        if self.width % self.heads:
+        if self.axes is not None:
+            object.__setattr__(self, "axes", tuple(self.axes))
+            if len(self.axes) > MOST_AXES or not all(isinstance(each, int) and each >= 0 for each in self.axes):
+                raise InputError(f"axes must be up to {MOST_AXES} columns of the descriptors, from 0, not {self.axes}")
+        if self.by_node:
+            self._check_by_node()
+        elif self.width % self.heads:
             raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        elif self.form and (self.levels or self.axes is not None):
+            raise InputError(f"levels and axes are settings of the form 'chebyshev', not of {self.form!r}")
+
+    def _check_by_node(self) -> None:
+        if given := [name for name in ("diffusion_steps", *_OWN_PARTS) if getattr(self, name)]:
+            raise InputError(f"the form {self.form!r} takes no {' or '.join(given)}: use the form 'anchored'")
+
+    @property
+    def asks_for_pooling(self) -> bool:
+        """Whether a setting was changed that only the forms with a pooled latent have."""
+        return any(getattr(self, name) != getattr(Architecture, name) for name in _POOLED_SETTINGS)
+
+    def allows(self, settled: "Architecture") -> bool:
+        """Whether ``settled`` differs only in what this one leaves open."""
+        own, other = vars(self), vars(settled)
+        return all(own[name] == other[name] or (name in _OPEN and own[name] == _OPEN[name]) for name in own)
+
+    @property
+    def traits(self) -> Form:
+        return FORMS[self.form or "anchored"]
+
+    @property
+    def terms(self) -> int:
+        return self.order or self.traits.order
+
+    @property
+    def by_node(self) -> bool:
+        return self.traits.by_node
 
     @property
     def spectral(self) -> bool:
         """Whether the descriptors are eigenvectors."""
-        return self.form == "paper"
+        return self.traits.spectral
 
     @property
     def conditioned(self) -> bool:
         """Whether the readings reach the estimate past the latent too, in the domain's own way."""
-        return self.form == "anchored" and self.conditioning
+        return self.conditioning and not self.spectral
 
     def tamed(self, standardised: Tensor) -> Tensor:
-        """An unseen graph can lie far outside the training range; "anchored" grows only logarithmically there."""
-        return standardised.asinh() if self.form == "anchored" else standardised
+        """An unseen graph can lie far outside the training range; our forms grow only logarithmically there."""
+        return standardised if self.spectral else standardised.asinh()
 
     def check_size(self, nodes: int, what: str) -> None:
         if self.diffusion_steps and nodes > _MOST_DENSE_NODES:
             raise InputError(f"{what} has {nodes} nodes, and diffusion_steps' dense prior takes {_MOST_DENSE_NODES}")
-        if self.form == "paper" and nodes > self.max_nodes:
+        if self.spectral and nodes > self.max_nodes:
             raise InputError(
                 f"{what} has {nodes} nodes, past this 'paper' model's N_max of {self.max_nodes}: "
                 "train with a larger max_nodes, or with the form 'anchored', which takes any size"
@@ -153,6 +221,7 @@ class Channels:
     labelled: bool = False  # the target is one-hot classes
     pooled: bool = False  # it belongs to the whole graph, and every node repeats it
     described: bool = True  # the graphs brought descriptors of their own
+    positions: int = 0  # the axes of the graphs' positions, if they brought any
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "accuracy", tuple(self.accuracy))

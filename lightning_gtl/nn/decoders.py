@@ -55,6 +55,3 @@ class AnchoredDecoder(nn.Module):
             scale, shift = both.chunk(2, dim=-1)
             hidden = hidden + nn.functional.relu(layer(hidden) * (1 + scale) + shift)
         return self.output(hidden)
-
-
-DECODERS = {"anchored": AnchoredDecoder, "paper": QueryDecoder}

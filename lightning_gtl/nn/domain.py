@@ -3,22 +3,28 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Generic, cast
+from typing import ClassVar, Generic, Literal, cast
 
 import numpy as np
+import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from lightning_gtl.data.axes import count_derived, smooth_columns
 from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.coarsening import Hierarchy, levels_for
 from lightning_gtl.data.graph import Graph, Structure
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.observation import Observation, Physics, Screened, stack
+from lightning_gtl.data.operators import undirected
+from lightning_gtl.data.pyramid import stacked
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
 
 LEAST_STD = 1e-3
+_GRAPHS_FOR_AXES = 16
 BY_NAME: dict[str, type["Domain"]] = {}
 
 
@@ -36,6 +42,7 @@ class Domain(nn.Module, Generic[Physics]):
         name: Stored in model files, and finds the class again.
         noun, units: What verdicts and reports call a graph, and the target's units.
         node_noun, target_names: What reports call a node, and the target's channels.
+        form: The network that it gets unless the ``Architecture`` names one.
         hypotheses: What could explain readings that do not fit. A refusal says "check" and then these words.
         outputs: The decoder's channels at each node. Default: the target's.
         clue_channels: The width of the screen's clues.
@@ -54,8 +61,12 @@ class Domain(nn.Module, Generic[Physics]):
     name: ClassVar[str]
     noun, units, hypotheses = "graph", "the target's units", "their units and nodes, and the meters"
     node_noun = "node"
+    form: ClassVar[Literal["chebyshev", "anchored"]] = "chebyshev"
     target_names: tuple[str, ...] = ()
     clue_channels, decoder_reads_clues, screens_on_host = 0, False, False
+    # For a network of node latents, by channel: 1 if the target is what the meters read, and their noise's variance.
+    is_signal: Tensor
+    meter_variance: Tensor
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -69,6 +80,9 @@ class Domain(nn.Module, Generic[Physics]):
         self.architecture, self.channels = architecture, channels
         self.outputs: int = getattr(self, "outputs", channels.target)
         self.signal_scaling, self.target_scaling = Standardizer(channels.signal), Standardizer(channels.target)
+        if architecture.by_node and channels.reconstructs:
+            self.register_buffer("is_signal", torch.zeros(channels.target))
+            self.register_buffer("meter_variance", torch.zeros(channels.target))
 
     @classmethod
     def build(cls, architecture: Architecture, channels: Channels) -> "Domain":
@@ -114,11 +128,49 @@ class Domain(nn.Module, Generic[Physics]):
     # The rest is not public.
 
     @classmethod
+    def settled(cls, architecture: Architecture, graphs: Sequence[Graph]) -> Architecture:
+        """With what it left open decided for these training graphs."""
+        form = architecture.form or ("anchored" if architecture.asks_for_pooling else cls.form)
+        architecture = replace(architecture, form=form)
+        architecture = replace(architecture, order=architecture.terms)
+        if not architecture.by_node:
+            return architecture
+        some, columns = [each.loaded() for each in graphs[:_GRAPHS_FOR_AXES]], architecture.axes
+        if columns is None and some[0].has_descriptors and some[0].positions is None:
+            columns = smooth_columns((undirected(each.operator), each.descriptors) for each in some)
+        if columns and some[0].positions is not None:
+            raise InputError("axes stand in for positions, and these graphs have positions: leave axes out")
+        if columns and max(columns) >= (count := some[0].descriptors.shape[1]):
+            raise InputError(f"axes names column {max(columns)}, and the graphs have {count} descriptors")
+        levels = architecture.levels or levels_for(max(each.nodes for each in graphs))
+        return replace(architecture, levels=levels, axes=columns or ())
+
+    @property
+    def axes(self) -> int:
+        """How many a ``hierarchy`` has."""
+        return self.channels.positions or count_derived(self.architecture.axes or ())
+
+    def hierarchy(self, structure: Structure) -> Hierarchy:
+        return structure.hierarchy(self.architecture.levels, self.architecture.axes or ())
+
+    def fit(self, batches: Sequence[Batch]) -> None:
+        """Take constants from a few training batches, once the scaling is known."""
+        if hasattr(self, "is_signal"):
+            gaps = torch.cat([(each.readings - each.target).flatten(0, 2) for each in batches])
+            relative = torch.cat(
+                [((each.readings - each.target) / each.unit[:, None]).flatten(0, 2) for each in batches]
+            )
+            # Another field, even one with the same mean and spread, lies further off.
+            self.is_signal.copy_(gaps.square().nanmean(0) < self.target_scaling.std.square())
+            self.meter_variance.copy_(relative.square().nanmean(0).nan_to_num())
+
+    @classmethod
     def channels_of(cls, graph: Graph, architecture: Architecture, accuracy: tuple[float, ...]) -> Channels:
         arrays = graph.state, graph.signal, cls.describe(graph, architecture), graph.target
         state, signal, descriptors, target = (each.shape[-1] for each in arrays)
         task = graph.labelled, graph.pooled, graph.has_descriptors
-        return Channels(cls.name, state, signal, descriptors, target, accuracy, *task)
+        positions = 0 if graph.positions is None else graph.positions.shape[1]
+        return Channels(cls.name, state, signal, descriptors, target, accuracy, *task, positions)
 
     @classmethod
     def accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
@@ -136,7 +188,10 @@ class Domain(nn.Module, Generic[Physics]):
                     f"not {list(np.shape(own))} for {structure.nodes} nodes"
                 )
         physics = self.gather(structures, max(each.nodes for each in structures))
-        return stack(structures, descriptors, physics, times, readings)
+        observation = stack(structures, descriptors, physics, times, readings)
+        if self.architecture.by_node:
+            observation.pyramid = stacked([self.hierarchy(each) for each in structures])
+        return observation
 
     def on_host(self, batch: Batch) -> Batch:
         """The batch, ready to be moved to a device."""

@@ -1,6 +1,6 @@
 """The training objective of section 4.3, with its optional terms."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -71,13 +71,21 @@ def squared_error(estimate: Tensor, target: Tensor, batch: Batch, scale: Tensor 
 
 
 def consistency(student: Tensor, teacher: Tensor, euclidean: float) -> Tensor:
-    """Equation 10, per graph."""
+    """Equation 10, for each pair of latents."""
     angular = 1 - nn.functional.cosine_similarity(student, teacher, dim=-1)
-    return (angular + euclidean * (student - teacher).square().sum(-1)).mean(-1)
+    return angular + euclidean * (student - teacher).square().sum(-1)
+
+
+def _by_graph(values: Tensor, batch: Batch) -> Tensor:
+    """The mean of a value for each latent: [G, S], or [G, S, N]."""
+    return (values if values.dim() == 2 else batch.node_mean(values)).mean(1)
 
 
 def local_consistency(latent: Tensor, batch: Batch, scale: Tensor, radius: float) -> Tensor:
     """Equation 11 per graph, with its other snapshots as possible neighbours."""
+    if latent.dim() == 4:
+        # So that a squared distance is the mean over the nodes.
+        latent = (latent * (batch.node_mask / batch.node_mask.sum(1, keepdim=True)).sqrt()[:, None, :, None]).flatten(2)
     entries = batch.node_mask.sum(1) * batch.target.shape[-1]
     near = batch.target_distances(scale).square() <= radius**2 * entries[:, None, None]
     return ((latent[:, :, None] - latent[:, None]).square().sum(-1) * near).sum(-1).mean(1)
@@ -86,7 +94,8 @@ def local_consistency(latent: Tensor, batch: Batch, scale: Tensor, radius: float
 def _slope_probes(latent: Tensor, seeds: Tensor) -> dict[str, Tensor]:
     """A step in a random direction, for a finite difference: attention has no double backward."""
     places = -1 - torch.arange(latent.shape[1], device=latent.device)[None]  # the readings' noise takes those from 0
-    direction = nn.functional.normalize(seeded_normal(seeds, places, latent.shape[2]), dim=-1)
+    direction = nn.functional.normalize(seeded_normal(seeds, places, latent.shape[-1]), dim=-1)
+    direction = direction if latent.dim() == 3 else direction[:, :, None]
     return {"here": latent.detach().to(direction.dtype), "there": latent.detach() + _LIPSCHITZ_STEP * direction}
 
 
@@ -96,8 +105,8 @@ def _error_scale(domain: Domain, posterior: Posterior) -> Tensor:
 
 def _latent_terms(domain: Domain, objective: Objective, latent: Tensor, batch: Batch) -> dict[str, Tensor]:
     """Each path adds to these. The regulariser is there at any weight, so that DDP finds no parameter unused."""
-    terms = {"regulariser": latent.square().sum(-1).mean(1)}
-    if objective.local:
+    terms = {"regulariser": _by_graph(latent.square().sum(-1), batch)}
+    if objective.local and latent.shape[1] == batch.target.shape[1]:
         terms["local"] = local_consistency(latent, batch, domain.target_scaling.std, objective.local_radius)
     return terms
 
@@ -115,8 +124,24 @@ def _posterior_terms(domain: Domain, objective: Objective, posterior: Posterior,
 
 def _reconstruction(domain: Domain, posterior: Posterior, batch: Batch) -> Tensor:
     if posterior.log_probability is not None:
-        return -batch.node_mean((posterior.log_probability * batch.target).sum(-1)).mean(1)
+        return -batch.target_mean(posterior.log_probability * batch.target)
     return squared_error(posterior.mean, batch.target, batch, _error_scale(domain, posterior))
+
+
+def _completed(latent: Tensor, deployed: Tensor) -> Tensor:
+    """A domain conditions whole batches, so the deployed path's latents stand in where a teacher has read none."""
+    if latent.shape[1] == deployed.shape[1]:
+        return latent
+    return torch.cat([latent, deployed.detach()[:, latent.shape[1] :]], dim=1)
+
+
+def _scored_on(batch: Batch, snapshots: int) -> Batch:
+    """With the target known in the first ``snapshots`` alone."""
+    if snapshots == batch.target.shape[1]:
+        return batch
+    first = torch.arange(batch.target.shape[1], device=batch.target.device)[:, None, None] < snapshots
+    known = batch.node_mask[:, None, :, None].expand_as(batch.target) if batch.known is None else batch.known
+    return replace(batch, known=known & first)
 
 
 def loss_terms(
@@ -127,6 +152,7 @@ def loss_terms(
     A teacher that is ``following`` learns the student's latents, and gives no gradient to any other part.
     """
     domain, screened, paths = network.domain, network.screen(batch), {}
+    batch = replace(batch, screened=screened)
     if network.teacher is not None:
         paths["teacher"] = network.encode_state(batch)
     if network.student is not None:
@@ -136,14 +162,16 @@ def loss_terms(
     latents = {deployed: paths[deployed]} | (paths if objective.teacher else {})
     if objective.lipschitz:
         latents |= _slope_probes(paths[deployed], batch.seeds)
-    posteriors = dict(zip(latents, network.posteriors([*latents.values()], screened), strict=True))
+    whole = [_completed(each, paths[deployed]) for each in latents.values()]
+    posteriors = dict(zip(latents, network.posteriors(whole, screened), strict=True))
 
     terms: dict[str, Tensor] = {}
     for path, latent in paths.items():
+        scored = _scored_on(batch, latent.shape[1])
         with torch.set_grad_enabled(torch.is_grad_enabled() and not (following and path == "teacher")):
             if path in posteriors:
-                terms[path] = _reconstruction(domain, posteriors[path], batch)
-            own = _posterior_terms(domain, objective, posteriors[path], batch) if path in posteriors else {}
+                terms[path] = _reconstruction(domain, posteriors[path], scored)
+            own = _posterior_terms(domain, objective, posteriors[path], scored) if path in posteriors else {}
         if path == "teacher" and objective.teacher != 1:
             own = {name: objective.teacher * value for name, value in own.items()}
         for name, value in (_latent_terms(domain, objective, latent, batch) | own).items():
@@ -153,7 +181,8 @@ def loss_terms(
         terms |= {name: share * terms[name] for name in (*paths, "likelihood") if name in terms}
     if len(paths) == 2:
         student = paths["student"].detach() if following else paths["student"]
-        terms["consistency"] = consistency(student, paths["teacher"], objective.euclidean)
+        student = student[:, : paths["teacher"].shape[1]]
+        terms["consistency"] = _by_graph(consistency(student, paths["teacher"], objective.euclidean), batch)
     if objective.lipschitz:
         here, there = posteriors["here"], posteriors["there"]
         terms["lipschitz"] = squared_error(there.mean, here.mean, batch, _error_scale(domain, here) * _LIPSCHITZ_STEP)

@@ -1,7 +1,8 @@
-"""Both encoders, the shared decoder and their domain, as one module."""
+"""What every network is: two encoders, their shared decoder and its domain, as one module."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import torch
 from jaxtyping import Float
@@ -12,14 +13,14 @@ from lightning_gtl.data.observation import Observation, Screened
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.inference.posterior import Posterior
-from lightning_gtl.nn.decoders import DECODERS
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.domain_trial import try_domain
+from lightning_gtl.nn.filters import FilterBlock
 from lightning_gtl.nn.noise import seeded_normal
-from lightning_gtl.nn.own_parts import OwnDecoder, OwnStudent, OwnTeacher
-from lightning_gtl.nn.student import Student
-from lightning_gtl.nn.teacher import Teacher, TeacherInput
+from lightning_gtl.nn.teacher import TeacherInput
 
+BY_FORM: dict[str, Callable[..., "DualPathNetwork"]] = {}
+_BATCHES_FITTED_ON = 32
 # Format 1 names these parts of a domain as if they were the network's.
 _UNPREFIXED = ("signal_scaling.", "target_scaling.", "prior.")
 
@@ -38,30 +39,33 @@ def _as_built(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) 
 
 
 class DualPathNetwork(nn.Module):
-    """The network. A teacher-only run has no student, and a deployed model has no teacher."""
+    """A subclass with a ``form`` registers itself, and is built with the domain and the keywords ``teacher`` and
+    ``student``. A teacher-only run has no student, and a deployed model has no teacher.
 
+    Latents are [G, S, latent], or for a form ``by_node`` [G, S, N, latent].
+    """
+
+    form: ClassVar[str]
     generation = 0  # how many fine-tuning runs lie behind its weights
+    decoder: nn.Module
 
-    def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "form" in vars(cls):
+            BY_FORM[cls.form] = cls
+
+    def __init__(self, domain: Domain) -> None:
         super().__init__()
-        architecture, channels = self.architecture, self.channels = domain.architecture, domain.channels
-        self.domain, self.descriptor_scaling = domain, Standardizer(channels.descriptors)
+        self.architecture, self.channels = domain.architecture, domain.channels
+        self.domain, self.descriptor_scaling = domain, Standardizer(self.channels.descriptors)
         self.teacher: TeacherInput | None = None
         self.student: nn.Module | None = None
-        if teacher:
-            self.teacher = (OwnTeacher if architecture.teacher else Teacher)(architecture, channels)
-        if student:
-            token = 2 * channels.signal + channels.descriptors + domain.clue_channels
-            self.student = (OwnStudent if architecture.student else Student)(architecture, token)
-        features = channels.descriptors + domain.clue_channels * domain.decoder_reads_clues
-        decoder = OwnDecoder if architecture.decoder else DECODERS[architecture.form]
-        self.decoder = decoder(architecture, features, domain.outputs)
         self.register_state_dict_post_hook(_as_stored)
         self.register_load_state_dict_pre_hook(_as_built)
 
     def fit_scaling(self, batches: Iterable[Batch]) -> None:
         """Take the statistics from training batches: readings over metered nodes, the rest over all nodes."""
-        domain = self.domain
+        domain, first = self.domain, []
         for index, batch in enumerate(batches):
             domain.signal_scaling.update(domain.signal(domain.on_host(batch).screened or batch))
             domain.target_scaling.update(batch.target.flatten(0, 2)[batch.slot])
@@ -69,6 +73,12 @@ class DualPathNetwork(nn.Module):
                 try_domain(domain, batch)
             self.descriptor_scaling.update(batch.descriptors[batch.node_mask])
             self.fit_teacher_scaling([batch])
+            first += [batch] * (index < _BATCHES_FITTED_ON)
+        self.fit(first)
+
+    def fit(self, batches: Sequence[Batch]) -> None:
+        """Take further constants from a few training batches, once the scaling is known."""
+        self.domain.fit(batches)
 
     def fit_teacher_scaling(self, batches: Iterable[Batch]) -> None:
         if self.teacher is not None:
@@ -97,34 +107,39 @@ class DualPathNetwork(nn.Module):
     def screen(self, batch: Batch) -> Screened:
         return batch.screened or self.domain.screen(batch)
 
-    def encode_state(self, batch: Batch) -> Float[Tensor, "G S latent"]:
-        if self.teacher is None:
-            raise RuntimeError("this network has no teacher")
-        return self.teacher(batch, self.described(batch.descriptors))
+    def encode_state(self, batch: Batch) -> Tensor:
+        """The teacher's latents. In training they may be of the first snapshots alone."""
+        raise NotImplementedError
 
-    def encode_readings(
-        self, screened: Screened, noise: float = 0.0, seeds: Tensor | None = None
-    ) -> Float[Tensor, "G S latent"]:
-        """``noise`` is injected into the standardised readings alone."""
-        if self.student is None:
-            raise RuntimeError("this network has no student")
-        self.architecture.check_size(screened.node_mask.shape[1], "a graph")
+    def encode_readings(self, screened: Screened, noise: float = 0.0, seeds: Tensor | None = None) -> Tensor:
+        """The student's latents. ``noise`` is injected into the standardised readings alone."""
+        raise NotImplementedError
+
+    def decode(self, latent: Tensor, screened: Screened) -> Float[Tensor, "G S N outputs"]:
+        """The decoder's outputs, for the domain to condition."""
+        raise NotImplementedError
+
+    def law(self, latent: Tensor, observation: Observation, snapshots: int) -> Float[Tensor, "G S points latent"]:
+        """The samples that each snapshot gives of its graph's law, if that is taken over so many ``snapshots``."""
+        return latent[:, :, None]
+
+    def shared_parts(self) -> list[nn.Module]:
+        """What the teacher's latents depend on, besides the teacher."""
+        return []
+
+    def use_backend(self, backend: str) -> None:
+        for part in self.modules():
+            if isinstance(part, TeacherInput | FilterBlock):
+                part.backend = backend
+
+    def metered_values(self, screened: Screened, noise: float, seeds: Tensor | None) -> Float[Tensor, "G S M channels"]:
+        """At the meters: the standardised readings with 0 for a gap, and then which were read."""
         values = self.domain.signal_scaling(screened.at_meters(self.domain.signal(screened)))
         if noise and seeds is not None:
             places = screened.metered * values.shape[1] + torch.arange(values.shape[1], device=values.device)[:, None]
             values = values + noise * seeded_normal(seeds, places, values.shape[3])
         read = ~values.isnan()
-        parts = [self.architecture.tamed(values.where(read, 0)), read.to(values.dtype)]
-        parts += map(screened.at_meters, (screened.clues, self.described(screened.descriptors)[:, None]))
-        return self.student(torch.cat(parts, dim=-1), screened.present, screened.metered)
-
-    def decode(self, latent: Float[Tensor, "G S latent"], screened: Screened) -> Float[Tensor, "G S N outputs"]:
-        """The decoder's outputs, for the domain to condition."""
-        self.architecture.check_size(screened.node_mask.shape[1], "a graph")
-        features = self.described(screened.descriptors)[:, None]
-        if self.domain.decoder_reads_clues:
-            features = torch.cat([features.expand(-1, latent.shape[1], -1, -1), screened.clues], dim=-1)
-        return self.decoder(latent, features, screened.node_mask).to(features.dtype)
+        return torch.cat([self.architecture.tamed(values.where(read, 0)), read.to(values.dtype)], dim=-1)
 
     def posteriors(self, latents: Sequence[Tensor], screened: Screened, with_std: bool = True) -> list[Posterior]:
         """Of each latent. Only the first is sure to have its ``std``."""

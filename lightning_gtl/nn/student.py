@@ -26,7 +26,7 @@ class Student(nn.Module):
         width = architecture.width
         self.embed: nn.Module = nn.Linear(inputs, width)
         self.position = None
-        if architecture.form == "paper":
+        if architecture.spectral:
             self.position = nn.Parameter(0.02 * torch.randn(architecture.max_nodes, width))
         else:
             self.embed = nn.Sequential(self.embed, nn.ReLU(), nn.Linear(width, width))

@@ -15,7 +15,7 @@ class TeacherInput(nn.Module):
 
     def __init__(self, architecture: Architecture, data: Channels) -> None:
         super().__init__()
-        self.reads_descriptors = architecture.form == "anchored"
+        self.reads_descriptors = not architecture.spectral
         self.inputs = data.state + data.descriptors * self.reads_descriptors
         self.scaling = Standardizer(2 * data.state)
         self.backend = "auto"
@@ -35,7 +35,7 @@ class Teacher(TeacherInput):
         super().__init__(architecture, data)
         channels, width = architecture.teacher_channels, architecture.width
         self.layers = nn.ModuleList(
-            ComplexChebConv(channels if depth else self.inputs, channels, architecture.order)
+            ComplexChebConv(channels if depth else self.inputs, channels, architecture.terms)
             for depth in range(architecture.teacher_layers)
         )
         self.attention = nn.Linear(2 * channels, architecture.heads, bias=False)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gtl.data.observation import first_true, padded
+from lightning_gtl.data.observation import first_true
+from lightning_gtl.data.padding import padded
 from lightning_gtl.inference.gaussian import GaussianUpdate
 from lightning_gtl.power.solver.batched import TRAFOS, Grids
 from lightning_gtl.power.solver.system import COVARIANCE, LOADINGS, MEAN, SLACK_MEAN, SLACK_WEIGHT, VOLTAGE_TRUST

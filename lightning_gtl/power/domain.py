@@ -23,7 +23,8 @@ from torch import Tensor
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.meters import Meters
-from lightning_gtl.data.observation import Observation, Screened, padded
+from lightning_gtl.data.observation import Observation, Screened
+from lightning_gtl.data.padding import padded
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
@@ -49,6 +50,7 @@ class GridDomain(Domain[GridPhysics]):
     hypotheses = "their units, signs and buses, and the switch states"
     node_noun, target_names = "bus", ("real part of the voltage, less 1", "imaginary part of the voltage")
     tolerance = 0.004
+    form = "anchored"
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:
         super().__init__(architecture, channels)
@@ -56,6 +58,8 @@ class GridDomain(Domain[GridPhysics]):
 
     @classmethod
     def build(cls, architecture: Architecture, channels: Channels) -> Domain:
+        if architecture.by_node:
+            raise InputError(f"grids take the form 'anchored' or 'paper', not {architecture.form!r}")
         if architecture.conditioned and not architecture.diffusion_steps:
             return ConditionedGrid(architecture, channels)
         return super().build(architecture, channels)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.data.graph import Structure
-from lightning_gtl.data.observation import Observation, Screened, first_true, padded
+from lightning_gtl.data.observation import Observation, Screened, first_true
+from lightning_gtl.data.padding import padded
 from lightning_gtl.power.dense_update import MOST_NODES, DenseProblem, dense_problem
 from lightning_gtl.power.solver.batched import Grids, Problem, pack, screen_all
 from lightning_gtl.power.solver.system import System

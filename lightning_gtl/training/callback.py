@@ -15,6 +15,7 @@ from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
 from lightning_gtl.certificate.distances import DISTANCES
 from lightning_gtl.certificate.evidence import Evidence
+from lightning_gtl.certificate.scores import with_intervals
 from lightning_gtl.certificate.verdict import Certificate, judge
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.errors import InputError
@@ -24,8 +25,10 @@ from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.dashboard import fallen_pass_rate
 from lightning_gtl.report.metrics import VERDICT
 from lightning_gtl.training import averaging, handback, loggers
+from lightning_gtl.training.allowance import Allowance
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.datamodules import attached_data
+from lightning_gtl.training.expansion import Expansion
 from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.rivals import Rivals
@@ -35,6 +38,7 @@ from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
 # A user's own module has no domain to ask.
 _PLAIN_TOLERANCE = 0.004
+_DISTANCE, _DISTANCE_BY_NODE = "sliced", "nearest"
 _IN_PROGRESS_BAR = ("answer/unread_error", "answer/baseline_error", "expansion/training_graphs")
 # Drawing takes about a second, which would be much of a short epoch.
 _SECONDS_BETWEEN_CHARTS = 120
@@ -48,7 +52,9 @@ class CertificateCallback(Callback):
     On sensor networks only ``level``, ``expansion_budget`` and ``expand_every`` apply.
 
     It calibrates at each validation, and once more at the end if the weights have moved. A calibration counts only for
-    the weights that it was made on. Too few calibration graphs, a collapsed latent or NaN stop the run.
+    the weights that it was made on. Too few calibration graphs, a collapsed latent or NaN stop the run. With the form
+    "chebyshev", validations after the first go without a certificate while certifying would pass a tenth of the run,
+    unless a callback or a scheduler monitors one of its metrics.
 
     With ``WeightAveraging`` or ``EMAWeightAveraging``, each certificate and checkpoint is of the average. With
     ``StochasticWeightAveraging`` only the last is, as in Lightning. The order of the callbacks does not matter.
@@ -63,14 +69,15 @@ class CertificateCallback(Callback):
       checkpoint. The calibration is in the callback's ``state_dict``.
 
     Args:
-        distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
+        distance: The distance behind the bound and the screen. Default: "nearest" for the form "chebyshev", and
+            otherwise "sliced". W_c and W_x are also logged for "sliced" and "sinkhorn".
         level: The share of unseen graphs on which the bound must hold.
         tolerance: The RMSE, in the target's units, within which a graph counts as a success. Default: the domain's,
             which is 0.004 pu on grids and a tenth of the target's standard deviation on other graphs.
         reference_graphs: How many training graphs make up the reference laws.
         local_geometry: Whether to log neighbourhood preservation and the latent set's connectivity too.
         expansion_budget: The most pool graphs added in one round; 0 turns expansion off.
-        expand_every: Epochs between rounds.
+        expand_every: Epochs between rounds. A round runs at the first validation after it falls due.
         coverage_threshold: The W_s past which a candidate is uncovered.
         coverage_quantile: Without a threshold, this quantile of the reference graphs' own W_s is it.
         coverage_target: Expansion stops for good once this share of the pool is covered or added.
@@ -92,7 +99,7 @@ class CertificateCallback(Callback):
     def __init__(
         self,
         *,
-        distance: Literal["sliced", "sinkhorn"] = "sliced",
+        distance: Literal["sliced", "sinkhorn", "nearest"] | None = None,
         level: float = 0.95,
         tolerance: float | None = None,
         reference_graphs: int = 64,
@@ -105,7 +112,7 @@ class CertificateCallback(Callback):
         expansion_lipschitz: float = 1e-4,
     ) -> None:
         rules = {
-            f"distance must be one of {', '.join(DISTANCES)}": distance in DISTANCES,
+            f"distance must be one of {', '.join(DISTANCES)}": distance in (None, *DISTANCES),
             "level must lie between 0 and 1": 0 < level < 1,
             "tolerance must be positive": tolerance is None or tolerance > 0,
             "reference_graphs must be 2 or more": reference_graphs >= 2,
@@ -119,9 +126,13 @@ class CertificateCallback(Callback):
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise InputError(f"CertificateCallback: {'; '.join(broken)}")
         self._distance, self._level, self._tolerance = distance, level, tolerance
-        self.reference_graphs, self._budget, self._expand_every = reference_graphs, expansion_budget, expand_every
-        self.coverage = Coverage(distance, coverage_threshold, coverage_quantile)
-        self._target, self._lipschitz, self._local_geometry = coverage_target, expansion_lipschitz, local_geometry
+        self.reference_graphs, self._local_geometry = reference_graphs, local_geometry
+        self.coverage = Coverage(distance or _DISTANCE, coverage_threshold, coverage_quantile)
+        self._expansion, self._lipschitz = (
+            Expansion(expansion_budget, expand_every, coverage_target),
+            expansion_lipschitz,
+        )
+        self._allowance = Allowance()
         self.report: Report | None = None
         self.curves, self._rivals = Curves(), Rivals()
         self._charted_at, self._concluded = time.monotonic(), False
@@ -143,7 +154,9 @@ class CertificateCallback(Callback):
         averaging.follow_averages(trainer)
         if isinstance(pl_module, SeriesModule):
             self._subject = None
-            averaging.put_first(trainer, SeriesCertificate(self._level, self._budget, self._expand_every, self))
+            averaging.put_first(
+                trainer, SeriesCertificate(self._level, self._expansion.budget, self._expansion.every, self)
+            )
         elif not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
@@ -159,9 +172,11 @@ class CertificateCallback(Callback):
             handback.send_back(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._allowance, start = Allowance(), time.monotonic()
         if self._subject is not None and not trainer.global_step:
             self.curves = Curves()
             self._rivals.note_untrained(self._subject, pl_module)
+            self._allowance.spend(time.monotonic() - start, on_certificate=False)
         if isinstance(pl_module, PathModule):
             pl_module.step_log.curves = self.curves
         self._charted_at = time.monotonic()
@@ -176,9 +191,9 @@ class CertificateCallback(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or self._subject is None:
             return
-        metrics, reference = self._certify(self._subject)
-        if self._should_expand(trainer):
-            metrics |= self._expand(trainer, self._subject, reference)
+        metrics, reference = self._certify(self._subject) if self._is_wanted(trainer, self._subject) else ({}, None)
+        if not (metrics := metrics | self._expand(trainer, self._subject, reference)):
+            return
         # Every rank logs rank 0's figures, so that monitors decide alike everywhere.
         for name, value in trainer.strategy.broadcast(metrics).items():
             log_agreed(pl_module, name, value, shown=name in _IN_PROGRESS_BAR)
@@ -234,8 +249,9 @@ class CertificateCallback(Callback):
                 loggers.alert(trainer, answer["headline"].partition(":")[0], in_words(answer))
 
     def _certify(self, subject: BuiltIn | UsersOwn) -> tuple[dict[str, float], Evidence]:
+        start, distance = time.monotonic(), self._distance_for(subject)
         reference, held_out, unseen = map(subject.evidence, ("reference", "calibration", "validation"))
-        calibration = subject.calibration = calibrate(reference, held_out, self._distance, self._level)
+        calibration = subject.calibration = calibrate(reference, held_out, distance, self._level)
         tolerance = self._tolerance or (subject.domain.tolerance if subject.domain else _PLAIN_TOLERANCE)
         verification = verify(calibration, reference, held_out, unseen, tolerance)
         verification.summary |= subject.diagnostics()
@@ -256,7 +272,7 @@ class CertificateCallback(Callback):
         self.report = {
             "format": REPORT_FORMAT,
             "answer": answer,
-            "distance": self._distance,
+            "distance": distance,
             "level": self._level,
             "teacher": subject.has_teacher,
             "tolerance": tolerance,
@@ -268,42 +284,30 @@ class CertificateCallback(Callback):
             "calibration_graphs": len(held_out.names),
             "summary": verification.summary,
             "graphs": verification.graphs,
-            "worst": unseen.scored.worst,
+            "worst": with_intervals(unseen.scored.worst, calibration.interval_scale),
             "latents": projection(reference, unseen),
             "history": self.report["history"] if self.report else [],
         }
-        return metrics, reference
+        self._allowance.spend(seconds := time.monotonic() - start)
+        return metrics | ({"certificate/seconds": seconds} if subject.by_node else {}), reference
 
-    @property
-    def _rounds(self) -> list[dict[str, float]]:
-        """The history's entries at which the pool was screened."""
-        return [entry for entry in (self.report["history"] if self.report else []) if "expansion/coverage" in entry]
+    def _distance_for(self, subject: BuiltIn | UsersOwn) -> str:
+        return self._distance or (_DISTANCE_BY_NODE if subject.by_node else _DISTANCE)
 
-    def _should_expand(self, trainer: Trainer) -> bool:
-        next_epoch = trainer.current_epoch + 1
-        return (
-            trainer.state.fn == TrainerFn.FITTING
-            and self._budget > 0
-            and not trainer.overfit_batches  # type: ignore[attr-defined]
-            and next_epoch % self._expand_every == 0
-            and next_epoch != trainer.max_epochs
-            and trainer.global_step != trainer.max_steps
-            # Once an epoch, however often it is validated.
-            and all(entry["epoch"] != trainer.current_epoch for entry in self._rounds)
-            and all(entry["expansion/coverage"] < self._target for entry in self._rounds)
-        )
+    def _is_wanted(self, trainer: Trainer, subject: BuiltIn | UsersOwn) -> bool:
+        """Certificates over nodes take as long as an epoch, so some validations go without."""
+        if not subject.by_node or self.report is None or trainer.state.fn != TrainerFn.FITTING:
+            return True
+        ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        return ending or self._allowance.allows(trainer)
 
-    def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn, reference: Evidence) -> dict[str, float]:
-        law = reference.teacher_latents
-        shares = gathered(trainer, self.coverage.w_s(subject.pool(), law))
-        if not (w_s := {name: value for share in shares for name, value in share.items()}):
+    def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn, reference: Evidence | None) -> dict[str, float]:
+        history = self.report["history"] if self.report else []
+        if not (self._expansion.is_due(trainer, history) and subject.has_candidates):
             return {}
-        # Ranks can round the threshold differently, and must not end up with different training sets.
-        found = trainer.strategy.broadcast(self.coverage.uncovered(w_s, law))
-        coverage = 1 - len(found) / (len(w_s) + sum(entry["expansion/added"] for entry in self._rounds))
-        chosen = found[: self._budget] if coverage < self._target else []
-        subject.add(chosen)
-        return {"expansion/coverage": coverage, "expansion/added": float(len(chosen))}
+        law = subject.screening_law() if reference is None or subject.by_node else reference.teacher_latents
+        coverage = replace(self.coverage, distance=self._distance_for(subject), by_node=subject.by_node)
+        return self._expansion.expand(trainer, subject, coverage, law, history)
 
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:
         logged = {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith("val/")}

@@ -20,7 +20,7 @@ from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, check_method
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.network import DualPathNetwork
 
-FORMAT = 1
+FORMAT = 3  # it has what a model file of that number has; there was no format 2
 STUDENT = "network.student."
 Loaded = TypeVar("Loaded")
 

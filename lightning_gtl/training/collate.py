@@ -78,9 +78,13 @@ class Collate:
         return Collated([self._prepared(graph.loaded()) for graph in read_graphs(items)], self)  # type: ignore[arg-type]
 
     def _prepared(self, graph: Graph) -> Graph:
+        if not graph.snapshots:
+            raise InputError(f"{graph.name or 'a graph'} has no state, and a loader's graphs need one")
         _ = graph.topology, graph.shift, graph.walk
         if self.architecture is not None:
             graph.described(self.architecture.spectral, self.architecture.descriptors)
+            if self.architecture.by_node and max(self.architecture.axes or [0]) < graph.descriptors.shape[1]:
+                graph.hierarchy(self.architecture.levels, self.architecture.axes or ())
         graph = copy.copy(graph)
         # A name seeds the graph's meters, so it must not depend on the batch or the process.
         content = graph.topology.encode() + graph.state[0].tobytes()
@@ -102,6 +106,7 @@ class Collated:
         collate, graphs = self.collate, [conformed(graph, domain) for graph in self.graphs]
         snapshots = collate.snapshots_per_graph if draw is not None else evaluated(graphs, collate.evaluation_snapshots)
         batches = Batches(graphs, collate.meters, len(graphs), snapshots, domain.observe, collate.seed, draw)
+        batches.meters_stay = draw is None and domain.architecture.by_node
         batches.members = [np.arange(len(graphs))]
         return domain.on_host(batches[0])
 

@@ -3,7 +3,8 @@
 import copy
 import hashlib
 import heapq
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +17,10 @@ from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_gtl.certificate.calibration import conformal_rank
 from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.cache import cache_root
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
-from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, NODES_PER_BATCH, Batches
+from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches
 from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
@@ -27,11 +29,13 @@ from lightning_gtl.errors import InputError, listing, require_at_least
 from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
-from lightning_gtl.training.collate import Collate, Collated
+from lightning_gtl.training.collate import Collate, Collated, conformed
 from lightning_gtl.training.loader import Built, Loader, drawn_epoch
+from lightning_gtl.training.pool import Simulations
 from lightning_gtl.training.ranks import gathered
 
 ATTACHED = "lightning_gtl_data"
+_STRUCTURE, _SIMULATED = ("descriptors", "positions"), ("state", "signal", "target")
 
 
 class GraphDataModule(LightningDataModule):
@@ -47,7 +51,7 @@ class GraphDataModule(LightningDataModule):
     | or ``operator`` [N, N], or what ``scipy.sparse.save_npz`` writes | The operator as a matrix |
     | ``state`` or ``x`` [snapshots, N, channels] | As in ``Graph``. An ``x`` of [N, channels] is one snapshot |
     | ``target``, ``labels`` or ``y`` | Likewise. A ``y`` of whole numbers is labels |
-    | ``descriptors`` or ``pos``, ``signal``, ``unit``, ``name`` | Likewise |
+    | ``descriptors`` or ``pos``, ``positions``, ``signal``, ``unit``, ``name`` | Likewise |
 
     Args:
         graphs: A folder of .npz files, or any mix of ``Graph``, PyTorch Geometric ``Data`` and such paths. Those that
@@ -56,9 +60,15 @@ class GraphDataModule(LightningDataModule):
         validation: Graphs on which the certificate's rates are reported.
         calibration: Graphs that set the certificate's constants, and serve nothing else.
         test: Graphs for ``Trainer.test``.
-        pool: Candidates that ``CertificateCallback`` may add to the training set.
+        pool: Candidates that ``CertificateCallback`` may add to the training set: how many of the graphs, or a list of
+            others. For the form "chebyshev" those may be ``Graph`` objects without a state.
+        simulate: Takes such a graph once it is chosen, and returns its states or its whole ``Graph``. It runs on rank
+            0, while the other ranks wait.
+        cache_dir: Where its results are kept for a resumed run. Default: $LIGHTNING_GTL_CACHE, or else
+            ~/.cache/lightning-gtl.
         graphs_per_batch: The most graphs in a batch, on each process.
-        nodes_per_batch: The most nodes in it, padding included, before the snapshots multiply them.
+        nodes_per_batch: The most nodes in it, padding included, before the snapshots multiply them. Default: 1,536
+            for the form "chebyshev", and otherwise 8,192.
         snapshots_per_graph: Snapshots of each graph in a training batch. An epoch visits each graph once.
         evaluation_snapshots: Snapshots of each graph in evaluation, and so the fewest that a verdict needs.
             Default: 16, or all that the shortest graph has.
@@ -84,9 +94,11 @@ class GraphDataModule(LightningDataModule):
         validation: int = 20,
         calibration: int = 20,
         test: int = 0,
-        pool: int = 0,
+        pool: int | Sequence[Any] = 0,
+        simulate: Callable[[Graph], Any] | None = None,
+        cache_dir: str | Path | None = None,
         graphs_per_batch: int = 8,
-        nodes_per_batch: int = NODES_PER_BATCH,
+        nodes_per_batch: int | None = None,
         snapshots_per_graph: int = 4,
         evaluation_snapshots: int | None = None,
         seed: int = 0,
@@ -94,8 +106,13 @@ class GraphDataModule(LightningDataModule):
         domain: type[Domain] | None = None,
     ) -> None:
         super().__init__()
+        self._own_pool: Iterable[object] = pool if isinstance(pool, Iterable) else ()
+        pool = 0 if isinstance(pool, Iterable) else pool
+        self._simulations = simulate and Simulations(simulate, cache_root(cache_dir))
         require_at_least(0, calibration=calibration, test=test, pool=pool, seed=seed, num_workers=num_workers)
-        require_at_least(1, validation=validation, graphs_per_batch=graphs_per_batch, nodes_per_batch=nodes_per_batch)
+        require_at_least(1, validation=validation, graphs_per_batch=graphs_per_batch)
+        if nodes_per_batch is not None:
+            require_at_least(1, nodes_per_batch=nodes_per_batch)
         require_at_least(1, snapshots_per_graph=snapshots_per_graph)
         if evaluation_snapshots is not None:
             require_at_least(1, evaluation_snapshots=evaluation_snapshots)
@@ -104,7 +121,7 @@ class GraphDataModule(LightningDataModule):
         self.meters = self.test_meters = meters or Meters()
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
         self.graphs_per_batch, self._snapshots_per_graph = graphs_per_batch, snapshots_per_graph
-        self.nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
+        self._nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
         self._given_limits = graphs_per_batch, nodes_per_batch
         self._evaluation_snapshots = evaluation_snapshots or EVALUATION_SNAPSHOTS
         self._seed, self._num_workers = seed, num_workers
@@ -119,6 +136,14 @@ class GraphDataModule(LightningDataModule):
         return self._split(together=False)
 
     @property
+    def nodes_per_batch(self) -> int:
+        return self._nodes_per_batch or self.host.architecture.traits.nodes_per_batch
+
+    @nodes_per_batch.setter
+    def nodes_per_batch(self, nodes: int) -> None:
+        self._nodes_per_batch = nodes
+
+    @property
     def batch_size(self) -> int:
         """``graphs_per_batch``, for ``Tuner.scale_batch_size``. Past its given value, ``nodes_per_batch`` grows too."""
         return self.graphs_per_batch
@@ -127,6 +152,7 @@ class GraphDataModule(LightningDataModule):
     def batch_size(self, size: int) -> None:
         require_at_least(1, batch_size=size)
         graphs, nodes = self._given_limits
+        nodes = nodes or self.host.architecture.traits.nodes_per_batch
         self.graphs_per_batch, self.nodes_per_batch = size, max(nodes, nodes * size // graphs)
 
     def setup(self, stage: str) -> None:
@@ -159,10 +185,13 @@ class GraphDataModule(LightningDataModule):
     def on_before_batch_transfer(self, batch: Batch | Collated, dataloader_idx: int) -> Batch | Collated:
         return self.host.on_host(batch) if isinstance(batch, Batch) else batch
 
-    def state_dict(self) -> dict[str, list]:
-        return {"additions": [[epoch, names] for epoch, names in self._additions]}
+    def state_dict(self) -> dict[str, Any]:
+        run = {"simulations": self._simulations.run} if self._simulations else {}
+        return {"additions": [[epoch, names] for epoch, names in self._additions], **run}
 
-    def load_state_dict(self, state_dict: dict[str, list]) -> None:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._simulations and "simulations" in state_dict:
+            self._simulations.run = uuid.UUID(state_dict["simulations"]).hex
         pool = {graph.name for graph in self.splits["pool"]}
         if lost := [name for _, names in state_dict["additions"] for name in names if name not in pool]:
             raise InputError(
@@ -192,6 +221,10 @@ class GraphDataModule(LightningDataModule):
         graphs = self._all_graphs(together)
         for index, graph in enumerate(graphs):
             graph.name = graph.name or f"graph-{index}"
+            if not graph.snapshots:
+                raise InputError(f"{graph.name} has no state: give it one, or put it into the pool, with simulate")
+        pool = self._listed_pool()
+        given, graphs = graphs, [*graphs, *(graph for graph in pool if graph.snapshots)]
         if self._wanted_snapshots is None:
             self._evaluation_snapshots = min([EVALUATION_SNAPSHOTS, *(len(graph.usable) for graph in graphs)])
         # A graph need not have the last classes.
@@ -199,8 +232,19 @@ class GraphDataModule(LightningDataModule):
         classes = np.arange(max((graph.target.shape[-1] for graph in labelled), default=0))
         for graph in labelled:
             graph.target = graph.target.argmax(-1)[..., None] == classes
-        self._check(graphs)
-        return split_by_topology(graphs, self._sizes, self._seed)
+        self._check([*given, *pool])
+        splits = split_by_topology(given, self._sizes, self._seed)
+        held_out = {graph.topology for name in ("validation", "calibration", "test") for graph in splits[name]}
+        splits["pool"] += [graph for graph in pool if graph.topology not in held_out]
+        return splits
+
+    def _listed_pool(self) -> list[Graph]:
+        pool = [copy.copy(graph) for graph in read_graphs(self._own_pool)]
+        for index, graph in enumerate(pool):
+            graph.name = graph.name or f"pool-{index}"
+            if not (graph.snapshots or self._simulations):
+                raise InputError(f"{graph.name} of the pool has no state, so the DataModule needs simulate")
+        return pool
 
     def _check(self, graphs: Sequence[Graph]) -> None:
         names = set()
@@ -208,18 +252,19 @@ class GraphDataModule(LightningDataModule):
             if graph.name in names:
                 raise InputError(f"two graphs are named {graph.name}")
             names.add(graph.name)
-            if len(graph.usable) < self._evaluation_snapshots:
+            if graph.snapshots and len(graph.usable) < self._evaluation_snapshots:
                 raise InputError(
                     f"{graph.name} has {len(graph.usable)} snapshots, "
                     f"fewer than evaluation_snapshots ({self._evaluation_snapshots})"
                 )
-            if (graph.labelled, graph.pooled) != (graphs[0].labelled, graphs[0].pooled):
+            if graph.snapshots and (graph.labelled, graph.pooled) != (graphs[0].labelled, graphs[0].pooled):
                 raise InputError(f"{graph.name} and {graphs[0].name} have different kinds of target")
             if graph.has_descriptors != graphs[0].has_descriptors:
                 raise InputError(f"only one of {graph.name} and {graphs[0].name} has descriptors")
             # Stored graphs come from one simulator.
-            for part in () if isinstance(graph, StoredGraph) else ("state", "signal", "target", "descriptors"):
-                own, first = (getattr(each, part).shape[-1] for each in (graph, graphs[0]))
+            for part in () if isinstance(graph, StoredGraph) else _STRUCTURE + _SIMULATED * bool(graph.snapshots):
+                arrays = getattr(graph, part), getattr(graphs[0].loaded(), part)
+                own, first = (0 if each is None else each.shape[-1] for each in arrays)
                 if own != first:
                     raise InputError(f"{graph.name} has {own} {part} channels, but {graphs[0].name} has {first}")
 
@@ -232,7 +277,11 @@ class GraphDataModule(LightningDataModule):
         """Data that does not state its meters' accuracy takes that of the ``trained`` network."""
         self._level = None
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
+        if trained is None:
+            architecture = self.domain.settled(architecture, self.splits["train"])
         architecture.check_size(largest.nodes, largest.name)
+        if not (architecture.by_node or all(graph.snapshots for graph in self.splits["pool"])):
+            raise InputError(f"the form {architecture.form!r} cannot rank a pool without states: use 'chebyshev'")
         accuracy = self._accuracy or (trained.accuracy if trained else self.domain.accuracy_of(self.meters))
         return self.host_for(
             architecture, self.domain.channels_of(self.splits["train"][0].loaded(), architecture, accuracy)
@@ -286,7 +335,16 @@ class GraphDataModule(LightningDataModule):
 
     def training_graphs(self, epoch: int) -> list[Graph]:
         added = {name for first_epoch, names in self._additions if first_epoch <= epoch for name in names}
+        self._simulate_chosen(added)
         return self.splits["train"] + [graph for graph in self.splits["pool"] if graph.name in added]
+
+    def _simulate_chosen(self, names: set[str]) -> None:
+        """All ranks must call this."""
+        pool = self.splits["pool"]
+        due = [index for index, graph in enumerate(pool) if graph.name in names and not graph.snapshots]
+        if due and self._simulations:
+            for index, graph in zip(due, self._simulations.of([pool[each] for each in due], self.trainer), strict=True):
+                pool[index] = conformed(graph, self.host)
 
     def sample_of_training(self, epoch: int, count: int) -> list[Graph]:
         # By a hash of the name: the sample holds still between epochs, and added graphs get their fair share.
@@ -299,9 +357,12 @@ class GraphDataModule(LightningDataModule):
 
     def add(self, names: list[str], first_epoch: int) -> None:
         self._additions.append((first_epoch, names))
+        self._simulate_chosen(set(names))
 
     def training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
-        return replace(self.evaluation_batches(graphs), snapshots=self._snapshots_per_graph, epoch=epoch)
+        return replace(
+            self.evaluation_batches(graphs), snapshots=self._snapshots_per_graph, epoch=epoch, meters_stay=False
+        )
 
     def evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
         return Batches(
@@ -312,6 +373,7 @@ class GraphDataModule(LightningDataModule):
             self.host.observe,
             self._seed,
             nodes_per_batch=self.nodes_per_batch,
+            meters_stay=self.host.architecture.by_node,
         )
 
     def dealt(self, batches: Batches) -> Batches:

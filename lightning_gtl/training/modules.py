@@ -52,8 +52,14 @@ class _FromScratch(PathModule):
     def _create_network(self, data: GraphDataModule) -> None:
         architecture = self._architecture
         _import_parts(architecture.teacher, architecture.student, architecture.decoder)
-        self._build(architecture, data.bind(architecture).channels)
+        host = data.bind(
+            architecture if self.has_student else replace(architecture, form=architecture.form or "anchored")
+        )
+        self._build(host.architecture, host.channels)
         self.network.fit_scaling(_scaling_batches(data))
+
+    def _leaves_open(self, architecture: Architecture) -> bool:
+        return self._architecture.allows(architecture)
 
 
 class DualPathModule(_FromScratch):
@@ -65,9 +71,10 @@ class DualPathModule(_FromScratch):
     Without a teacher, the student stands in for it in the certificate, so W_c is 0.
 
     The schedule warms up over the first 5% of the run, and then falls along a cosine to 1% of ``learning_rate``. It
-    goes by the place within ``max_epochs`` or ``max_steps``, so it follows a training set that grows. With a loader of
-    unknown length and no ``max_steps``, it warms up over 100 steps and falls by whole epochs. Your own
-    ``configure_optimizers`` replaces it, unless you return the AdamW of ``super()`` without a scheduler.
+    goes by the place within ``max_epochs``, ``max_steps`` or ``max_time``, whichever is furthest along, so it follows a
+    training set that grows. With a loader of unknown length and only ``max_epochs``, it warms up over 100 steps and
+    falls by whole epochs. Your own ``configure_optimizers`` replaces it, unless you return the AdamW of ``super()``
+    without a scheduler. The form "chebyshev" clips the gradient's norm to 1, unless the Trainer has a value.
 
     ``module(batch)`` and ``module(graph, readings)`` give a ``Posterior``, with gradients. ``trainer.predict`` gives a
     dict for each graph: ``name``, ``readings``, ``values``, ``low``, ``high``, ``verdict``, ``bound``, ``reason``, and
@@ -148,7 +155,7 @@ class DualPathModule(_FromScratch):
         self._unmet = None
 
     def _open(self, found: Pretrained) -> None:
-        if self._architecture not in (Architecture(), found.architecture):
+        if self._architecture != Architecture() and not self._architecture.allows(found.architecture):
             raise InputError(f"{self._pretrained} has an architecture of its own, so give none: {found.architecture}")
         self._build(found.architecture, found.channels)
         found.load_into(self.network)
@@ -243,7 +250,8 @@ class StudentModule(PathModule):
         return self
 
     def _frozen(self) -> list[nn.Module]:
-        return [self.network.get_submodule("teacher"), *([] if self._train_decoder else [self.network.decoder])]
+        teaching = [self.network.get_submodule("teacher"), *self.network.shared_parts()]
+        return teaching if self._train_decoder else [*teaching, self.network.decoder]
 
     def _create_network(self, data: GraphDataModule) -> None:
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")

@@ -64,7 +64,8 @@ class LoaderData(GraphDataModule):
         self._use_domain(collate.domain or (find_domain(trained.domain) if trained else None))
         classes = collate.classes or (trained.target if trained else max(each.target.shape[-1] for each in graphs))
         graphs[:] = [with_classes(graph, classes) for graph in graphs]
-        host, collate.architecture = super().bind(architecture, trained), architecture
+        host = super().bind(architecture, trained)
+        collate.architecture = host.architecture
         for graph in graphs:
             conformed(graph, host)
         return host

@@ -21,16 +21,19 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import KEY
-from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.architecture import Architecture, Channels, Form
 from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.training import checkpoints
+from lightning_gtl.training import averaging, checkpoints
 from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.collate import Collated
 from lightning_gtl.training.datamodules import ATTACHED, GraphDataModule, attached_data
+from lightning_gtl.training.muon import Muon
 from lightning_gtl.training.own_loaders import NOT_COLLATED, LoaderData, attach
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.sources import source_of
+
+_BETAS, _GRADIENT_NORM = (0.9, 0.98), 1.0
 
 
 def _losses(network: DualPathNetwork, objective: Objective, batch: Batch, following: bool) -> dict[str, Tensor]:
@@ -70,7 +73,7 @@ class PathModule(DeployableModule):
     def __init__(
         self,
         objective: Objective = Objective(),  # noqa: B008 (frozen)
-        learning_rate: float = 2e-3,
+        learning_rate: float | None = None,
         weight_decay: float = 0.01,
         backend: Literal["auto", "reference", "cpu", "triton"] = "auto",
         compile: bool = False,
@@ -78,12 +81,14 @@ class PathModule(DeployableModule):
         """
         Args:
             objective: Weights of the loss terms.
-            learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
-            weight_decay: AdamW's weight decay.
-            backend: The back end of ``cheb_conv``.
+            learning_rate: The peak rate, with a warm-up and a cosine decay over the run. Default: 0.01 for the form
+                "chebyshev", whose matrices take Muon's steps, and otherwise 0.002 for AdamW.
+            weight_decay: The optimizer's decoupled weight decay.
+            backend: The back end of ``cheb_conv`` and ``cheb_filter``.
             compile: Whether the training step goes through ``torch.compile``.
         """
-        super().__init__(learning_rate, weight_decay)
+        super().__init__(Form().learning_rate if learning_rate is None else learning_rate, weight_decay)
+        self._learning_rate = learning_rate
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
         self.objective = Objective(**objective) if isinstance(objective, Mapping) else objective
         if not (self.has_student or self.objective.teacher):
@@ -93,6 +98,15 @@ class PathModule(DeployableModule):
         self._trained_on: set[str] = set()
         self._collated: set[str] = set()  # those of them that other ranks have not heard of
         self.following_steps = 0
+
+    @property
+    def learning_rate(self) -> float:
+        form = self.network.architecture.traits if hasattr(self, "network") else Form()
+        return self._learning_rate or form.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._learning_rate = rate
 
     @property
     def calibration(self) -> Calibration | None:
@@ -131,6 +145,21 @@ class PathModule(DeployableModule):
         self._meet(data, found)
         if data.host.channels != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
+
+    def default_optimizer(self) -> torch.optim.Optimizer:
+        if not self.network.architecture.by_node:
+            return super().default_optimizer()
+        return Muon(self.trainable(), self.learning_rate, _BETAS, weight_decay=self._weight_decay, foreach=True)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_val is None and isinstance(optimizer, Muon):
+            gradient_clip_val = _GRADIENT_NORM
+        super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
@@ -215,6 +244,8 @@ class PathModule(DeployableModule):
             raise InputError(f"the checkpoint's run had teacher={not self.has_teacher}, and so must this module")
         if not hasattr(self, "network"):
             self._build(architecture, channels)
+        elif architecture != self.network.architecture and self._leaves_open(architecture):
+            self._rebuild(architecture)
         elif self.network.generation and channels.accuracy != self.network.channels.accuracy:
             self.network.assume_accuracy(channels.accuracy)
         if (architecture, channels) != (self.network.architecture, self.network.channels):
@@ -224,6 +255,17 @@ class PathModule(DeployableModule):
         if self._trainer is not None and (data := vars(self.trainer).get(ATTACHED)):
             data.draw_for(self.network.generation)
             data.host_for(architecture, channels)
+
+    def _leaves_open(self, architecture: Architecture) -> bool:
+        """Whether this module's own settings allow a checkpoint's, which its data would have decided otherwise."""
+        return False
+
+    def _rebuild(self, architecture: Architecture) -> None:
+        """Lightning reads a checkpoint only after the network was built, and copied for averaging."""
+        self._build(architecture, self.network.channels)
+        if self._trainer is not None:
+            for averager in averaging.averagers(self.trainer):
+                averager.setup(self.trainer, self, "fit" if self.trainer.state.fn == "fit" else "validate")
 
     def _meet(self, data: GraphDataModule, found: Channels) -> None:
         """Whatever a network that is older than its data must learn of it."""
@@ -261,7 +303,7 @@ class PathModule(DeployableModule):
         return batch.counted * batch.target.shape[1]
 
     def _remember(self, **own: object) -> None:
-        shared = {"learning_rate": self.learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
+        shared = {"learning_rate": self._learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
         self.save_hyperparameters(
             {**self.hparams, **own, "objective": asdict(self.objective), "compile": self._compile, **shared}
         )
@@ -271,5 +313,4 @@ class PathModule(DeployableModule):
 
     def _build(self, architecture: Architecture, channels: Channels) -> None:
         self.network = build_network(architecture, channels, teacher=self.has_teacher, student=self.has_student)
-        if self.network.teacher is not None:
-            self.network.teacher.backend = self._backend
+        self.network.use_backend(self._backend)

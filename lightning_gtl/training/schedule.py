@@ -4,10 +4,13 @@ import math
 from typing import cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.utilities.types import LRSchedulerConfig
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
+
+from lightning_gtl.training.averaging import callbacks_of
 
 _WARM_UP = 0.05
 _FINAL_RATE = 0.01
@@ -20,8 +23,17 @@ def _decay(done: float) -> float:
     return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * done)) / 2
 
 
+def _shares_of_time(trainer: Trainer) -> list[float]:
+    """Of ``max_time``, by rank 0's clock: ranks with rates of their own would drift apart."""
+    shares = []
+    for timer in callbacks_of(trainer, Timer):
+        if (remaining := timer.time_remaining()) is not None:
+            shares.append(min(1.0, (spent := timer.time_elapsed()) / max(spent + remaining, 1e-9)))
+    return trainer.strategy.broadcast(shares) if shares else shares
+
+
 def _share_of_peak(trainer: Trainer, batch_index: int) -> float:
-    epochs, batches, shares = max(trainer.max_epochs or 0, 0), trainer.num_training_batches, []
+    epochs, batches, shares = max(trainer.max_epochs or 0, 0), trainer.num_training_batches, _shares_of_time(trainer)
     if epochs and batches < math.inf:
         shares.append((trainer.current_epoch + (batch_index + 0.5) / batches) / epochs)
     if trainer.max_steps > 0:

@@ -1,5 +1,6 @@
 """What ``CertificateCallback`` needs of a module: from this package's, or through the protocol of a user's own."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -16,20 +17,32 @@ from lightning_gtl.certificate.evidence import Evidence, baseline_errors, batch_
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
+from lightning_gtl.nn.domain import Domain
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
 from lightning_gtl.training.path_module import PathModule
-from lightning_gtl.training.ranks import shows_progress, undealt
+from lightning_gtl.training.ranks import gathered, shows_progress, undealt
 
-_JACOBIAN_GRAPHS = 8
+_JACOBIAN_GRAPHS, _SCREENED_SNAPSHOTS = 8, 4
 _AXES = {"teacher_latents": 3, "student_latents": 3, "teacher_risk": 1, "student_risk": 1, "nodes": 1}
 
 
 class BuiltIn:
     def __init__(self, trainer: Trainer, module: PathModule, data: GraphDataModule, reference_graphs: int) -> None:
         self._trainer, self._module, self._data = trainer, module, data
-        self._reference_graphs, self.domain = reference_graphs, module.network.domain
-        self.has_teacher = module.network.teacher is not None
+        self._reference_graphs, self.has_teacher = reference_graphs, module.network.teacher is not None
+
+    @property
+    def domain(self) -> Domain:
+        return self._module.network.domain
+
+    @property
+    def by_node(self) -> bool:
+        return self._module.network.architecture.by_node
+
+    @property
+    def has_candidates(self) -> bool:
+        return bool(self._data.candidates())
 
     @classmethod
     def of(cls, trainer: Trainer, module: PathModule, reference_graphs: int, level: float) -> Self | None:
@@ -55,8 +68,23 @@ class BuiltIn:
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def pool(self) -> dict[str, Tensor]:
-        """The teacher's latents on this rank's share of the remaining candidates."""
-        return teacher_latents(self._module.network, self._share(self._data.candidates(), "Screening"))
+        """The latents by which this rank's share of the remaining candidates is screened."""
+        return self._screened(self._data.candidates())
+
+    def screening_law(self) -> Tensor:
+        """The same of the reference graphs: [G, n, d], whole on every rank."""
+        graphs = self._data.sample_of_training(self._trainer.current_epoch, self._reference_graphs)
+        latents = ChainMap(*gathered(self._trainer, self._screened(graphs)))
+        return torch.stack([latents[graph.name] for graph in graphs])
+
+    def _screened(self, graphs: Sequence[Graph]) -> dict[str, Tensor]:
+        """The teacher's latents. While a candidate has no state, the student's of each graph without any reading."""
+        network, data = self._module.network, self._data
+        if all(graph.snapshots for graph in data.candidates()):
+            most = _SCREENED_SNAPSHOTS if self.by_node else None
+            return teacher_latents(network, self._share(graphs, "Screening", most))
+        blank = [graph.loaded().blank(data.splits["train"][0].loaded()) for graph in graphs]
+        return teacher_latents(network, self._share(blank, "Screening", 1), by_student=True)
 
     def add(self, names: list[str]) -> None:
         self._data.add(names, first_epoch=self._trainer.current_epoch + 1)
@@ -76,15 +104,16 @@ class BuiltIn:
     def calibration(self, calibration: Calibration) -> None:
         self._module.calibration = calibration
 
-    def _share(self, graphs: Sequence[Graph], work: str) -> Iterable[Batch]:
-        batches = self._data.dealt(self._data.evaluation_batches(graphs)).own()
+    def _share(self, graphs: Sequence[Graph], work: str, most_snapshots: int | None = None) -> Iterable[Batch]:
+        batches = self._data.dealt(self._data.evaluation_batches(graphs))
+        batches = replace(batches, snapshots=min(batches.snapshots, most_snapshots or batches.snapshots)).own()
         return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(self._trainer))
 
 
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
 
-    domain, has_teacher = None, True
+    domain, has_teacher, by_node = None, True, False
 
     def __init__(self, trainer: Trainer, module: LightningModule, calibrated: tuple[bytes, Calibration | None]) -> None:
         if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:
@@ -111,6 +140,13 @@ class UsersOwn:
     def pool(self) -> dict[str, Tensor]:
         parts = self._share("pool") if hasattr(self._module, "add_graphs") else ()
         return {name: own for part in parts for name, own in zip(part.names, part.teacher_latents, strict=True)}
+
+    @property
+    def has_candidates(self) -> bool:
+        return hasattr(self._module, "add_graphs")
+
+    def screening_law(self) -> Tensor:
+        return self.evidence("reference").teacher_latents
 
     def add(self, names: list[str]) -> None:
         self._module.add_graphs(names)

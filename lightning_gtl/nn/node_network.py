@@ -1,0 +1,125 @@
+"""The network with a latent for each node: both paths filter over all nodes, and end in the same filters."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.observation import Observation, Screened
+from lightning_gtl.data.pyramid import SAMPLED_NODES, Pyramid
+from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.domain import Domain
+from lightning_gtl.nn.filters import FilterBlock, Magnetic, MultilevelFilters, Waves
+from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.nn.teacher import TeacherInput
+
+# Few nodes are read, so at 1 the readings would be faint beside the other inputs.
+_READING_GAIN = 3.0
+# Random Fourier features of the axes, and their frequencies' deviation in the unit box.
+_FOURIER_FEATURES, _FREQUENCY = 8, 4.0
+
+
+class _Embedding(nn.Module):
+    """Of a node's readings and clues, which change, and of its descriptors and place, which do not."""
+
+    frequencies: Tensor
+
+    def __init__(self, changing: int, descriptors: int, axes: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", _FREQUENCY * torch.randn(axes, _FOURIER_FEATURES))
+        self.linear = nn.Linear(changing + descriptors + axes + 2 * _FOURIER_FEATURES, width)
+
+    def forward(self, changing: Tensor, descriptors: Tensor, axes: Tensor) -> Tensor:
+        angles = (axes[..., None] * self.frequencies).sum(-2)
+        fixed = torch.cat([descriptors, axes, angles.sin(), angles.cos()], dim=-1)
+        features = torch.cat([changing.transpose(1, 2), fixed[:, :, None].expand(-1, -1, changing.shape[1], -1)], -1)
+        return self.linear(features.flatten(0, 1)).float()
+
+
+class _StateEmbedding(TeacherInput):
+    def __init__(self, architecture: Architecture, data: Channels) -> None:
+        super().__init__(architecture, data)
+        self.linear = nn.Linear(2 * data.state, architecture.latent, bias=False)
+
+    def forward(self, batch: Batch, snapshots: int) -> Tensor:
+        """[G * N, snapshots, latent]."""
+        rows, shape = self.scaling(torch.view_as_real(batch.state).flatten(1)), batch.target.shape[:3]
+        state = rows.new_zeros(shape.numel(), rows.shape[1]).index_copy(0, batch.slot, rows).unflatten(0, shape)
+        return self.linear(state[:, :snapshots].transpose(1, 2).flatten(0, 1))
+
+
+class ChebyshevNetwork(DualPathNetwork):
+    """The student carries the readings across the graph, on its coarsened levels. The teacher has the state at every
+    node, and so needs only the last block of filters, which the two share. It trains on one snapshot of each graph.
+    """
+
+    form = "chebyshev"
+    resolution: Tensor  # of the training graphs: the mean number of nodes, and the mean share of them that is read
+
+    def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
+        super().__init__(domain)
+        architecture, channels, latent = self.architecture, self.channels, self.architecture.latent
+        changing = 2 * channels.signal + domain.clue_channels
+        self.embedding = _Embedding(changing, channels.descriptors, domain.axes, latent)
+        self.waves = Waves(domain.axes, latent)
+        self.register_buffer("resolution", torch.ones(2))
+        self.shared = FilterBlock(latent, architecture.terms)
+        self.decoder = nn.Linear(latent, domain.outputs)
+        # A zero output is the domain's neutral guess, so training starts from there.
+        nn.init.zeros_(self.decoder.weight)
+        nn.init.zeros_(self.decoder.bias)
+        if student:
+            widths = [latent, (latent + architecture.width) // 2, *[architecture.width] * architecture.levels]
+            blocks = architecture.student_layers
+            self.student = MultilevelFilters(domain.axes, widths[: architecture.levels], blocks, architecture.terms)
+        if teacher:
+            self.teacher = _StateEmbedding(architecture, channels)
+
+    def fit(self, batches: Sequence[Batch]) -> None:
+        super().fit(batches)
+        nodes = torch.cat([each.node_mask.sum(1) for each in batches]).float()
+        read = torch.cat([each.present.sum(2).float().mean(1) for each in batches])
+        self.resolution.copy_(torch.stack([nodes.mean(), (read / nodes).mean()]))
+
+    def encode_state(self, batch: Batch) -> Tensor:
+        snapshots = 1 if self.training and self.student is not None else batch.target.shape[1]
+        x = self._embedded(self.screen(batch), snapshots) + self.get_submodule("teacher")(batch, snapshots)
+        return self._latents(x, self.waves(_pyramid(batch).levels[0]), batch)
+
+    def encode_readings(self, screened: Screened, noise: float = 0.0, seeds: Tensor | None = None) -> Tensor:
+        levels = _pyramid(screened).levels
+        magnetic = self.waves(levels[0])
+        x = self._embedded(screened, screened.readings.shape[1], noise, seeds)
+        return self._latents(self.get_submodule("student")(x, levels, magnetic), magnetic, screened)
+
+    def decode(self, latent: Tensor, screened: Screened) -> Tensor:
+        # The nodes come first in memory.
+        return self.decoder(latent.transpose(1, 2)).transpose(1, 2).float()
+
+    def law(self, latent: Tensor, observation: Observation, snapshots: int) -> Tensor:
+        """Each snapshot gives a few nodes from all over the graph, and the next one others."""
+        stride = min(snapshots, SAMPLED_NODES // 2)
+        starts = stride * torch.arange(SAMPLED_NODES // stride, device=latent.device)
+        places = starts + observation.times[..., None] % stride
+        nodes = _pyramid(observation).sampled.gather(1, places.flatten(1)).view_as(places)
+        return latent.gather(2, nodes[..., None].expand(-1, -1, -1, latent.shape[3]))
+
+    def shared_parts(self) -> list[nn.Module]:
+        return [self.embedding, self.shared]
+
+    def _embedded(self, screened: Screened, snapshots: int, noise: float = 0.0, seeds: Tensor | None = None) -> Tensor:
+        metered = _READING_GAIN * self.metered_values(screened, noise, seeds)[:, :snapshots]
+        index = screened.metered[:, :snapshots, :, None].expand_as(metered)
+        readings = metered.new_zeros(*metered.shape[:2], screened.node_mask.shape[1], metered.shape[3])
+        changing = torch.cat([readings.scatter(2, index, metered), screened.clues[:, :snapshots]], dim=-1)
+        return self.embedding(changing, self.described(screened.descriptors), _pyramid(screened).axes)
+
+    def _latents(self, x: Tensor, magnetic: Magnetic, observation: Observation) -> Tensor:
+        x = self.shared(x, magnetic)
+        return nn.functional.layer_norm(x, x.shape[-1:]).unflatten(0, observation.node_mask.shape).transpose(1, 2)
+
+
+def _pyramid(observation: Observation) -> Pyramid:
+    return cast(Pyramid, observation.pyramid)
