@@ -7,6 +7,10 @@ snapshots and nodes carry the error. Their slopes come from a quantile regressio
 negative. The margin is a split conformal quantile over other tasks: one for a series and one for a window, with and
 without a history.
 
+Signs that fall with a network's size are held at the edge of the calibration's sizes. Two steps then only raise the
+bound: it is at least the error that the sensors show when each is hidden in turn, plus a tenth or two standard errors;
+and 1.5 times the error that a wrong decision of the screen would cause is added in quadrature.
+
 Limits on W_r are 1.25 times its 98th percentile there. The shift is the Wasserstein distance from the readings to the
 likest stretch of the history, over that between the history's own stretches, times a factor for residuals that are too
 large or too small. Its limit is the 92nd percentile, over tasks of which 12% have faulty sensors. For windows, both
@@ -34,6 +38,10 @@ _GATE_LEVEL, _GATE_ROOM, _SHIFT_LEVEL = 0.98, 1.25, 0.92
 _HIGHEST_INTERVAL_LEVEL = 0.975
 _SENSOR_LEVEL = 0.999
 _MOST_CODES = 1024
+# The edge of the calibration's tasks. A sign that falls with the size is held there.
+MOST_SENSORS, _MOST_UNREAD, _MOST_SNAPSHOTS = 128, 128, 288
+# Neither error is known exactly: the sensors are a sample, and a disputed reading may reach more nodes than its share.
+_SHOWN_ROOM, _DISPUTED_ROOM = 1.1, 1.5
 
 
 def windows(snapshots: int, size: int = WINDOW) -> list[slice]:
@@ -51,10 +59,11 @@ class Stretch:
     deviations: np.ndarray  # [T, R]: those standard deviations
     novelty: np.ndarray  # [T, 2]: ``residual_law.novelty`` of the whole and of each window; NaN without a past
     overrun: bool = False  # so many sensors are at fault that none could be set aside
+    at_stake: np.ndarray | None = None  # [T]: the sum of squared errors that a wrong decision of the screen would add
 
     def window(self, times: slice) -> "Stretch":
         parts = self.variance[times], self.residuals[times], self.deviations[times], self.novelty[times, [1, 1]]
-        return Stretch(*parts, self.overrun)
+        return Stretch(*parts, self.overrun, None if self.at_stake is None else self.at_stake[times])
 
     @property
     def with_past(self) -> bool:
@@ -70,6 +79,29 @@ class Stretch:
         """The readings' mean squared error over the expected one."""
         expected = self.deviations**2 + 0 * self.residuals
         return _mean(self.residuals**2 * expected, 1.0) / _mean(expected, 1.0)
+
+    @property
+    def shown(self) -> float:
+        """The RMSE of the unread values, as the sensors show it when each is hidden in turn, with room for chance.
+
+        It is their own RMSE, unless the model expects less of the unread values, as of short gaps or small nodes.
+        """
+        squares = (self.residuals * self.deviations).astype(float) ** 2
+        hidden = math.sqrt(_mean(squares, 0.0))
+        # The standard error of an RMSE, as a share of it. It is large where a few readings carry the error.
+        unsure = math.sqrt(np.nansum(squares**2)) / (2 * np.nansum(squares)) if hidden else 0.0
+        scaled = min(hidden, self.predicted * math.sqrt(self.misfit)) * max(_SHOWN_ROOM, 1 + 2 * unsure)
+        if self.with_past:
+            return scaled
+        # With no past, nothing shows that a node with no sensor is easier than those with one.
+        unread = ~np.isnan(self.variance)
+        return max(scaled, _SHOWN_ROOM * hidden * math.sqrt(unread[:, unread.all(0)].sum() / max(unread.sum(), 1)))
+
+    @property
+    def disputed(self) -> float:
+        """The RMSE that a wrong decision of the screen would add."""
+        unread = np.count_nonzero(~np.isnan(self.variance))
+        return 0.0 if self.at_stake is None or not unread else math.sqrt(self.at_stake.sum() / unread)
 
     @property
     def shift(self) -> float:
@@ -96,10 +128,10 @@ class Stretch:
                 math.log1p(self.w_r(law)),
                 math.log(max(self.misfit, 1)) / 2,
                 math.log(max(_mean(self.novelty[:, 0], 1.0), 1)),
-                sensors**-0.5 * alone,
-                len(self.variance) ** -0.5,
-                np.linalg.norm(by_node) / by_node.sum(),
-                np.linalg.norm(squares) / squares.sum(),
+                min(sensors, MOST_SENSORS) ** -0.5 * alone,
+                min(len(self.variance), _MOST_SNAPSHOTS) ** -0.5,
+                max(np.linalg.norm(by_node) / by_node.sum(), _MOST_UNREAD**-0.5),
+                max(np.linalg.norm(squares) / squares.sum(), MOST_SENSORS**-0.5),
                 math.log((squares**2).mean() / squares.mean() ** 2) * alone / 2,
             ]
         )
@@ -176,7 +208,7 @@ class SeriesCalibration:
         return stretch.predicted * math.exp(stretch.signs(np.array(self.limits(stretch).law)) @ self.slopes)
 
     def w_x(self, codes: torch.Tensor) -> float:
-        return float(sliced_wasserstein(codes[None, :: -(-len(codes) // 4096)], torch.tensor(self.codes)))
+        return float(sliced_wasserstein(codes[None, :: -(-len(codes) // 4096)], codes.new_tensor(self.codes)))
 
     def judge(self, stretch: Stretch, is_window: bool) -> Verdict:
         limits = self.limits(stretch)
@@ -193,7 +225,8 @@ class SeriesCalibration:
             return Verdict("undecided", "no_variation", "the readings are all alike: give a history", None, w_r)
         if not w_r <= limit:
             return Verdict("refused", "misfit", f"the residuals are unlike {evidence}: check the sensors", None, w_r)
-        bound = limits.margin[is_window] * self.expected(stretch)
+        bound = max(limits.margin[is_window] * self.expected(stretch), stretch.shown)
+        bound = math.hypot(bound, _DISPUTED_ROOM * stretch.disputed)
         return Verdict("certified", "like_calibration", f"the residuals are like {evidence}", bound, w_r)
 
 

@@ -1,6 +1,7 @@
 """A sensor network's whole series: its spans and channels."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,13 +16,15 @@ from lightning_gtl.deploy.sensor_file import SensorModel
 from lightning_gtl.errors import InputError
 from lightning_gtl.fields.sensors.geometry import Geometry, Operators
 from lightning_gtl.fields.sensors.past import FEWEST_SNAPSHOTS
-from lightning_gtl.fields.sensors.spans import FEWEST_SENSORS, fill, interval, read_span, screened_history
+from lightning_gtl.fields.sensors.spans import FEWEST_SENSORS, blended, fill, interval, read_span, screened_history
 from lightning_gtl.inference.tiles import MOST_NODES, MOST_SENSORS
 
 # Priors are fitted span by span. On a large graph, spans and the history are cut to bound the memory.
 _LONGEST_SPAN, _SPAN_VALUES, _GAPPY_WORK = 384, 2**19, 2**25
 _LONGEST_HISTORY, _HISTORY_VALUES = 2048, 2**23
 _MOST_LACKING_IN_A_TILE = 48
+# Below this share of the squared errors that the history expects, it is of another and wilder regime.
+_CALM = 0.05
 
 
 def _spans(readings: np.ndarray) -> list[slice]:
@@ -42,40 +45,54 @@ def _spans(readings: np.ndarray) -> list[slice]:
     return [slice(*ends) for ends in pairwise([0, *starts[1:], count])]
 
 
-def _usable(history: np.ndarray | None, readings: np.ndarray, channel: str) -> tuple[np.ndarray | None, list[Finding]]:
+class _History(NamedTuple):
+    kept: np.ndarray | None
+    findings: list[Finding]
+    stuck_at: np.ndarray  # [N]: the level of a node whose whole past was left out as stuck, and NaN for the others
+
+
+def _usable(history: np.ndarray | None, readings: np.ndarray, channel: str) -> _History:
     if (sensors := int((~np.isnan(readings)).any(0).sum())) < FEWEST_SENSORS:
         raise InputError(
             f"there are too few readings{channel}: {sensors} nodes were read, and it takes {FEWEST_SENSORS}"
         )
+    stuck_at = np.full(readings.shape[1], np.nan)
     if history is None:
-        return None, []
+        return _History(None, [], stuck_at)
     if (count := len(kept := history[~np.isnan(history).all(1)])) < FEWEST_SNAPSHOTS:
         raise InputError(
             f"the history is too short{channel}: it has {count} snapshots, and it takes {FEWEST_SNAPSHOTS}"
         )
-    kept, found = screened_history(kept[-min(_LONGEST_HISTORY, max(64, _HISTORY_VALUES // kept.shape[1])) :])
+    recent = kept[-min(_LONGEST_HISTORY, max(64, _HISTORY_VALUES // kept.shape[1])) :]
+    kept, found = screened_history(recent)
+    for each in found:
+        if each.kind == "stuck" and np.isnan(kept[:, each.place]).all():
+            stuck_at[each.place] = recent[each.start, each.place]
     remedy = "such values were left out of the history"
-    return kept, [
-        Finding("history", "sensor", each.place, 0, len(readings) - 1, each.evidence, remedy) for each in found
-    ]
+    findings = [Finding("history", "sensor", each.place, 0, len(readings) - 1, each.evidence, remedy) for each in found]
+    return _History(kept, findings, stuck_at)
 
 
 @torch.inference_mode()
+@torch.autocast("cpu", enabled=False)
 def predicted_series(model: SensorModel, series: Series, history: np.ndarray | None) -> Prediction:
     """Each channel is filled by itself."""
     (network, calibration), (snapshots, nodes, count) = model, series.values.shape
     pasts, findings, names = [], [], [f" in channel {each}" * (count > 1) for each in range(count)]
     for channel, name in enumerate(names):
-        past, found = _usable(None if history is None else history[..., channel], series.values[..., channel], name)
+        past = _usable(None if history is None else history[..., channel], series.values[..., channel], name)
         pasts.append(past)
-        findings.append(found)
+        findings.append(past.findings)
     geometry = Geometry(series.operator, series.positions)
     operators = Operators.of([geometry.flow], [] if history is None else [geometry.flow])
     work = [(channel, times) for channel in range(count) for times in _spans(series.values[..., channel])]
     (values, low, high), judged = np.empty((3, *series.values.shape)), [list[JudgedSpan]() for _ in names]
     for channel, times in tqdm(work, desc="Predicting", unit="span", delay=3, leave=False, disable=len(work) == 1):
-        span, bases = read_span(geometry, series.values[times, :, channel], pasts[channel])
-        filled = fill(network, span, operators, bases)
+        span, bases = read_span(geometry, series.values[times, :, channel], pasts[channel].kept)
+        filled = fill(network, span, operators, bases, pasts[channel].stuck_at)
+        if filled.stretch.with_past and filled.stretch.misfit < _CALM and not span.overrun:
+            alone, bases = read_span(geometry, span.kept, None)
+            filled = blended(filled, fill(network, alone, bases=bases))
         if not np.isfinite(filled.values + filled.below + filled.above).all():
             raise InputError(f"the model gave NaN or infinity on these readings{names[channel]}")
         scale = calibration.limits(filled.stretch).interval_scale if calibration else 1.0

@@ -1,7 +1,7 @@
 """The model of sensor networks.
 
-1. The **screen** sets stuck and wild readings aside. A sensor is stuck if it repeats a value 8 times or more, and for
-   longer than its own or a typical sensor's repeats explain. A floor or ceiling that many share does not count.
+1. The **screen** weighs a fault against an event, by a sensor's neighbours, its own past and the shape of its values.
+   It sets aside codes for a gap, and stuck or wild readings that nothing vouches for. The bound allows for its doubts.
 2. **Fixed estimates.** A Gaussian prior is fitted to the readings by marginal likelihood. Its covariance is a positive
    mix of Matérn kernels on the graph's resistance and biharmonic distances, and on the positions. A history adds each
    node's mean and scale, shrunk and ridged covariances, and ridge regressions on their errors in time, each

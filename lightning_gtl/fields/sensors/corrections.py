@@ -35,7 +35,7 @@ def by_own_course(
     """Bends and delays each node's estimate, with coefficients that are pulled towards those of all nodes."""
     limits, with_context = (then.amin(0), then.amax(0)), len(now) > 2
     features, targets = _course(then, limits, with_context), errors.nan_to_num().T[..., None]
-    counted, identity = features * ~errors.isnan().T[..., None], torch.eye(features.shape[2])
+    counted, identity = features * ~errors.isnan().T[..., None], torch.eye(features.shape[2], dtype=torch.float32)
     grams = torch.stack([counted[:, fold].mT @ counted[:, fold] for fold in folds])
     sums = torch.stack([counted[:, fold].mT @ targets[:, fold] for fold in folds])
     grams, sums = (torch.cat([each.sum(0) - each, each.sum(0, keepdim=True)]) for each in (grams, sums))
@@ -78,7 +78,7 @@ def by_analogues(
         apart = torch.cdist(points.double(), landmarks.double()) / size.sqrt()
         return (-apart).exp() + (-3 * apart).exp() * (1 + 3 * apart)
 
-    root = torch.linalg.cholesky(kernel(landmarks) + 1e-2 * torch.eye(len(landmarks)))
+    root = torch.linalg.cholesky(kernel(landmarks) + 1e-2 * torch.eye(len(landmarks), dtype=torch.float32))
     past, present = (
         torch.cat(
             [torch.linalg.solve_triangular(root.T, kernel(each), upper=True, left=False).float(), each / size.sqrt()],
@@ -86,8 +86,12 @@ def by_analogues(
         )
         for each in states
     )
-    targets, identity = errors.nan_to_num(), torch.eye(past.shape[1])
-    gram, sums, ridges = past.T @ past, past.T @ targets, 5 * torch.tensor(_RIDGES)[:, None, None] * identity
+    targets, identity = errors.nan_to_num(), torch.eye(past.shape[1], dtype=torch.float32)
+    gram, sums, ridges = (
+        past.T @ past,
+        past.T @ targets,
+        5 * torch.tensor(_RIDGES, dtype=torch.float32)[:, None, None] * identity,
+    )
 
     def fitted(features: Tensor, gram: Tensor, sums: Tensor) -> Tensor:
         return features @ torch.cholesky_solve(sums, torch.linalg.cholesky(gram + ridges))

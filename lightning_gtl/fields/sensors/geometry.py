@@ -127,7 +127,9 @@ class Geometry:
     def around(self, is_sensor: np.ndarray, sensors_each: int) -> Neighbourhoods:
         tiles = tile(self.links, is_sensor, sensors_each)
         columns, size = tiles.columns.clamp(max=self.nodes - 1), tiles.sensors.shape[1]
-        distances = torch.empty(len(columns), 2 + (self.positions is not None), size, columns.shape[1])
+        distances = torch.empty(
+            len(columns), 2 + (self.positions is not None), size, columns.shape[1], dtype=torch.float32
+        )
         for metric, coordinates in enumerate(self._coordinates):
             for part, own in zip(distances.split(256), columns.split(256), strict=True):
                 points = coordinates.index_select(0, own.flatten()).view(*own.shape, -1)
@@ -171,9 +173,13 @@ class Geometry:
         responses = (lambda x: (1.03 - x) ** -0.5), (lambda x: (1.03 - x) ** -2)
         filters = np.stack([chebinterpolate(each, _TERMS - 1) for each in responses], axis=1)
         weight = torch.cat(
-            [torch.eye(_PROBES) * each[:, None, None] for each in torch.from_numpy(filters).float().T], dim=2
+            [
+                torch.eye(_PROBES, dtype=torch.float32) * each[:, None, None]
+                for each in torch.from_numpy(filters).float().T
+            ],
+            dim=2,
         )
-        signs = torch.randint(2, (self.nodes, _PROBES), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+        signs = torch.randint(2, (self.nodes, _PROBES), generator=torch.Generator().manual_seed(0)).float() * 2 - 1
         operator = SparseOperator.from_scipy(walk(self.links))
         return [
             each.contiguous() for each in cheb_conv(signs, operator, weight, activation=False).split(_PROBES, dim=1)

@@ -94,6 +94,8 @@ class SensorNetwork(nn.Module):
         self.snapshot_decoder = _head(width, width, 7 + len(ESTIMATES))
         # A mixture stays between its estimates. These slopes on them, and on the relayed readings, can go beyond.
         self.slope_decoder = _head(width, width, len(ESTIMATES) + RELAYED * (order > 1))
+        # Scenes are in single precision, whatever torch's default is.
+        self.float()
 
     def read_sites(
         self, scenes: Sequence[Scene], operators: Operators

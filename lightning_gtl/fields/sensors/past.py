@@ -40,7 +40,7 @@ class Norms:
 
     @classmethod
     def of(cls, history: Tensor, links: sp.csr_array) -> "Norms":
-        count, centre = (~history.isnan()).sum(0), timelines.mean(history)
+        count, centre = (~history.isnan()).float().sum(0), timelines.mean(history)
         variance = timelines.mean((history - centre).square())
         typical = variance[count > 1].mean().nan_to_num() + 1e-6
         own = torch.stack([centre, (variance + 1e-3 * typical).log() / 2], dim=1)
@@ -72,7 +72,7 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
     is_sensor, weights = ~now.isnan().all(0), priors.fit(past, min(30, count / 4))
     kernel, whole = priors.covariance(weights), gaps.filled(count)
     # Nodes that are read now matter less, but they are all there is if every node has a sensor.
-    stakes = worth * (1 - 0.9 * is_sensor) * known.float().mean(0)
+    stakes = worth * (1 - 0.9 * is_sensor.float()) * known.float().mean(0)
 
     def moments(rows: Tensor) -> Tensor:
         # A few wild snapshots would otherwise decide the covariance.
@@ -97,7 +97,7 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
             guess = shrunk(moments(filled), 0.2, whole).mean(filled)
             filled = past.where(known, guess + timelines.bridged(past - guess, 0.6))
     folds = [slice(*ends) for ends in pairwise(count * index // _FOLDS for index in range(_FOLDS + 1))]
-    tries = torch.empty(len(_SHRINKAGES) + len(_RIDGES), *past.shape)
+    tries = torch.empty(len(_SHRINKAGES) + len(_RIDGES), *past.shape, dtype=torch.float32)
     for fold in folds:
         rest = torch.cat([filled[: fold.start], filled[fold.stop :]])
         centre, lacking = rest.mean(0), gaps.filled(fold.stop - fold.start)
@@ -112,7 +112,8 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
     logits, split = -_SHARPNESS * (errors(tries) @ stakes + 1e-9).log(), len(_SHRINKAGES)
     groups = [(logits[part].softmax(0), tries[part]) for part in (slice(split), slice(split, None))]
     share, ridge = (
-        (mix @ torch.tensor(each).log()).exp() for (mix, _), each in zip(groups, (_SHRINKAGES, _RIDGES), strict=True)
+        (mix @ torch.tensor(each, dtype=torch.float32).log()).exp()
+        for (mix, _), each in zip(groups, (_SHRINKAGES, _RIDGES), strict=True)
     )
     then = [by_kernel.mean(filled), *(torch.tensordot(mix, each, 1) for mix, each in groups)]
     empirical = moments(filled)
@@ -125,7 +126,9 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
     extra_then, extra = by_analogues(*drivers, worth[is_sensor], left, stakes, folds)
     lasting = timelines.autocorrelation(left).clamp(0, 0.99)
     recent = timelines.mean(left[-max(4, count // 6) :], pull=2.0)
-    last = timelines.mean(left[-2:], pull=0.1) * lasting ** (1 + torch.arange(len(now))[:, None] ** 0.7)
+    last = timelines.mean(left[-2:], pull=0.1) * lasting ** (
+        1 + torch.arange(len(now), dtype=torch.float32)[:, None] ** 0.7
+    )
     then += [course_then, course_then, course_then, course_then + extra_then]
     found += [course, course + 0.7 * recent, course + last, course + extra]
     tried = errors(torch.stack(then))
@@ -152,7 +155,12 @@ def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms
         *(4 * (tried[[0, 1, 2, 6]] / tried[3]).log()).asinh(),
         *(
             each.expand(priors.nodes)
-            for each in (torch.tensor(count / 200).log(), share.log() / 3, ridge.log() / 3, overall[3].log() / 2)
+            for each in (
+                torch.tensor(count / 200, dtype=torch.float32).log(),
+                share.log() / 3,
+                ridge.log() / 3,
+                overall[3].log() / 2,
+            )
         ),
     ]
     return Past(

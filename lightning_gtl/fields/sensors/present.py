@@ -47,7 +47,7 @@ def read_present(priors: Priors, values: Tensor, gaps: Gaps) -> Present:
         fixed = torch.zeros_like(weights)
         fixed[basis], fixed[-1] = 1, noise
         estimates.append(priors.kriging(with_unknown_mean(fixed), gaps).mean(values))
-    others = (values.nansum(1, keepdim=True) - values.nan_to_num()) / (read.sum(1, keepdim=True) - 1.0 * read).clamp(
+    others = (values.nansum(1, keepdim=True) - values.nan_to_num()) / (read.sum(1, keepdim=True) - read.float()).clamp(
         min=1
     )
     estimates += [priors.nearby_mean(values), others]

@@ -1,5 +1,7 @@
 """Fixed Gaussian priors over one graph and its sensors, and their fit to readings."""
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -9,8 +11,8 @@ from lightning_gtl.inference.kriging import Gaps, Kriging
 from lightning_gtl.inference.variance_components import fit_components
 
 # Of the bases and of white noise, before any reading.
-_ON_GRAPH = torch.tensor([0.15, 0.25, 0.1, 0.1, 0, 0, 0, 0, 0.15, 0.25])
-_ON_BOTH = torch.tensor([0.05, 0.08, 0.03, 0.04, 0.08, 0.2, 0.07, 0.1, 0.15, 0.2])
+_ON_GRAPH = torch.tensor([0.15, 0.25, 0.1, 0.1, 0, 0, 0, 0, 0.15, 0.25], dtype=torch.float32)
+_ON_BOTH = torch.tensor([0.05, 0.08, 0.03, 0.04, 0.08, 0.2, 0.07, 0.1, 0.15, 0.2], dtype=torch.float32)
 
 
 class Priors:
@@ -37,6 +39,14 @@ class Priors:
 
     def kriging(self, weights: Tensor, gaps: Gaps) -> Kriging:
         return Kriging(self.covariance(weights), weights[-1].expand(self.nodes), self.tiles, gaps)
+
+    def neighbours(self) -> sp.csr_array:
+        """[N, N]: between each node and its nearest other sensors, both ways: 2 for the two nearest, or else 1."""
+        nearest = self._nearest.numpy()
+        real = nearest < self.nodes
+        ranks, nodes = np.nonzero(real)
+        links = sp.csr_array((1.0 + (ranks < 2), (nodes, nearest[real])), (self.nodes, self.nodes))
+        return links.maximum(links.T)
 
     def nearby(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """[T, N] at each node's nearest other sensors, as [T, NEAREST, N], with weights that are 0 at gaps."""

@@ -26,7 +26,11 @@ class Relay(nn.Module):
         super().__init__()
         self.trust, self.summary = nn.Linear(width, _HEADS), nn.Linear(RELAYED + _MEANS, width)
         nn.init.normal_(self.trust.weight, std=0.02)
-        filters = torch.einsum("kh,cd->kchd", torch.tensor(_POWERS), torch.eye(_HEADS * (1 + _SIGNALS)))
+        filters = torch.einsum(
+            "kh,cd->kchd",
+            torch.tensor(_POWERS, dtype=torch.float32),
+            torch.eye(_HEADS * (1 + _SIGNALS), dtype=torch.float32),
+        )
         self.register_buffer("filters", filters.flatten(2).contiguous(), persistent=False)
 
     def forward(self, scenes: Sequence[Scene], operators: Operators, hidden: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,28 +1,159 @@
-"""Tells a stuck sensor from one that is coarse, slow, or at rest on a floor."""
+"""What values that repeat exactly show: a code for a gap, a stuck sensor, or one that is coarse, slow or at rest."""
 
 import math
+import re
+from typing import NamedTuple
 
 import numpy as np
 
 SHORTEST_RUN = 8
-# Kind, column, first and last snapshot, evidence.
-Suspects = list[tuple[str, int, int, int, str]]
+# Fewer visits to a level may be chance, and fewer distinct values have no range to speak of.
+FEWEST_VISITS, _FEWEST_DISTINCT = 3, 8
+_MOST_CODES = 3  # at each end of the range
+_INTEGER_LIMITS = {2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)}
 
 
-class _Runs:
+class Runs:
     """Each column's runs of equal values, gaps aside."""
 
     def __init__(self, values: np.ndarray) -> None:
-        places, times = np.nonzero(~np.isnan(values.T))
-        known, self.columns = values[times, places], values.shape[1]
-        starts = np.flatnonzero((np.diff(places, prepend=-1) != 0) | (np.diff(known, prepend=np.nan) != 0))
-        self.lengths, self.owners, self.levels = np.diff(starts, append=len(known)), places[starts], known[starts]
-        self.first, self.last = times[starts], times[starts + self.lengths - 1]
+        self.places, self.times = np.nonzero(~np.isnan(values.T))
+        self.shape = values.shape
+        known = values[self.times, self.places]
+        changes = (np.diff(self.places, prepend=-1) != 0) | (np.diff(known, prepend=np.nan) != 0)
+        self.starts = np.flatnonzero(changes)
+        self.lengths = np.diff(self.starts, append=len(known))
+        self.ends = self.starts + self.lengths - 1
+        self.owners, self.levels = self.places[self.starts], known[self.starts]
 
     def counts(self, rests: list[float]) -> tuple[np.ndarray, np.ndarray]:
         """By column: the runs and the values that are at none of these levels."""
-        free = ~np.isin(self.levels, rests)
-        return np.bincount(self.owners, free, self.columns), np.bincount(self.owners, free * self.lengths, self.columns)
+        free, columns = ~np.isin(self.levels, rests), self.shape[1]
+        return np.bincount(self.owners, free, columns), np.bincount(self.owners, free * self.lengths, columns)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """By run, of ``values`` [T, N]."""
+        return np.add.reduceat(values[self.times, self.places].astype(float), self.starts) / self.lengths
+
+    def cells(self, chosen: np.ndarray) -> np.ndarray:
+        """[T, N]: the values of the ``chosen`` runs."""
+        found = np.zeros(self.shape, dtype=bool)
+        found[self.times, self.places] = np.repeat(chosen, self.lengths)
+        return found
+
+    def habitual(self) -> np.ndarray:
+        """By run: whether its sensor has reached and left that level on other occasions, for about as long."""
+        found, long = np.zeros(len(self.starts), dtype=bool), np.flatnonzero(self.lengths >= SHORTEST_RUN // 2)
+        keys = self.owners[long] + 1j * self.levels[long]
+        _, group, visits = np.unique(keys, return_inverse=True, return_counts=True)
+        others = np.bincount(group, self.lengths[long])[group] - self.lengths[long]
+        found[long] = (visits[group] >= FEWEST_VISITS) & (self.lengths[long] * (visits[group] - 1) <= 4 * others)
+        return found
+
+
+def isolated_levels(values: np.ndarray) -> list[tuple[float, bool]]:
+    """Exact values beyond a void as wide as the range of the others, and whether each is written like a code.
+
+    A storm is as far out, but each of its readings has a value of its own.
+    """
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(distinct) < FEWEST_VISITS:
+        return []
+    low, middle, high = np.quantile(distinct, [0.2, 0.5, 0.8], method="nearest")
+    low, high = max(low, distinct[min(_MOST_CODES, len(distinct) // 3)]), min(high, distinct[-2])
+    found = []
+    for ends, repeats in ((distinct, counts), (distinct[::-1], counts[::-1])):
+        inner = ends[1 : min(_MOST_CODES, (len(ends) - 1) // 2) + 1]
+        voids = np.abs(inner - ends[: len(inner)]) > np.maximum(2 * (high - low), np.abs(inner - middle))
+        for index in range(np.flatnonzero(voids).max(initial=-1) + 1):
+            written = _is_written_like_a_code(ends[index], max(abs(low), abs(high)))
+            if written or (repeats[index] >= FEWEST_VISITS and len(distinct) > _FEWEST_DISTINCT):
+                found.append((float(ends[index]), written))
+    return found
+
+
+def _is_written_like_a_code(level: float, usual: float) -> bool:
+    """All nines, the limit of an integer type, or a fill value such as NetCDF's 9.97e36."""
+    nines = re.fullmatch(r"9\.9+0*e\+.*", f"{abs(level):.6e}")
+    return bool(nines) or abs(level) in _INTEGER_LIMITS or abs(level) > 1e6 * usual > 0
+
+
+class Repeats(NamedTuple):
+    """Masks [T, N]."""
+
+    frozen: np.ndarray  # too long at a level amid its other values, where nothing would hold it
+    pinned: np.ndarray  # too long at a level beyond its other values, as a dead sensor or a closed road is
+    saturated: np.ndarray  # too long at its highest or lowest, which it came to by degrees, unlike most sensors
+    habitual: np.ndarray  # at a level that it often rests at
+
+
+def repeats(readings: np.ndarray, history: np.ndarray | None) -> Repeats:
+    """Weighs each run against the chance with which a value repeats: at that sensor, or at a typical one."""
+    nothing = np.zeros(readings.shape, dtype=bool)
+    recent = readings if history is None else np.concatenate([history[-SHORTEST_RUN:], readings])
+    if Runs(recent).lengths.max(initial=0) < SHORTEST_RUN // 2:
+        return Repeats(nothing, nothing, nothing, nothing)
+    known = readings if history is None else np.concatenate([history, readings])
+    runs, now = Runs(known), slice(-len(readings), None)
+    habitual = runs.habitual()
+    long = _too_long(runs, known, np.count_nonzero(~np.isnan(readings)), history is None) & ~habitual
+    frozen, pinned, saturated = np.zeros((3, len(long)), dtype=bool)
+    for run in np.flatnonzero(long):
+        level, course = runs.levels[run], known[:, runs.owners[run]]
+        course = course[~np.isnan(course)]
+        others = course[course != level]
+        if len(others) and others.min() < level < others.max():
+            frozen[run] = True
+        else:
+            (saturated if _is_approached(level, course) else pinned)[run] = True
+    # Car parks fill up and plants go on standby. But one sensor among many may have frozen at its highest.
+    if len(np.unique(runs.owners[saturated | (habitual & (runs.lengths >= SHORTEST_RUN))])) > 0.2 * known.shape[1]:
+        saturated[:] = False
+    # The highest of a few values shows no limit.
+    unproven = saturated & (np.bincount(runs.owners)[runs.owners] < 3 * SHORTEST_RUN)
+    pinned, saturated = pinned | unproven, saturated & ~unproven
+    return Repeats(*(runs.cells(each)[now] for each in (frozen, pinned, saturated, habitual)))
+
+
+def _is_approached(level: float, course: np.ndarray) -> bool:
+    """Whether a sensor comes to a level and leaves it by steps like its others."""
+    steps, at = np.abs(np.diff(course)), course == level
+    ordinary, to_and_from = steps[~at[1:] & ~at[:-1]], steps[at[1:] != at[:-1]]
+    return len(ordinary) > 1 and bool(np.median(to_and_from) <= 1.5 * np.quantile(ordinary, 0.95))
+
+
+def unanimous(values: np.ndarray) -> np.ndarray:
+    """[T, N]: where all sensors give one value although they usually differ, as a feed does that writes 0 for a gap."""
+    least, read = np.fmin.reduce(values, axis=1), ~np.isnan(values)
+    agreed = (least == np.fmax.reduce(values, axis=1)) & (read.sum(1) > FEWEST_VISITS)
+    others = np.sort(values[~agreed], axis=1)
+    steps = np.diff(others, axis=1)
+    if not agreed.any() or np.sum(steps == 0) >= np.sum(steps > 0):
+        return np.zeros_like(read)
+    # A floor that other values come down to, as sunlight does at dusk, explains it.
+    distinct = np.unique(others[~np.isnan(others)])
+    near = max(0.02 * np.ptp(distinct), 1.5 * np.diff(distinct).min())
+    for end, sign in ((distinct[0], 1), (distinct[-1], -1)):
+        agreed &= np.abs(least - (end - sign * near / 2)) > 0.501 * near
+    return agreed[:, None] & read
+
+
+def _too_long(runs: Runs, known: np.ndarray, tested: int, alone: bool) -> np.ndarray:
+    if runs.lengths.max() < SHORTEST_RUN:
+        return np.zeros(len(runs.lengths), dtype=bool)
+    rests = _rests(known)
+    changes, values = runs.counts(rests)
+    if not (changes > 1).any():
+        return np.zeros(len(runs.lengths), dtype=bool)
+    typical = np.median(1 - changes[changes > 1] / values[changes > 1])
+    # Without the run itself, and with two more values that repeat as is typical.
+    others = (values[runs.owners] - runs.lengths).clip(0)
+    chance = np.maximum(typical, (others - (changes[runs.owners] - 1) + 2 * typical) / (others + 2))
+    # A sensor that swings by little more than the record's last digit may well never change.
+    step, swing = np.diff(np.unique(runs.levels)).min(initial=np.inf), np.nanstd(known[:, changes > 1], 0)
+    coarse = (changes[runs.owners] <= 1) & (np.quantile(swing, 0.1) < step) & alone
+    needed = 2 * math.log(0.01 / tested) / np.log(chance.clip(0.01, 0.999))
+    return (runs.lengths >= needed.clip(SHORTEST_RUN)) & ~np.isin(runs.levels, rests) & ~coarse
 
 
 def _rests(values: np.ndarray) -> list[float]:
@@ -36,29 +167,3 @@ def _rests(values: np.ndarray) -> list[float]:
         if close and sharing >= max(2, 0.25 * values.shape[1]):
             found.append(sign * level)
     return found
-
-
-def stuck(readings: np.ndarray, history: np.ndarray | None) -> Suspects:
-    """Runs that are too long for the chance with which a value repeats: at that sensor, or at a typical one."""
-    if len(readings) < SHORTEST_RUN or (runs := _Runs(readings)).lengths.max(initial=0) < SHORTEST_RUN:
-        return []
-    known = readings if history is None else np.concatenate([history, readings])
-    rests = _rests(known)
-    changes, values = _Runs(known).counts(rests)
-    if not (changes > 1).any():
-        return []
-    typical = np.median((1 - changes / values)[changes > 1])
-    # Without the run itself, and with two more values that repeat as is typical.
-    others = values[runs.owners] - runs.lengths
-    chance = np.maximum(typical, (others - (changes[runs.owners] - 1) + 2 * typical) / (others + 2))
-    # A sensor that swings by little more than the record's last digit may well never change.
-    step, swing = np.diff(np.unique(runs.levels)).min(initial=np.inf), np.nanstd(known[:, changes > 1], 0)
-    coarse = (changes[runs.owners] <= 1) & (np.quantile(swing, 0.1) < step) & (history is None)
-    needed = 2 * math.log(0.01 / runs.lengths.sum()) / np.log(chance.clip(0.01, 0.999))
-    long = (runs.lengths >= needed.clip(SHORTEST_RUN)) & ~np.isin(runs.levels, rests) & ~coarse
-    return [
-        ("stuck", owner, first, last, f"it read {level:.6g} {length} times in a row")
-        for owner, first, last, level, length in zip(
-            *(each[long] for each in (runs.owners, runs.first, runs.last, runs.levels, runs.lengths)), strict=True
-        )
-    ]

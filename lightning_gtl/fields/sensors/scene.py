@@ -8,6 +8,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from lightning_gtl.certificate.windows import MOST_SENSORS
 from lightning_gtl.fields.sensors import past as of_past
 from lightning_gtl.fields.sensors import present as of_present
 from lightning_gtl.fields.sensors import timelines
@@ -23,6 +24,7 @@ SNAPSHOT_CLUES = len(ESTIMATES) + 19
 ADJACENT_RESIDUALS = slice(2, 4)  # among the snapshot's clues
 SITE_CLUES = 2 * len(ESTIMATES) + BASES + 30
 LEFT_OUT = -30.0  # the logit of an estimate that does not apply
+_REACH = 10.0  # in a node's standard deviations
 
 
 @dataclass
@@ -105,7 +107,14 @@ def _scene(
     is_sensor, estimates = read.any(0), present.estimates
     sharpness = min(int(is_sensor.sum()), 60) / 3
     if past is None or norms is None:
-        prior = Prior(torch.zeros(nodes), present.level, torch.ones(nodes), present.weights, None, None)
+        prior = Prior(
+            torch.zeros(nodes, dtype=torch.float32),
+            present.level,
+            torch.ones(nodes, dtype=torch.float32),
+            present.weights,
+            None,
+            None,
+        )
         logits = -sharpness * _evidence(estimates - values).expand(nodes, -1)
         reference = _mixed(estimates, logits)
         fit = timelines.mean((values - reference).square(), (0, 1)) / timelines.mean(
@@ -124,11 +133,12 @@ def _scene(
         logits[alone:] -= 30 * (past.tried / past.tried.min()).log() - 2
         logits = logits.repeat(nodes, 1)
         logits[past.traits[:, 0] == 0, alone:] = logits[0, :alone].max() - 2
+        estimates[:alone] = _within_reach(estimates[:alone], past, norms)
         reference = _mixed(estimates, logits)
     errors, share = (values - reference) / deviation, read.float().mean(0)
     bias = timelines.mean(errors, pull=0.5)
     lasting = timelines.autocorrelation(errors - bias, (0, 1)).clamp(0.05, 0.98)
-    others_bias = (errors.nansum(0) - errors.nan_to_num()) / (read.sum(0) - 1.0 * read + 0.5)
+    others_bias = (errors.nansum(0) - errors.nan_to_num()) / (read.sum(0) - read.float() + 0.5)
     own = reference + deviation * (others_bias + timelines.bridged(errors - bias, lasting))
     (before, since), (after, until) = timelines.adjacent(values)
     line = ((before / since + after / until) / (1 / since + 1 / until)).where(
@@ -147,7 +157,9 @@ def _scene(
     evidence = (timelines.mean(misses.square(), (1, 2)) + 1e-6).log() - (
         timelines.mean(errors.square(), (0, 1)) + 1e-6
     ).log()
-    later = (-sharpness * evidence[-4:] - torch.tensor([1.0, 0, 1, 2])).clamp(-8, 8).repeat(nodes, 1)
+    later = (
+        (-sharpness * evidence[-4:] - torch.tensor([1.0, 0, 1, 2], dtype=torch.float32)).clamp(-8, 8).repeat(nodes, 1)
+    )
     later[~is_sensor, 1:3] = LEFT_OUT
     logits = torch.cat([logits.log_softmax(1).clamp(min=-8).where(logits != LEFT_OUT, LEFT_OUT), later], dim=1)
     site = _site_clues(geometry, priors, values, reference, deviation, present.weights, past is not None)
@@ -175,6 +187,18 @@ def _scene(
         geometry.flow,
         *scaling,
     )
+
+
+def _within_reach(estimates: Tensor, past: Past, norms: Norms) -> Tensor:
+    """Estimates that ignore the history, but for nodes where it mostly rules them out.
+
+    The sensors cannot show that they miss a zone with no sensor, and even a small weight on them would spoil it.
+    """
+    anomaly = past.estimates[of_past.ESTIMATES.index("anomaly kriging")]
+    expected = norms.centre + norms.scale * anomaly
+    beyond = (estimates - expected).abs() > _REACH * norms.scale * anomaly.abs().clamp(min=1)
+    ruled_out = (beyond.float().mean(1, keepdim=True) > 0.5) & (past.traits[:, 0] > 0)
+    return expected.where(ruled_out, estimates)
 
 
 def _evidence(errors: Tensor) -> Tensor:
@@ -211,7 +235,7 @@ def _snapshot_clues(priors: Priors, values: Tensor, reference: Tensor, deviation
         ((reference - lowest) / deviation).asinh() / 2,
         ((highest - reference) / deviation).asinh() / 2,
         deviation.log() / 2,
-        read.sum(1, keepdim=True) / read.any(0).sum(),
+        read.float().sum(1, keepdim=True) / read.any(0).sum(),
     ]
 
 
@@ -225,12 +249,12 @@ def _site_clues(
     with_past: bool,
 ) -> list[Tensor]:
     is_sensor, errors, everything = ~values.isnan().all(0), (values - reference) / deviation, (0, 1)
-    unread = torch.zeros(priors.nodes).where(is_sensor, torch.nan)
+    unread = torch.zeros(priors.nodes, dtype=torch.float32).where(is_sensor, torch.nan)
     bias, level = timelines.mean(errors), timelines.mean(values)
     size = (timelines.mean(errors.square()) + 0.02).log() / 2
     swing = (timelines.mean((values - level).square()) + 1e-3).log() / 2
     swing = (swing - timelines.mean(swing + unread)).where(is_sensor, 0)
-    degree = torch.from_numpy(np.diff(geometry.links.indptr)).log1p()
+    degree = torch.from_numpy(np.diff(geometry.links.indptr)).float().log1p()
     inflow = torch.from_numpy(geometry.flow.sum(1) - geometry.flow.sum(0)).float().asinh()
     relative, doubt = degree - degree.mean(), deviation.mean(0).log()
     near = priors.nearby_mean(torch.stack([size, swing, bias.abs().asinh(), relative]) + unread)
@@ -254,7 +278,8 @@ def _site_clues(
         (reference.var(0, correction=0) / doubt.exp().square() + 0.01).log() / 4,
     ]
     overall: list[float | Tensor] = [
-        math.log(int(is_sensor.sum()) / 20),
+        # Past the sizes that it was trained on, the network would go on narrowing its intervals.
+        math.log(min(int(is_sensor.sum()), MOST_SENSORS) / 20),
         float(is_sensor.float().mean()),
         math.log(len(values)) / 3,
         float(priors.placed),
@@ -269,4 +294,7 @@ def _site_clues(
         timelines.autocorrelation(values - level, everything),
         *((weights / (weights.sum() - weights[-2])) + 1e-3).log() / 4,
     ]
-    return [*by_node, *torch.tensor([float(each) for each in overall])[:, None].expand(-1, priors.nodes)]
+    return [
+        *by_node,
+        *torch.tensor([float(each) for each in overall], dtype=torch.float32)[:, None].expand(-1, priors.nodes),
+    ]

@@ -1,145 +1,231 @@
-"""Sets stuck and wild readings aside before any prior is fitted to them.
+"""Weighs "the sensor is wrong" against "something happened", before any prior is fitted to the readings.
 
-A true extreme, such as a jam or a hub, is the most useful reading there is. So only what no site would do is taken out.
+A reading is evidence until something shows it false, and being large, low or constant shows nothing. It only opens an
+*episode*: a sensor's consecutive readings far outside its ordinary range, or held at one exact value. Three witnesses
+may speak for an episode:
+
+- **Neighbours** that leave their ranges with it, the same way. Those with its very value may share its fault.
+- **Its own past**: a level that it often rests at, or a distance that it has always kept.
+- **Its shape**: an event builds up or dies away, where a fault comes and goes in one step.
+
+With two neighbours that have values of their own, it is an event. With no witness, it is set aside. Between the two it
+is kept, and doubted. The bound allows for a doubted reading being false, and for one that was set aside being true.
+Only a code for a gap is false beyond doubt.
 """
 
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
-import torch
+import scipy.sparse as sp
 
 from lightning_gtl.certificate.findings import Finding
-from lightning_gtl.certificate.windows import windows
-from lightning_gtl.fields.sensors.priors import Priors
-from lightning_gtl.fields.sensors.repeats import SHORTEST_RUN, Suspects, stuck
+from lightning_gtl.fields.sensors.ranges import Range, column_means, ordinary_range
+from lightning_gtl.fields.sensors.repeats import FEWEST_VISITS, SHORTEST_RUN, Runs, isolated_levels, repeats, unanimous
 
 _FEWEST_SENSORS = 4
-# In units of the range of the ordinary sensors: for most of a window, and for one reading.
-_LASTING, _SPIKE = 0.5, 12.0
-_OFF_ITS_PAST = 7.0
-_FEWEST_DISTINCT, _MOST_FREAKS = 20, 0.2
+# Excesses over the ordinary range: one that opens an episode, and one that no tail of the ordinary values reaches.
+_FAR, _GROSS = 0.5, 6.0
+# The share of a reading's excess that a neighbour must show, as at the flank of a plume.
+_ECHO = 0.03
+# The share of an episode's height that a fault covers in one step.
+_STEP = 0.6
+# The togetherness below which readings lie at random.
+_SCATTERED = 0.15
+_LONGEST_SCALE = 1e5
+_REMEDIES = {
+    "stuck": "its readings were set aside: check the sensor",
+    "wild": "its readings were set aside: check the sensor and its unit",
+    "doubted": "its readings were kept, and the bound allows for a fault: mask them if they are false",
+}
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Statistics of nothing but gaps are NaN, and raise no alarm."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", RuntimeWarning)
-        yield
+class Screened(NamedTuple):
+    """Arrays are [T, N]."""
+
+    kept: np.ndarray  # the readings, with NaN for those set aside
+    disputed: np.ndarray  # NaN, or the value that was decided against: a reading set aside, or a doubted one's usual
+    findings: list[Finding]
 
 
-def _set_aside(values: np.ndarray, nodes: np.ndarray, suspects: Suspects) -> list[Finding]:
-    found = []
-    for kind, place, start, end, evidence in suspects:
-        values[start : end + 1, nodes[place]] = np.nan
-        remedy = "its readings were set aside: check the sensor" + (" and its unit" if kind == "wild" else "")
-        found.append(Finding(kind, "sensor", int(nodes[place]), int(start), int(end), evidence, remedy))
-    return found
+class _Verdicts(NamedTuple):
+    """Masks [T, R], and the range that they were weighed against."""
+
+    codes: np.ndarray
+    stuck: np.ndarray
+    wild: np.ndarray
+    doubted: np.ndarray
+    usual: Range
 
 
-@_quietly()
-def screen(priors: Priors, readings: np.ndarray, history: np.ndarray | None) -> tuple[np.ndarray, list[Finding]]:
-    """The readings [T, N] with NaN for those set aside, and what was found."""
-    sensors, kept = np.flatnonzero(~np.isnan(readings).all(0)), readings.copy()
+def screen(neighbours: sp.csr_array, readings: np.ndarray, history: np.ndarray | None) -> Screened:
+    """``neighbours`` [N, N] are as ``Priors.neighbours`` gives them."""
+    sensors = np.flatnonzero(~np.isnan(readings).all(0))
+    kept, disputed = readings.copy(), np.full(readings.shape, np.nan)
     if len(sensors) < _FEWEST_SENSORS:
-        return kept, []
-    found = _set_aside(kept, sensors, stuck(kept[:, sensors], None if history is None else history[:, sensors]))
-    found += _set_aside(kept, sensors, _freaks(kept[:, sensors]))
-    return kept, found + _set_aside(kept, sensors, _wild(priors, kept, history, sensors))
-
-
-@_quietly()
-def screen_record(record: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
-    """The same for a dense past, by the tests that need no neighbours."""
-    nodes, kept = np.arange(record.shape[1]), record.copy()
-    found = _set_aside(kept, nodes, _freaks(kept))
-    return kept, found + (_set_aside(kept, nodes, stuck(kept, None)) if len(nodes) >= _FEWEST_SENSORS else [])
-
-
-def _freaks(values: np.ndarray) -> Suspects:
-    """Codes for a gap, such as -9999: values beyond a void that dwarfs the range of all the others."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(distinct) <= _FEWEST_DISTINCT:
-        return []
-    shares = counts.cumsum() / counts.sum()
-    first, middle, last = np.searchsorted(shares, [_MOST_FREAKS, 0.5, 1 - _MOST_FREAKS])
-    limits = []
-    for outwards, inner in ((distinct[: first + 1][::-1], distinct[last]), (distinct[last:], distinct[first])):
-        reach, other = np.abs(outwards[:-1] - distinct[middle]), abs(inner - distinct[middle])
-        # A long tail may leave wider voids.
-        room = _SPIKE * (reach + other) * np.clip(reach / other / 3, 1, 9)
-        passed = np.arange(len(reach)) + last - first
-        voids = np.flatnonzero((np.abs(np.diff(outwards)) > room) & (2 * passed >= _FEWEST_DISTINCT))
-        limits.append(outwards[voids[0] if len(voids) else -1])
-    evidence = f"where all other values lie between {limits[0]:.4g} and {limits[1]:.4g}"
-    outside = zip(*np.nonzero((values < limits[0]) | (values > limits[1])), strict=True)
-    return [("wild", place, time, time, f"it read {values[time, place]:.6g}, {evidence}") for time, place in outside]
-
-
-def _wild(priors: Priors, readings: np.ndarray, history: np.ndarray | None, sensors: np.ndarray) -> Suspects:
+        return Screened(kept, disputed, [])
     values = readings[:, sensors]
-    known = values if history is None else np.concatenate([values, history[:, sensors]])
-    least, most = np.fmin.reduce(known), np.fmax.reduce(known)
-    (low, inner_low), (inner_high, high) = np.nanquantile(least, [0.15, 0.5]), np.nanquantile(most, [0.5, 0.85])
-    if not high > low:
-        return []
-    # Where the sensors' sizes are skewed, the largest lies far beyond the rest.
-    tails = np.clip([(inner_low - low) / (high - inner_low), (high - inner_high) / (inner_high - low)], 0, 3)
-    room = (high - low) * (1 + 2 * np.nan_to_num(tails)) ** 2
-    beyond = np.maximum((low - values) / room[0], (values - high) / room[1])
-    evidence = f"where the other sensors stay between {low:.4g} and {high:.4g}"
-    freak = beyond > _SPIKE
-    if len(values) < SHORTEST_RUN and history is not None:
-        freak |= (beyond > _LASTING) & (_departure(priors, readings, history)[:, sensors] > _OFF_ITS_PAST)
-    spikes = zip(*np.nonzero(freak), strict=True)
-    found = [("wild", place, time, time, f"it read {values[time, place]:.6g}, {evidence}") for time, place in spikes]
-    if len(values) < SHORTEST_RUN:
-        return found
-    follows, departure = np.zeros(len(sensors), dtype=bool), np.zeros_like(values)
+    found = _weigh(values, None if history is None else history[:, sensors], neighbours[sensors][:, sensors])
+    aside = found.stuck | found.wild
+    kept[:, sensors] = np.where(aside | found.codes, np.nan, values)
+    disputed[:, sensors] = np.select([aside, found.doubted], [values, found.usual.centre], np.nan)
+    kinds = ("wild", found.codes), ("stuck", found.stuck), ("wild", found.wild), ("doubted", found.doubted)
+    return Screened(kept, disputed, [*_findings(values, sensors, found.usual, kinds)])
+
+
+def screen_record(record: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
+    """A dense past, with NaN for what is set aside. It has no graph, so any sensor is a witness for any other."""
+    if np.isnan(record).all():
+        return record.copy(), []
+    found = _weigh(record, None, None)
+    # With no bound to allow for a mistake, and no near neighbours to ask, it takes more to leave a value out.
+    wild = found.codes | (found.wild & (np.abs(found.usual.excess(record)) > _GROSS))
+    # A snapshot of one value, true or not, says nothing of how the nodes differ.
+    stuck = (found.stuck | unanimous(record)) & ~wild & (record.shape[1] >= _FEWEST_SENSORS)
+    findings = _findings(record, np.arange(record.shape[1]), found.usual, (("wild", wild), ("stuck", stuck)))
+    return np.where(wild | stuck, np.nan, record), [*findings]
+
+
+def _weigh(readings: np.ndarray, history: np.ndarray | None, links: sp.csr_array | None) -> _Verdicts:
+    codes, ceilings, isolated = _exact_values(readings, history, links)
+    values = np.where(codes | ceilings, np.nan, readings)
+    frozen, pinned, saturated, habitual = repeats(values, history)
+    agreed = unanimous(values)
+    frozen &= ~agreed
+    held = (isolated | pinned | agreed) & ~frozen
+    moving = np.where(held | frozen, np.nan, values)
+    usual = ordinary_range(values if np.isnan(moving).all() else moving, history)
+    values[frozen] = np.nan
+    excess = usual.excess(values)
     if history is not None:
-        departure = _departure(priors, readings, history)[:, sensors]
-    elif (beyond > _LASTING).any():
-        follows = _follows_the_others(values)
-    for times in windows(len(values)):
-        enough, own = (~np.isnan(values[times])).sum(0) >= SHORTEST_RUN, departure[times]
-        outside = (np.sum(beyond[times] > _LASTING, 0) > np.sum(beyond[times] <= _LASTING, 0)) & ~follows
-        if history is not None:
-            outside &= ~(np.nanmedian(own, 0) < 3)
-        off = np.sum(own > _OFF_ITS_PAST, 0) > 4 * np.sum(own <= _OFF_ITS_PAST, 0)
-        for place in np.flatnonzero(enough & (outside | off)):
-            read = values[times, place]
-            why = evidence if outside[place] else "far from what its past and its neighbours suggest"
-            found.append(
-                (
-                    "wild",
-                    place,
-                    times.start,
-                    times.stop - 1,
-                    f"it read {np.nanmin(read):.4g} to {np.nanmax(read):.4g}, {why}",
-                )
-            )
-    return found
+        held &= pinned | agreed | (excess != 0)
+    if not (held.any() or (np.abs(excess) > _FAR).any()):
+        return _Verdicts(codes, frozen, ceilings, saturated, usual)
+
+    side = np.where(held, np.where(values < usual.centre, -2, 2), np.sign(excess))
+    episodes = Runs(np.where(np.isnan(values), np.nan, side))
+    is_held, size = np.abs(episodes.levels) == 2, np.abs(episodes.mean(excess))
+    opened = is_held | (size > _FAR)
+    independent, alike = (episodes.mean(each) for each in _witnesses(values, excess, held, links))
+    crowd = episodes.cells(opened & (independent + alike >= 1.5))
+    by_neighbours = (independent + alike >= 0.5) | (episodes.mean(_like(crowd, values - usual.centre)) > 0.5)
+    by_past = episodes.mean(habitual) > 0.5
+    if history is None:
+        # Over a whole record, one level apart from the rest is a reservoir's, unless it is the 0 of a dead sensor.
+        steady = (links is None) & (size > 0) & (episodes.mean(values != 0) > 0)
+        by_past |= _always_apart(episodes, values, size) & (steady | ~is_held)
+    else:
+        by_past |= episodes.mean((values == usual.low) & (values == usual.high)) == 1
+    by_shape = _gradual(episodes, values - usual.centre) & ~is_held
+
+    event = (independent >= 1.5) & ~is_held
+    witnessed = by_neighbours | by_past | by_shape
+    aside = episodes.cells(opened & ~witnessed)
+    stuck = frozen | (aside & pinned)
+    doubted = episodes.cells(opened & witnessed & ~event) | (saturated & ~aside)
+    return _Verdicts(codes, stuck, (aside & ~stuck) | ceilings, doubted, usual)
 
 
-def _follows_the_others(values: np.ndarray) -> np.ndarray:
-    """A hub is far above the rest too, but it rises and falls with them, and by as much."""
-    swings = values - np.nanmean(values, 0)
-    spread = np.nanstd(swings, 0)
-    scaled = np.nan_to_num(swings / spread)
-    others = scaled.sum(1, keepdims=True) - scaled
-    correlation = (scaled * others).sum(0) / np.sqrt((scaled**2).sum(0) * (others**2).sum(0))
-    levels = np.nanmean(values, 0)
-    return (correlation > 0.2) & (np.abs(levels - np.nanmedian(levels)) < 5 * spread)
+def _exact_values(
+    values: np.ndarray, history: np.ndarray | None, links: sp.csr_array | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Masks of the codes for a gap, of those that may be a scale's end, and of other isolated levels, such as 0 V."""
+    codes, ceilings, isolated = np.zeros((3, *values.shape), dtype=bool)
+    for level, written in isolated_levels(values):
+        at = values == level
+        visits = np.count_nonzero(at[1:] & ~at[:-1])
+        # Gaps come and go at random. An event lasts, or takes neighbours together.
+        brief = visits >= max(FEWEST_VISITS, 0.4 * at.sum())
+        together = _togetherness(at, ~np.isnan(values), links)
+        known = history is not None and (history <= level).any() and (history >= level).any()
+        if known or not (written or (brief and together < _SCATTERED)):
+            isolated |= at
+        elif links is not None and together > 0.5 and max(np.nanmedian(values[~at]), 0) < level < _LONGEST_SCALE:
+            # A sudden storm may drive neighbours to 999.9 too.
+            ceilings |= at
+        else:
+            codes |= at
+    return codes, ceilings, isolated
 
 
-def _departure(priors: Priors, readings: np.ndarray, history: np.ndarray) -> np.ndarray:
-    """[T, N]: of a sensor's standardised anomaly from its neighbours', in ordinary departures or half a deviation."""
-    spread = np.nanstd(history, 0)
-    anomalies = (readings - np.nanmean(history, 0)) / np.hypot(spread, 0.2 * np.nanmedian(spread))
-    near, weights = priors.nearby(
-        torch.from_numpy(np.nan_to_num(anomalies, nan=np.nan, posinf=np.nan, neginf=np.nan)).float()
+def _togetherness(marked: np.ndarray, read: np.ndarray, links: sp.csr_array | None) -> float:
+    """How often a marked reading's neighbours are marked too: 0 is as often as any reading, and 1 is always."""
+    near_marked, near_read = (
+        (each.sum(1, keepdims=True) - each if links is None else each @ links.sign())[marked].sum()
+        for each in (marked, read)
     )
-    apart = np.abs(anomalies - near.where(weights > 0, torch.nan).nanmedian(1).values.numpy())
-    return apart / max(1.5 * np.nanmedian(apart), 0.5)
+    chance = (marked.sum() - 1) / read.sum()
+    return float((near_marked / max(near_read, 1) - chance) / (1 - chance))
+
+
+def _witnesses(
+    values: np.ndarray, excess: np.ndarray, held: np.ndarray, links: sp.csr_array | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """[T, R]: how many neighbours leave their ranges the same way with other values, and how many share the value."""
+    independent, alike = np.zeros((2, *values.shape))
+    if links is None:
+        for sign in (1, -1):
+            # Faults that strike at random meet by chance. An event brings more together than is usual.
+            marked = sign * excess > _FAR
+            company = marked.sum(1, keepdims=True) - 1
+            alike += marked & (company > 3 * marked.sum(1).mean())
+        return independent, alike
+    times, places = np.nonzero(held | (excess != 0))
+    pairs = links[places].tocoo()
+    own, other = (times[pairs.row], places[pairs.row]), (times[pairs.row], pairs.col)
+    same = values[own] == values[other]
+    echoes = (excess[own] != 0) & (np.sign(excess[own]) * excess[other] > _ECHO * np.abs(excess[own]))
+    agrees, company = same | (echoes & ~(held[own] & held[other])), np.zeros(values.shape)
+    np.add.at(company, own, agrees)
+    # Two faults often lie near each other by chance, so a mere pair must be the nearest.
+    agrees &= (pairs.data > 1) | (company[own] > 1) | (company[other] > 1)
+    copied = same | held[other]
+    np.add.at(independent, own, agrees & ~copied)
+    np.add.at(alike, own, agrees & copied)
+    # Among many sensors that were dead from the start, some are neighbours by chance.
+    read = ~np.isnan(values)
+    dead = held & (held | ~read).all(0)
+    many = dead.any(0).sum() > _FEWEST_SENSORS and dead.sum() < 0.75 * read.sum()
+    if many and len(values) >= SHORTEST_RUN and _togetherness(dead, read, links) < _SCATTERED:
+        alike[dead] = 0
+    return independent, alike
+
+
+def _like(crowd: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """[T, R]: where a sensor moves about as far as a ``crowd`` does just then. The graph may lack their link."""
+    typical = column_means(np.where(crowd, heights, np.nan).T)[:, None]
+    return np.abs(heights - typical) < np.abs(typical) / 3
+
+
+def _gradual(episodes: Runs, heights: np.ndarray) -> np.ndarray:
+    """By episode: whether it begins or ends by a step that is small for its height above the sensor's centre."""
+    course, owners = heights[episodes.times, episodes.places], episodes.places
+    steps = np.where(np.diff(owners) == 0, np.abs(np.diff(course)), np.inf)
+    steps = np.pad(steps, 1, constant_values=np.inf)
+    return np.minimum(steps[episodes.starts], steps[episodes.ends + 1]) < _STEP * np.abs(episodes.mean(heights))
+
+
+def _always_apart(episodes: Runs, values: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """By episode: whether it is all that its sensor ever read, as in another pressure zone or on a summit."""
+    whole = (episodes.lengths == (~np.isnan(values)).sum(0)[episodes.owners]) & (episodes.lengths >= SHORTEST_RUN)
+    swings = column_means(np.abs(values - column_means(values)))
+    # Another unit also multiplies the swings.
+    return whole & ((size < _GROSS) | (swings[episodes.owners] < 5 * np.nanmedian(swings)))
+
+
+def _findings(
+    values: np.ndarray, sensors: np.ndarray, usual: Range, kinds: tuple[tuple[str, np.ndarray], ...]
+) -> Iterator[Finding]:
+    for kind, mask in kinds:
+        if not mask.any():
+            continue
+        runs = Runs(np.where(np.isnan(values), np.nan, mask))
+        for run in np.flatnonzero(runs.levels):
+            place, times = runs.owners[run], runs.times[runs.starts[run] : runs.ends[run] + 1]
+            least, most = values[times, place].min(), values[times, place].max()
+            evidence = f"it read {least:.6g}" + f" to {most:.6g}" * int(least < most)
+            if kind == "stuck":
+                evidence += f" {len(times)} times in a row"
+            else:
+                evidence += f", where {usual.low[place]:.4g} to {usual.high[place]:.4g} is usual"
+            yield Finding(kind, "sensor", int(sensors[place]), int(times[0]), int(times[-1]), evidence, _REMEDIES[kind])

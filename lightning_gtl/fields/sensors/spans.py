@@ -1,6 +1,6 @@
 """One channel of a span of snapshots, from the readings to the estimates: the path of deployment and calibration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ _COMPARED_SENSORS, _FEWEST_FOR_SKEW = 512, 15
 class Span:
     scene: Scene
     kept: np.ndarray  # [T, N]: the readings that were not set aside
+    disputed: np.ndarray  # [T, N]: as in ``Screened``
     findings: list[Finding]
     novelty: np.ndarray  # [T, 2]: as in a Stretch
     overrun: bool  # as in a Stretch
@@ -53,7 +54,7 @@ def priors_for(geometry: Geometry, readings: np.ndarray) -> Priors:
 def read_span(geometry: Geometry, readings: np.ndarray, history: np.ndarray | None) -> tuple[Span, Tensor]:
     """All that needs no weights, with the scene's bases. The history has been through ``screened_history``."""
     priors = priors_for(geometry, readings)
-    kept, findings = screen(priors, readings, history)
+    kept, disputed, findings = screen(priors.neighbours(), readings, history)
     if overrun := bool((~np.isnan(kept)).any(0).sum() < FEWEST_SENSORS):
         remedy = "its readings were kept, since too few would be left: check the sensors"
         kept, findings = readings, [each._replace(remedy=remedy) for each in findings]
@@ -61,7 +62,7 @@ def read_span(geometry: Geometry, readings: np.ndarray, history: np.ndarray | No
     if history is not None:
         unlike = _novelties(*((each - scene.offset) / scene.unit for each in (kept, history)))
     known = kept if history is None else np.concatenate([history, kept])
-    return Span(scene, kept, findings, unlike, overrun, (_floor(known), -_floor(-known))), priors.bases
+    return Span(scene, kept, disputed, findings, unlike, overrun, (_floor(known), -_floor(-known))), priors.bases
 
 
 def screened_history(history: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
@@ -96,8 +97,14 @@ def _floor(values: np.ndarray) -> float:
     return float(least[0]) if crowd == least[0] or (skewed and crowd - least[0] <= 0.2 * np.std(known)) else -np.inf
 
 
-def fill(network: SensorNetwork, span: Span, operators: Operators | None = None, bases: Tensor | None = None) -> Filled:
-    """The network may be on any device."""
+def fill(
+    network: SensorNetwork,
+    span: Span,
+    operators: Operators | None = None,
+    bases: Tensor | None = None,
+    stuck_at: np.ndarray | None = None,
+) -> Filled:
+    """The network may be on any device. ``stuck_at`` [N] are levels left out of the history, which may be true."""
     scene, device = span.scene, next(network.parameters()).device
     operators = operators or Operators.of([scene.flow], [] if scene.traits is None else [scene.flow])
     moved, operators, bases = to_device((scene, operators, bases), device)
@@ -110,8 +117,36 @@ def fill(network: SensorNetwork, span: Span, operators: Operators | None = None,
         scene.residuals.numpy()[:, sensors],
         scene.unit * scene.deviation.double().numpy()[:, sensors],
     )
-    stretch = Stretch(np.where(read, np.nan, std**2), residuals, deviations, span.novelty, span.overrun)
-    return Filled(np.where(read, span.kept, values), below, above, stretch, found.student_codes.float())
+    values = np.where(read, span.kept, values)
+    variance = np.where(read, np.nan, std**2)
+    at_stake = _at_stake(span, values)
+    if stuck_at is not None:
+        at_stake += np.nansum(((stuck_at - values) ** 2)[:, ~sensors], axis=1)
+    stretch = Stretch(variance, residuals, deviations, span.novelty, span.overrun, at_stake)
+    return Filled(values, below, above, stretch, found.student_codes.float())
+
+
+def _at_stake(span: Span, values: np.ndarray) -> np.ndarray:
+    """[T]: the squared error that the unread values gain if the screen decided every dispute wrongly.
+
+    A reading speaks for its share of the unread nodes, and one that was set aside for its own node too.
+    """
+    aside = np.isnan(span.kept)
+    heard = (~aside | ~np.isnan(span.disputed)).sum(1, keepdims=True).clip(1)
+    return np.nansum((span.disputed - values) ** 2 * (aside + (aside.shape[1] - heard) / heard), axis=1)
+
+
+def blended(taught: Filled, alone: Filled) -> Filled:
+    """The estimates with and without a history, by their inverse variances, if the second expect the smaller error.
+
+    The intervals' widths and the bound stay those of the first, which are the wider.
+    """
+    with_past, without = taught.stretch.predicted**2, alone.stretch.predicted**2
+    if without >= with_past:
+        return taught
+    step = with_past / (with_past + without) * (alone.values - taught.values)
+    # Only the history knows a zone that has no sensor. A reading has no width, so it stays.
+    return replace(taught, values=taught.values + step.clip(-taught.below, taught.above))
 
 
 def interval(filled: Filled, span: Span, scale: float) -> tuple[np.ndarray, np.ndarray]:
