@@ -15,7 +15,7 @@ from lightning_gtl.deploy.sensor_file import BUNDLED, SensorModel, load_sensor_m
 from lightning_gtl.fields.sensors.episodes import Task, spoiled, trial
 from lightning_gtl.fields.sensors.scoring import scored
 
-# The last is the deployed bound over the predicted RMSE, refused or not.
+# The last is the calibrated bound over the predicted RMSE, refused or not.
 SCORES = "W_r", "W_x", "all signs"
 
 
