@@ -96,7 +96,7 @@ def repeats(readings: np.ndarray, history: np.ndarray | None) -> Repeats:
     known = readings if history is None else np.concatenate([history, readings])
     runs, now = Runs(known), slice(-len(readings), None)
     habitual = runs.habitual()
-    long = _too_long(runs, known, np.count_nonzero(~np.isnan(readings)), history is None) & ~habitual
+    long = _too_long(runs, known, int(np.sum(~np.isnan(readings))), history is None) & ~habitual
     frozen, pinned, saturated = np.zeros((3, len(long)), dtype=bool)
     for run in np.flatnonzero(long):
         level, course = runs.levels[run], known[:, runs.owners[run]]
