@@ -12,6 +12,7 @@ MOST_AXES = 3
 _SMOOTH = 0.5
 _PIVOTS = 6
 _REFINEMENTS = 8
+_TIE_BREAK = 0.01
 
 
 def in_box(positions: np.ndarray) -> np.ndarray:
@@ -90,6 +91,8 @@ def distance_axes(weights: sp.csr_array, descriptors: np.ndarray) -> np.ndarray:
     distances -= distances.mean(axis=0)
     directions = np.linalg.eigh(distances.T @ distances)[1][:, : -MOST_AXES - 1 : -1]
     axes = distances @ (directions * np.where(np.exp(-np.arange(_PIVOTS)) @ directions < 0, -1, 1))
+    # Many nodes are equally many hops from all pivots.
+    axes += _TIE_BREAK * colour[:, None]
     # Components stand side by side, so that none is taken for another's neighbour.
     place = np.bincount(component, colour).argsort().argsort()
     axes[:, 0] += 2 * np.ptp(axes[:, 0]) * place[component] if count > 1 else 0

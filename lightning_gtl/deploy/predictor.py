@@ -43,7 +43,8 @@ class Predictor:
       graphs. Spans of under 8 snapshots, as past 65,000 nodes, are not screened for stuck sensors.
     - Past 1,200 nodes or 400 sensors, each tile of 32 nodes is conditioned on 28 or more sensors around it, so the cost
       is linear in the edges. The tiles, and so the estimates, then depend slightly on the numbering.
-    - Zero is no special value. A floor or ceiling is taken from the values, so a few snapshots may not show it.
+    - Zero is special only in a node whose whole history is 0, which counts as dead. A floor or ceiling is taken from
+      the values, so a few snapshots may not show it.
 
     Examples:
         >>> import lightning_gtl as gtl

@@ -12,7 +12,7 @@ from lightning_gtl.errors import InputError
 
 # A class_path, and perhaps init_args.
 Part = dict[str, Any]
-_MOST_DENSE_NODES = 4096
+_MOST_DENSE_NODES, _MOST_LEVELS = 4096, 16
 _OWN_PARTS = ("teacher", "student", "decoder")
 _OPEN = {"form": None, "order": None, "levels": 0, "axes": None}
 # Settings that only the forms with a pooled latent have.
@@ -26,11 +26,12 @@ class Form(NamedTuple):
     spectral: bool = False  # the descriptors are eigenvectors, and there are weights for each node index
     order: int = 4
     learning_rate: float = 2e-3
+    weight_decay: float = 0.01
     nodes_per_batch: int = 8192
 
 
 FORMS = {
-    "chebyshev": Form(by_node=True, order=6, learning_rate=1e-2, nodes_per_batch=1536),
+    "chebyshev": Form(by_node=True, order=6, learning_rate=1e-2, weight_decay=0.1, nodes_per_batch=1536),
     "anchored": Form(),
     "paper": Form(spectral=True),
 }
@@ -161,6 +162,8 @@ class Architecture:
     def _check_by_node(self) -> None:
         if given := [name for name in ("diffusion_steps", *_OWN_PARTS) if getattr(self, name)]:
             raise InputError(f"the form {self.form!r} takes no {' or '.join(given)}: use the form 'anchored'")
+        if self.levels > _MOST_LEVELS:
+            raise InputError(f"levels must be {_MOST_LEVELS} or fewer, not {self.levels}")
 
     @property
     def asks_for_pooling(self) -> bool:

@@ -25,7 +25,10 @@ class Allowance:
 
     def allows(self, trainer: Trainer) -> bool:
         """Whether there is time for a certificate now, and for the last one. All ranks must call this."""
-        watched = [vars(each)["monitor"] for each in callbacks_of(trainer, EarlyStopping, ModelCheckpoint)]
+        # A checkpoint that is kept for its own sake must have its calibration.
+        if any(each.monitor or each.save_top_k == -1 for each in callbacks_of(trainer, ModelCheckpoint)):
+            return True
+        watched: list[str | None] = [each.monitor for each in callbacks_of(trainer, EarlyStopping)]
         watched += [each.monitor for each in trainer.lr_scheduler_configs]
         if any(name and not name.startswith(_NOT_OURS) for name in watched):
             return True

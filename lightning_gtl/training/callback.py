@@ -54,7 +54,7 @@ class CertificateCallback(Callback):
     It calibrates at each validation, and once more at the end if the weights have moved. A calibration counts only for
     the weights that it was made on. Too few calibration graphs, a collapsed latent or NaN stop the run. With the form
     "chebyshev", validations after the first go without a certificate while certifying would pass a tenth of the run,
-    unless a callback or a scheduler monitors one of its metrics.
+    unless one of its metrics is monitored, or a ``ModelCheckpoint`` keeps the best or all checkpoints.
 
     With ``WeightAveraging`` or ``EMAWeightAveraging``, each certificate and checkpoint is of the average. With
     ``StochasticWeightAveraging`` only the last is, as in Lightning. The order of the callbacks does not matter.

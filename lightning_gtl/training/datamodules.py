@@ -27,7 +27,7 @@ from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.deploy.model_file import find_domain
 from lightning_gtl.errors import InputError, listing, require_at_least
 from lightning_gtl.fields.domain import FieldDomain
-from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.architecture import Architecture, Channels, Form
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.training.collate import Collate, Collated, conformed
 from lightning_gtl.training.loader import Built, Loader, drawn_epoch
@@ -137,7 +137,7 @@ class GraphDataModule(LightningDataModule):
 
     @property
     def nodes_per_batch(self) -> int:
-        return self._nodes_per_batch or self.host.architecture.traits.nodes_per_batch
+        return self._nodes_per_batch or self._form.nodes_per_batch
 
     @nodes_per_batch.setter
     def nodes_per_batch(self, nodes: int) -> None:
@@ -152,7 +152,7 @@ class GraphDataModule(LightningDataModule):
     def batch_size(self, size: int) -> None:
         require_at_least(1, batch_size=size)
         graphs, nodes = self._given_limits
-        nodes = nodes or self.host.architecture.traits.nodes_per_batch
+        nodes = nodes or self._form.nodes_per_batch
         self.graphs_per_batch, self.nodes_per_batch = size, max(nodes, nodes * size // graphs)
 
     def setup(self, stage: str) -> None:
@@ -200,6 +200,10 @@ class GraphDataModule(LightningDataModule):
         self._additions = [(epoch, list(names)) for epoch, names in state_dict["additions"]]
 
     # The rest serves this package's modules and callback, and is not public.
+
+    @property
+    def _form(self) -> Form:
+        return self.host.architecture.traits if "host" in vars(self) else Form()
 
     def _use_domain(self, domain: type[Domain] | None) -> None:
         self.domain = domain or FieldDomain
@@ -271,7 +275,7 @@ class GraphDataModule(LightningDataModule):
     @cached_property
     def host(self) -> Domain:
         """The domain without trained weights, for building batches. The module sets it through ``bind``."""
-        return self.bind(Architecture())
+        return self.bind(Architecture("anchored"))
 
     def bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
         """Data that does not state its meters' accuracy takes that of the ``trained`` network."""

@@ -114,8 +114,8 @@ class DualPathModule(_FromScratch):
     def from_model(cls, source: PathLike, *, learning_rate: float = _FINE_TUNING_RATE, **kwargs: Any) -> Self:
         """Fine-tune a model file, a .ckpt file, or "estimator", the bundled model of grids.
 
-        A sensor network's model file, or "predictor", gives a ``SeriesModule``. Where another file has no teacher, a
-        new one first follows the student for 200 steps, and moves nothing else.
+        A sensor network's model file, or "predictor", gives a ``SeriesModule``. Where another file has no teacher, it
+        gets a new one. With a pooled latent, that first follows the student for 200 steps, and moves nothing else.
 
         The architecture and the scaling are the file's, and its calibration holds until the weights move. Calibration
         graphs must be new to the weights. A checkpoint lists the topologies that it has seen, and those are left out. A
@@ -160,7 +160,9 @@ class DualPathModule(_FromScratch):
         self._build(found.architecture, found.channels)
         found.load_into(self.network)
         self.network.generation, self._trained_on, self._unmet = found.generation + 1, found.trained_on or set(), found
-        self.following_steps = _FOLLOWING_STEPS * (self.has_teacher and not found.has_teacher)
+        # A teacher of node latents shares its filters, which have nothing to catch up on.
+        is_new = self.has_teacher and not found.has_teacher
+        self.following_steps = _FOLLOWING_STEPS * (is_new and not found.architecture.by_node)
         if found.calibration is not None:
             self.calibration = found.calibration
 

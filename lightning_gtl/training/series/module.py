@@ -82,6 +82,7 @@ class SeriesModule(DeployableModule):
     @classmethod
     def adopting(cls, module: DeployableModule, pretrained: str | Path | None) -> "SeriesModule":
         """Turns a module that has no network yet into one of this class. Not public."""
+        vars(module)["learning_rate"] = module.learning_rate
         module.__class__ = cls
         cls._configure(own := cast(SeriesModule, module), None, pretrained or BUNDLED_NAME, _CONSISTENCY)
         return own
