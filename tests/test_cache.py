@@ -87,9 +87,9 @@ def test_a_changed_byte_a_newer_format_and_a_narrow_family_are_refused(tmp_path)
     with pytest.raises(gtl.InputError, match="is damaged: delete it"):
         built(tmp_path, Draws())
     with safe_open(first, "numpy") as file:
-        metadata = json.loads(file.metadata()["lightning_gtl"]) | {"format": 3}
+        metadata = json.loads(file.metadata()["lightning_gtl"]) | {"format": 4}
     save_file(load_file(first), first, {"lightning_gtl": json.dumps(metadata)})
-    with pytest.raises(gtl.InputError, match="has format 3"):
+    with pytest.raises(gtl.InputError, match="has format 4"):
         built(tmp_path, Draws())
     few = [Draws()(index) for index in range(3)]
     with pytest.raises(gtl.InputError, match="only 3 of 40 distinct toys"):

@@ -188,3 +188,20 @@ def test_a_rank_that_fails_ends_the_job_with_its_error(tmp_path):
     codes, output = under_lightning(tmp_path, FAULT="raise 0 2")
     assert codes != [0]
     assert "this rank's disk is on fire" in output
+
+
+@pytest.mark.slow
+def test_two_ranks_train_certify_and_expand_on_simulations_as_one_does(tmp_path):
+    found = []
+    for count in "12":
+        (folder := tmp_path / count).mkdir()
+        codes, output = finish(start("-m", "tests.ranks", "simulations", folder, count))
+        assert codes == [0], output
+        report = json.loads((folder / "certificate.json").read_text())
+        assert report["history"][-1]["expansion/training_graphs"] == 8
+        assert "maps" in report["worst"]
+        found.append(((folder / "solved.txt").read_text().splitlines(), report["summary"]["risk"]))
+    (alone, risk), (together, shared_risk) = found
+    assert [line.split()[0] for line in together] == ["0", "0"]
+    assert together == alone
+    assert shared_risk == pytest.approx(risk, rel=0.01)

@@ -47,7 +47,7 @@ def test_a_format_1_checkpoint_holds_its_model_and_can_teach(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda tensors, metadata: metadata.update(format=3), "has format 3, and this release reads up to 2"),
+        (lambda tensors, metadata: metadata.update(format=4), "has format 4, and this release reads up to 3"),
         (lambda tensors, metadata: metadata.pop("channels"), "is damaged"),
         (lambda tensors, metadata: tensors.pop("decoder.output.bias"), "decoder.output.bias"),
         (lambda tensors, metadata: tensors["decoder.output.bias"].fill_(np.nan), "holds NaN"),

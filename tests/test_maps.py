@@ -181,12 +181,12 @@ def test_a_fit_on_a_complex_field_opens_its_page_with_maps(report):
 
 
 def test_a_report_without_maps_or_with_a_partial_history_has_a_page(report):
-    older = copy.deepcopy(report) | {"distance": "nearest"}
+    older = copy.deepcopy(report) | {"distance": "sinkhorn"}
     del older["worst"]["maps"]
     older["history"].append({"epoch": 1, "val/student": 0.5, "expansion/coverage": 0.5, "expansion/added": 3.0})
     page = text_of(older)
     assert "Maps of" not in page
-    assert "with the nearest-point distance" in page
+    assert "with the Sinkhorn distance" in page
     assert dashboard.media(older)["tables/expansion"].get_column("expansion/added") == [3]
 
 

@@ -25,6 +25,8 @@ def test_nothing_is_exported_by_accident():
         "Posterior",
         "GaussianUpdate",
         "ChebConv",
+        "cheb_filter",
+        "SimulationDataModule",
         "ComplexChebConv",
         "SeriesArchitecture",
         "SeriesDataModule",

@@ -13,7 +13,7 @@ from benchmarks.simulations import protocol
 from benchmarks.simulations.accuracy import model_path
 from benchmarks.study import Rows
 from lightning_gtl.certificate.calibration import calibrate, recalibrate
-from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.distances import MEASURES
 from lightning_gtl.certificate.evidence import collect_evidence
 from lightning_gtl.deploy.model_file import load_model
 from lightning_gtl.fields.simulators import Family
@@ -49,9 +49,9 @@ def _distances(family: Family, network: DualPathNetwork) -> Rows:
     error, rows = unseen.student_risk.sqrt(), []
     plain = recalibrate(replace(calibrate(reference, held_out, "sliced", 0.95), exponents=[0.0, 0.0]), held_out)
     fails = error > plain.rmse_bound(unseen, torch.ones_like(error))
-    for name in (*DISTANCES, "hidden sensors"):
+    for name in (*MEASURES, "hidden sensors"):
         start = time.perf_counter()
-        sign = replace(plain, distance=name).w_x(unseen) if name in DISTANCES else unseen.misfit
+        sign = replace(plain, distance=name).w_x(unseen) if name in MEASURES else unseen.misfit
         milliseconds = 1000 * (time.perf_counter() - start) / len(error)
         auc = mannwhitneyu(sign[fails], sign[~fails]).statistic / max(int(fails.sum() * (~fails).sum()), 1)
         found = {"rank correlation": spearmanr(sign, error).statistic, "AUC": auc, "failing": int(fails.sum())}

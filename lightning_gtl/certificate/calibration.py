@@ -4,6 +4,10 @@ The exponents of the bound are fitted on the reference graphs, and are never neg
 misfit are 1.25 times their conformal quantiles. Intervals are the predicted standard deviations times one factor, set
 so that at most 5% of a new graph's values are expected outside. A model that predicts no variance uses 1.
 
+With node latents the predicted variance explains the error on training graphs so well that both exponents come out near
+0, and a shifted graph would keep its bound. So they have least values, and below the reference's median a sign lowers
+the bound no further. The margin has two standard errors of room, since a quantile of 20 graphs is itself uncertain.
+
 W_x depends on the sample size, so more snapshots are dealt into subsets of the calibrated size, and averaged. On grids,
 fewer have no law of latents: their bound leaves W_x out, and has its own margin and misfit limit. In a grid's misfit a
 rejected reading counts 25, and voltages, customers' powers, and substation or branch powers count a third each.
@@ -25,6 +29,8 @@ INTERVAL_LEVEL = 0.95
 _W_X_ROOM, _MISFIT_ROOM = 1.25, 1.25
 _MISFIT_OFFSET = 0.5
 _RIDGE = 2.0
+# The least exponents with node latents: the rise of the log bound for one deviation of log W_x, and the misfit's.
+_RISE_PER_DEVIATION, _STEEPEST, _MISFIT_EXPONENT = 0.07, 3.0, 0.5
 
 
 @dataclass
@@ -160,10 +166,12 @@ def recalibrate(calibration: Calibration, held_out: Outcomes) -> Calibration:
         each.isfinite().all() for each in (risk, w_x, held_out.predicted_risk, held_out.misfit, held_out.errors)
     ):
         raise InputError("the calibration graphs gave NaN or infinity, so no bound can be set")
+    ratios = risk.sqrt() / calibration.expected_rmse(held_out, w_x)
+    room = 2 * float(ratios.std(correction=0) / ratios.mean()) / len(ratios) ** 0.5 if held_out.by_node else 0.0
     return replace(
         calibration,
         lipschitz=conformal_quantile(((risk - calibration.teacher_risk) / (calibration.w_c + w_x)).clamp(min=0), level),
-        margin=conformal_quantile(risk.sqrt() / calibration.expected_rmse(held_out, w_x), level),
+        margin=(1 + room) * conformal_quantile(ratios, level),
         w_x_limit=_W_X_ROOM * conformal_quantile(w_x, level),
         misfit_limit=_MISFIT_ROOM * conformal_quantile(held_out.misfit, level),
         interval_scale=_interval_scale(held_out),
@@ -185,5 +193,7 @@ def calibrate(reference: Evidence, held_out: Outcomes, distance: str, level: flo
     teacher_risk, w_c = float(reference.teacher_risk.mean()), path_gap(reference, distance)
     shape = Calibration(distance, level, pooled.float(), teacher_risk, w_c, exponents, reference.snapshots)
     if reference.by_node:
-        shape.points, shape.floors = reference.points, [float(w_x.min()), float(reference.misfit.min())]
+        shape.points, shape.floors = reference.points, [float(w_x.median()), float(reference.misfit.median())]
+        least = min(_RISE_PER_DEVIATION / float(signs[:, 0].std(correction=0) + 1e-9), _STEEPEST), _MISFIT_EXPONENT
+        shape.exponents = [max(pair) for pair in zip(exponents, least, strict=True)]
     return recalibrate(shape, held_out)

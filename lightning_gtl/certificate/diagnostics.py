@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from lightning_gtl.certificate.distances import measure, pooled_law
+from lightning_gtl.certificate.distances import DISTANCES, measure, pooled_law
 from lightning_gtl.certificate.evidence import Evidence
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.nn.network import DualPathNetwork
@@ -51,7 +51,7 @@ def both_distances(reference: Evidence, unseen: Evidence) -> dict[str, float]:
     if reference.by_node:
         pooled, paired = pooled[:_COMPARED_POINTS], slice(_COMPARED_GRAPHS)
     some = slice(None, None, max(1, len(unseen.names) // _COMPARED_GRAPHS))
-    for name in ("sliced", "sinkhorn"):
+    for name in DISTANCES:
         if name == "sinkhorn" and not find_spec("geomloss"):
             continue
         distance = measure(name, reference.by_node)

@@ -77,11 +77,11 @@ def whitening(y: Tensor) -> Tensor:
 def measure(name: str, by_node: bool) -> Callable[[Tensor, Tensor], Tensor]:
     """The named distance. Laws ``by_node`` are whitened by y."""
     if not by_node:
-        return DISTANCES[name]
+        return MEASURES[name]
 
     def whitened(x: Tensor, y: Tensor) -> Tensor:
         transform = whitening(y)
-        return DISTANCES[name](x.double() @ transform, y.double() @ transform)
+        return MEASURES[name](x.double() @ transform, y.double() @ transform)
 
     return whitened
 
@@ -109,5 +109,6 @@ def own_distances(latents: Tensor, name: str, by_node: bool) -> Tensor:
 DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "sliced": sliced_wasserstein,
     "sinkhorn": sinkhorn_wasserstein,
-    "nearest": nearest_cost,
 }
+# This one calibrates nothing: it finds unfamiliar geometry best, but lets more wrong bounds pass.
+MEASURES = DISTANCES | {"nearest": nearest_cost}

@@ -45,7 +45,7 @@ class Certificate:
         bound: If certified, a bound on the RMSE over all nodes and snapshots, in the target's units.
         bound_pu: The same number, under its name on grids.
         level: The share of graphs like the calibration graphs on which the bound holds.
-        distance: "sliced", "sinkhorn" or "nearest".
+        distance: "sliced" or "sinkhorn".
         teacher_risk, lipschitz, w_c, w_x: The terms of the paper's bound ``teacher_risk + lipschitz * (w_c + w_x)``
             on the mean squared error. ``bound`` is tighter, since it also uses the predicted variance.
         misfit: The readings' mean squared residual, near 1 if they fit; 0 if the domain has none.

@@ -26,12 +26,11 @@ class Form(NamedTuple):
     spectral: bool = False  # the descriptors are eigenvectors, and there are weights for each node index
     order: int = 4
     learning_rate: float = 2e-3
-    weight_decay: float = 0.01
     nodes_per_batch: int = 8192
 
 
 FORMS = {
-    "chebyshev": Form(by_node=True, order=6, learning_rate=1e-2, weight_decay=0.1, nodes_per_batch=1536),
+    "chebyshev": Form(by_node=True, order=6, learning_rate=1e-2, nodes_per_batch=1536),
     "anchored": Form(),
     "paper": Form(spectral=True),
 }

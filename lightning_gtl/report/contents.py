@@ -33,7 +33,7 @@ def error_label(answer: Answer) -> str:
 
 
 def distance_label(report: Report) -> str:
-    names = {"sliced": "sliced Wasserstein", "sinkhorn": "Sinkhorn", "nearest": "nearest-point"}
+    names = {"sliced": "sliced Wasserstein", "sinkhorn": "Sinkhorn"}
     return names[report["distance"]]
 
 

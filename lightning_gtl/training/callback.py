@@ -38,7 +38,6 @@ from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
 # A user's own module has no domain to ask.
 _PLAIN_TOLERANCE = 0.004
-_DISTANCE, _DISTANCE_BY_NODE = "sliced", "nearest"
 _IN_PROGRESS_BAR = ("answer/unread_error", "answer/baseline_error", "expansion/training_graphs")
 # Drawing takes about a second, which would be much of a short epoch.
 _SECONDS_BETWEEN_CHARTS = 120
@@ -69,8 +68,7 @@ class CertificateCallback(Callback):
       checkpoint. The calibration is in the callback's ``state_dict``.
 
     Args:
-        distance: The distance behind the bound and the screen. Default: "nearest" for the form "chebyshev", and
-            otherwise "sliced". W_c and W_x are also logged for "sliced" and "sinkhorn".
+        distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
         level: The share of unseen graphs on which the bound must hold.
         tolerance: The RMSE, in the target's units, within which a graph counts as a success. Default: the domain's,
             which is 0.004 pu on grids and a tenth of the target's standard deviation on other graphs.
@@ -99,7 +97,7 @@ class CertificateCallback(Callback):
     def __init__(
         self,
         *,
-        distance: Literal["sliced", "sinkhorn", "nearest"] | None = None,
+        distance: Literal["sliced", "sinkhorn"] = "sliced",
         level: float = 0.95,
         tolerance: float | None = None,
         reference_graphs: int = 64,
@@ -112,7 +110,7 @@ class CertificateCallback(Callback):
         expansion_lipschitz: float = 1e-4,
     ) -> None:
         rules = {
-            f"distance must be one of {', '.join(DISTANCES)}": distance in (None, *DISTANCES),
+            f"distance must be one of {', '.join(DISTANCES)}": distance in DISTANCES,
             "level must lie between 0 and 1": 0 < level < 1,
             "tolerance must be positive": tolerance is None or tolerance > 0,
             "reference_graphs must be 2 or more": reference_graphs >= 2,
@@ -127,7 +125,7 @@ class CertificateCallback(Callback):
             raise InputError(f"CertificateCallback: {'; '.join(broken)}")
         self._distance, self._level, self._tolerance = distance, level, tolerance
         self.reference_graphs, self._local_geometry = reference_graphs, local_geometry
-        self.coverage = Coverage(distance or _DISTANCE, coverage_threshold, coverage_quantile)
+        self.coverage = Coverage(distance, coverage_threshold, coverage_quantile)
         self._expansion, self._lipschitz = (
             Expansion(expansion_budget, expand_every, coverage_target),
             expansion_lipschitz,
@@ -249,9 +247,9 @@ class CertificateCallback(Callback):
                 loggers.alert(trainer, answer["headline"].partition(":")[0], in_words(answer))
 
     def _certify(self, subject: BuiltIn | UsersOwn) -> tuple[dict[str, float], Evidence]:
-        start, distance = time.monotonic(), self._distance_for(subject)
+        start = time.monotonic()
         reference, held_out, unseen = map(subject.evidence, ("reference", "calibration", "validation"))
-        calibration = subject.calibration = calibrate(reference, held_out, distance, self._level)
+        calibration = subject.calibration = calibrate(reference, held_out, self._distance, self._level)
         tolerance = self._tolerance or (subject.domain.tolerance if subject.domain else _PLAIN_TOLERANCE)
         verification = verify(calibration, reference, held_out, unseen, tolerance)
         verification.summary |= subject.diagnostics()
@@ -272,7 +270,7 @@ class CertificateCallback(Callback):
         self.report = {
             "format": REPORT_FORMAT,
             "answer": answer,
-            "distance": distance,
+            "distance": self._distance,
             "level": self._level,
             "teacher": subject.has_teacher,
             "tolerance": tolerance,
@@ -291,9 +289,6 @@ class CertificateCallback(Callback):
         self._allowance.spend(seconds := time.monotonic() - start)
         return metrics | ({"certificate/seconds": seconds} if subject.by_node else {}), reference
 
-    def _distance_for(self, subject: BuiltIn | UsersOwn) -> str:
-        return self._distance or (_DISTANCE_BY_NODE if subject.by_node else _DISTANCE)
-
     def _is_wanted(self, trainer: Trainer, subject: BuiltIn | UsersOwn) -> bool:
         """Certificates over nodes take as long as an epoch, so some validations go without."""
         if not subject.by_node or self.report is None or trainer.state.fn != TrainerFn.FITTING:
@@ -306,7 +301,8 @@ class CertificateCallback(Callback):
         if not (self._expansion.is_due(trainer, history) and subject.has_candidates):
             return {}
         law = subject.screening_law() if reference is None or subject.by_node else reference.teacher_latents
-        coverage = replace(self.coverage, distance=self._distance_for(subject), by_node=subject.by_node)
+        distance = "nearest" if subject.screens_geometry else self._distance
+        coverage = replace(self.coverage, distance=distance, by_node=subject.by_node)
         return self._expansion.expand(trainer, subject, coverage, law, history)
 
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:

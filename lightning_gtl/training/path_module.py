@@ -74,7 +74,7 @@ class PathModule(DeployableModule):
         self,
         objective: Objective = Objective(),  # noqa: B008 (frozen)
         learning_rate: float | None = None,
-        weight_decay: float | None = None,
+        weight_decay: float = 0.01,
         backend: Literal["auto", "reference", "cpu", "triton"] = "auto",
         compile: bool = False,
     ) -> None:
@@ -83,15 +83,12 @@ class PathModule(DeployableModule):
             objective: Weights of the loss terms.
             learning_rate: The peak rate, with a warm-up and a cosine decay over the run. Default: 0.01 for the form
                 "chebyshev", whose matrices take Muon's steps, and otherwise 0.002 for AdamW.
-            weight_decay: The optimizer's decoupled weight decay. Default: 0.1 for "chebyshev", and otherwise 0.01.
+            weight_decay: The optimizer's decoupled weight decay.
             backend: The back end of ``cheb_conv`` and ``cheb_filter``.
             compile: Whether the training step goes through ``torch.compile``.
         """
-        super().__init__(
-            Form().learning_rate if learning_rate is None else learning_rate,
-            Form().weight_decay if weight_decay is None else weight_decay,
-        )
-        self._learning_rate, self._given_decay = learning_rate, weight_decay
+        super().__init__(Form().learning_rate if learning_rate is None else learning_rate, weight_decay)
+        self._learning_rate = learning_rate
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
         self.objective = Objective(**objective) if isinstance(objective, Mapping) else objective
         if not (self.has_student or self.objective.teacher):
@@ -306,7 +303,7 @@ class PathModule(DeployableModule):
         return batch.counted * batch.target.shape[1]
 
     def _remember(self, **own: object) -> None:
-        shared = {"learning_rate": self._learning_rate, "weight_decay": self._given_decay, "backend": self._backend}
+        shared = {"learning_rate": self._learning_rate, "weight_decay": self._weight_decay, "backend": self._backend}
         self.save_hyperparameters(
             {**self.hparams, **own, "objective": asdict(self.objective), "compile": self._compile, **shared}
         )
@@ -317,5 +314,3 @@ class PathModule(DeployableModule):
     def _build(self, architecture: Architecture, channels: Channels) -> None:
         self.network = build_network(architecture, channels, teacher=self.has_teacher, student=self.has_student)
         self.network.use_backend(self._backend)
-        if self._given_decay is None:
-            self._weight_decay = architecture.traits.weight_decay

@@ -44,6 +44,10 @@ class BuiltIn:
     def has_candidates(self) -> bool:
         return bool(self._data.candidates())
 
+    @property
+    def screens_geometry(self) -> bool:
+        return not all(graph.snapshots for graph in self._data.candidates())
+
     @classmethod
     def of(cls, trainer: Trainer, module: PathModule, reference_graphs: int, level: float) -> Self | None:
         """None if this stage has no graphs to certify with."""
@@ -80,7 +84,7 @@ class BuiltIn:
     def _screened(self, graphs: Sequence[Graph]) -> dict[str, Tensor]:
         """The teacher's latents. While a candidate has no state, the student's of each graph without any reading."""
         network, data = self._module.network, self._data
-        if all(graph.snapshots for graph in data.candidates()):
+        if not self.screens_geometry:
             most = _SCREENED_SNAPSHOTS if self.by_node else None
             return teacher_latents(network, self._share(graphs, "Screening", most))
         blank = [graph.loaded().blank(data.splits["train"][0].loaded()) for graph in graphs]
@@ -113,7 +117,8 @@ class BuiltIn:
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
 
-    domain, has_teacher, by_node = None, True, False
+    domain, has_teacher = None, True
+    by_node = screens_geometry = False
 
     def __init__(self, trainer: Trainer, module: LightningModule, calibrated: tuple[bytes, Calibration | None]) -> None:
         if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:

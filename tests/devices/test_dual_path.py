@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 import lightning_gtl as gtl
 from tests import test_own_loaders as own
 from tests.devices import on_gpu, watching
+from tests.meshes import NARROW, field, mesh, unsolved
 from tests.support import TINY, fitted, gappy_graph, random_graph, small_feeders
 from tests.test_training import Recorder
 from tests.toy_domain import Rings, ring
@@ -68,6 +69,24 @@ def assert_as_on_the_cpu(build, data, precision="32-true", most_waits=1):
 def test_a_certified_fit_with_expansion_gives_the_cpus_result_and_hardly_waits(settings, data, precision):
     architecture, objective = gtl.Architecture(**SMALL | settings), gtl.Objective(local=0.01)
     assert_as_on_the_cpu(lambda: gtl.DualPathModule(architecture, objective=objective), data, precision)
+
+
+def meshes(rate, folder):
+    graphs = [mesh(60 + seed % 3, seed, channels=2) for seed in range(25)]
+    pool = [unsolved(mesh(60, seed)) for seed in (30, 31)]
+    options = SIZES | {
+        "pool": pool,
+        "simulate": lambda graph: field(graph.positions, 0, channels=2),
+        "cache_dir": folder,
+    }
+    return gtl.GraphDataModule(graphs, gtl.Meters((rate, rate)), **options)
+
+
+@pytest.mark.parametrize(("rate", "precision"), [(0.6, "32-true"), (0.2, "bf16-mixed")])
+@on_gpu
+def test_filters_over_all_nodes_do_so_too(rate, precision, tmp_path):
+    architecture = gtl.Architecture(**NARROW, levels=2)
+    assert_as_on_the_cpu(lambda: gtl.DualPathModule(architecture), lambda: meshes(rate, tmp_path), precision)
 
 
 @on_gpu
