@@ -11,7 +11,7 @@ from lightning_gtl.nn.network import DualPathNetwork
 
 _FOLDS = 4
 # So many hidden readings in a snapshot can show, by so many standard errors, that the network does harm.
-_FEWEST_TELLING, _STANDARD_ERRORS = 32, 3
+_FEWEST_TELLING, _STANDARD_ERRORS = 32, 2
 
 
 def checked_by_hiding(network: DualPathNetwork, screened: Screened, posterior: Posterior) -> Posterior:
@@ -50,11 +50,12 @@ def _turn(screened: Screened, sweep: Tensor) -> Tensor:
 
 
 def _harmful_share(errors: Tensor, correction: Tensor) -> Tensor:
-    """[G, S, 1, Y]: the least share of the ``correction`` to take back, by the ``errors``, which may be NaN."""
+    """[G, S, 1, Y]: the share of the ``correction`` to take back, by the ``errors``, which may be NaN."""
     known = ~errors.isnan()
     errors, correction = errors.where(known, 0), correction.where(known, 0)
     size = correction.square().sum(2, keepdim=True).clamp(min=1e-30)
     share = -(errors * correction).sum(2, keepdim=True) / size
     standard_error = ((errors + share * correction) * correction).norm(dim=2, keepdim=True) / size
-    clear = (share - _STANDARD_ERRORS * standard_error).clamp(0, 1)
+    # The garrote: nothing within so many standard errors, and nearly all of a share far past them.
+    clear = (share - (_STANDARD_ERRORS * standard_error).square() / share.clamp(min=1e-12)).clamp(0, 1)
     return clear.where(known.sum(2, keepdim=True) >= _FEWEST_TELLING, 0)

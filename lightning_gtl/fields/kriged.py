@@ -88,7 +88,7 @@ class KrigedField(FieldDomain):
         return Screened.of(observation, clues=torch.cat(clues, dim=-1), residuals=residuals)
 
     def condition(self, decoded: Tensor, screened: Screened) -> Posterior:
-        misfit = screened.residuals.square().nanmean((2, 3)).nan_to_num(1.0, torch.inf)
+        misfit = screened.at_meters(screened.residuals).square().nanmean((2, 3)).nan_to_num(1.0, torch.inf)
         if self.channels.labelled:
             return replace(super().condition(decoded, screened), misfit=misfit)
         correction, width = self.pooled(decoded, screened).chunk(2, dim=-1)

@@ -17,7 +17,9 @@ from lightning_gtl.data.padding import padded
 from lightning_gtl.inference.gaussian import GaussianUpdate
 from lightning_gtl.inference.matern import Matern
 
-NEIGHBOURS, _TILE = 32, 32
+NEIGHBOURS = 32
+# A tile holds up to this many sensors, so that most of its neighbours lie around it, within these numbers of nodes.
+_OWN_SENSORS, _TILE_NODES = 8, (32, 128)
 
 
 class Neighbourhoods(NamedTuple):
@@ -43,7 +45,7 @@ def find_neighbourhoods(graphs: Sequence[Hierarchy], readings: Sequence[np.ndarr
     known = [~np.isnan(each) for each in readings]
     read = [each.any(axis=2) for each in known]
     whole = max(each.sum(axis=1).max() for each in read) <= NEIGHBOURS
-    tiles = [graph.sweep[None] if whole else kd_tiles(graph.axes, len(graph.axes) / _TILE) for graph in graphs]
+    tiles = [graph.sweep[None] if whole else _tiles(graph, own) for graph, own in zip(graphs, read, strict=True)]
     nodes, slots = padded(tiles, torch.int64), []
     for own, graph in zip(tiles, graphs, strict=True):
         slots.append(np.zeros(len(graph.axes), int))
@@ -51,6 +53,11 @@ def find_neighbourhoods(graphs: Sequence[Hierarchy], readings: Sequence[np.ndarr
     sensors = padded([_nearest(*each) for each in zip(graphs, tiles, read, strict=True)], torch.int64, fill=-1)
     alike = all((own.all(axis=2) == some).all() for own, some in zip(known, read, strict=True))
     return Neighbourhoods(nodes, padded(slots, torch.int64), sensors.clamp(min=0), sensors >= 0, alike)
+
+
+def _tiles(graph: Hierarchy, read: np.ndarray) -> np.ndarray:
+    nodes, sensors = len(graph.axes), max(1, read.sum(axis=1).max())
+    return kd_tiles(graph.axes, nodes / np.clip(_OWN_SENSORS * nodes / sensors, *_TILE_NODES))
 
 
 def _nearest(graph: Hierarchy, tiles: np.ndarray, read: np.ndarray) -> np.ndarray:

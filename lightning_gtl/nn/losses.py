@@ -128,13 +128,6 @@ def _reconstruction(domain: Domain, posterior: Posterior, batch: Batch) -> Tenso
     return squared_error(posterior.mean, batch.target, batch, _error_scale(domain, posterior))
 
 
-def _completed(latent: Tensor, deployed: Tensor) -> Tensor:
-    """A domain conditions whole batches, so the deployed path's latents stand in where a teacher has read none."""
-    if latent.shape[1] == deployed.shape[1]:
-        return latent
-    return torch.cat([latent, deployed.detach()[:, latent.shape[1] :]], dim=1)
-
-
 def _scored_on(batch: Batch, snapshots: int) -> Batch:
     """With the target known in the first ``snapshots`` alone."""
     if snapshots == batch.target.shape[1]:
@@ -162,8 +155,7 @@ def loss_terms(
     latents = {deployed: paths[deployed]} | (paths if objective.teacher else {})
     if objective.lipschitz:
         latents |= _slope_probes(paths[deployed], batch.seeds)
-    whole = [_completed(each, paths[deployed]) for each in latents.values()]
-    posteriors = dict(zip(latents, network.posteriors(whole, screened), strict=True))
+    posteriors = dict(zip(latents, network.posteriors([*latents.values()], screened), strict=True))
 
     terms: dict[str, Tensor] = {}
     for path, latent in paths.items():

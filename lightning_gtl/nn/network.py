@@ -38,6 +38,13 @@ def _as_built(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) 
     _rename(state, prefix, f"{prefix}domain.")
 
 
+def _completed(decoded: Tensor, first: Tensor) -> Tensor:
+    """A domain conditions whole batches, so ``first`` stands in for the snapshots that a teacher has not read."""
+    if decoded.shape[1] == first.shape[1]:
+        return decoded
+    return torch.cat([decoded, first.detach()[:, decoded.shape[1] :]], dim=1)
+
+
 class DualPathNetwork(nn.Module):
     """A subclass with a ``form`` registers itself, and is built with the domain and the keywords ``teacher`` and
     ``student``. A teacher-only run has no student, and a deployed model has no teacher.
@@ -143,7 +150,8 @@ class DualPathNetwork(nn.Module):
 
     def posteriors(self, latents: Sequence[Tensor], screened: Screened, with_std: bool = True) -> list[Posterior]:
         """Of each latent. Only the first is sure to have its ``std``."""
-        return self.domain.condition_each([self.decode(latent, screened) for latent in latents], screened, with_std)
+        first, *others = (self.decode(latent, screened) for latent in latents)
+        return self.domain.condition_each([first, *(_completed(each, first) for each in others)], screened, with_std)
 
     def forward(self, observation: Observation) -> tuple[Tensor, Posterior]:
         """The deployed path: the student's latents, and the posterior."""

@@ -84,7 +84,8 @@ class ChebyshevNetwork(DualPathNetwork):
         self.resolution.copy_(torch.stack([nodes.mean(), (read / nodes).mean()]))
 
     def encode_state(self, batch: Batch) -> Tensor:
-        snapshots = 1 if self.training and self.student is not None else batch.target.shape[1]
+        beside_student = self.training and torch.is_grad_enabled() and self.student is not None
+        snapshots = 1 if beside_student else batch.target.shape[1]
         x = self._embedded(self.screen(batch), snapshots) + self.get_submodule("teacher")(batch, snapshots)
         return self._latents(x, self.waves(_pyramid(batch).levels[0]), batch)
 
