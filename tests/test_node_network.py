@@ -29,7 +29,7 @@ def batch_of(domain, graphs, rate=0.15):
 
 def network_for(graphs, trained=True, **settings):
     torch.manual_seed(0)
-    architecture = FieldDomain.settled(gtl.Architecture(**NARROW | {"levels": 3} | settings), graphs)
+    architecture = FieldDomain.settled_architecture(gtl.Architecture(**NARROW | {"levels": 3} | settings), graphs)
     channels = FieldDomain.channels_of(graphs[0], architecture, ())
     network = build_network(architecture, channels, teacher=True, student=True)
     network.fit_scaling([batch_of(network.domain, graphs)])
@@ -86,9 +86,9 @@ def test_descriptors_are_axes_only_if_they_are_smooth():
     graph = mesh(200, 0)
     noise = np.random.default_rng(0).standard_normal((200, 1))
     described = gtl.Graph(graph.operator, graph.state, descriptors=np.c_[noise, graph.positions, 0 * noise])
-    assert FieldDomain.settled(gtl.Architecture(), [described]).axes == (1, 2)
+    assert FieldDomain.settled_architecture(gtl.Architecture(), [described]).axes == (1, 2)
     with pytest.raises(gtl.InputError, match="axes names column 4, and the graphs have 4"):
-        FieldDomain.settled(gtl.Architecture(axes=(4,)), [described])
+        FieldDomain.settled_architecture(gtl.Architecture(axes=(4,)), [described])
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.4])
@@ -179,8 +179,8 @@ def test_local_kriging_is_exact_for_few_sensors_and_near_it_for_many(rate, toler
 
 def test_an_untrained_network_is_kriging_if_the_target_is_the_signal_and_otherwise_the_mean():
     graph = mesh(120, 0)
-    other = gtl.Graph(graph.operator, graph.state, positions=graph.positions, target=mesh(120, 1).state)
-    for own, baseline in ((graph, "kriging"), (other, "the training mean")):
+    others = [mesh(120, 0, task=lambda state, gain=gain: {"target": gain * state}) for gain in (0.9, 100)]
+    for own, baseline in ((graph, "kriging"), *((each, "the training mean") for each in others)):
         network = network_for([own], trained=False)
         batch = batch_of(network.domain, [own])
         torch.testing.assert_close(network(batch)[1].mean, network.domain.baselines(batch)[baseline])

@@ -15,6 +15,7 @@ import lightning_gtl as gtl
 from lightning_gtl.certificate.coverage import varied
 from lightning_gtl.deploy.export import export_onnx
 from lightning_gtl.deploy.model_file import Model
+from lightning_gtl.deploy.thinning import thinned
 from lightning_gtl.training import allowance, callback, muon
 from tests.meshes import NARROW, field, mesh, meshes, read, unsolved
 from tests.support import fitted, small_feeders
@@ -88,6 +89,33 @@ def test_a_shift_that_only_the_sensors_show_gets_no_wrong_bound(shift):
             readings[:, 0] = 20
         found = predictor().predict(graph, readings)
         assert (found.certificate.bound_unread or np.inf) > unread_rmse(found, graph, readings)
+
+
+def test_a_long_series_is_judged_as_a_short_one():
+    graph = mesh(43, 7)
+    readings = read(graph, 0.2)
+    short, long = (predictor().predict(graph, np.tile(readings, (times, 1, 1))).certificate for times in (1, 64))
+    assert long.w_x == pytest.approx(short.w_x, rel=1e-3)
+
+
+@pytest.mark.parametrize("snapshots", [1, 4])
+def test_every_sensor_is_hidden_in_turn_whatever_the_graphs_unit(snapshots):
+    def small(state):
+        return {"state": 1e-3 * state, "unit": np.full((state.shape[1], 1), 1e-3)}
+
+    data = meshes(task=small, evaluation_snapshots=snapshots)
+    fitted(module := narrow(), data, callbacks=gtl.CertificateCallback(reference_graphs=8), max_epochs=1)
+    own, graph = gtl.Predictor(Model(module.network.eval(), module.calibration)), mesh(43, 99, task=small)
+    for node in range(8):
+        readings = np.where(np.arange(43)[:, None] < 8, graph.signal[:snapshots], np.nan)
+        readings[:, node] += 0.03
+        assert own.predict(graph.operator, readings, positions=graph.positions).certificate.code == "misfit"
+
+
+def test_no_graph_as_large_as_a_training_graph_is_thinned():
+    graph, sensors = mesh(600, 0), np.arange(600)[None] < 9
+    assert thinned(graph, sensors, mean_nodes=60, most_nodes=600, share=0.2) is None
+    assert 40 < thinned(graph, sensors, mean_nodes=60, most_nodes=60, share=0.2).structure.nodes < 90
 
 
 def test_a_far_finer_mesh_is_estimated_as_well_as_a_coarse_one_but_gets_no_bound():
@@ -220,6 +248,13 @@ def test_certificates_take_a_tenth_of_the_run_unless_they_are_watched(watcher, m
     assert certified == ([0, 1, 2] if watcher else [0, 9, 12, 15])
 
 
+def test_the_last_checkpoint_of_a_run_of_steps_has_its_calibration(monkeypatch, tmp_path):
+    monkeypatch.setattr(allowance, "_FREE_SECONDS", 0)
+    callbacks = [gtl.CertificateCallback(reference_graphs=4), saving := ModelCheckpoint(tmp_path)]
+    fitted(narrow(), meshes(train=8), callbacks=callbacks, max_epochs=-1, max_steps=2, enable_checkpointing=True)
+    assert gtl.DualPathModule.load_from_checkpoint(saving.best_model_path).calibration is not None
+
+
 def test_expansion_runs_at_the_first_validation_after_it_falls_due():
     certifier = gtl.CertificateCallback(expand_every=2, expansion_budget=1, coverage_threshold=0, reference_graphs=4)
     fitted(narrow(), meshes(train=8, pool=4), callbacks=certifier, max_epochs=7, check_val_every_n_epoch=3)
@@ -280,3 +315,9 @@ def test_only_chosen_graphs_are_simulated_and_a_resumed_run_simulates_none_again
 def test_a_faulty_simulation_is_named(simulate, cause, tmp_path):
     with pytest.raises(gtl.InputError, match=cause):
         expanding(tmp_path, simulate)
+
+
+def test_states_alone_do_not_stand_for_a_graph_with_a_target_of_its_own():
+    data = meshes(task=TASKS["another field"], pool=[unsolved(mesh(43, 100))], simulate=Solver())
+    with pytest.raises(gtl.InputError, match="simulate must return a whole Graph"):
+        fitted(narrow(), data, callbacks=gtl.CertificateCallback(coverage_threshold=0, reference_graphs=4))

@@ -94,7 +94,7 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
         [student, teacher] if score_teacher and teacher is not student else [student], screened
     )
     taught = [deployed] if teacher is student else taught
-    deployed = checked_by_hiding(network, screened, deployed)
+    deployed = checked_by_hiding(network, screened, deployed, batch.target.shape[1])
     student, teacher = (network.law(each, batch, batch.target.shape[1]) for each in (student, teacher))
     errors, ones = network.domain.errors(deployed, batch.target).abs(), student.new_ones(len(student))
     if deployed.std is not None:

@@ -1,6 +1,7 @@
 """Tests a network on the very graph that it is asked about, with no truth: by readings that it was not shown."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,39 +15,58 @@ _FOLDS = 4
 _FEWEST_TELLING, _STANDARD_ERRORS = 32, 2
 
 
-def checked_by_hiding(network: DualPathNetwork, screened: Screened, posterior: Posterior) -> Posterior:
+class _Hidden(NamedTuple):
+    """Each is [G, S, N, Y]."""
+
+    errors: Tensor  # NaN but at the hidden readings
+    variance: Tensor  # that the network predicts for them
+    correction: Tensor  # what it adds to the domain's start
+
+
+def checked_by_hiding(network: DualPathNetwork, screened: Screened, posterior: Posterior, snapshots: int) -> Posterior:
     """For a network of node latents whose target is the signal. Any other's ``posterior`` is returned as it is.
 
-    The misfit becomes the mean squared error at the hidden sensors, in predicted variances. And where those clearly
-    show that the domain's own start is better, as kriging is among far more sensors than in training, the estimate
-    moves back towards it.
+    The misfit becomes the mean squared error at the hidden sensors, in predicted variances. Over as many ``snapshots``
+    as a verdict takes, each sensor is hidden at least once. Where the errors clearly show that the domain's own start
+    is better, as kriging is among far more sensors than in training, the estimate moves back towards it.
     """
-    domain, readings = network.domain, screened.readings
+    domain = network.domain
     if screened.pyramid is None or not network.channels.reconstructs or domain.screens_on_host:
         return posterior
-    turn = _turn(screened, screened.pyramid.sweep)
+    folds = _folds(screened, screened.pyramid.sweep)
+    turns = [_hidden(network, screened, folds == fold) for fold in range(0, _FOLDS, min(snapshots, _FOLDS))]
+    errors, variance, correction = (torch.cat(each, dim=2) for each in zip(*turns, strict=True))
+    # A channel that is not the target's keeps the screen's residuals. A snapshot of a few sensors may have neither.
+    by_channel = (
+        (errors.square() / variance).nanmean(2).where(domain.is_signal > 0, screened.residuals.square().nanmean(2))
+    )
+    misfit = by_channel.nanmean(2).nan_to_num(1.0, torch.inf)
+    misfit = misfit if posterior.misfit is None else misfit.where(domain.is_signal.any(), posterior.misfit)
+    mean = posterior.mean.lerp(_start(network, screened), _harmful_share(errors, correction))
+    return replace(posterior, mean=mean, misfit=misfit)
+
+
+def _folds(screened: Screened, sweep: Tensor) -> Tensor:
+    """[G, S, M]: each fold has sensors from all over the graph, and they move on by one fold a snapshot."""
+    places = screened.at_meters(sweep[:, None, :, None])[..., 0].where(screened.present, sweep.shape[1])
+    return (places.argsort(dim=2).argsort(dim=2) + screened.times[..., None]) % _FOLDS
+
+
+def _hidden(network: DualPathNetwork, screened: Screened, turn: Tensor) -> _Hidden:
+    domain, readings, turn = network.domain, screened.readings, turn & screened.present
     hidden = torch.zeros_like(readings[..., 0], dtype=torch.bool).scatter(2, screened.metered, turn)[..., None]
     others = replace(screened, readings=readings.masked_fill(hidden, torch.nan), present=screened.present & ~turn)
     others = domain.screen(others)
     blind = network.deployed(others)[1]
+    std = domain.target_scaling.std.expand_as(readings) if blind.std is None else blind.std
     errors = (readings - blind.mean).where(hidden & (domain.is_signal > 0), torch.nan)
-
-    std = domain.target_scaling.std if blind.std is None else blind.std
-    variance = std.square() + domain.meter_variance * screened.unit[:, None].square()
-    # A snapshot of a few sensors may have hidden none.
-    misfit = (errors.square() / variance).nanmean((2, 3)).nan_to_num(1.0, torch.inf)
-    misfit = misfit.where(domain.is_signal.any(), 0 if posterior.misfit is None else posterior.misfit)
-
-    neutral = readings.new_zeros(*readings.shape[:3], domain.outputs)
-    harm = _harmful_share(errors, blind.mean - domain.condition(neutral, others).mean)
-    return replace(posterior, mean=posterior.mean.lerp(domain.condition(neutral, screened).mean, harm), misfit=misfit)
+    return _Hidden(errors, std.square() + domain.meter_variance, blind.mean - _start(network, others))
 
 
-def _turn(screened: Screened, sweep: Tensor) -> Tensor:
-    """[G, S, M]: each snapshot hides a quarter of its sensors, from all over the graph, and the next one the next."""
-    places = screened.at_meters(sweep[:, None, :, None])[..., 0].where(screened.present, sweep.shape[1])
-    ranks = places.argsort(dim=2).argsort(dim=2)
-    return ((ranks + screened.times[..., None]) % _FOLDS == 0) & screened.present
+def _start(network: DualPathNetwork, screened: Screened) -> Tensor:
+    """The estimate of a decoder that gives zeros."""
+    zeros = screened.readings.new_zeros(*screened.readings.shape[:3], network.domain.outputs)
+    return network.domain.condition(zeros, screened).mean
 
 
 def _harmful_share(errors: Tensor, correction: Tensor) -> Tensor:

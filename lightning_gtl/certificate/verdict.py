@@ -86,9 +86,17 @@ def _subsets(count: int, size: int) -> Tensor:
     return (torch.arange(size * number) * count // (size * number)).view(size, number).T
 
 
+def _runs(count: int, size: int) -> Tensor:
+    """The starts of runs of ``size`` consecutive snapshots, which together hold them all."""
+    return torch.arange(0, count, size).clamp(max=count - size)
+
+
 def latent_distance(calibration: Calibration, latents: Tensor) -> Tensor:
     """W_x [1] of the latents [snapshots, d] or [snapshots, points, d] of at least as many as were calibrated on."""
-    subsets = latents[_subsets(len(latents), calibration.snapshots)].flatten(1, -2)
+    count, size = len(latents), calibration.snapshots
+    # Only consecutive snapshots are sure to sample different nodes.
+    indices = _runs(count, size)[:, None] + torch.arange(size) if calibration.points > 1 else _subsets(count, size)
+    subsets = latents[indices].flatten(1, -2)
     return measure(calibration.distance, calibration.points > 1)(subsets, calibration.reference).mean(0, keepdim=True)
 
 
@@ -122,7 +130,7 @@ def judge(
         reason = f"a verdict needs at least {size} snapshots, and there are {count}"
         return Certificate("undecided", reason, code="too_few_snapshots", **terms)
     # A fault that lasts a while hides in the mean over all snapshots. In a long run a few windows fail by chance.
-    starts = torch.arange(0, count, size).clamp(max=count - size)
+    starts = _runs(count, size)
     failing = starts[misfit.unfold(0, size, 1)[starts].mean(1) > calibration.misfit_limit]
     if len(failing) > failing_windows * len(starts):
         reason = (

@@ -33,6 +33,7 @@ class Batch(Observation):
     # Each is None without a gap, so that no step has to ask the device whether there is one.
     known: Bool[Tensor, "G S N Y"] | None = None  # of the target; False on padding
     state_gaps: Bool[Tensor, "rows F"] | None = None
+    signal_is_target: tuple[bool, ...] = ()  # by channel, if the two have equally many
 
     def at_known(self, values: Tensor) -> Tensor:
         """0 at the target's gaps. Take it before any product, whose gradient would be NaN."""
@@ -80,7 +81,17 @@ def collate(
         weight=torch.tensor(1.0),
         known=~gaps & observation.node_mask[:, None, :, None] if gaps.any() else None,
         state_gaps=torch.from_numpy(state_gaps) if state_gaps.any() else None,
+        signal_is_target=_signal_is_target(chosen),
     )
+
+
+def _signal_is_target(chosen: Sequence[tuple[Graph, np.ndarray]]) -> tuple[bool, ...]:
+    """Where both are known, and up to single precision."""
+    if chosen[0][0].signal.shape[2] != chosen[0][0].target.shape[2]:
+        return ()
+    pairs = ((graph.signal[index], 1.0 * graph.target[index]) for graph, index in chosen)
+    differs = [(np.abs(signal - target) > 1e-6 * np.abs(target)).any(axis=(0, 1)) for signal, target in pairs]
+    return tuple((~np.any(differs, axis=0)).tolist())
 
 
 def _packed(states: Sequence[np.ndarray]) -> np.ndarray:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from lightning_gtl.certificate.hiding import checked_by_hiding
 from lightning_gtl.certificate.verdict import judge
 from lightning_gtl.data.graph import Structure, Values, as_array, real_channels
+from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS
 from lightning_gtl.data.series import checked_series
 from lightning_gtl.data.sources import read_fields
 from lightning_gtl.data.transfer import to_device
@@ -134,13 +135,14 @@ def _on_all_nodes(found: Prediction, sample: Thinned, network: DualPathNetwork) 
 
 def _predicted(model: Model, structure: Structure, values: np.ndarray) -> Prediction:
     network, calibration = model
+    judged = calibration.snapshots if calibration else EVALUATION_SNAPSHOTS
     parts, size = [], max(1, _CHUNK // structure.nodes)
     for times in np.split(np.arange(len(values)), range(size, len(values), size)):
         observation = network.domain.observe([structure], [times], [values[times]])
         screened = network.screen_from_host(observation)
         latent, found = network.deployed(screened)
-        latent = network.law(latent, screened, calibration.snapshots if calibration else len(values))
-        latent, found = to_device((latent, checked_by_hiding(network, screened, found)), "cpu")
+        latent = network.law(latent, screened, judged)
+        latent, found = to_device((latent, checked_by_hiding(network, screened, found, judged)), "cpu")
         std = torch.ones_like(found.mean) if found.std is None else found.std
         parts.append((latent, found.mean, std, torch.zeros(1, len(times)) if found.misfit is None else found.misfit))
     latents, mean, std, misfit = (torch.cat(each, dim=1)[0] for each in zip(*parts, strict=True))
@@ -177,7 +179,7 @@ def check_inputs(network: DualPathNetwork, structure: Structure, signal: int) ->
         how, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
         raise InputError(f"the model was trained {how} the graphs' own descriptors: {remedy}")
     axes = 0 if structure.positions is None else structure.positions.shape[1]
-    if axes != channels.positions and (axes or architecture.by_node):
+    if architecture.by_node and axes != channels.positions:
         how = f"with positions on {channels.positions} axes" if channels.positions else "without positions"
         raise InputError(f"the model was trained {how}, and this graph has {f'them on {axes}' if axes else 'none'}")
     found = network.domain.describe(structure, architecture).shape[1]

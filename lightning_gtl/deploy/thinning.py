@@ -14,8 +14,8 @@ from lightning_gtl.data.axes import in_box, kd_tiles
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.operators import couplings, undirected
 
-# A mesh is thinned if it has this many times the nodes that it needs.
-_EXCESS = 3
+# A mesh is thinned if it has this many times the nodes that it needs, and of the largest training graph.
+_EXCESS, _PAST_LARGEST = 3, 1.5
 _INTERPOLATED_FROM = 6
 
 
@@ -29,11 +29,18 @@ class Thinned(NamedTuple):
         return np.stack([self.interpolation @ each for each in values]).astype(values.dtype)
 
 
-def thinned(structure: Structure, read: np.ndarray, trained_nodes: float, trained_share: float) -> Thinned | None:
-    """None unless it is called for. ``read`` [snapshots, N] marks the sensors, which are all kept."""
+def thinned(
+    structure: Structure, read: np.ndarray, mean_nodes: float, most_nodes: float, share: float
+) -> Thinned | None:
+    """None unless it is called for. ``read`` [snapshots, N] marks the sensors, which are all kept.
+
+    The rest describes the training graphs, and the share of their nodes that was read.
+    """
     sensors = np.flatnonzero(read.any(axis=0))
-    wanted = max(trained_nodes, read.sum(axis=1).mean() / trained_share)
-    if structure.positions is None or structure.nodes < _EXCESS * max(wanted, len(sensors)):
+    wanted = max(mean_nodes, read.sum(axis=1).mean() / share)
+    if structure.positions is None or structure.nodes < max(
+        _EXCESS * wanted, _EXCESS * len(sensors), _PAST_LARGEST * most_nodes
+    ):
         return None
     places = in_box(structure.positions)
     tiles = kd_tiles(places, wanted / 2**0.5)

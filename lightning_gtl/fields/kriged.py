@@ -46,22 +46,22 @@ class KrigedField(FieldDomain):
         super().__init__(architecture, channels)
         self.clue_channels = 3 * channels.signal
         self.outputs = channels.target * (1 if channels.labelled else 2)
-        self.matern = Matern(self.axes)
+        self.matern = Matern(self.count_axes())
         self.register_buffer("deviation", torch.ones(channels.signal))
 
     def observe(
         self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
     ) -> Observation:
         observation = super().observe(structures, times, readings)
-        near = local_kriging.find_neighbourhoods([self.hierarchy(each) for each in structures], readings)
+        near = local_kriging.find_neighbourhoods([self.hierarchy_of(each) for each in structures], readings)
         return replace(cast(Observation, observation), physics=Sensing(observation.physics, near))
 
     def walks(self, observation: Observation) -> Walks:
         return observation.physics.walks
 
-    def fit(self, batches: Sequence[Batch]) -> None:
+    def fit_constants(self, batches: Sequence[Batch]) -> None:
         """The prior under which the readings predict each other best."""
-        super().fit(batches)
+        super().fit_constants(batches)
         places, readings = self._sample_of_tiles(batches)
         read = ~readings.isnan()
 
@@ -69,7 +69,7 @@ class KrigedField(FieldDomain):
             self.matern.settings = torch.tensor(settings)
             errors = local_kriging.conditioned(self.matern, places, readings, read).left_out_errors()
             # As a prior would: few readings do not bear out lengths that differ much.
-            anisotropy = settings[: self.axes].var() * _ISOTROPY / max(int(read.sum()), 1)
+            anisotropy = settings[: self.count_axes()].var() * _ISOTROPY / max(int(read.sum()), 1)
             return float((errors.square().mean() + 1e-12).log()) + anisotropy
 
         options = {"maxfun": _FIT_EVALUATIONS, "eps": 1e-5, "ftol": 1e-4}

@@ -16,7 +16,15 @@ _MOST_DENSE_NODES, _MOST_LEVELS = 4096, 16
 _OWN_PARTS = ("teacher", "student", "decoder")
 _OPEN = {"form": None, "order": None, "levels": 0, "axes": None}
 # Settings that only the forms with a pooled latent have.
-_POOLED_SETTINGS = ("conditioning", "heads", "teacher_channels", "teacher_layers", "diffusion_steps", *_OWN_PARTS)
+_POOLED_SETTINGS = (
+    "conditioning",
+    "heads",
+    "teacher_channels",
+    "teacher_layers",
+    "decoder_layers",
+    "diffusion_steps",
+    *_OWN_PARTS,
+)
 
 
 class Form(NamedTuple):
@@ -62,8 +70,9 @@ class Architecture:
     | Graphs | Any, but no grids | Any | Up to ``max_nodes``, in a fixed numbering |
 
     Without a ``form`` it is "chebyshev", except on grids, for a ``TeacherModule``, and if you change a setting that
-    "chebyshev" lacks: ``conditioning``, ``heads``, ``teacher_channels``, ``teacher_layers``, ``diffusion_steps``, or a
-    part of your own. Then it is "anchored". ``module.network.architecture`` has the settings that the data decided.
+    "chebyshev" lacks: ``conditioning``, ``heads``, ``teacher_channels``, ``teacher_layers``, ``decoder_layers``,
+    ``diffusion_steps``, or a part of your own. Then it is "anchored". Only "chebyshev" reads positions.
+    ``module.network.architecture`` has the settings that the data decided.
 
     Derived ``descriptors`` are taken on the undirected graph of the operator's magnitudes, component by component, and
     follow any renumbering. The first two use the lowest 12 eigenpairs, without an eigenspace that may reach past those.
@@ -95,7 +104,7 @@ class Architecture:
         teacher_layers: Number of Chebyshev layers.
         order: Chebyshev terms in each layer, the paper's K. Default: 6 in "chebyshev", and otherwise 4.
         student_layers: Number of transformer layers. In "chebyshev", of filter blocks on each level.
-        decoder_layers: Number of decoder layers. "chebyshev" has one.
+        decoder_layers: Number of decoder layers.
         max_nodes: The largest graph that "paper" takes, its N_max.
         diffusion_steps: Above 0, conditioning on other graphs also uses a Gaussian prior: a learned mix of up to this
             many diffusion steps. The target must be the signal. It is dense, and takes up to 4,096 nodes.
@@ -223,7 +232,7 @@ class Channels:
     labelled: bool = False  # the target is one-hot classes
     pooled: bool = False  # it belongs to the whole graph, and every node repeats it
     described: bool = True  # the graphs brought descriptors of their own
-    positions: int = 0  # the axes of the graphs' positions, if they brought any
+    positions: int = 0  # the axes of the graphs' positions, if they have any and the form reads them
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "accuracy", tuple(self.accuracy))

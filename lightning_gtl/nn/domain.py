@@ -42,7 +42,7 @@ class Domain(nn.Module, Generic[Physics]):
         name: Stored in model files, and finds the class again.
         noun, units: What verdicts and reports call a graph, and the target's units.
         node_noun, target_names: What reports call a node, and the target's channels.
-        form: The network that it gets unless the ``Architecture`` names one.
+        default_form: The network that it gets unless the ``Architecture`` names one.
         hypotheses: What could explain readings that do not fit. A refusal says "check" and then these words.
         outputs: The decoder's channels at each node. Default: the target's.
         clue_channels: The width of the screen's clues.
@@ -61,7 +61,7 @@ class Domain(nn.Module, Generic[Physics]):
     name: ClassVar[str]
     noun, units, hypotheses = "graph", "the target's units", "their units and nodes, and the meters"
     node_noun = "node"
-    form: ClassVar[Literal["chebyshev", "anchored"]] = "chebyshev"
+    default_form: ClassVar[Literal["chebyshev", "anchored"]] = "chebyshev"
     target_names: tuple[str, ...] = ()
     clue_channels, decoder_reads_clues, screens_on_host = 0, False, False
     # For a network of node latents, by channel: 1 if the target is what the meters read, and their noise's variance.
@@ -128,9 +128,9 @@ class Domain(nn.Module, Generic[Physics]):
     # The rest is not public.
 
     @classmethod
-    def settled(cls, architecture: Architecture, graphs: Sequence[Graph]) -> Architecture:
+    def settled_architecture(cls, architecture: Architecture, graphs: Sequence[Graph]) -> Architecture:
         """With what it left open decided for these training graphs."""
-        form = architecture.form or ("anchored" if architecture.asks_for_pooling else cls.form)
+        form = architecture.form or ("anchored" if architecture.asks_for_pooling else cls.default_form)
         architecture = replace(architecture, form=form)
         architecture = replace(architecture, order=architecture.terms)
         if not architecture.by_node:
@@ -145,31 +145,25 @@ class Domain(nn.Module, Generic[Physics]):
         levels = architecture.levels or levels_for(max(each.nodes for each in graphs))
         return replace(architecture, levels=levels, axes=columns or ())
 
-    @property
-    def axes(self) -> int:
-        """How many a ``hierarchy`` has."""
+    def count_axes(self) -> int:
         return self.channels.positions or count_derived(self.architecture.axes or ())
 
-    def hierarchy(self, structure: Structure) -> Hierarchy:
+    def hierarchy_of(self, structure: Structure) -> Hierarchy:
         return structure.hierarchy(self.architecture.levels, self.architecture.axes or ())
 
-    def fit(self, batches: Sequence[Batch]) -> None:
-        """Take constants from a few training batches, once the scaling is known."""
-        if hasattr(self, "is_signal"):
-            gaps = torch.cat([(each.readings - each.target).flatten(0, 2) for each in batches])
-            relative = torch.cat(
-                [((each.readings - each.target) / each.unit[:, None]).flatten(0, 2) for each in batches]
-            )
-            # Another field, even one with the same mean and spread, lies further off.
-            self.is_signal.copy_(gaps.square().nanmean(0) < self.target_scaling.std.square())
-            self.meter_variance.copy_(relative.square().nanmean(0).nan_to_num())
+    def fit_constants(self, batches: Sequence[Batch]) -> None:
+        """From a few training batches, once the scaling is known."""
+        if self.architecture.by_node and self.channels.reconstructs:
+            self.is_signal.copy_(torch.tensor([each.signal_is_target for each in batches]).all(0))
+            noise = torch.cat([(each.readings - each.target).flatten(0, 2) for each in batches])
+            self.meter_variance.copy_(noise.square().nanmean(0).nan_to_num())
 
     @classmethod
     def channels_of(cls, graph: Graph, architecture: Architecture, accuracy: tuple[float, ...]) -> Channels:
         arrays = graph.state, graph.signal, cls.describe(graph, architecture), graph.target
         state, signal, descriptors, target = (each.shape[-1] for each in arrays)
         task = graph.labelled, graph.pooled, graph.has_descriptors
-        positions = 0 if graph.positions is None else graph.positions.shape[1]
+        positions = graph.positions.shape[1] if architecture.by_node and graph.positions is not None else 0
         return Channels(cls.name, state, signal, descriptors, target, accuracy, *task, positions)
 
     @classmethod
@@ -190,7 +184,7 @@ class Domain(nn.Module, Generic[Physics]):
         physics = self.gather(structures, max(each.nodes for each in structures))
         observation = stack(structures, descriptors, physics, times, readings)
         if self.architecture.by_node:
-            observation.pyramid = stacked([self.hierarchy(each) for each in structures])
+            observation.pyramid = stacked([self.hierarchy_of(each) for each in structures])
         return observation
 
     def on_host(self, batch: Batch) -> Batch:

@@ -81,11 +81,7 @@ class DualPathNetwork(nn.Module):
             self.descriptor_scaling.update(batch.descriptors[batch.node_mask])
             self.fit_teacher_scaling([batch])
             first += [batch] * (index < _BATCHES_FITTED_ON)
-        self.fit(first)
-
-    def fit(self, batches: Sequence[Batch]) -> None:
-        """Take further constants from a few training batches, once the scaling is known."""
-        self.domain.fit(batches)
+        domain.fit_constants(first)
 
     def fit_teacher_scaling(self, batches: Iterable[Batch]) -> None:
         if self.teacher is not None:

@@ -1,6 +1,6 @@
 """The network with a latent for each node: both paths filter over all nodes, and end in the same filters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import cast
 
 import torch
@@ -56,15 +56,15 @@ class ChebyshevNetwork(DualPathNetwork):
     """
 
     form = "chebyshev"
-    resolution: Tensor  # of the training graphs: the mean number of nodes, and the mean share of them that is read
+    resolution: Tensor  # of the training graphs: their mean and most nodes, and the mean share that is read
 
     def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
         super().__init__(domain)
         architecture, channels, latent = self.architecture, self.channels, self.architecture.latent
         changing = 2 * channels.signal + domain.clue_channels
-        self.embedding = _Embedding(changing, channels.descriptors, domain.axes, latent)
-        self.waves = Waves(domain.axes, latent)
-        self.register_buffer("resolution", torch.ones(2))
+        self.embedding = _Embedding(changing, channels.descriptors, domain.count_axes(), latent)
+        self.waves = Waves(domain.count_axes(), latent)
+        self.register_buffer("resolution", torch.ones(3))
         self.shared = FilterBlock(latent, architecture.terms)
         self.decoder = nn.Linear(latent, domain.outputs)
         # A zero output is the domain's neutral guess, so training starts from there.
@@ -73,15 +73,22 @@ class ChebyshevNetwork(DualPathNetwork):
         if student:
             widths = [latent, (latent + architecture.width) // 2, *[architecture.width] * architecture.levels]
             blocks = architecture.student_layers
-            self.student = MultilevelFilters(domain.axes, widths[: architecture.levels], blocks, architecture.terms)
+            self.student = MultilevelFilters(
+                domain.count_axes(), widths[: architecture.levels], blocks, architecture.terms
+            )
         if teacher:
             self.teacher = _StateEmbedding(architecture, channels)
 
-    def fit(self, batches: Sequence[Batch]) -> None:
-        super().fit(batches)
-        nodes = torch.cat([each.node_mask.sum(1) for each in batches]).float()
-        read = torch.cat([each.present.sum(2).float().mean(1) for each in batches])
-        self.resolution.copy_(torch.stack([nodes.mean(), (read / nodes).mean()]))
+    def fit_scaling(self, batches: Iterable[Batch]) -> None:
+        counts = []
+
+        def counted(batch: Batch) -> Batch:
+            counts.append(torch.stack([batch.node_mask.sum(1), batch.present.sum(2).float().mean(1)]))
+            return batch
+
+        super().fit_scaling(map(counted, batches))
+        nodes, read = torch.cat(counts, dim=1)
+        self.resolution.copy_(torch.stack([nodes.mean(), nodes.max(), (read / nodes).mean()]))
 
     def encode_state(self, batch: Batch) -> Tensor:
         beside_student = self.training and torch.is_grad_enabled() and self.student is not None

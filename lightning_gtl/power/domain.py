@@ -50,7 +50,7 @@ class GridDomain(Domain[GridPhysics]):
     hypotheses = "their units, signs and buses, and the switch states"
     node_noun, target_names = "bus", ("real part of the voltage, less 1", "imaginary part of the voltage")
     tolerance = 0.004
-    form = "anchored"
+    default_form = "anchored"
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:
         super().__init__(architecture, channels)

@@ -28,7 +28,7 @@ from lightning_gtl.training import averaging, handback, loggers
 from lightning_gtl.training.allowance import Allowance
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.datamodules import attached_data
-from lightning_gtl.training.expansion import Expansion
+from lightning_gtl.training.expansion import Expansion, is_ending
 from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.rivals import Rivals
@@ -293,8 +293,7 @@ class CertificateCallback(Callback):
         """Certificates over nodes take as long as an epoch, so some validations go without."""
         if not subject.by_node or self.report is None or trainer.state.fn != TrainerFn.FITTING:
             return True
-        ending = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
-        return ending or self._allowance.allows(trainer)
+        return is_ending(trainer) or self._allowance.allows(trainer)
 
     def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn, reference: Evidence | None) -> dict[str, float]:
         history = self.report["history"] if self.report else []

@@ -239,6 +239,8 @@ class GraphDataModule(LightningDataModule):
         self._check([*given, *pool])
         splits = split_by_topology(given, self._sizes, self._seed)
         held_out = {graph.topology for name in ("validation", "calibration", "test") for graph in splits[name]}
+        if shared := [graph.name for graph in pool if graph.topology in held_out]:
+            rank_zero_warn(f"the pool leaves out {listing(shared, 3)}: a held-out graph has the same topology")
         splits["pool"] += [graph for graph in pool if graph.topology not in held_out]
         return splits
 
@@ -282,7 +284,7 @@ class GraphDataModule(LightningDataModule):
         self._level = None
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
         if trained is None:
-            architecture = self.domain.settled(architecture, self.splits["train"])
+            architecture = self.domain.settled_architecture(architecture, self.splits["train"])
         architecture.check_size(largest.nodes, largest.name)
         if not (architecture.by_node or all(graph.snapshots for graph in self.splits["pool"])):
             raise InputError(f"the form {architecture.form!r} cannot rank a pool without states: use 'chebyshev'")
@@ -347,7 +349,10 @@ class GraphDataModule(LightningDataModule):
         pool = self.splits["pool"]
         due = [index for index, graph in enumerate(pool) if graph.name in names and not graph.snapshots]
         if due and self._simulations:
-            for index, graph in zip(due, self._simulations.of([pool[each] for each in due], self.trainer), strict=True):
+            solved = self._simulations.of(
+                [pool[index] for index in due], self.splits["train"][0].loaded(), self.trainer
+            )
+            for index, graph in zip(due, solved, strict=True):
                 pool[index] = conformed(graph, self.host)
 
     def sample_of_training(self, epoch: int, count: int) -> list[Graph]:

@@ -22,6 +22,11 @@ def _rounds(history: History) -> History:
     return [entry for entry in history if "expansion/coverage" in entry]
 
 
+def is_ending(trainer: Trainer) -> bool:
+    last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+    return last_epoch or trainer.global_step == trainer.max_steps or trainer.should_stop
+
+
 @dataclass(frozen=True)
 class Expansion:
     """``CertificateCallback`` describes the settings."""
@@ -40,9 +45,7 @@ class Expansion:
             and not trainer.overfit_batches  # type: ignore[attr-defined]
             and next_epoch // self.every > last // self.every
             # Nothing that is added now would be trained on.
-            and not (
-                next_epoch == trainer.max_epochs or trainer.global_step == trainer.max_steps or trainer.should_stop
-            )
+            and not is_ending(trainer)
             and all(entry["expansion/coverage"] < self.target for entry in rounds)
         )
 

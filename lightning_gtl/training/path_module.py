@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any, Literal, cast
 
@@ -262,7 +262,8 @@ class PathModule(DeployableModule):
 
     def _rebuild(self, architecture: Architecture) -> None:
         """Lightning reads a checkpoint only after the network was built, and copied for averaging."""
-        self._build(architecture, self.network.channels)
+        channels = self.network.channels
+        self._build(architecture, channels if architecture.by_node else replace(channels, positions=0))
         if self._trainer is not None:
             for averager in averaging.averagers(self.trainer):
                 averager.setup(self.trainer, self, "fit" if self.trainer.state.fn == "fit" else "validate")
