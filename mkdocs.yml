@@ -68,6 +68,7 @@ nav:
       - reference/glossary.md
       - reference/upgrading.md
   - Results:
+      - results/simulations.md
       - results/grids.md
       - results/sensors.md
       - results/kernels.md

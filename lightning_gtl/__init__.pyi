@@ -30,6 +30,6 @@ from .training.series.module import SeriesModule as SeriesModule
 from .training.simulated import FeederDataModule as FeederDataModule
 from .training.simulated import GraphonDataModule as GraphonDataModule
 from .training.simulated import GridDataModule as GridDataModule
-from .training.simulated import SimulationDataModule as SimulationDataModule
+from .training.simulated_fields import SimulationDataModule as SimulationDataModule
 
 __version__: str

@@ -88,14 +88,14 @@ def fit(folder, *options):
 
 def simulations(folder, ranks):
     """``gtl fit --config simulations``, in small. Notes which rank solves which of the pool's meshes."""
-    solve = simulated.SimulationDataModule._solve_candidate
+    solve = gtl.SimulationDataModule._solve_candidate
 
     def noted(data, graph):
         with (folder / "solved.txt").open("a") as file:
             print(data.trainer.global_rank, graph.name, file=file)
         return solve(data, graph)
 
-    simulated.SimulationDataModule._solve_candidate = noted
+    gtl.SimulationDataModule._solve_candidate = noted
     sizes = ["--data.train=6", "--data.pool=6", "--data.validation=3", "--data.nodes=150", "--data.snapshots=4"]
     layout = [f"--trainer.devices={ranks}", f"--data.graphs_per_batch={4 // int(ranks)}", "--trainer.max_epochs=3"]
     expansion = "{coverage_threshold: 0, expand_every: 2, expansion_budget: 2}"

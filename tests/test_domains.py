@@ -34,7 +34,9 @@ MODELS = {
     "fields": ({}, fields),
     "fields, Gaussian": ({"diffusion_steps": 4}, fields),
     "fields, direct": ({"form": "paper"}, fields),
+    "fields, by node": ({"form": "chebyshev"}, fields),
     "toy": ({}, lambda **options: fields(domain=Rings, **options)),
+    "toy, by node": ({"form": "chebyshev"}, lambda **options: fields(domain=Rings, **options)),
 }
 each_model = pytest.mark.parametrize("name", MODELS)
 
@@ -100,7 +102,7 @@ def test_baselines_are_estimates_and_the_domains_own_beat_the_mean(name):
         batch.node_mean((each - batch.target).square().sum(-1)).mean() for each in domain.baselines(batch).values()
     ]
     assert errors[0] > 0
-    assert len(errors) == 1 if name == "toy" else errors[1] < errors[0] / 3
+    assert len(errors) == 1 if "toy" in name else errors[1] < errors[0] / 3
 
 
 @each_model

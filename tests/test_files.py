@@ -12,9 +12,11 @@ from safetensors.torch import load_file, save_file
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
+from lightning_gtl.data.shards import read_shard
 from tests.support import awkward_net, exact_readings, fitted, in_use, phasors, small_feeders
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
+FORMAT_3 = Path(__file__).parent / "fixtures/format-3"
 
 
 @pytest.mark.parametrize("form", ["conditioned", "anchored", "paper"])
@@ -42,6 +44,22 @@ def test_a_format_1_checkpoint_holds_its_model_and_can_teach(tmp_path):
     assert (
         fitted(gtl.StudentModule(FORMAT_1 / "conditioned.ckpt"), small_feeders()).callback_metrics["val/rmse"] < 0.004
     )
+
+
+@pytest.mark.parametrize("name", ["positions", "distances"])
+def test_a_format_3_model_gives_what_it_gave_when_written(name):
+    """Its weights rely on the axes, the coarsening and the kriging, so a change to those needs a new format."""
+    stored = dict(np.load(FORMAT_3 / f"{name}.npz"))
+    found = gtl.Predictor.load(FORMAT_3 / f"{name}.safetensors").predict(FORMAT_3 / f"{name}.npz", stored["readings"])
+    np.testing.assert_allclose([found.values, found.high], [stored["values"], stored["high"]], atol=2e-3)
+    assert found.certificate.bound_unread == pytest.approx(stored["bound_unread"], rel=1e-2)
+
+
+def test_a_format_3_checkpoint_holds_its_model_and_a_shard_its_positions(tmp_path):
+    gtl.DualPathModule.load_from_checkpoint(FORMAT_3 / "positions.ckpt").save_model(tmp_path / "model")
+    torch.testing.assert_close(load_file(tmp_path / "model"), load_file(FORMAT_3 / "positions.safetensors"))
+    (graph,) = read_shard(FORMAT_3 / "shard.safetensors")
+    np.testing.assert_array_equal(graph.positions, np.load(FORMAT_3 / "positions.npz")["positions"])
 
 
 @pytest.mark.parametrize(

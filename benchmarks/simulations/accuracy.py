@@ -41,7 +41,7 @@ def _peer(family: Family, seconds: float, method: str) -> Rows:
 
 
 def main() -> None:
-    (options, steps), rows = protocol.started(__doc__, seconds=120), []
+    (options, steps), rows = protocol.started(__doc__, seconds=90), []
     for family in options.families:
         rows += steps.step(f"accuracy-{family}", _ours, family, options.seconds, options.out)
         for method in PEERS:

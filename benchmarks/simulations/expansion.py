@@ -1,4 +1,6 @@
-"""Expansion against a random choice, for equally many simulations, where a twentieth of the pool is crowded."""
+"""Expansion against a random choice, for equally many simulations, where a twentieth of the pool is of a rare kind."""
+
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from benchmarks.simulations import protocol
 from benchmarks.study import Rows
 from lightning_gtl.fields.simulators import Family
 
-_FIRST, _HELD_OUT, _USUAL, _CROWDED, _BUDGET = 60, 20, 285, 15, 15
+_FIRST, _HELD_OUT, _USUAL, _RARE, _BUDGET, _TESTED = 60, 20, 285, 15, 15, 30
 _EPOCHS, _EXPANDED_AFTER = 30, 8
 
 
@@ -21,9 +23,25 @@ class _OneRound(Callback):
             trainer.limit_val_batches = 0
 
 
-def _expanded(family: Family, chosen_by: str, seed: int) -> Rows:
+def _upright(graph: gtl.Graph) -> gtl.Graph:
+    """The same solution with its first two axes swapped: a channel that runs upwards."""
+    assert graph.positions is not None
+    swapped = [each[:, [1, 0, *range(2, each.shape[1])]] for each in (graph.positions, graph.descriptors)]
+    return gtl.Graph(graph.operator, graph.state, positions=swapped[0], descriptors=swapped[1], name=graph.name)
+
+
+def _rare(family: Family, kind: str) -> tuple[list[gtl.Graph], list[gtl.Graph]]:
+    """The pool's, and those to test on."""
+    if kind == "crowded":
+        return protocol.graphs(family, "crowded candidates", _RARE), protocol.graphs(family, "crowded", _TESTED)
+    turned = [_upright(each) for each in protocol.graphs(family, "test", _TESTED + _RARE)]
+    return turned[_TESTED:], turned[:_TESTED]
+
+
+def _expanded(family: Family, kind: str, chosen_by: str, seed: int) -> Rows:
     usual = protocol.graphs(family, "train", _FIRST + _HELD_OUT + _USUAL)
-    solved = {each.name: each for each in usual[-_USUAL:] + protocol.graphs(family, "crowded candidates", _CROWDED)}
+    rare, tested = _rare(family, kind)
+    solved = {each.name: each for each in usual[-_USUAL:] + rare}
     names = list(solved)
     if chosen_by == "chance":
         names = np.random.default_rng(seed).choice(names, _BUDGET, replace=False).tolist()
@@ -53,19 +71,18 @@ def _expanded(family: Family, chosen_by: str, seed: int) -> Rows:
         check_val_every_n_epoch=_EXPANDED_AFTER,
     )
     estimate = protocol.estimate_of(module)
-    errors = {name: protocol.mean_rmse(estimate, protocol.graphs(family, name, 30)) for name in ("test", "crowded")}
-    counts = {"simulated": len(asked), "of them crowded": sum("crowded" in name for name in asked)}
-    return [{"family": family, "chosen by": chosen_by, **counts, **errors}]
+    sets = {"usual": protocol.graphs(family, "test", _TESTED), "rare": tested}
+    errors = {name: protocol.mean_rmse(estimate, graphs) for name, graphs in sets.items()}
+    counts = {"simulated": len(asked), "of them rare": sum(each.name in asked for each in rare)}
+    return [{"family": family, "kind": kind, "chosen by": chosen_by, **counts, **errors}]
 
 
 def main() -> None:
-    (options, steps), rows = protocol.started(__doc__, seconds=0), []
-    for family in options.families:
-        for seed in options.seeds:
-            for chosen_by in ("chance", "the callback"):
-                rows += steps.step(f"expansion-{family}-{chosen_by}-{seed}", _expanded, family, chosen_by, seed)
+    (options, steps), rows = protocol.started(__doc__, seconds=0, families=("transport",)), []
+    for case in product(options.families, ("crowded", "upright"), ("chance", "the callback"), options.seeds):
+        rows += steps.step("-".join(map(str, ("expansion", *case))), _expanded, *case)
     steps.table("expansion", rows)
-    table = pd.DataFrame(rows).groupby(["family", "chosen by"], sort=False).agg(["mean", "std"])
+    table = pd.DataFrame(rows).groupby(["family", "kind", "chosen by"], sort=False).agg(["mean", "std"])
     print(table.to_string(float_format="{:.3f}".format))
 
 
