@@ -19,6 +19,8 @@ model:
     objective:
       ceiling: 3.0
     architecture:
+      form: anchored
+      order: 4
       width: 48
       heads: 2
       latent: 24

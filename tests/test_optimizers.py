@@ -134,7 +134,7 @@ def test_the_commands_keep_a_chosen_optimizer_and_a_trial_run_writes_nothing(kin
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 
     assert command(kind, run, "--ckpt_path=last") == 2
-    assert "the checkpoint's optimizer is SGD, not AdamW" in capsys.readouterr().err
+    assert f"the checkpoint's optimizer is SGD, not {'Muon' if kind == 'fit' else 'AdamW'}" in capsys.readouterr().err
     assert main([*start, f"--config={run / 'config.yaml'}", "--ckpt_path=last", "--trainer.max_epochs=2"]) == 0
     final = torch.load(run / "final.ckpt")
     (group,) = final["optimizer_states"][0]["param_groups"]

@@ -162,7 +162,7 @@ class Architecture:
                 raise InputError(f"axes must be up to {MOST_AXES} columns of the descriptors, from 0, not {self.axes}")
         if self.by_node:
             self._check_by_node()
-        elif self.width % self.heads:
+        elif (self.form or self.asks_for_pooling) and self.width % self.heads:
             raise InputError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
         elif self.form and (self.levels or self.axes is not None):
             raise InputError(f"levels and axes are settings of the form 'chebyshev', not of {self.form!r}")

@@ -101,8 +101,9 @@ class PathModule(DeployableModule):
 
     @property
     def learning_rate(self) -> float:
-        form = self.network.architecture.traits if hasattr(self, "network") else Form()
-        return self._learning_rate or form.learning_rate
+        if self._learning_rate is not None:
+            return self._learning_rate
+        return (self.network.architecture.traits if hasattr(self, "network") else Form()).learning_rate
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
