@@ -1,4 +1,4 @@
-# Rebuilds a simulated field from a few sensors on unseen meshes, in about three minutes: gtl fit --config simulations
+# Rebuilds a simulated field from a few sensors on unseen meshes, in about five minutes: gtl fit --config simulations
 seed_everything: 0
 trainer:
   default_root_dir: runs/simulations

@@ -177,6 +177,17 @@ def test_local_kriging_is_exact_for_few_sensors_and_near_it_for_many(rate, toler
         assert np.abs(own[2][~np.isnan(own[2])] - residuals).mean() < 3 * tolerance
 
 
+@pytest.mark.parametrize(("noise", "most"), [(0.0, 0.01), (0.3, 0.15)])
+def test_many_sensors_are_smoothed_only_if_they_are_noisy(noise, most):
+    graph, prior = mesh(2000, 0), Matern(2)
+    prior.settings[-3] = np.log(0.3)
+    readings = gtl.Meters((0.3, 0.3), (noise,)).read(graph.signal, 1, np.random.default_rng(0))
+    hierarchy = graph.hierarchy(1, ())
+    axes, values = (torch.tensor(each[None], dtype=torch.float32) for each in (hierarchy.axes, readings))
+    found = krige(prior, axes, values, find_neighbourhoods([hierarchy], [readings]))
+    assert np.abs(found.mean[0].numpy() - graph.signal).mean() < most
+
+
 def test_an_untrained_network_is_kriging_if_the_target_is_the_signal_and_otherwise_the_mean():
     graph = mesh(120, 0)
     others = [mesh(120, 0, task=lambda state, gain=gain: {"target": gain * state}) for gain in (0.9, 100)]

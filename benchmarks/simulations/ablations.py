@@ -64,7 +64,7 @@ def _taught(family: Family, variant: str, seed: int) -> Rows:
 
 
 def main() -> None:
-    (options, steps), rows = protocol.started(__doc__, seconds=40, families=("helmholtz",)), []
+    (options, steps), rows = protocol.started(__doc__, seconds=40, families=("transport", "helmholtz")), []
     for family in options.families:
         for seed in options.seeds:
             for name in VARIANTS:

@@ -67,7 +67,9 @@ class KrigedField(FieldDomain):
 
         def error(settings: np.ndarray) -> float:
             self.matern.settings = torch.tensor(settings)
-            errors = local_kriging.conditioned(self.matern, places, readings, read).left_out_errors()
+            errors = local_kriging.conditioned(
+                self.matern, places, readings, read, self.matern.nugget
+            ).left_out_errors()
             # As a prior would: few readings do not bear out lengths that differ much.
             anisotropy = settings[: self.count_axes()].var() * _ISOTROPY / max(int(read.sum()), 1)
             return float((errors.square().mean() + 1e-12).log()) + anisotropy
@@ -76,7 +78,7 @@ class KrigedField(FieldDomain):
         start = self.matern.settings.double().numpy()
         best = minimize(error, start, method="L-BFGS-B", bounds=self.matern.bounds, options=options)
         self.matern.settings = torch.tensor(best.x, dtype=torch.float32)
-        residuals = local_kriging.conditioned(self.matern, places, readings, read).residuals()
+        residuals = local_kriging.conditioned(self.matern, places, readings, read, self.matern.nugget).residuals()
         self.deviation.copy_(
             (residuals.square().sum((0, 2)) / read.sum((0, 2)).clamp(min=1)).sqrt().clamp(min=LEAST_STD)
         )

@@ -20,6 +20,7 @@ from lightning_gtl.inference.matern import Matern
 NEIGHBOURS = 32
 # A tile holds up to this many sensors, so that most of its neighbours lie around it, within these numbers of nodes.
 _OWN_SENSORS, _TILE_NODES = 8, (32, 128)
+_MANY_SENSORS, _TRIED_TILE, _LOWER_NUGGET = 128, 4, 1 / 64
 
 
 class Neighbourhoods(NamedTuple):
@@ -84,21 +85,34 @@ def tile_readings(values: Tensor, near: Neighbourhoods) -> Tensor:
     return at_sensors(values, near).where(near.present[..., None], torch.nan).mT
 
 
-def conditioned(prior: Matern, places: Tensor, readings: Tensor, read: Tensor) -> GaussianUpdate:
+def conditioned(prior: Matern, places: Tensor, readings: Tensor, read: Tensor, nugget: Tensor) -> GaussianUpdate:
     """On ``readings`` [..., X, k] at ``places`` [..., k, axes]. ``read`` is [..., X or 1, k]."""
     among = prior.covariance(places.double(), places.double())[..., None, :, :] * (read[..., None] & read[..., None, :])
-    return GaussianUpdate(among + torch.diag_embed(prior.nugget + ~read), readings.where(read, 0).double())
+    return GaussianUpdate(among + torch.diag_embed(nugget + ~read), readings.where(read, 0).double())
+
+
+def _nugget(prior: Matern, places: Tensor, readings: Tensor, read: Tensor, sensors: Tensor) -> Tensor:
+    """[G, S, 1, 1, 1]. One that was fitted among few sensors can blur many, which can try a lower one on each other."""
+    places, readings, read = (each[:, :, ::_TRIED_TILE] for each in (places, readings, read))
+    fitted, lower = prior.nugget, _LOWER_NUGGET * prior.nugget
+    errors = [
+        conditioned(prior, places, readings, read, each).left_out_errors().square().sum((2, 3, 4))
+        for each in (fitted, lower)
+    ]
+    return lower.where((errors[1] < errors[0]) & (sensors >= _MANY_SENSORS), fitted)[..., None, None, None]
 
 
 def krige(prior: Matern, axes: Tensor, values: Tensor, near: Neighbourhoods) -> Kriged:
     """From ``values`` [G, S, N, X] of mean 0, NaN where unread, at ``axes`` [G, N, axes]."""
     readings, places = tile_readings(values, near), at_sensors(axes[:, None], near)
     read = ~(readings[..., :1, :] if near.channels_alike else readings).isnan()
-    update = conditioned(prior, places, readings, read)
+    sensors, is_tiled = (~values.isnan()).any(3).sum(2), near.nodes.shape[1] > 1
+    nugget = _nugget(prior, places, readings, read, sensors) if is_tiled else prior.nugget
+    update = conditioned(prior, places, readings, read, nugget)
     targets = axes.gather(1, near.nodes.flatten(1)[..., None].expand(-1, -1, axes.shape[2]))
     cross = prior.covariance(places, targets.unflatten(1, near.nodes.shape[1:])[:, None])
     cross = (cross[..., None, :, :] * read[..., None]).double()
-    variance = (prior.variance - update.explained(cross)).clamp(min=0) + prior.nugget
+    variance = (prior.variance - update.explained(cross)).clamp(min=0) + nugget
 
     def by_node(tiled: Tensor) -> Tensor:
         rows = tiled.to(values.dtype).mT.flatten(2, 3)
