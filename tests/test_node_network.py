@@ -179,7 +179,7 @@ def test_local_kriging_is_exact_for_few_sensors_and_near_it_for_many(rate, toler
 
 @pytest.mark.parametrize(("noise", "most"), [(0.0, 0.01), (0.3, 0.15)])
 def test_many_sensors_are_smoothed_only_if_they_are_noisy(noise, most):
-    graph, prior = mesh(2000, 0), Matern(2)
+    graph, prior = mesh(4000, 0), Matern(2)
     prior.settings[-3] = np.log(0.3)
     readings = gtl.Meters((0.3, 0.3), (noise,)).read(graph.signal, 1, np.random.default_rng(0))
     hierarchy = graph.hierarchy(1, ())

@@ -20,7 +20,7 @@ from lightning_gtl.inference.matern import Matern
 NEIGHBOURS = 32
 # A tile holds up to this many sensors, so that most of its neighbours lie around it, within these numbers of nodes.
 _OWN_SENSORS, _TILE_NODES = 8, (32, 128)
-_MANY_SENSORS, _TRIED_TILE, _LOWER_NUGGET = 128, 4, 1 / 64
+_MANY_SENSORS, _TRIED_TILE, _LOWER_NUGGET = 1024, 4, 1 / 64
 
 
 class Neighbourhoods(NamedTuple):
