@@ -6,27 +6,31 @@ import torch
 from jaxtyping import Inexact
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels import _reference
+from lightning_gtl.kernels import _flops, _reference
 from lightning_gtl.kernels._autograd import Context, Gradients, takes_plain_torch
 from lightning_gtl.kernels._conv import check_kinds, common_dtype, layout_for
-from lightning_gtl.kernels._layout import unflatten
+from lightning_gtl.kernels._layout import Layout, unflatten
 from lightning_gtl.kernels._op import TENSORS
 from lightning_gtl.kernels._operator import SparseOperator
 from lightning_gtl.kernels._passes import as_signals, dense, without_autocast
 
 _OPERATOR = ", ".join(f"Tensor {name}" for name in TENSORS)
+_SAVED = "Tensor grad, Tensor? y, Tensor x, Tensor weight"
 
 
 def cheb_filter(
     x: Inexact[Tensor, "*signals nodes channels"],
     op: SparseOperator,
     weight: Inexact[Tensor, "orders channels"],
+    bias: Inexact[Tensor, " channels"] | None = None,
+    activation: bool = False,
     *,
     backend: str = "auto",
 ) -> Inexact[Tensor, "*signals nodes channels"]:
-    """A depthwise Chebyshev filter, ``sum_k (T_k(L) @ x) * weight[k]``: each channel has its own polynomial.
+    """A depthwise Chebyshev filter, ``sum_k (T_k(L) @ x) * weight[k] + bias``: each channel has its own polynomial.
 
     No channels mix, so an order costs one sparse product. No term is kept for the backward pass, so the memory does
     not grow with K. Gradients of the operator's values, second derivatives, forward mode and ``torch.func`` go through
@@ -36,6 +40,8 @@ def cheb_filter(
         x: node features [..., N, C]. Leading dimensions are signals that share the operator.
         op: the operator L [N, N]. It is used in the precision of ``weight``.
         weight: [K, C], in double precision if and only if ``x`` is. Half precision is computed in single.
+        bias: [C], likewise.
+        activation: whether to apply a ReLU, which acts on real and imaginary parts separately.
         backend: "reference" (plain PyTorch), "cpu" (numba), or "auto", which is plain PyTorch off the CPU.
 
     Returns:
@@ -51,78 +57,124 @@ def cheb_filter(
     """
     if not isinstance(op, SparseOperator):
         raise InputError(f"op must be a SparseOperator, not a {type(op).__name__}: see SparseOperator.from_scipy")
-    tensors = {"x": x, "weight": weight}
+    if not isinstance(activation, bool):
+        raise InputError(f"activation must be True or False, not {activation!r}")
+    tensors = {"x": x, "weight": weight} if bias is None else {"x": x, "weight": weight, "bias": bias}
     check_kinds(tensors, op.device, backend)
     if backend == "triton":
         raise InputError('cheb_filter has no back end "triton": use "auto"')
-    if x.dim() < 2 or x.shape[-2] != op.shape[0]:
-        raise InputError(f"x must be [..., N, C] with the operator's N = {op.shape[0]}, not {list(x.shape)}")
+    _check_shapes(x, op.shape[0], weight, bias)
+    dtype = common_dtype(tensors, op.dtype.is_complex)
+    x, weight = x.to(dtype), weight.to(dtype)
+    bias = None if bias is None else bias.to(dtype)
+    layout = layout_for(op.layout, dtype)
+    values = layout.matrix.values
+    if takes_plain_torch(backend) or values.requires_grad or _has_tangent(*tensors.values(), values):
+        with without_autocast(x):
+            return _REFERENCE.forward(x, layout, weight, bias, activation)
+    if not torch.compiler.is_compiling() and is_in_torch_dispatch_mode():
+        _flops.teach_counters()
+    return _filter_op(x, weight, bias, activation, *layout.tensors())
+
+
+def _check_shapes(x: Tensor, nodes: int, weight: Tensor, bias: Tensor | None) -> None:
+    if x.dim() < 2 or x.shape[-2] != nodes:
+        raise InputError(f"x must be [..., N, C] with the operator's N = {nodes}, not {list(x.shape)}")
     if weight.dim() != 2 or weight.shape[1] != x.shape[-1] or not weight.shape[0]:
         raise InputError(f"weight must be [K, C] with K from 1 and x's C = {x.shape[-1]}, not {list(weight.shape)}")
-    dtype = common_dtype(tensors, op.dtype.is_complex)
-    x, weight, layout = x.to(dtype), weight.to(dtype), layout_for(op.layout, dtype)
-    values = layout.matrix.values
-    if takes_plain_torch(backend) or values.requires_grad or _has_tangent(x, weight, values):
-        with without_autocast(x):
-            return _reference.filter_forward(x, layout, weight)
-    return _filter_op(x, weight, *layout.tensors())
+    if bias is not None and bias.shape != (x.shape[-1],):
+        raise InputError(f"bias must be [C] with x's C = {x.shape[-1]}, not {list(bias.shape)}")
 
 
 def _has_tangent(*tensors: Tensor) -> bool:
     return not torch.compiler.is_compiling() and any(unpack_dual(each).tangent is not None for each in tensors)
 
 
-def _backend(x: Tensor) -> ModuleType:
+class _Unfused:
+    """A module's ``filter_forward`` and ``filter_backward``, with the bias and the ReLU left to torch."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
+        y = self._module.filter_forward(x, layout, weight)
+        if bias is not None:
+            y = y + bias
+        return _reference.split_relu(y) if activation else y
+
+    def backward(
+        self, grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_bias: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        grad = _reference.gate(grad, y)
+        grad_x, grad_weight = self._module.filter_backward(grad, x, layout, weight)
+        return grad_x, grad_weight, grad.flatten(0, -2).sum(0) if needs_bias else weight.new_empty(0)
+
+
+_REFERENCE = _Unfused(_reference)
+
+
+def _backend(x: Tensor) -> _Unfused:
     if not (x.is_cpu and x.numel()):
-        return _reference
+        return _REFERENCE
     from lightning_gtl.kernels._cpu import depthwise
 
-    return depthwise
+    return _Unfused(depthwise)
 
 
 @torch.library.custom_op(
-    "lightning_gtl::cheb_filter", mutates_args=(), schema=f"(Tensor x, Tensor weight, {_OPERATOR}) -> Tensor"
+    "lightning_gtl::cheb_filter",
+    mutates_args=(),
+    schema=f"(Tensor x, Tensor weight, Tensor? bias, bool activation, {_OPERATOR}) -> Tensor",
 )
-def _filter_op(x: Tensor, weight: Tensor, *operator: Tensor) -> Tensor:
+def _filter_op(x: Tensor, weight: Tensor, bias: Tensor | None, activation: bool, *operator: Tensor) -> Tensor:
+    bias = None if bias is None else dense(bias)
     with torch.no_grad(), without_autocast(x):
-        return _backend(x).filter_forward(as_signals(x, x.dtype), unflatten(False, *operator), dense(weight)).view_as(x)
+        y = _backend(x).forward(as_signals(x, x.dtype), unflatten(False, *operator), dense(weight), bias, activation)
+    return y.view_as(x)
 
 
 @torch.library.custom_op(
     "lightning_gtl::cheb_filter_backward",
     mutates_args=(),
-    schema=f"(Tensor grad, Tensor x, Tensor weight, {_OPERATOR}) -> (Tensor, Tensor)",
+    schema=f"({_SAVED}, bool needs_bias, {_OPERATOR}) -> (Tensor, Tensor, Tensor)",
 )
-def _backward_op(grad: Tensor, x: Tensor, weight: Tensor, *operator: Tensor) -> tuple[Tensor, Tensor]:
+def _backward_op(
+    grad: Tensor, y: Tensor | None, x: Tensor, weight: Tensor, needs_bias: bool, *operator: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Gradients of x, weight and bias. The last is empty unless ``needs_bias``."""
     with torch.no_grad(), without_autocast(x):
-        signals = as_signals(grad, x.dtype), as_signals(x, x.dtype)
-        grad_x, grad_weight = _backend(x).filter_backward(*signals, unflatten(False, *operator), dense(weight))
-    return grad_x.view_as(x), grad_weight
+        signals = as_signals(grad, x.dtype), None if y is None else as_signals(y, x.dtype), as_signals(x, x.dtype)
+        grad_x, *others = _backend(x).backward(*signals, unflatten(False, *operator), dense(weight), needs_bias)
+    return grad_x.view_as(x), *others
 
 
 @_filter_op.register_fake
-def _forward_shape(x: Tensor, *_: Tensor) -> Tensor:
+def _forward_shape(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)
 
 
 @_backward_op.register_fake
-def _backward_shapes(grad: Tensor, x: Tensor, weight: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape), weight.new_empty(weight.shape)
+def _backward_shapes(
+    grad: Tensor, y: Tensor | None, x: Tensor, weight: Tensor, needs_bias: bool, *_: object
+) -> tuple[Tensor, Tensor, Tensor]:
+    return x.new_empty(x.shape), weight.new_empty(weight.shape), weight.new_empty(weight.shape[1] if needs_bias else 0)
 
 
-def _save(ctx: Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
+def _save(ctx: Context, inputs: tuple, output: Tensor) -> None:
+    x, weight, _, activation, *operator = inputs
+    ctx.save_for_backward(output if activation else None, x, weight, *operator)
 
 
 def _differentiate(ctx: Context, grad: Tensor) -> Gradients:
-    x, weight, *operator = ctx.saved_tensors
+    y, x, weight, *operator = ctx.saved_tensors
+    needs_bias = ctx.needs_input_grad[2]
     if torch.is_grad_enabled():
         # create_graph=True: the gradients must themselves be differentiable.
         with without_autocast(x):
-            grads = _reference.filter_backward(grad, x, unflatten(False, *operator), weight)
+            grads = _REFERENCE.backward(grad, y, x, unflatten(False, *operator), weight, needs_bias)
     else:
-        grads = _backward_op(grad, x, weight, *operator)
-    return *grads, *(None for _ in operator)
+        grads = _backward_op(grad, y, x, weight, needs_bias, *operator)
+    return *grads[:2], grads[2] if needs_bias else None, None, *(None for _ in operator)
 
 
 _filter_op.register_autograd(_differentiate, setup_context=_save)

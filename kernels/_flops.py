@@ -30,6 +30,8 @@ def _registered() -> dict[object, Callable[..., int]]:
         ops.cheb_conv: _forward,
         ops.cheb_conv_backward: _backward,
         ops.cheb_conv_values_backward: _values,
+        ops.cheb_filter: _filter_forward,
+        ops.cheb_filter_backward: _filter_backward,
     }
     return {op: flop_counter.register_flop_formula(op)(formula) for op, formula in formulas.items()}
 
@@ -56,3 +58,11 @@ def _values(grad: Size, y: Size | None, x: Size, weight: Size, *rest: Size, **_:
     shorter = Size((max(orders - 1, 1), inputs, outputs))
     sweeps = 2 * _recurrence(x, shorter, rest[_VALUES], inputs) + _recurrence(x, weight, rest[_VALUES], inputs)
     return _product(x, weight) // orders * (orders - 1) + sweeps
+
+
+def _filter_forward(x: Size, weight: Size, *rest: Size, **_: object) -> int:
+    return _product(x, weight) + _recurrence(x, weight, rest[_VALUES], weight[1])
+
+
+def _filter_backward(grad: Size, y: Size | None, x: Size, weight: Size, *rest: Size, **_: object) -> int:
+    return 2 * _product(x, weight) + _recurrence(x, weight, rest[_VALUES], weight[1])
