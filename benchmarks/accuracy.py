@@ -8,7 +8,7 @@ import pandas as pd
 import lightning_gtl as gtl
 from benchmarks.peers import pandapower_wls, with_pseudo_measurements
 from benchmarks.scenes import Scene, masked, phasors, published_networks, show, show_machine
-from lightning_gtl.power.pandapower_net import read_network
+from lightning_gtl.domains.power.pandapower_net import read_network
 
 DRAWS, SNAPSHOTS = 12, 8
 PLACEMENT_SNAPSHOTS, RANDOM_PLACES = 200, 20

@@ -18,12 +18,12 @@ from benchmarks.scenes import Scene, phasors, show, show_machine
 from lightning_gtl.certificate.calibration import Calibration, recalibrate
 from lightning_gtl.certificate.distances import sinkhorn_wasserstein
 from lightning_gtl.certificate.evidence import Outcomes
-from lightning_gtl.deploy.snapshots import ByTwin
-from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.power.operated_meters import OperatedMeters
-from lightning_gtl.power.solver.gross_errors import DEFAULT_STD
-from lightning_gtl.power.solver.system import System
-from lightning_gtl.power.synthetic.operation import UNDETECTED, operate_grid
+from lightning_gtl.domains.power.feeders import generate_feeders
+from lightning_gtl.domains.power.operated_meters import OperatedMeters
+from lightning_gtl.domains.power.serving.snapshots import ByTwin
+from lightning_gtl.domains.power.solver.gross_errors import DEFAULT_STD
+from lightning_gtl.domains.power.solver.system import System
+from lightning_gtl.domains.power.synthetic.operation import UNDETECTED, operate_grid
 
 GRIDS, CALIBRATED_ON, DRAWS, FEEDERS = 1500, 500, 10, 100
 TRANSMISSION = ("case9", "case14", "case30", "case39", "case57", "case118")

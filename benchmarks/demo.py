@@ -19,9 +19,9 @@ from benchmarks.scenes import Scene, masked, published_networks, show
 from benchmarks.sensors import demo as sensors
 from lightning_gtl.cli.estimate import estimate
 from lightning_gtl.cli.fit import fit
+from lightning_gtl.domains.power.feeders import generate_feeders
+from lightning_gtl.domains.power.pandapower_net import read_network
 from lightning_gtl.io.files import replacing
-from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.power.pandapower_net import read_network
 
 METERING, ACCURACY = 0.3, (0.002, 0.002, 0.0, 0.02)
 # Power flows that every method is scored on, and further ones that give WLS its pseudo-measurements.

@@ -18,8 +18,8 @@ from lightning.pytorch import Trainer, seed_everything
 import lightning_gtl as gtl
 from benchmarks.scenes import show, show_machine
 from lightning_gtl.certificate.evidence import collect_evidence
-from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.training.subjects import BuiltIn
+from lightning_gtl.domains.power.feeders import generate_feeders
+from lightning_gtl.training.certificate_adapters import BuiltIn
 
 OLD = gtl.FeederFamily(buses=(14, 24), pv_share=0.1)
 UNCOVERED = gtl.FeederFamily(buses=(30, 38), pv_share=0.5, pv_size=(2.0, 4.0))

@@ -17,7 +17,7 @@ from benchmarks.scenes import show, show_machine
 from lightning_gtl.certificate import evidence
 from lightning_gtl.cli import fit
 from lightning_gtl.training import loggers, step_log
-from lightning_gtl.training.rivals import Rivals
+from lightning_gtl.training.baselines import Rivals
 
 _ROUNDS, _STEPS = 5, 32
 _OPTIONS = {"enable_progress_bar": False, "enable_checkpointing": False, "log_every_n_steps": 10}

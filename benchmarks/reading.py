@@ -15,8 +15,8 @@ import pandas as pd
 
 from benchmarks.scenes import show, show_machine
 from benchmarks.speed import radial_network
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.readings import Options, read_readings
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.readings import Options, read_readings
 
 BUSES = 200
 FORMS = {"plain CSV": "csv", "German CSV": "csv", "one value a row": "csv", "Parquet": "parquet", "xlsx": "xlsx"}

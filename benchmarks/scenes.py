@@ -10,11 +10,11 @@ import pandapower as pp
 import pandapower.networks
 import pandas as pd
 
-from lightning_gtl.power.feeders import Feeder
-from lightning_gtl.power.grid import QUANTITIES
-from lightning_gtl.power.meters import ACCURACY
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.synthetic.family import simulate_on
+from lightning_gtl.domains.power.feeders import Feeder
+from lightning_gtl.domains.power.grid import QUANTITIES
+from lightning_gtl.domains.power.meters import ACCURACY
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.synthetic.family import simulate_on
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Scene:
         return np.stack([abs(self.voltage), np.angle(self.voltage, deg=True), self.power.real, self.power.imag], -1)
 
     def std(self, accuracy: tuple[float, ...] = ACCURACY) -> np.ndarray:
-        """Of each possible reading, for an ``accuracy`` as in ``lightning_gtl.power.meters``."""
+        """Of each possible reading, for an ``accuracy`` as in ``lightning_gtl.domains.power.meters``."""
         elements = pd.concat([self.net.load, self.net.sgen])
         rating = (np.hypot(elements.p_mw, elements.q_mvar) * elements.in_service).groupby(elements.bus).sum()
         power = np.hypot(

@@ -24,7 +24,7 @@ import pandas as pd
 import lightning_gtl as gtl
 from benchmarks.peers import PowerGridModelWLS, pandapower_wls, with_pseudo_measurements
 from benchmarks.scenes import Scene, published_networks, show, show_machine
-from lightning_gtl.power.diagnosis.search import Diagnosis
+from lightning_gtl.domains.power.diagnosis.search import Diagnosis
 
 METERING, BATCH, ROUNDS, MONTH, YEAR = 0.3, 256, 7, 2976, 35040
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -101,7 +101,8 @@ def diagnosis_cost(name: str, net: Any, snapshots: int) -> dict[str, Any]:
         ratios = []
         for _ in range(3):
             with mock.patch(
-                "lightning_gtl.deploy.estimation.diagnose", return_value=Diagnosis([], np.zeros(snapshots))
+                "lightning_gtl.domains.power.serving.estimation.diagnose",
+                return_value=Diagnosis([], np.zeros(snapshots)),
             ):
                 without = seconds(prepared.estimate, table)
             ratios.append(((whole := seconds(prepared.estimate, table)) / without, whole))

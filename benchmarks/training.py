@@ -13,7 +13,7 @@ from benchmarks.scenes import Scene, show, show_machine
 from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.evidence import teacher_latents
 from lightning_gtl.cli import fit
-from lightning_gtl.power.feeders import generate_feeders
+from lightning_gtl.domains.power.feeders import generate_feeders
 
 
 class Stopwatch(Callback):

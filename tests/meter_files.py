@@ -6,8 +6,8 @@ import numpy as np
 import pandapower as pp
 import pytest
 
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.readings import Options, read_readings
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.readings import Options, read_readings
 
 
 def small_net(names=("Werk", "Süd", "Farm", "Shop")):

@@ -4,7 +4,7 @@ from beartype import beartype
 from jaxtyping import install_import_hook
 
 SHAPED = ["data.observation", "data.batch", "inference", "nn.domain", "nn.network", "deploy.predictor"]
-SHAPED += ["deploy.estimator", "gauge.model"]
+SHAPED += ["domains.power.estimator", "gauge.model"]
 
 
 def shapes_only(function):

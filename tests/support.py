@@ -12,8 +12,8 @@ from lightning.pytorch import Trainer, seed_everything
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
 from lightning_gtl.data.observation import stack
-from lightning_gtl.fields.spreading import gather_walks
-from lightning_gtl.power.grid import QUANTITIES
+from lightning_gtl.domains.field.spreading import gather_walks
+from lightning_gtl.domains.power.grid import QUANTITIES
 
 TINY = {"latent": 8, "width": 16, "heads": 2, "teacher_channels": 8, "student_layers": 1}
 

@@ -12,9 +12,9 @@ from pandapower.toolbox import merge_nets
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
 from lightning_gtl.deploy.model_file import BUNDLED
-from lightning_gtl.power.site import factor_model, perturbation
-from lightning_gtl.power.slack_law import OWN_STD, slack_law
-from lightning_gtl.power.solver.system import PRIOR_COLUMNS
+from lightning_gtl.domains.power.site import factor_model, perturbation
+from lightning_gtl.domains.power.slack_law import OWN_STD, slack_law
+from lightning_gtl.domains.power.solver.system import PRIOR_COLUMNS
 from tests.substation import Field, operated, substation, times
 from tests.test_solver import power_covariance
 

@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import laplacian
 
 import lightning_gtl as gtl
 from benchmarks.sensors.speed import cloud, harmonic
-from lightning_gtl.deploy import sensors
-from lightning_gtl.deploy.sensor_file import BUNDLED, load_sensor_model
+from lightning_gtl.domains.sensors import serving as sensors
+from lightning_gtl.domains.sensors.sensor_file import BUNDLED, load_sensor_model
 from lightning_gtl.kernels import _layers
 from tests.sites import site
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 import lightning_gtl as gtl
 from lightning_gtl.data import cache, shards
 from lightning_gtl.data.cache import SimulatedSet
-from lightning_gtl.power.solver.system import System
+from lightning_gtl.domains.power.solver.system import System
 from tests.support import fitted, random_graph, small_feeders
 from tests.test_training import tiny
 

@@ -13,8 +13,8 @@ from lightning_gtl.data.sampling import Batches
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.data.transfer import to_device
+from lightning_gtl.domains.power.feeders import generate_feeders
 from lightning_gtl.kernels import cheb_conv
-from lightning_gtl.power.feeders import generate_feeders
 from tests.support import observe, random_graph
 
 

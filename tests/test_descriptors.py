@@ -7,7 +7,7 @@ import torch
 import lightning_gtl as gtl
 from lightning_gtl.data import descriptors
 from lightning_gtl.data.descriptors import ENCODINGS, encode
-from lightning_gtl.fields.spreading import spread_readings
+from lightning_gtl.domains.field.spreading import spread_readings
 from tests.support import observe
 
 GRAPHS = {

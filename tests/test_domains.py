@@ -16,8 +16,8 @@ import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
 from lightning_gtl.data.batch import collate
 from lightning_gtl.deploy.model_file import load_model
+from lightning_gtl.domains.power.feeders import generate_feeders
 from lightning_gtl.nn.domain import BY_NAME
-from lightning_gtl.power.feeders import generate_feeders
 from lightning_gtl.report.page import render_report
 from tests.support import TINY, feeder_readings, fitted, small_feeders
 from tests.toy_domain import Rings, ring

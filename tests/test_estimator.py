@@ -10,8 +10,8 @@ import pytest
 from pandapower.toolbox import nets_equal, reindex_buses
 
 import lightning_gtl as gtl
-from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.power.grid import QUANTITIES
+from lightning_gtl.domains.power.feeders import generate_feeders
+from lightning_gtl.domains.power.grid import QUANTITIES
 from tests.support import awkward_net, exact_readings, feeder_readings, in_use, phasors, solved
 
 LIVE = [50, 3, 41, 7, 8, 20, 21, 22, 9]

@@ -3,8 +3,8 @@ import pandapower.networks
 import pytest
 
 import lightning_gtl as gtl
-from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.power.powerflow import power_flow
+from lightning_gtl.domains.power.feeders import generate_feeders
+from lightning_gtl.domains.power.powerflow import power_flow
 from tests.support import phasors, solved
 
 

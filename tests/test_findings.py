@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import lightning_gtl as gtl
-from lightning_gtl.power.grid import QUANTITIES
+from lightning_gtl.domains.power.grid import QUANTITIES
 from tests.substation import TIE, named, operated, setting, substation, times
 from tests.support import phasors
 

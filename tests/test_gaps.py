@@ -12,7 +12,7 @@ from lightning_gtl.certificate.calibration import calibrate
 from lightning_gtl.certificate.evidence import baseline_errors, batch_evidence
 from lightning_gtl.data.gaps import filled
 from lightning_gtl.data.sampling import Batches
-from lightning_gtl.fields.domain import FieldDomain
+from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.nn.losses import loss_terms
 from lightning_gtl.nn.pooled_network import AnchoredNetwork
 from tests.support import TINY, fitted, gappy_graph, randomised

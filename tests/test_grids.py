@@ -15,8 +15,8 @@ import scipy.io
 from pandapower.toolbox import reindex_buses
 
 import lightning_gtl as gtl
+from lightning_gtl.domains.power.grid_files import load_net
 from lightning_gtl.io.limits import LIMITS
-from lightning_gtl.power.grid_files import load_net
 from tests.support import awkward_net, exact_readings, in_use, phasors, solved
 
 RADIAL = """function mpc = feeder

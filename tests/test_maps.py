@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import lightning_gtl as gtl
 from lightning_gtl.certificate.scores import score, with_intervals
 from lightning_gtl.data.axes import in_box
-from lightning_gtl.fields.simulators import draw_geometry, solve
+from lightning_gtl.domains.field.simulators import draw_geometry, solve
 from lightning_gtl.nn.architecture import Channels
 from lightning_gtl.report import dashboard, figures
 from lightning_gtl.report.surface import Surface

@@ -9,12 +9,12 @@ import torch
 import lightning_gtl as gtl
 from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
 from lightning_gtl.data.batch import collate
+from lightning_gtl.domains.power.domain import GridDomain
+from lightning_gtl.domains.power.meters import ACCURACY, GridMeters
+from lightning_gtl.domains.power.synthetic.family import simulate_grids
 from lightning_gtl.nn.architecture import Channels
 from lightning_gtl.nn.losses import consistency, local_consistency, loss_terms
 from lightning_gtl.nn.network import BY_FORM
-from lightning_gtl.power.domain import GridDomain
-from lightning_gtl.power.meters import ACCURACY, GridMeters
-from lightning_gtl.power.synthetic.family import simulate_grids
 from tests.support import TINY, randomised
 
 FORMS = {"conditioned": {}, "anchored": {"conditioning": False}, "paper": {"form": "paper"}}

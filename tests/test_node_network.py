@@ -13,7 +13,7 @@ from lightning_gtl.data.batch import collate
 from lightning_gtl.data.coarsening import coarsened
 from lightning_gtl.data.pyramid import stacked
 from lightning_gtl.deploy.model_file import Model, build_network
-from lightning_gtl.fields.domain import FieldDomain
+from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.inference.local_kriging import find_neighbourhoods, krige
 from lightning_gtl.inference.matern import Matern
 from lightning_gtl.nn.filters import FilterBlock, Waves

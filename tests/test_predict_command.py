@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
-from lightning_gtl.data.series import checked_series
+from lightning_gtl.domains.sensors.series import checked_series
 from lightning_gtl.report.sensor_map import _places
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.readings import Options, read_readings
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.readings import Options, read_readings
 from tests.support import awkward_net
 
 BUSES, KILOVOLTS, RATINGS = [50, 7, 8, 9], np.array([110, 20, 20, 20]), np.array([-6, 1.5, 1.0, 2.0])

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import lightning_gtl as gtl
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.readings import Options, read_readings
 from lightning_gtl.io.limits import LIMITS
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.readings import Options, read_readings
 from tests.meter_files import read_in, rejected, small_net, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

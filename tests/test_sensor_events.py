@@ -11,10 +11,10 @@ import torch
 import lightning_gtl as gtl
 from benchmarks.sensors.events import EVENTS, case
 from benchmarks.sensors.speed import cloud
-from lightning_gtl.deploy import sensors
-from lightning_gtl.fields.sensors.geometry import Geometry
-from lightning_gtl.fields.sensors.screen import screen, screen_record
-from lightning_gtl.fields.sensors.spans import priors_for, screened_history
+from lightning_gtl.domains.sensors import serving as sensors
+from lightning_gtl.domains.sensors.geometry import Geometry
+from lightning_gtl.domains.sensors.screen import screen, screen_record
+from lightning_gtl.domains.sensors.spans import priors_for, screened_history
 from tests.sites import site
 
 SITE = site()

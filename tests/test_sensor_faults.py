@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import lightning_gtl as gtl
-from lightning_gtl.deploy.sensors import _spans
-from lightning_gtl.fields.sensors.screen import screen_record
-from lightning_gtl.fields.sensors.spans import _floor
+from lightning_gtl.domains.sensors.screen import screen_record
+from lightning_gtl.domains.sensors.serving import _spans
+from lightning_gtl.domains.sensors.spans import _floor
 from tests.sites import site
 
 SITE, LONG = site(), site(now=320)

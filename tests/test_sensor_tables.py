@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from lightning_gtl import InputError
-from lightning_gtl.data.sensors.headers import Reading
-from lightning_gtl.data.series import checked_series, read_series
+from lightning_gtl.domains.sensors.readers.headers import Reading
+from lightning_gtl.domains.sensors.series import checked_series, read_series
 from lightning_gtl.io.times import Clock
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

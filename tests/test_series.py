@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 
 from lightning_gtl import Graph, InputError
-from lightning_gtl.data.series import checked_series, read_series
+from lightning_gtl.domains.sensors.series import checked_series, read_series
 
 PATH = sp.csr_array(np.eye(4, k=-1))
 VALUES = np.array([[1, np.nan, 3, 4], [5, 6, np.nan, 8], [9, 10, 11, np.nan]])

@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
-from lightning_gtl.deploy.sensor_file import BUNDLED, load_sensor_model
-from lightning_gtl.fields.synthetic.dynamics import DYNAMICS
-from lightning_gtl.fields.synthetic.layouts import LAYOUTS
+from lightning_gtl.domains.sensors.sensor_file import BUNDLED, load_sensor_model
+from lightning_gtl.domains.sensors.synthetic.dynamics import DYNAMICS
+from lightning_gtl.domains.sensors.synthetic.layouts import LAYOUTS
 from lightning_gtl.report.metrics import BY_STEP, LOSSES, METRICS, SERIES_LOSSES, SERIES_METRICS
 from tests.devices import on_gpu
 from tests.sites import site

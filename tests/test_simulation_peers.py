@@ -15,8 +15,8 @@ from benchmarks.simulations.classical import CLASSICAL, Kriging, Raster, matern
 from benchmarks.simulations.networks import NETWORKS, RECIPES, Inputs, Sizes
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
+from lightning_gtl.domains.field.simulators import draw_geometry, solve
 from lightning_gtl.errors import InputError
-from lightning_gtl.fields.simulators import draw_geometry, solve
 
 METERS = Meters(rate=(0.08, 0.12))
 PEERS = CLASSICAL | NETWORKS

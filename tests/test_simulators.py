@@ -12,10 +12,10 @@ from scipy.spatial import KDTree
 from scipy.special import hankel1
 from skfem.models import mass
 
+from lightning_gtl.domains.field.simulators import FAMILIES, Geometry, draw_geometry, heat, helmholtz, solve, transport
+from lightning_gtl.domains.field.simulators.meshing import mesh_shape
+from lightning_gtl.domains.field.simulators.shapes import Balls, bent_shape
 from lightning_gtl.errors import InputError
-from lightning_gtl.fields.simulators import FAMILIES, Geometry, draw_geometry, heat, helmholtz, solve, transport
-from lightning_gtl.fields.simulators.meshing import mesh_shape
-from lightning_gtl.fields.simulators.shapes import Balls, bent_shape
 
 
 def seeded(seed=0):

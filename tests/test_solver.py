@@ -7,16 +7,16 @@ import pytest
 import scipy.linalg
 import torch
 
-from lightning_gtl.power.meters import ACCURACY, GridMeters
-from lightning_gtl.power.placement import meter_gains
-from lightning_gtl.power.prior import OUTPUTS, negative_log_density, prior_columns, shaped
-from lightning_gtl.power.solver.gross_errors import DEFAULT_STD, weigh
-from lightning_gtl.power.solver.likelihood import fit
-from lightning_gtl.power.solver.passes import FIXED_FACTORS, condition, driving_point, screen, screen_prior
-from lightning_gtl.power.solver.system import LOADINGS, SLACK_MEAN, SLACK_WEIGHT, VOLTAGE_TRUST
-from lightning_gtl.power.solver.update import prior_gradient
-from lightning_gtl.power.synthetic.family import simulate_grids
-from lightning_gtl.power.synthetic.operation import operate_grid
+from lightning_gtl.domains.power.meters import ACCURACY, GridMeters
+from lightning_gtl.domains.power.placement import meter_gains
+from lightning_gtl.domains.power.prior import OUTPUTS, negative_log_density, prior_columns, shaped
+from lightning_gtl.domains.power.solver.gross_errors import DEFAULT_STD, weigh
+from lightning_gtl.domains.power.solver.likelihood import fit
+from lightning_gtl.domains.power.solver.passes import FIXED_FACTORS, condition, driving_point, screen, screen_prior
+from lightning_gtl.domains.power.solver.system import LOADINGS, SLACK_MEAN, SLACK_WEIGHT, VOLTAGE_TRUST
+from lightning_gtl.domains.power.solver.update import prior_gradient
+from lightning_gtl.domains.power.synthetic.family import simulate_grids
+from lightning_gtl.domains.power.synthetic.operation import operate_grid
 
 GRIDS = [operate_grid(1, (12, 40), seed) for seed in range(90)]
 KINDS = {

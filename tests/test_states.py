@@ -112,7 +112,7 @@ def test_states_that_cannot_apply_are_refused(prepared, field, monkeypatch):
     fixed.trafo["tap_changer_type"] = None
     with pytest.raises(gtl.InputError, match="its tap would have no effect, since its tap_changer_type"):
         gtl.Estimator.load().estimate(fixed, field.readings, states=STATES)
-    monkeypatch.setattr("lightning_gtl.power.states.MOST_STATES", 3)
+    monkeypatch.setattr("lightning_gtl.domains.power.states.MOST_STATES", 3)
     with pytest.raises(gtl.InputError, match="4 different nets, and the limit is 3"):
         prepared.estimate(field.readings, states=STATES)
 

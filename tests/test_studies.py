@@ -13,9 +13,9 @@ from benchmarks.graphon import __main__ as graphon
 from benchmarks.graphon.baselines import without_learning
 from benchmarks.power.classical import Classical
 from benchmarks.scenes import Scene
-from lightning_gtl.fields.diffusion_prior import DiffusionPrior
-from lightning_gtl.fields.graphons import COUPLING, STEPS, draw_graphon
-from lightning_gtl.power.feeders import generate_feeders
+from lightning_gtl.domains.field.diffusion_prior import DiffusionPrior
+from lightning_gtl.domains.field.graphons import COUPLING, STEPS, draw_graphon
+from lightning_gtl.domains.power.feeders import generate_feeders
 from tests.support import TINY, fitted, observe, small_feeders
 
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_gtl.deploy.snapshots import ByNetwork, ByTwin
-from lightning_gtl.power.compiled_network import _short_product
-from lightning_gtl.power.dense_update import MOST_NODES, dense_update
-from lightning_gtl.power.meters import GridMeters
-from lightning_gtl.power.prior import OUTPUTS, prior_columns, shaped
-from lightning_gtl.power.screening import MOST_TOKENS
-from lightning_gtl.power.solver.gross_errors import DEFAULT_STD
-from lightning_gtl.power.sparse_update import sparse_update
-from lightning_gtl.power.synthetic.operation import operate_grid
+from lightning_gtl.domains.power.compiled_network import _short_product
+from lightning_gtl.domains.power.dense_update import MOST_NODES, dense_update
+from lightning_gtl.domains.power.meters import GridMeters
+from lightning_gtl.domains.power.prior import OUTPUTS, prior_columns, shaped
+from lightning_gtl.domains.power.screening import MOST_TOKENS
+from lightning_gtl.domains.power.serving.snapshots import ByNetwork, ByTwin
+from lightning_gtl.domains.power.solver.gross_errors import DEFAULT_STD
+from lightning_gtl.domains.power.sparse_update import sparse_update
+from lightning_gtl.domains.power.synthetic.operation import operate_grid
 from tests.test_networks import domain_of, network_of
 
 
@@ -40,7 +40,7 @@ def metered(buses, terminals, seed):
 
 @pytest.mark.parametrize("sizes", [[(30, 0), (12, 4), (45, 2)], [(MOST_NODES + 30, 6)]])
 def test_the_sparse_update_is_the_dense_one(sizes, monkeypatch):
-    monkeypatch.setattr("lightning_gtl.power.screening.MOST_NODES", 2 * MOST_NODES)
+    monkeypatch.setattr("lightning_gtl.domains.power.screening.MOST_NODES", 2 * MOST_NODES)
     structures, values = zip(*(metered(*size, seed) for seed, size in enumerate(sizes)), strict=True)
     domain = domain_of("conditioned")
     grids = domain.screen(domain.observe(structures, [np.arange(2)] * len(sizes), values))

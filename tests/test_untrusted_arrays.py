@@ -14,8 +14,8 @@ import lightning_gtl as gtl
 from lightning_gtl.cli.graph_weights import read_weights
 from lightning_gtl.cli.main import main
 from lightning_gtl.data.arrays import as_array
-from lightning_gtl.data.series import read_series
 from lightning_gtl.data.sources import read_graphs
+from lightning_gtl.domains.sensors.series import read_series
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.io.limits import LIMITS
 from lightning_gtl.io.yaml_files import read_yaml

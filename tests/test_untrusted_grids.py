@@ -15,11 +15,11 @@ from pandapower.control import ConstControl, DiscreteTapControl
 from pandapower.timeseries import DFData
 
 import lightning_gtl as gtl
+from lightning_gtl.domains.power.grid_files import load_net
+from lightning_gtl.domains.power.idle_settings import idle_settings
+from lightning_gtl.domains.power.mesh import check_mesh
+from lightning_gtl.domains.power.pandapower_net import read_network
 from lightning_gtl.io.limits import LIMITS
-from lightning_gtl.power.grid_files import load_net
-from lightning_gtl.power.idle_settings import idle_settings
-from lightning_gtl.power.mesh import check_mesh
-from lightning_gtl.power.pandapower_net import read_network
 from tests.support import solved
 
 NAMED = {"_module": "marker", "_class": "X", "_object": "{}"}
@@ -125,7 +125,7 @@ def test_a_lattice_passes_and_a_random_mesh_of_its_size_does_not(net, monkeypatc
     buses = pp.create_buses(net, 4900, 20)
     tails, heads = np.r_[2, buses[:-1], rng.permutation(buses)], np.r_[buses, buses]
     pp.create_lines_from_parameters(net, tails, heads, 1, 0.1, 0.1, 0, 1)
-    monkeypatch.setattr("lightning_gtl.power.pandapower_net.splu", None)
+    monkeypatch.setattr("lightning_gtl.domains.power.pandapower_net.splu", None)
     with pytest.raises(gtl.InputError, match="too densely meshed"):
         read_network(net)
 

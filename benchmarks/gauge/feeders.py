@@ -16,10 +16,10 @@ from benchmarks.scenes import Scene, phasors, published_networks, show, show_mac
 from benchmarks.study import Rows, Steps, quieten
 from lightning_gtl.cli.fit import certificate_callback, configure
 from lightning_gtl.cli.gauge.substructures import grid_graph
+from lightning_gtl.domains.power.feeders import generate_feeders
+from lightning_gtl.domains.power.pandapower_net import read_network
 from lightning_gtl.gauge import Gauge
 from lightning_gtl.gauge.evaluation import untrained
-from lightning_gtl.power.feeders import generate_feeders
-from lightning_gtl.power.pandapower_net import read_network
 from lightning_gtl.report.contents import Report
 
 FEEDERS, DRAWS, SNAPSHOTS, METERED, WORST = 40, 8, 16, 0.3, 0.1

@@ -14,7 +14,7 @@ from benchmarks.graphon import figures
 from benchmarks.graphon.baselines import CONVOLUTIONS, Baseline, without_learning
 from benchmarks.study import Rows, Study, certified
 from lightning_gtl.data.batch import Batch
-from lightning_gtl.fields.graphons import FAMILIES, draw_graphon
+from lightning_gtl.domains.field.graphons import FAMILIES, draw_graphon
 from lightning_gtl.nn.losses import squared_error
 
 RATE, RATES, NOISE, SNAPSHOTS = 0.3, (0.1, 0.2, 0.3, 0.4), 0.01, 16

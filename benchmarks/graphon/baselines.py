@@ -13,7 +13,7 @@ from torch_geometric import nn as pyg
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.transfer import to_device
-from lightning_gtl.fields.graphons import diffuse
+from lightning_gtl.domains.field.graphons import diffuse
 from lightning_gtl.training.schedule import Pace, scheduled
 
 LAYERS, HEADS = 3, 4

@@ -11,7 +11,7 @@ import pandas as pd
 import lightning_gtl as gtl
 from benchmarks.operation.site import LIVE, NOW, TIMES, Scenario, Site
 from benchmarks.scenes import phasors, show, show_machine
-from lightning_gtl.power.synthetic.draws import log_uniform
+from lightning_gtl.domains.power.synthetic.draws import log_uniform
 
 SOUND = ("sound", "adapted", "amperes")
 # A moved open point matters if it raises the error by this factor.

@@ -8,8 +8,8 @@ import pandapower as pp
 from scipy.signal import lfilter
 from scipy.special import expit
 
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.synthetic.draws import log_uniform, scatter
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.synthetic.draws import log_uniform, scatter
 
 DAY = 96
 _CABLES = {False: "NA2XS2Y 1x150 RM/25 12/20 kV", True: "NAYY 4x150 SE"}

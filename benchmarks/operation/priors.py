@@ -13,10 +13,10 @@ from benchmarks.operation.__main__ import draw_site, score
 from benchmarks.operation.site import Site
 from benchmarks.scenes import phasors, show
 from lightning_gtl.data.batch import collate
-from lightning_gtl.deploy.variants import Variants
-from lightning_gtl.power.powerflow import power_flow
-from lightning_gtl.power.prior import prior_columns, shaped
-from lightning_gtl.power.site import factor_model, perturbation
+from lightning_gtl.domains.power.powerflow import power_flow
+from lightning_gtl.domains.power.prior import prior_columns, shaped
+from lightning_gtl.domains.power.serving.variants import Variants
+from lightning_gtl.domains.power.site import factor_model, perturbation
 
 _READ_BY_TEACHER = 336
 

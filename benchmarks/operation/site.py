@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.operation.nets import DAY, draw_demand, draw_net, sunshine, wandering
-from lightning_gtl.power.meters import ACCURACY
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.powerflow import power_flow
+from lightning_gtl.domains.power.meters import ACCURACY
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.powerflow import power_flow
 
 PAST, LIVE = 14 * DAY, 2 * DAY
 TIMES = pd.date_range("2026-06-01", periods=PAST + LIVE, freq="15min")

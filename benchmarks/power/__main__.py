@@ -17,7 +17,7 @@ from benchmarks.power.classical import Classical
 from benchmarks.power.protocol import RATES, SIZES, expanded, feeders
 from benchmarks.scenes import Scene, masked
 from benchmarks.study import Rows, Study, certified, stacked_bound
-from lightning_gtl.power.feeders import generate_feeders
+from lightning_gtl.domains.power.feeders import generate_feeders
 
 FORMS, ACCURACY = ("paper", "anchored"), (0.002, 0.002, 0.0, 0.02)
 GROUPS = pd.IntervalIndex.from_tuples([(14, 19), (20, 24), (25, 29), (30, 38)], closed="both")

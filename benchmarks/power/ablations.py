@@ -11,10 +11,10 @@ import lightning_gtl as gtl
 from benchmarks.power.protocol import SIZES, expanded, feeders, module
 from benchmarks.study import Rows, Study
 from lightning_gtl.data.batch import collate
+from lightning_gtl.domains.power.screening import system_of
+from lightning_gtl.domains.power.solver.system import on_pattern
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import squared_error
-from lightning_gtl.power.screening import system_of
-from lightning_gtl.power.solver.system import on_pattern
 from lightning_gtl.training import checkpoints
 
 OLD, NEW = gtl.FeederFamily(buses=(14, 22)), gtl.FeederFamily(buses=(30, 38))

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.peers import pandapower_wls, with_pseudo_measurements
 from benchmarks.scenes import Scene
-from lightning_gtl.power.feeders import Feeder
+from lightning_gtl.domains.power.feeders import Feeder
 
 _SWEEPS = 4
 

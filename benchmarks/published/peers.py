@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.peers import pandapower_wls, with_pseudo_measurements
 from benchmarks.scenes import Scene
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.powerflow import power_flow
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.powerflow import power_flow
 
 _FLOWS, _OUTLIER = 4000, 6
 

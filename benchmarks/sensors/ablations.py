@@ -11,9 +11,9 @@ import lightning_gtl as gtl
 from benchmarks.sensors.tasks import CONDITIONS, geometric_mean, real_networks, unseen_tasks
 from benchmarks.sensors.training import trained
 from benchmarks.study import Rows, Steps, quieten
-from lightning_gtl.fields.sensors.episodes import Trial, trial
-from lightning_gtl.fields.sensors.network import SensorNetwork
-from lightning_gtl.fields.sensors.scoring import scored
+from lightning_gtl.domains.sensors.episodes import Trial, trial
+from lightning_gtl.domains.sensors.network import SensorNetwork
+from lightning_gtl.domains.sensors.scoring import scored
 
 LEARNING_RATE = 0.006
 VARIANTS: dict[str, dict] = {

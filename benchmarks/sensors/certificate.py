@@ -11,9 +11,9 @@ from scipy.stats import mannwhitneyu
 from benchmarks.scenes import show
 from benchmarks.sensors.tasks import real_networks, unseen_tasks
 from benchmarks.study import Rows
-from lightning_gtl.deploy.sensor_file import BUNDLED, SensorModel, load_sensor_model
-from lightning_gtl.fields.sensors.episodes import Task, spoiled, trial
-from lightning_gtl.fields.sensors.scoring import scored
+from lightning_gtl.domains.sensors.episodes import Task, spoiled, trial
+from lightning_gtl.domains.sensors.scoring import scored
+from lightning_gtl.domains.sensors.sensor_file import BUNDLED, SensorModel, load_sensor_model
 
 # The last is the calibrated bound over the predicted RMSE, refused or not.
 SCORES = "W_r", "W_x", "all signs"

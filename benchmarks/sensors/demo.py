@@ -9,9 +9,9 @@ import lightning_gtl as gtl
 from benchmarks.scenes import show
 from benchmarks.sensors.tasks import CONDITIONS, geometric_mean, unseen_tasks
 from lightning_gtl.cli.main import main
-from lightning_gtl.deploy.sensor_file import BUNDLED, load_sensor_model
-from lightning_gtl.fields.sensors.episodes import trial
-from lightning_gtl.fields.sensors.scoring import scored
+from lightning_gtl.domains.sensors.episodes import trial
+from lightning_gtl.domains.sensors.scoring import scored
+from lightning_gtl.domains.sensors.sensor_file import BUNDLED, load_sensor_model
 from lightning_gtl.io.files import replacing
 
 STATIONS, PAST, PRESENT = 60, 720, 96

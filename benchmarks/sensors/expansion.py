@@ -14,8 +14,8 @@ from benchmarks.sensors.tasks import unseen_tasks
 from benchmarks.sensors.training import trained
 from benchmarks.study import Rows, Steps, quieten
 from lightning_gtl.certificate.windows import calibrate_series
-from lightning_gtl.fields.sensors.episodes import trial
-from lightning_gtl.fields.sensors.scoring import scored
+from lightning_gtl.domains.sensors.episodes import trial
+from lightning_gtl.domains.sensors.scoring import scored
 from lightning_gtl.training.series.certifying import candidates_by_w_r
 from lightning_gtl.training.series.tasks import Step
 

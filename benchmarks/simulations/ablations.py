@@ -8,7 +8,7 @@ import torch
 import lightning_gtl as gtl
 from benchmarks.simulations import protocol
 from benchmarks.study import Rows
-from lightning_gtl.fields.simulators import Family
+from lightning_gtl.domains.field.simulators import Family
 from lightning_gtl.nn.filters import FilterBlock, Waves
 
 _FEW_GRAPHS, _FEW_EPOCHS = 20, 60

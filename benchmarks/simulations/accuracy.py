@@ -9,7 +9,7 @@ from benchmarks.simulations import Estimate, protocol
 from benchmarks.simulations.classical import CLASSICAL
 from benchmarks.simulations.networks import NETWORKS
 from benchmarks.study import Rows
-from lightning_gtl.fields.simulators import Family
+from lightning_gtl.domains.field.simulators import Family
 
 PEERS = CLASSICAL | NETWORKS
 

@@ -16,7 +16,7 @@ from lightning_gtl.certificate.calibration import calibrate, recalibrate
 from lightning_gtl.certificate.distances import MEASURES
 from lightning_gtl.certificate.evidence import collect_evidence
 from lightning_gtl.deploy.model_file import load_model
-from lightning_gtl.fields.simulators import Family
+from lightning_gtl.domains.field.simulators import Family
 from lightning_gtl.nn.network import DualPathNetwork
 
 _SHIFTED_GRAPHS, _STRONGER = 20, 1.5

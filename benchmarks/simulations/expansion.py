@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 import lightning_gtl as gtl
 from benchmarks.simulations import protocol
 from benchmarks.study import Rows
-from lightning_gtl.fields.simulators import Family
+from lightning_gtl.domains.field.simulators import Family
 
 _FIRST, _HELD_OUT, _USUAL, _RARE, _BUDGET, _TESTED = 60, 20, 285, 15, 15, 30
 _EPOCHS, _EXPANDED_AFTER = 30, 8

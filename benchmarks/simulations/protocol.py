@@ -16,7 +16,7 @@ from benchmarks.simulations import Estimate
 from benchmarks.study import Steps, quieten
 from lightning_gtl.data.cache import SimulatedSet, cache_root
 from lightning_gtl.deploy.model_file import Model
-from lightning_gtl.fields.simulators import FAMILIES, Family, draw_geometry, solve
+from lightning_gtl.domains.field.simulators import FAMILIES, Family, draw_geometry, solve
 from lightning_gtl.training.simulated import SIMULATORS
 
 NODES, SNAPSHOTS, TRAINING_GRAPHS, TEST_GRAPHS = 500, 12, 400, 60

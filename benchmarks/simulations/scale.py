@@ -15,7 +15,7 @@ from benchmarks.simulations import protocol
 from benchmarks.simulations.accuracy import model_path
 from benchmarks.simulations.classical import fit_kriging
 from benchmarks.study import Rows
-from lightning_gtl.fields.simulators import Family, draw_geometry, solve
+from lightning_gtl.domains.field.simulators import Family, draw_geometry, solve
 
 _SIZES, _SHAPES, _SNAPSHOTS, _FEW_SENSORS = (10_000, 100_000), 2, 3, 20
 

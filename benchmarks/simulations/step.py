@@ -7,7 +7,7 @@ import numpy as np
 import lightning_gtl as gtl
 from benchmarks.simulations import protocol
 from benchmarks.study import Rows
-from lightning_gtl.fields.simulators import Family
+from lightning_gtl.domains.field.simulators import Family
 from lightning_gtl.nn.losses import loss_terms
 
 _GRAPHS, _ROUNDS = 80, 4

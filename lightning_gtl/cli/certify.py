@@ -7,9 +7,9 @@ from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.calibration import fewest_graphs, recalibrate
 from lightning_gtl.cli.notices import plain_warnings, say
-from lightning_gtl.deploy.cases import Case, calibration_samples, run_case
-from lightning_gtl.deploy.estimator import Estimator
 from lightning_gtl.deploy.model_file import save_model
+from lightning_gtl.domains.power.estimator import Estimator
+from lightning_gtl.domains.power.serving.cases import Case, calibration_samples, run_case
 from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.files import check_folder
 

@@ -23,11 +23,11 @@ from lightning_gtl.cli.notices import say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
+from lightning_gtl.domains.power.domain import GridDomain
+from lightning_gtl.domains.power.pandapower_net import read_network
+from lightning_gtl.domains.power.synthetic.family import simulate_on
 from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.files import check_folder, existing_file
-from lightning_gtl.power.domain import GridDomain
-from lightning_gtl.power.pandapower_net import read_network
-from lightning_gtl.power.synthetic.family import simulate_on
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.pretrained import BUNDLED_NAME
 

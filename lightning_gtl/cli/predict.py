@@ -10,10 +10,10 @@ import pandas as pd
 
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
-from lightning_gtl.data.sensors.graphs import is_npz
-from lightning_gtl.data.sensors.headers import Reading
-from lightning_gtl.data.series import Series, checked_series
 from lightning_gtl.deploy.predictor import Predictor
+from lightning_gtl.domains.sensors.readers.graphs import is_npz
+from lightning_gtl.domains.sensors.readers.headers import Reading
+from lightning_gtl.domains.sensors.series import Series, checked_series
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder, replacing
 from lightning_gtl.io.times import Clock

@@ -1,1 +1,1 @@
-"""The model file and the estimator. Nothing here imports Lightning."""
+"""The model file, ``Predictor`` and the export, for any domain. Nothing here imports Lightning."""

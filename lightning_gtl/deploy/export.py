@@ -7,9 +7,9 @@
 | `descriptors` | [nodes, descriptors] | Unscaled. |
 | `metered` | [meters] | Indices of the nodes that the student reads. |
 | `clues` | [nodes, clues] | With conditioning. On grids, 13 from the screen. |
-| | | Otherwise 8 a channel from `fields/spreading.py`, and with `diffusion_steps` 2 more. |
+| | | Otherwise 8 a channel from `domains/field/spreading.py`, and with `diffusion_steps` 2 more. |
 | `latent` (output) | [latent] | |
-| `outputs` (output) | [nodes, outputs] | With conditioning on grids, the 16 `OUTPUTS` of `power/prior.py`. |
+| `outputs` (output) | [nodes, outputs] | With conditioning on grids, the 16 `OUTPUTS` of their `prior.py`. |
 | | | Otherwise the target: on grids, the real and imaginary part of `u - 1`. |
 
 The file is written only if onnxruntime matches torch within 1e-4 on two other sizes than the traced one.

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.data.scaling import Standardizer
+from lightning_gtl.domains.field.domain import FieldDomain
+from lightning_gtl.domains.power.domain import GridDomain
+from lightning_gtl.domains.power.meters import ACCURACY
 from lightning_gtl.errors import InputError
-from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.stored_weights import has_blank_sector, restored
 from lightning_gtl.io.tensor_file import DUAL_PATH, has_checksum, reading_model, write_model
@@ -18,10 +20,8 @@ from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import BY_NAME, Domain
 from lightning_gtl.nn.network import BY_FORM, DualPathNetwork
 from lightning_gtl.nn.own_parts import TRUSTED, import_named, trusted_modules
-from lightning_gtl.power.domain import GridDomain
-from lightning_gtl.power.meters import ACCURACY
 
-BUNDLED = Path(__file__).with_name("estimator.safetensors")
+BUNDLED = Path(__file__).parents[1] / "domains" / "power" / "estimator.safetensors"
 _REFERENCE_KEY = "reference_latents"
 _BUILT_IN: dict[str, type[Domain]] = {FieldDomain.name: FieldDomain, GridDomain.name: GridDomain}
 

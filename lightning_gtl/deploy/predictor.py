@@ -12,21 +12,21 @@ from lightning_gtl.certificate.hiding import checked_by_hiding
 from lightning_gtl.certificate.verdict import judge
 from lightning_gtl.data.graph import Structure, Values, as_array, real_channels
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS
-from lightning_gtl.data.series import checked_series
 from lightning_gtl.data.sources import read_fields
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.deploy.model_file import Model, load_model
 from lightning_gtl.deploy.prediction import Prediction
-from lightning_gtl.deploy.sensor_file import BUNDLED, SensorModel, load_sensor_model
-from lightning_gtl.deploy.sensors import predicted_series
 from lightning_gtl.deploy.thinning import Thinned, thinned
+from lightning_gtl.domains.power.domain import GridDomain
+from lightning_gtl.domains.sensors.sensor_file import BUNDLED, SensorModel, load_sensor_model
+from lightning_gtl.domains.sensors.series import checked_series
+from lightning_gtl.domains.sensors.serving import predicted_series
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.graph_files import Fields
 from lightning_gtl.io.tensor_file import SERIES, is_of_method
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.node_network import ChebyshevNetwork
-from lightning_gtl.power.domain import GridDomain
 
 # Nodes times snapshots predicted at once.
 _CHUNK = 2**15

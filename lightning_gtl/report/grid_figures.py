@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, depth_first_order
 
-from lightning_gtl.power.pandapower_net import PandapowerGrid
+from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 
 
 def _schematic(network: PandapowerGrid) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from lightning_gtl.deploy.result import Result
+from lightning_gtl.domains.power.result import Result
 from lightning_gtl.report.timelines import BLUE, MOST_POINTS, RED, over_time, window_plot
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_gtl.certificate.answer import plural
-from lightning_gtl.deploy.health import FINDING
-from lightning_gtl.deploy.result import Result
+from lightning_gtl.domains.power.result import Result
+from lightning_gtl.domains.power.serving.health import FINDING
 from lightning_gtl.errors import listing
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.substructures import Substructures

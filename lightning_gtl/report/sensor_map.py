@@ -6,7 +6,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from lightning_gtl.data.series import Series
+from lightning_gtl.domains.sensors.series import Series
 from lightning_gtl.report.gauge_figures import MOST_DRAWN, layout
 from lightning_gtl.report.sensor_result import SensorResult
 

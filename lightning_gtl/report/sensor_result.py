@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.certificate.verdict import Certificate
-from lightning_gtl.data.series import Series
+from lightning_gtl.domains.sensors.series import Series
 
 # Of an interval's width. More would double the file and say nothing.
 _DIGITS = 4

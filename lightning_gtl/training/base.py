@@ -16,7 +16,7 @@ from lightning_gtl.data.transfer import Tree, to_device
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import DUAL_PATH
-from lightning_gtl.training import averaging, checkpoints, handback, loggers, wandb_run
+from lightning_gtl.training import averaging, checkpoints, loggers, spawn_results, wandb_run
 from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.schedule import Pace, scheduled
@@ -132,7 +132,7 @@ class GuardedModule(LightningModule):
 
     def teardown(self, stage: str) -> None:
         self.watchdog.disarm(self.trainer)
-        handback.send_back(self.trainer)
+        spawn_results.send_back(self.trainer)
 
     def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
         batch = to_device(batch, device)
@@ -230,7 +230,7 @@ class GuardedModule(LightningModule):
         self.watchdog.signals.release()
         self.watchdog = Watchdog()
         self.watchdog.arm(trainer)
-        handback.prepare_child(trainer)
+        spawn_results.prepare_child(trainer)
         checkpoints.guard(trainer.strategy)
         averaging.follow_averages(trainer)
         wandb_run.note_free(trainer)

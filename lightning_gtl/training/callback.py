@@ -24,17 +24,17 @@ from lightning_gtl.report.contents import REPORT_FORMAT, Report
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.dashboard import fallen_pass_rate
 from lightning_gtl.report.metrics import VERDICT
-from lightning_gtl.training import averaging, handback, loggers
+from lightning_gtl.training import averaging, loggers, spawn_results
 from lightning_gtl.training.allowance import Allowance
 from lightning_gtl.training.base import log_agreed
+from lightning_gtl.training.baselines import Rivals
+from lightning_gtl.training.certificate_adapters import BuiltIn, UsersOwn
 from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.expansion import Expansion, is_ending
 from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
-from lightning_gtl.training.rivals import Rivals
 from lightning_gtl.training.series.certifying import SeriesCertificate
 from lightning_gtl.training.series.module import SeriesModule
-from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
 # A user's own module has no domain to ask.
 _PLAIN_TOLERANCE = 0.004
@@ -167,7 +167,7 @@ class CertificateCallback(Callback):
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if isinstance(self._subject, UsersOwn):
-            handback.send_back(trainer)
+            spawn_results.send_back(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._allowance, start = Allowance(), time.monotonic()

@@ -25,8 +25,8 @@ from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.deploy.model_file import find_domain
+from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError, listing, require_at_least
-from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.nn.architecture import Architecture, Channels, Form
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.training.collate import Collate, Collated, conformed

@@ -9,8 +9,8 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_gtl.certificate.coverage import Coverage, varied
+from lightning_gtl.training.certificate_adapters import BuiltIn, UsersOwn
 from lightning_gtl.training.ranks import gathered
-from lightning_gtl.training.subjects import BuiltIn, UsersOwn
 
 # A varied batch is chosen among this many times the budget of the farthest candidates.
 _SHORTLIST = 3

@@ -10,7 +10,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import nn
 
 from lightning_gtl.data.sampling import Batches
-from lightning_gtl.deploy import sensor_file
+from lightning_gtl.domains.sensors import sensor_file
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, SERIES, is_of_method

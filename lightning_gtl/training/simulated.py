@@ -11,16 +11,16 @@ from lightning_gtl.data.cache import SimulatedSet, cache_root
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.sampling import Batches
+from lightning_gtl.domains.field.domain import FieldDomain
+from lightning_gtl.domains.field.graphons import FAMILIES, Family, draw_graphon
+from lightning_gtl.domains.power.domain import GridDomain
+from lightning_gtl.domains.power.feeders import METER_NOISE, FeederFamily, generate_feeders
+from lightning_gtl.domains.power.meters import ACCURACY, GridMeters
+from lightning_gtl.domains.power.operated_meters import OperatedMeters
+from lightning_gtl.domains.power.solver.system import System
+from lightning_gtl.domains.power.synthetic.family import simulate_grids
+from lightning_gtl.domains.power.synthetic.operation import UNDETECTED, operate_grid
 from lightning_gtl.errors import InputError, require_at_least
-from lightning_gtl.fields.domain import FieldDomain
-from lightning_gtl.fields.graphons import FAMILIES, Family, draw_graphon
-from lightning_gtl.power.domain import GridDomain
-from lightning_gtl.power.feeders import METER_NOISE, FeederFamily, generate_feeders
-from lightning_gtl.power.meters import ACCURACY, GridMeters
-from lightning_gtl.power.operated_meters import OperatedMeters
-from lightning_gtl.power.solver.system import System
-from lightning_gtl.power.synthetic.family import simulate_grids
-from lightning_gtl.power.synthetic.operation import UNDETECTED, operate_grid
 from lightning_gtl.training.datamodules import GraphDataModule
 from lightning_gtl.training.ranks import shows_progress
 

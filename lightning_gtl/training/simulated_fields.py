@@ -7,9 +7,9 @@ import numpy as np
 
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
+from lightning_gtl.domains.field import simulators
+from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError, require_at_least
-from lightning_gtl.fields import simulators
-from lightning_gtl.fields.domain import FieldDomain
 from lightning_gtl.training.simulated import SimulatedData
 
 

@@ -91,7 +91,7 @@ def test_filters_over_all_nodes_do_so_too(rate, precision, tmp_path):
 
 @on_gpu
 def test_grids_too_large_for_the_dense_update_wait_once_for_each_pass(monkeypatch):
-    monkeypatch.setattr("lightning_gtl.power.screening.MOST_NODES", 5)
+    monkeypatch.setattr("lightning_gtl.domains.power.screening.MOST_NODES", 5)
     assert_as_on_the_cpu(lambda: gtl.DualPathModule(gtl.Architecture(**SMALL)), feeders, most_waits=3)
 
 

@@ -9,13 +9,13 @@ import pandas as pd
 
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.domains.power.pandapower_net import PandapowerGrid, read_network
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.graph import FeatureGraph, feature_graph
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.substructures import Substructures
 from lightning_gtl.io.files import check_folder, replacing
-from lightning_gtl.power.pandapower_net import PandapowerGrid, read_network
 from lightning_gtl.report.gauge_figures import substructure_figure
 from lightning_gtl.report.grid_figures import node_places
 from lightning_gtl.report.page import render_substructures

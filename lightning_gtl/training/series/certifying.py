@@ -12,8 +12,8 @@ from lightning_gtl.certificate import residual_law
 from lightning_gtl.certificate.answer import answer_metrics, in_words
 from lightning_gtl.certificate.calibration import fewest_graphs
 from lightning_gtl.certificate.windows import SeriesCalibration, calibrate_series
+from lightning_gtl.domains.sensors.scoring import Scored, scored, series_report
 from lightning_gtl.errors import InputError
-from lightning_gtl.fields.sensors.scoring import Scored, scored, series_report
 from lightning_gtl.report.metrics import VERDICT
 from lightning_gtl.training import loggers
 from lightning_gtl.training.base import log_agreed
@@ -115,7 +115,7 @@ def candidates_by_w_r(data: TaskData, calibration: SeriesCalibration) -> list[tu
     found = []
     for index in data.candidates():
         scene = data.lesson(("pool", index)).scenes[-1]
-        law = (calibration.alone if scene.traits is None else calibration.with_past).law
+        law = (calibration.alone if scene.node_statistics is None else calibration.with_past).law
         found.append(
             (float(np.nan_to_num(residual_law.distance(scene.residuals.numpy().ravel(), np.array(law)))), index)
         )

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_gtl.data.sensors.headers import Reading
-from lightning_gtl.data.series import Series, read_series
+from lightning_gtl.domains.sensors.episodes import Task, synthetic_task, task_within
+from lightning_gtl.domains.sensors.readers.headers import Reading
+from lightning_gtl.domains.sensors.screen import screen_record
+from lightning_gtl.domains.sensors.series import Series, read_series
+from lightning_gtl.domains.sensors.synthetic.draws import Rng
+from lightning_gtl.domains.sensors.synthetic.family import SiteFamily
 from lightning_gtl.errors import InputError, printable, require_at_least
-from lightning_gtl.fields.sensors.episodes import Task, synthetic_task, task_within
-from lightning_gtl.fields.sensors.screen import screen_record
-from lightning_gtl.fields.synthetic.draws import Rng
-from lightning_gtl.fields.synthetic.family import SiteFamily
 from lightning_gtl.io.times import Clock
 from lightning_gtl.training.series.tasks import Split, TaskData
 

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.windows import SeriesCalibration
-from lightning_gtl.deploy.sensor_file import (
+from lightning_gtl.domains.sensors.losses import loss_terms
+from lightning_gtl.domains.sensors.network import SensorNetwork, SeriesArchitecture
+from lightning_gtl.domains.sensors.sensor_file import (
     BUNDLED,
     BUNDLED_NAME,
     SensorModel,
@@ -18,8 +20,6 @@ from lightning_gtl.deploy.sensor_file import (
     save_sensor_model,
 )
 from lightning_gtl.errors import InputError
-from lightning_gtl.fields.sensors.losses import loss_terms
-from lightning_gtl.fields.sensors.network import SensorNetwork, SeriesArchitecture
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import KEY, SERIES
 from lightning_gtl.training import checkpoints

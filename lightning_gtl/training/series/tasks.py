@@ -10,11 +10,11 @@ import torch
 from lightning.pytorch import LightningDataModule
 from tqdm.auto import tqdm
 
+from lightning_gtl.domains.sensors.episodes import Lesson, Task, Trial, lesson, lessons_of, trial
+from lightning_gtl.domains.sensors.features import SpanFeatures
+from lightning_gtl.domains.sensors.geometry import Operators
+from lightning_gtl.domains.sensors.synthetic.draws import Rng
 from lightning_gtl.errors import InputError, require_at_least
-from lightning_gtl.fields.sensors.episodes import Lesson, Task, Trial, lesson, lessons_of, trial
-from lightning_gtl.fields.sensors.geometry import Operators
-from lightning_gtl.fields.sensors.scene import Scene
-from lightning_gtl.fields.synthetic.draws import Rng
 from lightning_gtl.training.loader import Built, Loader, drawn_epoch
 from lightning_gtl.training.ranks import shows_progress
 
@@ -33,12 +33,12 @@ class Step:
     def of(cls, lessons: list[Lesson], counted: bool = True) -> "Step":
         scenes = [scene for each in lessons for scene in each.scenes]
         operators = Operators.of(
-            [each.flow for each in scenes], [each.flow for each in scenes if each.traits is not None]
+            [each.flow for each in scenes], [each.flow for each in scenes if each.node_statistics is not None]
         )
         return cls(lessons, operators, [each.name for each in lessons], len(lessons) * counted)
 
     @property
-    def scenes(self) -> list[Scene]:
+    def scenes(self) -> list[SpanFeatures]:
         return [scene for each in self.lessons for scene in each.scenes]
 
 

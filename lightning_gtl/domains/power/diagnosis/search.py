@@ -1,0 +1,145 @@
+"""The diagnosis of a whole series: block by block, accept the best hypothesis until none beats the net as stated."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from lightning_gtl.certificate.findings import Finding
+from lightning_gtl.certificate.windows import windows
+from lightning_gtl.domains.power.diagnosis import hypotheses, meter_faults
+from lightning_gtl.domains.power.diagnosis.account import Account, typical
+from lightning_gtl.domains.power.diagnosis.clocks import find_lag
+from lightning_gtl.domains.power.diagnosis.hypotheses import Hypothesis
+from lightning_gtl.domains.power.diagnosis.open_points import OpenPoints
+from lightning_gtl.domains.power.diagnosis.record import Record
+from lightning_gtl.domains.power.solver.likelihood import Fit
+
+WINDOW, _BLOCK, _MOST_FAULTS, _STRIDE = 16, 12, 3, 4
+# Log odds: to be accepted, and to be allowed for in the bound beside the best.
+_ACCEPTED, _POSSIBLE = 2.0, -2.0
+# In standard deviations: a surprise that calls for the costly hypotheses, among a few meters; and a tap that is named.
+_SURPRISING, _CLEAR_SHIFT = 2.0, 3.0
+_LEAST_SHIFT = 0.005
+
+
+@dataclass
+class Diagnosis:
+    findings: list[Finding]
+    effect: np.ndarray  # by snapshot: how far the voltages would move if the faults were mended, as an RMS
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(np.abs(first - second) ** 2, axis=-1))
+
+
+class _Search:
+    def __init__(self, record: Record, lags: np.ndarray) -> None:
+        self.record, self.lags, self.usable = record, lags, record.is_plausible.copy()
+        self.found, self.named = Diagnosis([], np.zeros(len(record.values))), np.zeros(record.values.shape, bool)
+
+    @cached_property
+    def open_points(self) -> OpenPoints:
+        return OpenPoints(self.record)
+
+    def run(self, spans: list[slice]) -> Diagnosis:
+        record = self.record
+        for meter, finding in (*meter_faults.stuck_meters(record), *meter_faults.unlisted_power(record)):
+            self.found.findings.append(finding)
+            times = slice(*np.searchsorted(record.at, [finding.start, finding.end + 1]))
+            self.named[times, meter] = True
+            self.usable[times, meter] &= finding.kind != "stuck"
+        for span in spans:
+            # A stuck meter's error changes within a window, so a typical snapshot would miss it.
+            if (self.usable[span] != record.is_plausible[span]).any():
+                some = np.arange(span.start, span.stop)[::_STRIDE]
+                moved = _distance(*(record.screened(some, 0, each).voltage for each in (True, self.usable[some])))
+                self.found.effect[span] = np.sqrt(np.mean(moved**2))
+        for block in windows(len(spans), _BLOCK):
+            self._block(spans[block])
+        return self.found
+
+    def _block(self, spans: list[slice]) -> None:
+        record, times, findings = self.record, slice(spans[0].start, spans[-1].stop), self.found.findings
+        before = len(findings)
+        if lag := find_lag(record, times, self.usable[times], self.lags):
+            findings += lag.findings
+            self._allow([times], np.array([lag.effect]))
+            self.named[times, lag.meters], self.usable[times, lag.meters] = True, False
+        account, disputed = typical(record, spans, self.usable[times])
+        self._explain(account, spans, disputed)
+        # Where the net is in doubt, a meter that disagrees with it is not.
+        if len(findings) == before:
+            for span in windows(times.stop - times.start, 3 * WINDOW):
+                own = slice(times.start + span.start, times.start + span.stop)
+                findings += meter_faults.disagreeing(record, own, self.named[own].sum(0) > 0)
+
+    def _allow(self, spans: list[slice], effects: np.ndarray) -> None:
+        for span, effect in zip(spans, effects, strict=True):
+            self.found.effect[span] = np.maximum(self.found.effect[span], effect)
+
+    def _hypotheses(self, account: Account, base: Fit) -> Iterator[Hypothesis]:
+        record, judged = self.record, account.weight > 0
+        judged[:, record.row[record.is_customers_power], 2:] = False
+        surprise = np.where(judged, base.left_out[..., 0] / base.left_out[..., 1].clip(min=1e-300), 0) ** 2
+        is_odd = surprise.max() > _SURPRISING**2 + 2 * np.log(judged.sum(axis=(1, 2)).max() + 1)
+        yield from hypotheses.biased_meters(record, account, base)
+        worst_voltage = int(surprise[..., 0].sum(0).argmax()) if is_odd else None
+        yield from hypotheses.wrong_impedances(record, account, base, worst_voltage)
+        if is_odd:
+            yield from hypotheses.moved_taps(record, account, base)
+            yield from hypotheses.unmetered_power(record, account, base)
+            yield from self.open_points.hypotheses(account, base, int(surprise.sum(axis=(1, 2)).argmax()))
+
+    def _explain(self, account: Account, spans: list[slice], differs: np.ndarray) -> None:
+        """``differs`` tells the windows in which the account is already not the estimate's."""
+        base = account.fit(in_full=True)
+        for _ in range(_MOST_FAULTS):
+            possible = [each for each in self._hypotheses(account, base) if each.odds > _POSSIBLE]
+            best = max((each for each in possible if each.odds > _ACCEPTED), key=lambda each: each.rank, default=None)
+            for rival in possible:
+                if rival is not best and (best is None or rival.rank > best.rank + _POSSIBLE):
+                    own = rival.windows
+                    self._allow(spans[own], _distance(rival.account.only(own).fit().voltage, base.voltage[own]))
+            if best is None:
+                break
+            own, differs = best.windows, differs.copy()
+            differs[own], times = True, self.record.ends(slice(spans[own][0].start, spans[own][-1].stop))
+            self.found.findings += [
+                Finding(best.kind, element, position, *times, evidence, remedy, rank)
+                for rank, (element, position, evidence, remedy) in enumerate(best.suspects)
+            ]
+            if best.account.system is not account.system:
+                # Another net holds in these windows. Those before and after are a case of their own.
+                for rest in (slice(0, own.start), slice(own.stop, len(spans))):
+                    if spans[rest]:
+                        self._explain(account.only(rest), spans[rest], differs[rest])
+                account, spans, differs = best.account.only(own), spans[own], differs[own]
+                base = account.fit(in_full=True)
+                break
+            account = account.spliced(best.account, own)
+            base = account.fit(in_full=True)
+        estimate = np.array([self.record.voltage[span].mean(0) for span in spans])
+        self._allow(spans, differs * _distance(base.voltage, estimate))
+        self.found.findings += self._taps(account, base, spans)
+
+    def _taps(self, account: Account, base: Fit, spans: list[slice]) -> Iterator[Finding]:
+        shift, variance = base.taps[..., 0], base.taps[..., 1]
+        clear = account.free & (np.abs(shift) > np.maximum(_LEAST_SHIFT, _CLEAR_SHIFT * np.sqrt(variance)))
+        for window, bank in zip(*clear.nonzero(), strict=True):
+            for trafo in np.flatnonzero(self.record.rows.bank == bank).tolist():
+                change = (1 + shift[window, bank]) ** (2 * self.record.net.trafo.tapped[trafo] - 1) - 1
+                evidence = f"the ratio averages {change:+.1%} from the net's in the first window"
+                remedy = "correct tap_pos, or give the positions as states"
+                yield Finding("tap", "trafo", trafo, *self.record.ends(spans[window]), evidence, remedy)
+
+
+def diagnose(record: Record, window: np.ndarray, lags: np.ndarray) -> Diagnosis:
+    """``window`` numbers each snapshot's. Those of which the record has only a small part are joined."""
+    edges = [0]
+    for edge in np.flatnonzero(np.diff(window)) + 1:
+        if min(edge - edges[-1], len(window) - edge) >= WINDOW // 2:
+            edges.append(int(edge))
+    return _Search(record, lags).run([slice(*ends) for ends in pairwise([*edges, len(window)])])

@@ -1,0 +1,120 @@
+"""What an estimate returns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from lightning_gtl.certificate.calibration import INTERVAL_LEVEL
+from lightning_gtl.certificate.verdict import Certificate
+from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
+from lightning_gtl.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
+
+_WORTH_LISTING, _INTERVAL_STDS = 0.05, ndtri((1 + INTERVAL_LEVEL) / 2)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What ``estimate`` returns: tables with a row per time and element.
+
+    A dead bus, and a snapshot with no usable reading, are NaN and named in ``notes``. Buses are given by index. In
+    ``rejected``, ``quantity`` names the unit of ``value``. The probabilities of ``violations`` and ``overloads`` come
+    from a normal law with the interval's width.
+
+    Attributes:
+        bus: time, bus, vm_pu, va_degree, vm_low_pu, vm_high_pu (95%), p_mw, q_mvar (load-positive, without shunts).
+        line: time, line, then flows and loading_percent named as in pandapower's res_line, and the 95% intervals
+            p_from_low_mw, p_from_high_mw, loading_low_percent and loading_high_percent.
+        trafo: The same for two-winding transformers, and ratio, ratio_low and ratio_high: the turns ratio over the
+            rated one.
+        rejected: time, bus, quantity, value and reason of each reading that was not used. Readings on branches add
+            the columns line or trafo, and side; those on other elements add the column element.
+        certificate: The verdict on the whole estimate.
+        notes: Sentences on how the grid and the readings were understood, and on what was left out.
+        windows: start, end (inclusive), verdict, bound_pu and reason, for each run of about 16 snapshots.
+        findings: kind, element, index, start, end, evidence and remedy of each suspected fault.
+        meters: A row per meter and quantity: element, index, side, quantity, readings, rejected, their commonest
+            reason, mean_residual and w_r (in standard deviations), and the kinds of the findings on it.
+
+    Examples:
+        >>> import lightning_gtl as gtl
+        >>> import pandapower.networks
+        >>> import pandas as pd
+        >>> net = pandapower.networks.case33bw()
+        >>> readings = pd.DataFrame({"bus": [0, 17, 32], "vm_pu": [1.0, 0.95, 0.953], "p_mw": [-2.3, 0.05, 0.04]})
+        >>> result = gtl.Estimator.load().estimate(net, readings)
+        >>> result.bus.set_index("bus")["vm_pu"].round(2).loc[[0, 17]].tolist()
+        [1.0, 0.95]
+        >>> result.write_to(net)
+    """
+
+    bus: pd.DataFrame
+    line: pd.DataFrame
+    trafo: pd.DataFrame
+    rejected: pd.DataFrame
+    certificate: Certificate
+    notes: tuple[str, ...]
+    grid: PandapowerGrid = field(repr=False)
+    windows: pd.DataFrame = field(default_factory=pd.DataFrame)
+    findings: pd.DataFrame = field(default_factory=pd.DataFrame)
+    meters: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @cached_property
+    def violations(self) -> pd.DataFrame:
+        """time, bus, vm_pu, limit_pu and probability, wherever a bus is past a limit with a chance of 5% or more.
+
+        Limits are the net's min_vm_pu and max_vm_pu, or else 0.9 and 1.1.
+        """
+        buses, table = self.grid.buses, self.bus
+        lowest, highest = buses.limits[buses.labels.get_indexer(table["bus"])].T
+        magnitude = table["vm_pu"].to_numpy()
+        std = (table["vm_high_pu"].to_numpy() - magnitude) / _INTERVAL_STDS
+        below, above = ndtr((lowest - magnitude) / std), ndtr((magnitude - highest) / std)
+        likely = below + above >= _WORTH_LISTING
+        rows = table.loc[likely, ["time", "bus", "vm_pu"]].reset_index(drop=True)
+        return rows.assign(
+            limit_pu=np.where(below > above, lowest, highest)[likely], probability=(below + above)[likely]
+        )
+
+    @cached_property
+    def overloads(self) -> pd.DataFrame:
+        """time, element, index, loading_percent, limit_percent and probability, wherever a line or a transformer is
+        past its limit with a chance of 5% or more. The limit is the net's max_loading_percent, or else 100.
+        """
+        parts = []
+        for name, table in (("line", self.line), ("trafo", self.trafo)):
+            stated = self.grid.source[name].reindex(columns=["max_loading_percent"]).iloc[:, 0]
+            stated = pd.to_numeric(stated, errors="coerce").to_numpy(float, na_value=np.nan)
+            limit, loading = np.resize(np.where(stated > 0, stated, 100), len(table)), table["loading_percent"]
+            chance = ndtr((loading - limit) / ((table["loading_high_percent"] - loading) / _INTERVAL_STDS))
+            likely = (chance >= _WORTH_LISTING).to_numpy()
+            rows = table.loc[likely, ["time", name, "loading_percent"]].rename(columns={name: "index"})
+            rows.insert(1, "element", name)
+            parts.append(rows.assign(limit_percent=limit[likely], probability=chance[likely]))
+        return pd.concat(parts, ignore_index=True)
+
+    def write_to(self, net: "pandapowerNet", time: object = None) -> None:
+        """Fill ``net``'s res_bus_est, res_line_est and res_trafo_est with one snapshot.
+
+        ``time`` may be left out if there is only one.
+        """
+        times = self.bus["time"].unique()
+        if time is None and len(times) == 1:
+            time = times[0]
+        if not (self.bus["time"] == time).any():
+            raise InputError(f"time must be one of the result's: {listing(times, 3)}")
+        tables = {name: getattr(self, name) for name in ("bus", "line", "trafo")}
+        tables = {
+            name: rows[rows["time"] == time].drop(columns="time").set_index(name) for name, rows in tables.items()
+        }
+        for name, rows in tables.items():
+            if set(rows.index) != set(net[name].index):
+                raise InputError(f"the net's {name} table is not that of the grid that was estimated")
+        for name, rows in tables.items():
+            net[f"res_{name}_est"] = rows.reindex(net[name].index)

@@ -1,0 +1,69 @@
+"""Fixed Gaussian priors over one graph and its sensors, and their fit to readings."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from lightning_gtl.domains.sensors import timelines
+from lightning_gtl.domains.sensors.geometry import Neighbourhoods
+from lightning_gtl.inference.kriging import Gaps, Kriging
+from lightning_gtl.inference.variance_components import fit_components
+
+# Of the bases and of white noise, before any reading.
+_ON_GRAPH = torch.tensor([0.15, 0.25, 0.1, 0.1, 0, 0, 0, 0, 0.15, 0.25], dtype=torch.float32)
+_ON_BOTH = torch.tensor([0.05, 0.08, 0.03, 0.04, 0.08, 0.2, 0.07, 0.1, 0.15, 0.2], dtype=torch.float32)
+
+
+class Priors:
+    """Weights are those of the neighbourhoods' bases, then of white noise."""
+
+    def __init__(self, around: Neighbourhoods) -> None:
+        self.around, self.tiles, self.bases = around, around.tiles, around.bases()
+        self.nodes, self.placed = len(self.tiles.home), around.distances.shape[1] > 2
+        self.shares = _ON_BOTH if self.placed else _ON_GRAPH
+        self._nearest, self._closeness = around.nearest(self.bases)
+
+    def gaps(self, values: Tensor) -> Gaps:
+        return Gaps.of(self.tiles.at(~values.isnan(), self.tiles.sensors))
+
+    def fit(self, values: Tensor, independent: float, shares: Tensor | None = None) -> Tensor:
+        sensors = self.tiles.sensors
+        at_sensors = self.tiles.at(values, sensors).where((sensors < self.nodes)[:, None], torch.nan)
+        return fit_components(
+            self.bases[..., : sensors.shape[1]], at_sensors, self.shares if shares is None else shares, independent
+        )
+
+    def covariance(self, weights: Tensor) -> Tensor:
+        return mixed(self.bases, weights[:-1])
+
+    def kriging(self, weights: Tensor, gaps: Gaps) -> Kriging:
+        return Kriging(self.covariance(weights), weights[-1].expand(self.nodes), self.tiles, gaps)
+
+    def neighbours(self) -> sp.csr_array:
+        """[N, N]: between each node and its nearest other sensors, both ways: 2 for the two nearest, or else 1."""
+        nearest = self._nearest.numpy()
+        real = nearest < self.nodes
+        ranks, nodes = np.nonzero(real)
+        links = sp.csr_array((1.0 + (ranks < 2), (nodes, nearest[real])), (self.nodes, self.nodes))
+        return links.maximum(links.T)
+
+    def nearby(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """[T, N] at each node's nearest other sensors, as [T, NEAREST, N], with weights that are 0 at gaps."""
+        padded = torch.nn.functional.pad(values, (0, 1), value=torch.nan)
+        found = padded.index_select(1, self._nearest.flatten()).view(len(values), *self._nearest.shape)
+        return found.nan_to_num(), self._closeness * ~found.isnan()
+
+    def nearby_mean(self, values: Tensor) -> Tensor:
+        """Where no neighbour is read, the snapshot's mean."""
+        found, weights = self.nearby(values)
+        return ((found * weights).sum(1) + 1e-3 * timelines.mean(values, 1)[:, None]) / (weights.sum(1) + 1e-3)
+
+
+def mixed(bases: Tensor, weights: Tensor) -> Tensor:
+    return (weights.expand(len(bases), 1, -1) @ bases.flatten(2)).view_as(bases[:, 0])
+
+
+def with_unknown_mean(weights: Tensor) -> Tensor:
+    """A wide constant makes it ordinary kriging, so centring on all readings leaks none into its own prediction."""
+    return torch.cat([weights[:-2], weights[-2:-1] + 5 * weights.sum(), weights[-1:]])

@@ -1,0 +1,113 @@
+"""The ``Network`` of whatever a user calls a graph."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from zipfile import is_zipfile
+
+import numpy as np
+import pandas as pd
+
+from lightning_gtl.data.graph import Structure, as_array, checked_operator
+from lightning_gtl.data.sources import read_fields
+from lightning_gtl.domains.sensors.readers.arrays import checked_positions
+from lightning_gtl.domains.sensors.readers.edges import EDGE_ROLES, edges_in, unnamed_edges
+from lightning_gtl.domains.sensors.readers.headers import Reading
+from lightning_gtl.domains.sensors.readers.network import Network, find, refuse_repeats
+from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, places_in
+from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.io.columns import without_unused_rows
+from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
+from lightning_gtl.io.limits import file_kind
+from lightning_gtl.io.table_files import read_table
+from lightning_gtl.io.tables import Table, Vocabulary
+
+_COORDINATES = "the columns x and y, or latitude and longitude (for other names, give --column ROLE=NAME)"
+_NEEDS = f"needs the columns source and target, or {_COORDINATES}"
+
+
+def network_of(graph: object, reading: Reading, with_positions: bool = True) -> Network:
+    if isinstance(graph, Network):
+        return graph
+    if isinstance(graph, Structure):
+        return Network(graph.operator, name=graph.name)
+    if isinstance(graph, pd.DataFrame):
+        return _network_in_frame(graph, reading)
+    path = Path(graph) if isinstance(graph, str | os.PathLike) else None
+    if path and not is_npz(path):
+        with blaming(path):
+            return replace(_network_in_file(path, reading), name=path.stem)
+    if (fields := fields_of(graph)) is not None:
+        return network_in(fields, path.stem if path else "", with_positions)
+    return Network(checked_operator(graph))
+
+
+def is_npz(path: Path) -> bool:
+    """Of the other zip archives, only workbooks are read."""
+    return path.suffix.lower() == ".npz" or (is_zipfile(path) and path.suffix.lower() not in (".xlsx", ".xlsm"))
+
+
+def positions_of(source: object, network: Network, reading: Reading) -> np.ndarray:
+    """From an array, or from a table of coordinates."""
+    if isinstance(source, str | os.PathLike):
+        with blaming(Path(source)):
+            if (places := places_in(_table(source, "positions", reading), reading, None)) is None:
+                raise InputError(f"it needs {_COORDINATES}")
+            return places.positions(network, reading)
+    if isinstance(source, pd.DataFrame) and (
+        places := places_in(_table(source, "positions", reading), reading, source.index)
+    ):
+        return places.positions(network, reading)
+    return checked_positions(source, network)
+
+
+def _table(source: object, what: str, reading: Reading) -> Table:
+    table = read_table(source, what, Vocabulary(reading.knows(EDGE_ROLES + PLACE_ROLES)), reading.warn)
+    return table if isinstance(source, pd.DataFrame) else without_unused_rows(table)
+
+
+def _network_in_table(table: Table, reading: Reading, index: pd.Index | None) -> Network | None:
+    if network := edges_in(table, reading):
+        return network
+    places = places_in(table, reading, index)
+    return places.network(reading) if places else None
+
+
+def _network_in_file(path: Path, reading: Reading) -> Network:
+    table = _table(path, "graph", reading)
+    if network := _network_in_table(table, reading, None):
+        return network
+    if file_kind(path) != "text" or len(table.names) > 3 or any(map(reading.knows(PLACE_ROLES[1:]), table.names)):
+        raise InputError(f"it {_NEEDS}, and has {listing(name[:40] for name in table.names)}")
+    return unnamed_edges(path, reading)
+
+
+def _network_in_frame(frame: pd.DataFrame, reading: Reading) -> Network:
+    labels, square = frame.columns, frame.shape[0] == frame.shape[1]
+    if square and labels.is_unique and ((rows := find(labels, frame.index)) >= 0).all() and frame.index.is_unique:
+        ids = None if labels.equals(pd.RangeIndex(len(labels))) else labels
+        return Network(checked_operator(frame.to_numpy()[np.argsort(rows)]), ids=ids)
+    if network := _network_in_table(_table(frame, "graph", reading), reading, frame.index):
+        return network
+    if not square:
+        raise InputError(f"a graph's table {_NEEDS}, and has {listing(labels)}")
+    return Network(checked_operator(frame.to_numpy()))
+
+
+def network_in(fields: Fields, name: str, with_positions: bool = True) -> Network:
+    """Of an .npz file's, a mapping's or a ``Data`` object's arrays."""
+    positions = fields.get("positions", fields.get("pos"))
+    # An edge_index does not show the last nodes if they are isolated.
+    counts = [*shape_of(fields, "values")[1:2], *shape_of(fields, "ids")[:1], *np.shape(positions)[:1]]
+    found, name = read_fields(fields, name, counts[0] if counts else None)
+    operator, ids = checked_operator(found["operator"]), None
+    if "ids" in fields:
+        if (given := as_array(fields["ids"])).shape != operator.shape[:1]:
+            raise InputError(f"ids must be of shape {operator.shape[:1]}, one for each node, not {given.shape}")
+        refuse_repeats(ids := pd.Index(given.astype(str) if given.dtype.kind == "S" else given), ids, "the ids")
+    network = Network(operator, None, ids, name=name)
+    # PyTorch Geometric's pos may be an embedding of any width.
+    is_embedding = "positions" not in fields and np.shape(positions)[1:] > (3,)
+    if positions is None or is_embedding or not with_positions:
+        return network
+    return Network(operator, checked_positions(positions, network), ids, name=name)

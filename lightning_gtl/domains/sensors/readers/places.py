@@ -1,0 +1,128 @@
+"""Tables of coordinates, and the graph that joins each sensor to its nearest."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.spatial import KDTree
+
+from lightning_gtl.domains.sensors.readers.arrays import checked_positions
+from lightning_gtl.domains.sensors.readers.headers import Reading, refuse_cells
+from lightning_gtl.domains.sensors.readers.network import Network, refuse_repeats
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.io.columns import id_texts
+from lightning_gtl.io.numerals import read_numbers
+from lightning_gtl.io.tables import Table
+from lightning_gtl.io.totals import is_total, sums_the_rest
+
+PLACE_ROLES = ("sensor", "x", "y", "z", "latitude", "longitude")
+_NEAREST, _EARTH_KM = 8, 6371.0
+_WEAKEST = 1e-6
+
+
+@dataclass
+class Places:
+    frame: pd.DataFrame  # by id, or with a RangeIndex
+    on_earth: bool  # whether the columns are latitude and longitude
+
+    def positions(self, network: Network, reading: Reading) -> np.ndarray:
+        points = checked_positions(self.frame, network)
+        if not self.on_earth:
+            return points
+        reading.say("latitude and longitude are projected to km about the sensors' centre")
+        return _projected(_on_sphere(points))
+
+    def network(self, reading: Reading) -> Network:
+        ids, count = self.frame.index, len(self.frame)
+        refuse_repeats(ids, ids, "the coordinates")
+        network = Network(sp.csr_array((count, count)), ids=None if ids.equals(pd.RangeIndex(count)) else ids)
+        positions = self.positions(network, reading)
+        reading.say(f"each sensor is joined to its {min(_NEAREST, count - 1)} nearest")
+        points = _on_sphere(self.frame.to_numpy()) if self.on_earth else positions
+        return replace(network, operator=_nearest(points), positions=positions)
+
+
+def places_in(table: Table, reading: Reading, index: pd.Index | None) -> Places | None:
+    """None if the table has no coordinates. A DataFrame's ``index`` serves where no column has the ids."""
+    roles = {role: at[0] for role, at in reading.roles_in(dict(enumerate(table.names)), PLACE_ROLES).items()}
+    planar, stated = {"x", "y"} <= roles.keys(), {role for role, _ in reading.columns}
+    on_earth = {"latitude", "longitude"} <= roles.keys() and not (planar and "latitude" not in stated)
+    if not planar and not on_earth:
+        return None
+    axes = [roles[role] for role in (("latitude", "longitude") if on_earth else ("x", "y", "z")) if role in roles]
+    column = roles.get("sensor", None if 0 in roles.values() else 0)
+    labelled = index is not None and not index.equals(pd.RangeIndex(len(index)))
+    if column is not None and ("sensor" in roles or not labelled):
+        ids = ids_of(table.cells[column])
+        if ids.dtype == object:
+            rows = ~_totals(table, ids, dict.fromkeys(axes, on_earth), reading)
+            table, ids = replace(table, cells=table.cells[rows]), ids[rows]
+            refuse_cells(table, column, ids == "", "an id")
+    elif not labelled and (
+        others := [name for at, name in enumerate(table.names) if name and at not in roles.values()]
+    ):
+        raise InputError(f"which of {listing(others)} has the sensors' ids? Name it id, or give --column sensor=NAME")
+    else:
+        ids = pd.RangeIndex(len(table.cells)) if index is None else index
+    if not len(ids):
+        raise InputError("the coordinates have no rows")
+    # Degrees have no thousands.
+    numbers = read_numbers(table, dict.fromkeys(axes, on_earth), reading.decimal)
+    for axis, limit in zip(axes, (90, 360) if on_earth else (np.inf,) * 3, strict=False):
+        refuse_cells(table, axis, numbers[axis].unreadable, "a number")
+        refuse_cells(table, axis, np.abs(numbers[axis].values) > limit, f"within {limit} degrees")
+    frame = pd.DataFrame({axis: numbers[axis].values for axis in axes}, ids)
+    if ids.has_duplicates:
+        frame = frame[~frame.assign(id=ids).duplicated().to_numpy()]
+    return Places(frame, on_earth)
+
+
+def _totals(table: Table, ids: pd.Index, axes: dict[int, bool], reading: Reading) -> np.ndarray:
+    """By row. SUM and ALL may be stations, so such a word counts only beside the others' sum or mean."""
+    found = np.array([*map(is_total, ids)], bool)
+    if found.any():
+        points = np.stack([each.values for each in read_numbers(table, axes, reading.decimal).values()], axis=1)
+        rest = points[~found]
+        for row in np.flatnonzero(found):
+            adds_up = any(sums_the_rest(points[row] * count, rest) for count in (1, len(rest)))
+            found[row] = "total" in ids[row].lower() or adds_up
+    if found.any():
+        reading.warn(f"the coordinates' {listing(ids[found])} holds totals, and is no sensor")
+    return found
+
+
+def ids_of(column: pd.Series) -> pd.Index:
+    """A DataFrame's whole numbers stay numbers."""
+    return pd.Index(column.to_numpy(int) if column.dtype.kind in "iu" and not column.hasnans else id_texts(column))
+
+
+def closeness(distances: np.ndarray) -> np.ndarray:
+    """Edge weights exp(-(d / median d)^2). No edge is lost to underflow."""
+    scale = np.median(distances[distances > 0]) if distances.any() else 1
+    return np.exp(-np.square(distances / scale)).clip(min=_WEAKEST)
+
+
+def _nearest(points: np.ndarray) -> sp.csr_array:
+    count = len(points)
+    distances, found = KDTree(points).query(points, range(1, min(_NEAREST + 1, count) + 1))
+    # Among sensors at one place, a sensor need not be its own nearest.
+    others = found != np.arange(count)[:, None]
+    others &= others.cumsum(axis=1) <= _NEAREST
+    joined = sp.csr_array((closeness(distances[others]), (others.nonzero()[0], found[others])), shape=(count, count))
+    return joined.maximum(joined.T)
+
+
+def _on_sphere(degrees: np.ndarray) -> np.ndarray:
+    latitude, longitude = np.radians(degrees).T
+    return np.stack([np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)], 1)
+
+
+def _projected(points: np.ndarray) -> np.ndarray:
+    """Azimuthal equidistant, east and north. It knows no date line."""
+    x, y, z = points.mean(axis=0)
+    latitude, longitude = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
+    frame = _on_sphere(np.array([[0, longitude + 90], [latitude + 90, longitude], [latitude, longitude]]))
+    east, north, up = frame @ points.T
+    arc, bearing = np.arctan2(np.hypot(east, north), up), np.arctan2(north, east)
+    return _EARTH_KM * arc[:, None] * np.stack([np.cos(bearing), np.sin(bearing)], 1)
