@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _has_storage
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack, is_in_torch_dispatch_mode
 
 from lightning_gtl.kernels import _flops, _passes, _reference
@@ -48,9 +49,14 @@ def convolve(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, act
 
 def takes_plain_torch(backend: str) -> bool:
     """The reference runs outside the op, so that autograd, ``torch.func`` and exporters see plain PyTorch."""
-    if backend != "auto":
+    if backend == "reference" or torch.compiler.is_compiling():
         return backend == "reference"
-    return not torch.compiler.is_compiling() and _are_functorch_transforms_active()
+    return _in_forward_mode() or (backend == "auto" and _are_functorch_transforms_active())
+
+
+def _in_forward_mode() -> bool:
+    """Whether any tensor may carry a tangent, which a kernel would drop."""
+    return forward_ad._current_level >= 0  # noqa: SLF001
 
 
 def recording(x: Tensor) -> bool:
@@ -73,8 +79,8 @@ def gradients(grad: Tensor, saved: Sequence[Tensor], layout: Layout, needs: Sequ
     """Of x, weight, bias and the operator's values, where ``needs`` asks for them."""
     y, x, weight = saved
     needs_x, _, needs_bias, needs_values = needs
-    if torch.is_grad_enabled():
-        # create_graph=True: the gradients must themselves be differentiable.
+    if torch.is_grad_enabled() or _in_forward_mode():
+        # The gradients must themselves be differentiable.
         wide = grad.to(weight.dtype), None if y is None else y.to(weight.dtype), x.to(weight.dtype)
         with _passes.without_autocast(x):
             grads = _reference.backward(*wide, layout, weight, needs_x)

@@ -30,8 +30,8 @@ def cheb_conv(
 
     T_0 = I, T_1 = L and T_k = 2 L T_{k-1} - T_{k-2}. The ReLU acts on real and imaginary parts separately.
 
-    - **Gradients** flow to ``x``, ``weight``, ``bias`` and the operator's values. Second derivatives, and "auto" under
-      ``torch.func``, go through the reference.
+    - **Gradients** flow to ``x``, ``weight``, ``bias`` and the operator's values. Second derivatives, forward mode,
+      and "auto" under ``torch.func`` go through the reference.
     - **Precision.** A recurrence compounds rounding, so it is never in half precision or TF32. Under autocast the layer
       computes and returns single precision.
     - **torch.compile** makes one graph with ``fullgraph=True``. The ops are ``lightning_gtl::cheb_conv``,

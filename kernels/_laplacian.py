@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
                 raise InputError(f"batch must number the graphs from 0 to {graphs - 1}, since lambda_max has {graphs}")
 
 
-def checked_scaling(scaling: Scaling, x: Tensor) -> Scaling:
+def checked_scaling(scaling: Scaling, nodes: int, device: torch.device) -> Scaling:
     """The checks that read no data. ``batch`` is dropped unless it matters."""
     normalization, dtype, edge_weight, batch, lambda_max = scaling
     if edge_weight is not None and edge_weight.is_complex():
@@ -38,10 +38,10 @@ def checked_scaling(scaling: Scaling, x: Tensor) -> Scaling:
         lambda_max = torch.as_tensor(lambda_max, dtype=dtype)
     if not isinstance(lambda_max, Tensor) or lambda_max.numel() == 1:
         return Scaling(normalization, dtype, edge_weight, None, lambda_max)
-    if not isinstance(batch, Tensor) or batch.shape != (x.shape[-2],) or batch.dtype not in (torch.int64, torch.int32):
+    if not isinstance(batch, Tensor) or batch.shape != (nodes,) or batch.dtype not in (torch.int64, torch.int32):
         raise InputError(f"lambda_max has {lambda_max.numel()} values, so batch must give each node's graph, as int64")
-    if batch.device != x.device:
-        raise InputError(f"batch is on {batch.device} but x is on {x.device}")
+    if batch.device != device:
+        raise InputError(f"batch is on {batch.device} but x is on {device}")
     return Scaling(normalization, dtype, edge_weight, batch, lambda_max)
 
 

@@ -28,6 +28,7 @@ def test_nothing_is_exported_by_accident():
         "cheb_filter",
         "SimulationDataModule",
         "ComplexChebConv",
+        "RealChebConv",
         "SeriesArchitecture",
         "SeriesDataModule",
         "SeriesModule",

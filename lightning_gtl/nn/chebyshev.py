@@ -6,7 +6,7 @@ from itertools import cycle
 import torch
 from torch import Tensor, nn
 
-from lightning_gtl.kernels import ChebConv, ComplexChebConv, SparseOperator
+from lightning_gtl.kernels import ComplexChebConv, RealChebConv, SparseOperator
 
 
 class ChebyshevStack(nn.Module):
@@ -15,7 +15,7 @@ class ChebyshevStack(nn.Module):
     def __init__(self, width: int, layers: int, order: int) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
-        self.filters = nn.ModuleList(ChebConv(width, width, order) for _ in range(layers))
+        self.filters = nn.ModuleList(RealChebConv(width, width, order) for _ in range(layers))
         self.mixes = nn.ModuleList(nn.Linear(width, width) for _ in range(layers))
 
     def forward(self, x: Tensor, operators: Sequence[SparseOperator]) -> Tensor:

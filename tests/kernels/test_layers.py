@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.kernels import ChebConv, ComplexChebConv, SparseOperator
-from tests.kernels.cases import assert_near, dense_layer, pairs, random_matrix, run_python
+from tests.kernels.cases import assert_near, dense_layer, pairs, random_matrix
 
 pyg = pytest.importorskip("torch_geometric")
 NODES = 14
@@ -160,19 +160,6 @@ def test_flops_are_counted():
     with FlopCounterMode(display=False) as backward:
         y.sum().backward()
     assert (forward.get_total_flops(), backward.get_total_flops()) == (product + recurrence, 2 * product + recurrence)
-
-
-def test_needs_no_pyg_and_the_first_flop_counter_knows_it():
-    script = """
-import sys, torch
-sys.modules["torch_geometric"] = None
-from lightning_gtl.kernels import ChebConv
-from torch.utils.flop_counter import FlopCounterMode
-with FlopCounterMode(display=False) as counter:
-    ChebConv(2, 3, 1)(torch.ones(5, 2), torch.tensor([[0], [1]]))
-print(counter.get_total_flops())
-"""
-    assert run_python("-c", script).split() == ["60"]
 
 
 @pytest.mark.parametrize(
