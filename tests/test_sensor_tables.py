@@ -7,7 +7,7 @@ import pytest
 from lightning_gtl import InputError
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.series import checked_series, read_series
-from lightning_gtl.io.times import Clock
+from lightning_gtl.tables.times import Clock
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 nan = np.nan

@@ -16,10 +16,10 @@ from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.series import Series, checked_series
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder, replacing
-from lightning_gtl.io.times import Clock
 from lightning_gtl.report.page import render_prediction
 from lightning_gtl.report.sensor_result import SensorResult
 from lightning_gtl.report.tables import write_csv
+from lightning_gtl.tables.times import Clock
 
 _FILES = ("estimates.csv", "windows.csv", "findings.csv", "certificate.json", "prediction.html")
 

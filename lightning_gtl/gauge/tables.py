@@ -10,8 +10,9 @@ import pandas as pd
 
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph, with_labels
-from lightning_gtl.io.cells import is_missing, text
-from lightning_gtl.io.columns import (
+from lightning_gtl.io.limits import file_kind
+from lightning_gtl.tables.cells import is_missing, text
+from lightning_gtl.tables.columns import (
     WHOLE,
     column_named,
     id_texts,
@@ -21,12 +22,11 @@ from lightning_gtl.io.columns import (
     warn_of_lookalikes,
     without_unused_rows,
 )
-from lightning_gtl.io.delimited import read_delimited
-from lightning_gtl.io.edge_lists import ENDS, bare_edges, checked_ends, without_totals
-from lightning_gtl.io.limits import file_kind
-from lightning_gtl.io.numerals import read_numbers
-from lightning_gtl.io.tables import Table, Vocabulary
-from lightning_gtl.io.totals import is_total, sums_the_rest
+from lightning_gtl.tables.delimited import read_delimited
+from lightning_gtl.tables.edge_lists import ENDS, bare_edges, checked_ends, without_totals
+from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.table import Table, Vocabulary
+from lightning_gtl.tables.totals import is_total, sums_the_rest
 
 # In order of preference.
 _IDS, _LABELS = ("id", "node", "nodeid", "name"), ("label", "class", "target", "y")

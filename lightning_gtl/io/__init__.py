@@ -1,1 +1,1 @@
-"""Text, tables, limits, tensor files and graph files. Knows no domain."""
+"""Files, limits, tensor files and graph files. Knows no domain."""

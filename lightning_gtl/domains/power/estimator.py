@@ -27,7 +27,7 @@ from lightning_gtl.domains.power.serving.verdicts import REVERSED, verdicts
 from lightning_gtl.domains.power.states import State, read_states
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.io.times import Clock
+from lightning_gtl.tables.times import Clock
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet

@@ -50,7 +50,7 @@ def load_net(source: object) -> pp.pandapowerNet:
 
 
 def _sheets(path: Path) -> dict[str, pd.DataFrame]:
-    from lightning_gtl.io.workbook import check_cells  # late, since openpyxl is slow to import
+    from lightning_gtl.tables.workbook import check_cells  # late, since openpyxl is slow to import
 
     check_cells(path)
     return pd.read_excel(path, sheet_name=None, engine="openpyxl")

@@ -10,10 +10,10 @@ from lightning_gtl.domains.power.idle_settings import idle_taps
 from lightning_gtl.domains.power.readings.places import Elements
 from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.errors import InputError, listing, refusing
-from lightning_gtl.io.cells import folded, labels
-from lightning_gtl.io.table_files import read_table
-from lightning_gtl.io.tables import Table, Vocabulary
-from lightning_gtl.io.times import Clock, snapshots, time_labels
+from lightning_gtl.tables.cells import folded, labels
+from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.table import Table, Vocabulary
+from lightning_gtl.tables.times import Clock, snapshots, time_labels
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet

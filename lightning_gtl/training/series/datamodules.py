@@ -15,7 +15,7 @@ from lightning_gtl.domains.sensors.series import Series, read_series
 from lightning_gtl.domains.sensors.synthetic.draws import Rng
 from lightning_gtl.domains.sensors.synthetic.family import SiteFamily
 from lightning_gtl.errors import InputError, printable, require_at_least
-from lightning_gtl.io.times import Clock
+from lightning_gtl.tables.times import Clock
 from lightning_gtl.training.series.tasks import Split, TaskData
 
 _FEWEST_TO_TRAIN_ON, _FEWEST_NODES = 20, 5

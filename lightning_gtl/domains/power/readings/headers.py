@@ -7,8 +7,8 @@ from functools import lru_cache
 from math import pi
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.cells import folded, is_error, is_missing
-from lightning_gtl.io.tables import Header, Vocabulary
+from lightning_gtl.tables.cells import folded, is_error, is_missing
+from lightning_gtl.tables.table import Header, Vocabulary
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "m": 1.0}
 # By quantity, each unit's size in pandapower's. Volts go to kV here, and to per unit at their bus.

@@ -9,7 +9,7 @@ from lightning_gtl.domains.power.readings.headers import STANDARD_UNITS, Field, 
 from lightning_gtl.domains.power.readings.rows import WHAT, Column
 from lightning_gtl.domains.power.readings.sums import ADDED
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.cells import is_error, is_missing
+from lightning_gtl.tables.cells import is_error, is_missing
 
 KIND_ROLES = [*WHAT, "written_quantity", "unit", "phase", "member"]
 

@@ -14,10 +14,10 @@ from lightning_gtl.domains.power.readings.row_times import find_unnamed_times, r
 from lightning_gtl.domains.power.readings.rows import DESCRIBING, WHAT, Column, Rows
 from lightning_gtl.domains.power.readings.settings import Notes, Options
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import folded, is_error, labels, recoded, text
-from lightning_gtl.io.numerals import Numbers, read_numbers
-from lightning_gtl.io.table_files import read_table
-from lightning_gtl.io.tables import Table
+from lightning_gtl.tables.cells import folded, is_error, labels, recoded, text
+from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.numerals import Numbers, read_numbers
+from lightning_gtl.tables.table import Table
 
 
 def read_rows(source: object, options: Options, notes: Notes) -> Rows:

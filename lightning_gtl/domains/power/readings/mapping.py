@@ -18,10 +18,10 @@ from lightning_gtl.domains.power.readings.places import PLACE_ROLES
 from lightning_gtl.domains.power.readings.rows import DESCRIBING, WHAT, Rows
 from lightning_gtl.domains.power.readings.settings import Notes, Options
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import folded, is_missing, labels, recoded, text
-from lightning_gtl.io.numerals import read_numbers
-from lightning_gtl.io.table_files import read_table
-from lightning_gtl.io.tables import Table
+from lightning_gtl.tables.cells import folded, is_missing, labels, recoded, text
+from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.table import Table
 
 EVERY_QUANTITY = "*"
 _YES, _NO = ("yes", "y", "true", "1", "x", "ja", "wahr"), ("no", "n", "false", "0", "", "nein", "falsch")

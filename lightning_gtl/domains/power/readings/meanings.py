@@ -9,10 +9,10 @@ from lightning_gtl.domains.power.readings.headers import Field, field_of, phase_
 from lightning_gtl.domains.power.readings.naming import IGNORE
 from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import folded, is_missing, labels, sample
-from lightning_gtl.io.spans import are_clock_times
-from lightning_gtl.io.tables import Table
-from lightning_gtl.io.times import are_dates
+from lightning_gtl.tables.cells import folded, is_missing, labels, sample
+from lightning_gtl.tables.spans import are_clock_times
+from lightning_gtl.tables.table import Table
+from lightning_gtl.tables.times import are_dates
 
 # These are also said of lines and of months.
 _BARE_WORDS = ("from", "to", "von", "bis", "start", "end", "begin", "beginn", "ende")

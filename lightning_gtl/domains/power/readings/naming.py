@@ -19,8 +19,8 @@ from lightning_gtl.domains.power.readings.headers import (
     role_of,
 )
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import folded, text
-from lightning_gtl.io.tables import Header
+from lightning_gtl.tables.cells import folded, text
+from lightning_gtl.tables.table import Header
 
 IGNORE = "ignore"
 _NUMERAL = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lightning_gtl.domains.power.readings.settings import Notes, Options
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import folded, is_error, is_missing, text
+from lightning_gtl.tables.cells import folded, is_error, is_missing, text
 
 # 192 is OPC's code for a good value.
 _GOOD = {"good", "ok", "valid", "validated", "measured", "actual", "normal", "true", "yes", "192"}

@@ -25,9 +25,9 @@ from lightning_gtl.domains.power.readings.steps import Schedule
 from lightning_gtl.domains.power.readings.sums import members
 from lightning_gtl.domains.power.readings.units import Scales, with_units
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import combinations
 from lightning_gtl.io.limits import check_limit
-from lightning_gtl.io.times import NO_TIME, REPEATED_HOUR, Clock, may_repeat, snapshots
+from lightning_gtl.tables.cells import combinations
+from lightning_gtl.tables.times import NO_TIME, REPEATED_HOUR, Clock, may_repeat, snapshots
 
 # A branch has its current where a bus has its voltage.
 _COLUMN = {"vm": 0, "i": 0, "va": 1, "p": 2, "q": 3}

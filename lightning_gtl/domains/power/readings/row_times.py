@@ -15,11 +15,11 @@ from lightning_gtl.domains.power.readings.naming import how_to_name
 from lightning_gtl.domains.power.readings.rows import DESCRIBING
 from lightning_gtl.domains.power.readings.settings import Notes, Options
 from lightning_gtl.errors import listing
-from lightning_gtl.io.cells import combinations, is_missing, labels, recoded
-from lightning_gtl.io.spans import are_clock_times, span_minutes, split_spans
-from lightning_gtl.io.tables import Table
-from lightning_gtl.io.times import Clock, are_dates, joined, time_labels
-from lightning_gtl.io.totals import is_total
+from lightning_gtl.tables.cells import combinations, is_missing, labels, recoded
+from lightning_gtl.tables.spans import are_clock_times, span_minutes, split_spans
+from lightning_gtl.tables.table import Table
+from lightning_gtl.tables.times import Clock, are_dates, joined, time_labels
+from lightning_gtl.tables.totals import is_total
 
 _CLOCKS = ("time", "start", "end")
 _TIME_ROLES = (*_CLOCKS, "date", "end_date")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lightning_gtl.domains.power.readings.headers import Field
 from lightning_gtl.domains.power.readings.places import PLACE_ROLES
-from lightning_gtl.io.numerals import Numbers
+from lightning_gtl.tables.numerals import Numbers
 
 WHAT = ("quantity", "measurement_type")
 DESCRIBING = (*PLACE_ROLES, "element_type", "side", *WHAT, "unit", "phase")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 
 from lightning_gtl.errors import InputError, printable
-from lightning_gtl.io.times import Clock
+from lightning_gtl.tables.times import Clock
 
 _MOST_REMARKS = 40
 

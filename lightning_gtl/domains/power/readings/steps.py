@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.clock_skew import SECOND, rounded
+from lightning_gtl.tables.clock_skew import SECOND, rounded
 
 _ASK = "give interval_minutes (--interval-minutes)"
 # So few times may skip in a regular pattern through mere gaps.

@@ -19,7 +19,7 @@ from lightning_gtl.domains.power.readings.places import Places
 from lightning_gtl.domains.power.readings.series import Rejected, Series, concatenated
 from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.errors import listing
-from lightning_gtl.io.cells import recoded
+from lightning_gtl.tables.cells import recoded
 
 # The voltages of a bus's meters are averaged. Currents and angles of several meters make no whole.
 ADDED = ("p", "q", "vm")

@@ -8,7 +8,7 @@ import pandas as pd
 from lightning_gtl.data.graph import as_array, real_channels
 from lightning_gtl.domains.sensors.readers.network import Network, find, refuse_repeats
 from lightning_gtl.errors import InputError, listing, refusing
-from lightning_gtl.io.times import Clock, are_dates, snapshots, time_labels
+from lightning_gtl.tables.times import Clock, are_dates, snapshots, time_labels
 
 _NO_ORDER = "an edge list of ids gives its nodes no order"
 

@@ -11,10 +11,10 @@ from lightning_gtl.domains.sensors.readers.headers import Reading, refuse_cells
 from lightning_gtl.domains.sensors.readers.network import Network, find
 from lightning_gtl.domains.sensors.readers.places import closeness
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.columns import in_natural_order, warn_of_lookalikes
-from lightning_gtl.io.edge_lists import bare_edges, checked_ends, without_totals
-from lightning_gtl.io.numerals import read_numbers
-from lightning_gtl.io.tables import Table
+from lightning_gtl.tables.columns import in_natural_order, warn_of_lookalikes
+from lightning_gtl.tables.edge_lists import bare_edges, checked_ends, without_totals
+from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.table import Table
 
 EDGE_ROLES = ("source", "target", "weight", "distance")
 

@@ -16,11 +16,11 @@ from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.readers.network import Network, find, refuse_repeats
 from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, places_in
 from lightning_gtl.errors import InputError, blaming, listing
-from lightning_gtl.io.columns import without_unused_rows
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
 from lightning_gtl.io.limits import file_kind
-from lightning_gtl.io.table_files import read_table
-from lightning_gtl.io.tables import Table, Vocabulary
+from lightning_gtl.tables.columns import without_unused_rows
+from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.table import Table, Vocabulary
 
 _COORDINATES = "the columns x and y, or latitude and longitude (for other names, give --column ROLE=NAME)"
 _NEEDS = f"needs the columns source and target, or {_COORDINATES}"

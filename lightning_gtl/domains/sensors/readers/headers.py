@@ -9,11 +9,11 @@ from statistics import median_low
 import numpy as np
 
 from lightning_gtl.errors import InputError, listing, printable
-from lightning_gtl.io.cells import is_missing, text
-from lightning_gtl.io.columns import name_key
-from lightning_gtl.io.edge_lists import ENDS
-from lightning_gtl.io.tables import Header, Table, Vocabulary
-from lightning_gtl.io.times import Clock
+from lightning_gtl.tables.cells import is_missing, text
+from lightning_gtl.tables.columns import name_key
+from lightning_gtl.tables.edge_lists import ENDS
+from lightning_gtl.tables.table import Header, Table, Vocabulary
+from lightning_gtl.tables.times import Clock
 
 _THINGS = ("sensor", "station", "node", "site", "detector", "device", "gauge", "meter", "stop", "location")
 _IDS = [thing + word for word in ("id", "code", "no", "number") for thing in _THINGS]

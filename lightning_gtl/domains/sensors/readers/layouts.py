@@ -8,12 +8,12 @@ import pandas as pd
 from lightning_gtl.domains.sensors.readers.headers import FINISHES, STARTS, Reading, is_numeric, without_unit
 from lightning_gtl.domains.sensors.readers.network import Network
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import folded, is_missing, labels, text
-from lightning_gtl.io.columns import id_text, name_key
-from lightning_gtl.io.spans import are_clock_times
-from lightning_gtl.io.tables import Table
-from lightning_gtl.io.times import are_dates
-from lightning_gtl.io.totals import is_total
+from lightning_gtl.tables.cells import folded, is_missing, labels, text
+from lightning_gtl.tables.columns import id_text, name_key
+from lightning_gtl.tables.spans import are_clock_times
+from lightning_gtl.tables.table import Table
+from lightning_gtl.tables.times import are_dates
+from lightning_gtl.tables.totals import is_total
 
 READING_ROLES = ("time", "date", "sensor", "value", "ignore")
 Match = Callable[[str], int | None]

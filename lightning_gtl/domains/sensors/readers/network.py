@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import text
+from lightning_gtl.tables.cells import text
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from lightning_gtl.domains.sensors.readers.arrays import checked_positions
 from lightning_gtl.domains.sensors.readers.headers import Reading, refuse_cells
 from lightning_gtl.domains.sensors.readers.network import Network, refuse_repeats
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.columns import id_texts
-from lightning_gtl.io.numerals import read_numbers
-from lightning_gtl.io.tables import Table
-from lightning_gtl.io.totals import is_total, sums_the_rest
+from lightning_gtl.tables.columns import id_texts
+from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.table import Table
+from lightning_gtl.tables.totals import is_total, sums_the_rest
 
 PLACE_ROLES = ("sensor", "x", "y", "z", "latitude", "longitude")
 _NEAREST, _EARTH_KM = 8, 6371.0

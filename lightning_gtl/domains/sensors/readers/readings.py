@@ -11,13 +11,13 @@ from lightning_gtl.domains.sensors.readers.network import Network
 from lightning_gtl.domains.sensors.readers.time_axis import time_axis
 from lightning_gtl.domains.sensors.readers.value_cells import values_in
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import is_missing, labels, recoded, text
-from lightning_gtl.io.columns import COMMENT, id_text
 from lightning_gtl.io.limits import check_limit
-from lightning_gtl.io.table_files import read_table
-from lightning_gtl.io.tables import Table
-from lightning_gtl.io.times import NO_TIME, REPEATED_HOUR, are_dates, joined, may_repeat, time_labels
-from lightning_gtl.io.totals import is_total
+from lightning_gtl.tables.cells import is_missing, labels, recoded, text
+from lightning_gtl.tables.columns import COMMENT, id_text
+from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.table import Table
+from lightning_gtl.tables.times import NO_TIME, REPEATED_HOUR, are_dates, joined, may_repeat, time_labels
+from lightning_gtl.tables.totals import is_total
 
 
 def read_readings(source: object, network: Network, reading: Reading, what: str) -> pd.DataFrame:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.errors import listing
-from lightning_gtl.io.spans import split_spans
-from lightning_gtl.io.times import snapshots
+from lightning_gtl.tables.spans import split_spans
+from lightning_gtl.tables.times import snapshots
 
 # Empty snapshots added, as a multiple of the table's own; a short table may always gain some.
 _MOST_ADDED, _ALWAYS_ADDED = 3, 100

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.cells import text
-from lightning_gtl.io.numerals import read_numbers
-from lightning_gtl.io.tables import Table
+from lightning_gtl.tables.cells import text
+from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.table import Table
 
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -9999.9)
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lightning_gtl.errors import InputError, refusing
-from lightning_gtl.io.cells import text
 from lightning_gtl.io.limits import check_limit
-from lightning_gtl.io.tables import HEAD, Header, Table, Vocabulary
 from lightning_gtl.io.text import read_text
+from lightning_gtl.tables.cells import text
+from lightning_gtl.tables.table import HEAD, Header, Table, Vocabulary
 
 _BLOCK = 2**23
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.io.cells import labels, recoded, sample
-from lightning_gtl.io.times import Clock, are_dates, joined, local_times
+from lightning_gtl.tables.cells import labels, recoded, sample
+from lightning_gtl.tables.times import Clock, are_dates, joined, local_times
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d)? *(?:[ap]m)?"
 _SPAN = re.compile(rf"(?i)((?:.*\d[ T,]+)?{_CLOCK})( *[-\u2013] *| +to +| +bis +)((?:.*\d[ T,]+)?{_CLOCK})")

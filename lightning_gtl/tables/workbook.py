@@ -14,7 +14,7 @@ from openpyxl.utils import column_index_from_string
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.limits import check_limit, check_table_size
 from lightning_gtl.io.silence import silenced
-from lightning_gtl.io.tables import HEAD, Table, Vocabulary
+from lightning_gtl.tables.table import HEAD, Table, Vocabulary
 
 Rows = list[list[object]]
 _MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):\1(\d+)"')

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_gtl.errors import InputError, listing, refusing
-from lightning_gtl.io.cells import combinations, is_missing, labels, recoded, sample
-from lightning_gtl.io.clock_skew import aligned
+from lightning_gtl.tables.cells import combinations, is_missing, labels, recoded, sample
+from lightning_gtl.tables.clock_skew import aligned
 
 NO_TIME, REPEATED_HOUR = -1, -2
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing, refusing
-from lightning_gtl.io.cells import is_missing, text
-from lightning_gtl.io.columns import COMMENT, WHOLE, id_text, id_texts, name_key
-from lightning_gtl.io.delimited import find_separator
-from lightning_gtl.io.tables import HEAD, Table, Vocabulary
 from lightning_gtl.io.text import read_text
-from lightning_gtl.io.totals import is_total
+from lightning_gtl.tables.cells import is_missing, text
+from lightning_gtl.tables.columns import COMMENT, WHOLE, id_text, id_texts, name_key
+from lightning_gtl.tables.delimited import find_separator
+from lightning_gtl.tables.table import HEAD, Table, Vocabulary
+from lightning_gtl.tables.totals import is_total
 
 ENDS = (
     ("source", "src", "from", "tail", "u", "node1", "id1", "sourceid", "fromnode", "fromnodeid", "frombus"),

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from lightning_gtl.io.cells import folded
+from lightning_gtl.tables.cells import folded
 
 _WORDS = (
     r"((grand|sub|overall)[ -]?)?totals?|sum|sums|average|avg|mean|(gesamt|zwischen)?summe|(ins)?gesamt|"

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import pandas as pd
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.cells import text
-from lightning_gtl.io.delimited import read_delimited
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import check_table_size, file_kind
-from lightning_gtl.io.parquet import read_parquet
-from lightning_gtl.io.tables import Table, Vocabulary
+from lightning_gtl.tables.cells import text
+from lightning_gtl.tables.delimited import read_delimited
+from lightning_gtl.tables.parquet import read_parquet
+from lightning_gtl.tables.table import Table, Vocabulary
 
 
 def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable[[str], None]) -> Table:
@@ -25,7 +25,7 @@ def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable
         return _from_frame(read_parquet(path), vocabulary)
     if kind != "xlsx":
         return read_delimited(path, vocabulary)
-    from lightning_gtl.io.workbook import read_workbook  # late, since openpyxl is slow to import
+    from lightning_gtl.tables.workbook import read_workbook  # late, since openpyxl is slow to import
 
     return read_workbook(path, vocabulary, warn)
 

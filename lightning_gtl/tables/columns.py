@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.io.cells import folded, labels, text
-from lightning_gtl.io.tables import Table
+from lightning_gtl.tables.cells import folded, labels, text
+from lightning_gtl.tables.table import Table
 
 WHOLE = r"-?[0-9]+"
 # Not every "#": an id may begin with one.

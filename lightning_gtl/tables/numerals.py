@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.cells import MISSING, PADDING, text
-from lightning_gtl.io.tables import Table
+from lightning_gtl.tables.cells import MISSING, PADDING, text
+from lightning_gtl.tables.table import Table
 
 _OTHER = {".": ",", ",": "."}
 _GAPS = " '\u2019\u00a0\u202f\u2009"

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import pandas as pd
 
-from lightning_gtl.io.cells import text
+from lightning_gtl.tables.cells import text
 
 # Rows searched for the header.
 HEAD = 200
