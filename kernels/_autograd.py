@@ -32,14 +32,20 @@ class Context(Protocol):
 
 def convolve(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, backend: str) -> Tensor:
     """The layer on checked arguments."""
+    if torch.compiler.is_compiling() or Stopwatch.running is None or recording(x):
+        return _convolve(x, layout, weight, bias, activation, backend)
+
+    def layer(x: Tensor, weight: Tensor) -> Tensor:
+        return _convolve(x, layout, weight, bias, activation, backend)
+
+    chosen = "reference" if takes_plain_torch(backend) else _passes.backend_name(backend, x, weight)
+    return Stopwatch.running.timed(layer, x, weight, chosen)
+
+
+def _convolve(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, backend: str) -> Tensor:
     if takes_plain_torch(backend):
-
-        def layer(weight: Tensor) -> Tensor:
-            with _passes.without_autocast(x):
-                return _reference.forward(x.to(weight.dtype), layout, weight, bias, activation).to(x.dtype)
-
-        watch = None if torch.compiler.is_compiling() else Stopwatch.running
-        return watch.plain(layer, weight) if watch else layer(weight)
+        with _passes.without_autocast(x):
+            return _reference.forward(x.to(weight.dtype), layout, weight, bias, activation).to(x.dtype)
     if torch.compiler.is_compiling() or _watched(x, weight):
         return cheb_conv_op(x, weight, bias, activation, backend, layout.small_graphs, *layout.tensors())
     if not torch.is_grad_enabled():

@@ -9,7 +9,6 @@ from torch import Tensor
 from lightning_gtl.kernels import _reference
 from lightning_gtl.kernels._choice import Backend, choose_backend
 from lightning_gtl.kernels._layout import Layout
-from lightning_gtl.kernels.timing import Stopwatch
 
 _UNCHANGED = nullcontext()
 
@@ -17,12 +16,8 @@ _UNCHANGED = nullcontext()
 def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool, name: str) -> Tensor:
     backend, dtype, flatten = _choose(name, x, weight)
     bias = None if bias is None else dense(bias)
-    if watch := Stopwatch.running:
-        watch.start(x, _name(backend))
     with without_autocast(x):
         y = backend.forward(as_signals(x, dtype, flatten), layout, dense(weight), bias, activation)
-    if watch:
-        watch.stop(x)
     return _shaped_like(x, y, flatten)
 
 
@@ -31,12 +26,8 @@ def backward(
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     backend, dtype, flatten = _choose(name, x, weight)
     grad, y = as_signals(grad, dtype, flatten), None if y is None else as_signals(y, dtype, flatten)
-    if watch := Stopwatch.running:
-        watch.start(x, _name(backend))
     with without_autocast(x):
         grads = backend.backward(grad, y, as_signals(x, dtype, flatten), layout, dense(weight), needs_x)
-    if watch:
-        watch.stop(x)
     return None if grads[0] is None else _shaped_like(x, grads[0], flatten), grads[1], grads[2]
 
 
@@ -68,8 +59,9 @@ def _choose(name: str, x: Tensor, weight: Tensor) -> tuple[Backend, torch.dtype,
     return backend, dtype, not getattr(backend, "takes_any_rank", False)
 
 
-def _name(backend: Backend) -> str:
-    """Triton's strategies are objects, and the other back ends are modules."""
+def backend_name(name: str, x: Tensor, weight: Tensor) -> str:
+    """Of the one that a call gets. Triton's is an object, and the others are modules."""
+    backend, *_ = _choose(name, x, weight)
     return backend.__name__.rpartition("._")[2] if isinstance(backend, ModuleType) else "triton"
 
 

@@ -106,13 +106,22 @@ def test_cudas_events_are_read_only_once_they_are_done(monkeypatch):
     monkeypatch.setattr(timing, "_event", event)
     watch, x = timing.Stopwatch(), SimpleNamespace(is_cuda=True)
     for _ in range(2):
-        watch.start(x, "triton")
+        watch.start(x)
         watch.stop(x)
     assert watch.take() == 0
     done |= {0, 1, 2}
     assert watch.take() == 0.25
     done.add(3)
     assert (watch.take(), watch.take()) == (0.25, 0)
+
+
+def test_a_capture_holds_no_event(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    monkeypatch.delattr(torch.cuda, "Event")
+    watch, x = timing.Stopwatch(), SimpleNamespace(is_cuda=True)
+    watch.start(x)
+    watch.stop(x)
+    assert watch.take() == 0
 
 
 @pytest.mark.parametrize("build", [dual_path, pretraining])

@@ -1,6 +1,7 @@
-"""Moves a batch between the host and a device in one copy."""
+"""Moves a batch from one device to another in one copy."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import TypeVar
@@ -32,23 +33,50 @@ def to_device(tree: Tree, device: torch.device | str) -> Tree:
     device, leaving = torch.device(device), dict[int, Tensor]()
 
     def note(each: Tensor) -> Tensor:
-        stays = each.device.type == device.type or each.layout != torch.strided
-        return each if stays else leaving.setdefault(id(each), each)
+        if not _lies_on(each, device):
+            leaving[id(each)] = each
+        return each
 
     map_tensors(note, tree)
     if not leaving:
         return tree
-    places, size = {}, 0
-    for key, tensor in leaving.items():
-        places[key] = slice(size, size + tensor.nbytes)
+    by_source = defaultdict[torch.device, list[Tensor]](list)
+    for tensor in leaving.values():
+        if tensor.layout == torch.strided:
+            by_source[tensor.device].append(tensor)
+    moved = {}
+    for tensors in by_source.values():
+        moved |= dict(zip(map(id, tensors), _in_one_copy(tensors, device), strict=True))
+
+    def arrived(each: Tensor) -> Tensor:
+        if id(each) in moved:
+            return moved[id(each)]
+        return each.to(device) if id(each) in leaving else each
+
+    return map_tensors(arrived, tree)
+
+
+def _lies_on(tensor: Tensor, device: torch.device) -> bool:
+    if tensor.device.type != device.type:
+        return False
+    if device.type == "cuda" and device.index is None:
+        return tensor.device.index == torch.cuda.current_device()
+    return None in (device.index, tensor.device.index) or tensor.device.index == device.index
+
+
+def _in_one_copy(tensors: list[Tensor], device: torch.device) -> list[Tensor]:
+    """They are dense, and on one device."""
+    places, size = [], 0
+    for tensor in tensors:
+        places.append(slice(size, size + tensor.nbytes))
         size += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
 
-    def part(buffer: Tensor, like: Tensor) -> Tensor:
-        return buffer[places[id(like)]].view(like.dtype).view(like.shape).detach()
+    def parts(buffer: Tensor) -> list[Tensor]:
+        pairs = zip(places, tensors, strict=True)
+        return [buffer[place].view(like.dtype).view(like.shape).detach() for place, like in pairs]
 
-    upload, source = device.type not in ("cpu", "meta"), next(iter(leaving.values())).device
+    upload, source = device.type not in ("cpu", "meta"), tensors[0].device
     packed = torch.empty(size, dtype=torch.uint8, device=source, pin_memory=upload and source.type == "cpu")
-    for tensor in leaving.values():
-        part(packed, tensor).copy_(tensor.detach())
-    packed = packed.to(device, non_blocking=upload)
-    return map_tensors(lambda each: part(packed, each) if id(each) in leaving else each.to(device), tree)
+    for part, tensor in zip(parts(packed), tensors, strict=True):
+        part.copy_(tensor.detach())
+    return parts(packed.to(device, non_blocking=upload))

@@ -105,14 +105,17 @@ def test_classes_are_found_on_a_device():
 
 
 @on_gpu
-def test_episodes_run_on_a_device(tmp_path):
+def test_episodes_run_on_a_device_and_do_not_wait_for_it(tmp_path):
     def loss(accelerator):
         torch.manual_seed(0)
         module = EpisodeModule(str(stored("residual", tmp_path)), rounds=2, frames=True, dirichlet_weight=1)
-        data = EpisodeDataModule(tasks=1, batch_size=1, steps_per_epoch=2)
+        data = EpisodeDataModule(tasks=1, batch_size=1, steps_per_epoch=3)
         return float(fitted(module, data, max_epochs=1, accelerator=accelerator).callback_metrics["train/loss"])
 
-    assert loss("gpu") == pytest.approx(loss("cpu"), rel=1e-3)
+    with watching() as seen:
+        assert loss("gpu") == pytest.approx(loss("cpu"), rel=1e-3)
+    # The guards read an epoch's first and last step.
+    assert [step.total() for step in seen.steps[:3]] == [1, 0, 1], seen
 
 
 def float16(scale):

@@ -62,10 +62,11 @@ def _ridge(z: Tensor, known: Tensor, shots: Shots) -> Tensor:
     origin, wanted, root = share.T @ known, shots.wanted - 1 / classes, (count * share).sqrt().double()
     rows = (known - origin).double() * root
     penalty = _PENALTY * torch.eye(min(count, WIDTH), dtype=rows.dtype, device=z.device)
+    # The penalty makes both regular, and checking that would wait for the device.
     if count < WIDTH:
-        solved = torch.linalg.solve(rows @ rows.mT + penalty, rows).mT
+        solved = torch.linalg.solve_ex(rows @ rows.mT + penalty, rows).result.mT
     else:
-        solved = torch.linalg.solve(rows.mT @ rows + penalty, rows.mT)
+        solved = torch.linalg.solve_ex(rows.mT @ rows + penalty, rows.mT).result
     slopes = (solved @ (wanted * root)).to(z.dtype)
     scores = (slopes.mT @ z.mT).mT - origin @ slopes
     leverage = (rows * solved.mT).sum(2, keepdim=True).to(z.dtype) + share

@@ -78,12 +78,12 @@ class _Round(nn.Module):
         of_channels = torch.cat([checked, lead, torch.stack(unlabelled, dim=1), of_views], dim=1)
         logs = shots.counts.log() - shots.counts.log().mean()
         task = [
-            *(
-                2 * shots.counts.rsqrt().mean() - 1,
-                (shots.counts > 1).float().mean(),
-                logs.square().mean().sqrt().tanh(),
-            ),
-            *(logs.new_tensor(3 / classes - 0.7), logs.new_tensor(3 * len(shots.nodes) / nodes).tanh()),
+            2 * shots.counts.rsqrt().mean() - 1,
+            (shots.counts > 1).float().mean(),
+            logs.square().mean().sqrt().tanh(),
+            # Filled in on the device: a copy would wait for it.
+            logs.new_full((), 3 / classes - 0.7),
+            logs.new_full((), 3 * len(shots.nodes) / nodes).tanh(),
             sureness.flatten()[0].log1p(),
         ]
         of_task = torch.cat([torch.stack(task), views.of_graph]).expand(CHANNELS, -1)

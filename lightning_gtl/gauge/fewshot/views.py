@@ -104,7 +104,7 @@ def _measured(vectors: Tensor, neighbours: Neighbours) -> dict[str, Tensor]:
     nodes = vectors.shape[1]
     covariance = vectors.mT @ vectors / nodes
     identity = torch.eye(WIDTH, dtype=vectors.dtype, device=vectors.device)
-    precision = torch.linalg.inv(covariance + _REFIT_PENALTY * identity) / nodes
+    precision = torch.linalg.inv_ex(covariance + _REFIT_PENALTY * identity).inverse / nodes
     leverage = torch.stack([(z @ inverse * z).sum(1) for z, inverse in zip(vectors, precision, strict=True)])
     alike = torch.stack([(z * neighbours.mean(z)).sum(1).mean() for z in vectors])
     return {
