@@ -1,6 +1,6 @@
-"""The depthwise filter. A few channels of one graph go through all orders at once, in the cache.
+"""The depthwise filter. A strip of one tile's channels goes through all orders at once, in the cache.
 
-Complex numbers stay (real, imaginary) pairs of lanes. Times ``i`` is then a swap of neighbouring lanes and a sign.
+The forward pass is Clenshaw's recurrence, which needs no running sum. The backward pass needs the terms themselves.
 """
 
 from functools import partial
@@ -11,28 +11,34 @@ from torch import Tensor
 
 from lightning_gtl.kernels._cpu import arrays, threads
 from lightning_gtl.kernels._cpu.compiling import compiled, inlined
-from lightning_gtl.kernels._cpu.pointers import pointer_to
-from lightning_gtl.kernels._cpu.simd import Value, Variable, both_ways, each, emitted, when
+from lightning_gtl.kernels._cpu.depthwise_loops import MOST_VECTORS, adjoint_step, clenshaw_step, copy_rows
+from lightning_gtl.kernels._cpu.loops import clear
+from lightning_gtl.kernels._cpu.pointers import Pointer, advanced, pointer_to
 from lightning_gtl.kernels._layout import Csr, Layout
 
-# Real numbers of a row that go through the recurrence together.
-STRIP = 32
-_SWAPPED = [lane ^ 1 for lane in range(STRIP)]
-_SLOTS = 4  # two terms, the sum, and the signal that the weight's gradient pairs the terms with
+_SLOTS = 4  # two terms, x, and the backward pass's sum
 _FEWEST_NUMBERS_PER_THREAD = 2**16
 
 
 def filter_forward(x: Tensor, layout: Layout, weight: Tensor) -> Tensor:
-    return _run(x, None, layout.matrix, layout.tiles, weight)[0]
+    return _run(x, None, layout.matrix, layout.tiles, weight.detach().numpy())[0]
 
 
 def filter_backward(grad: Tensor, x: Tensor, layout: Layout, weight: Tensor) -> tuple[Tensor, Tensor]:
-    grad_x, sums = _run(grad, x, layout.adjoint, layout.tiles, weight.conj().resolve_conj())
-    straight, crossed = sums[..., : weight.shape[1] * (1 + x.is_complex())].unbind(1)
+    grad_x, sums = _run(x, grad, layout.adjoint, layout.tiles, weight.detach().numpy().conj())
+    straight, crossed = sums[..., : weight.shape[1] * (1 + x.is_complex())].swapaxes(0, 1)
     if not x.is_complex():
-        return grad_x, straight.contiguous()
-    # conj(x) * term, from the lanes' products with x and with x swapped.
-    return grad_x, torch.complex(straight[:, ::2] + straight[:, 1::2], crossed[:, 1::2] - crossed[:, ::2])
+        return grad_x, torch.from_numpy(straight.copy())
+    # conj(x) * term, from the products of x's lanes with the term's, and with those swapped.
+    parts = np.stack([straight[:, ::2] + straight[:, 1::2], crossed[:, ::2] - crossed[:, 1::2]], axis=2)
+    return grad_x, torch.view_as_complex(torch.from_numpy(parts))
+
+
+def strip_cuts(numbers: int, size: int) -> np.ndarray:
+    """Where the strips of a row of real numbers begin and end, in whole vectors that are shared evenly."""
+    vectors = -(-numbers * size // arrays.CACHE_LINE)
+    strips = -(-vectors // MOST_VECTORS)
+    return np.arange(strips + 1) * vectors // strips * (arrays.CACHE_LINE // size)
 
 
 def _numbers(tensor: Tensor) -> np.ndarray:
@@ -40,158 +46,93 @@ def _numbers(tensor: Tensor) -> np.ndarray:
     return array.view(array.real.dtype)
 
 
-def _lane_weights(weight: Tensor) -> np.ndarray:
-    """[K, 2, whole strips]: the factors of a term's own lanes, and of the swapped ones."""
-    array = weight.detach().numpy()
-    lanes = np.stack([array.real, array.imag], axis=1)
-    if weight.is_complex():
-        lanes = lanes.repeat(2, axis=2)
-        lanes[:, 1, ::2] *= -1
-    whole = np.zeros((len(lanes), 2, lanes.shape[2] + -lanes.shape[2] % STRIP), lanes.dtype)
-    whole[..., : lanes.shape[2]] = lanes
-    return whole
+def _lane_weights(weight: np.ndarray, width: int) -> np.ndarray:
+    """[K, 2, width]: the factors of a term's own lanes, and of the swapped ones."""
+    orders, channels = weight.shape
+    lanes = np.zeros((orders, 2, width), weight.real.dtype)
+    if weight.dtype.kind != "c":
+        lanes[:, 0, :channels] = weight
+        return lanes
+    real, imaginary = slice(0, 2 * channels, 2), slice(1, 2 * channels, 2)
+    lanes[:, 0, real] = lanes[:, 0, imaginary] = weight.real
+    lanes[:, 1, real], lanes[:, 1, imaginary] = -weight.imag, weight.imag
+    return lanes
 
 
-def _run(signal: Tensor, paired: Tensor | None, matrix: Csr, tiles: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The filtered signal [B, N, C], and the sums [K, 2, whole strips] of its terms times ``paired``."""
-    out, lanes, cuts = arrays.empty(signal.shape, signal.dtype), _lane_weights(weight), tiles.numpy()
-    given, made = _numbers(signal), _numbers(out)
-    jobs = len(given) * (len(cuts) - 1) * (lanes.shape[2] // STRIP)
+def _run(x: Tensor, grad: Tensor | None, matrix: Csr, tiles: Tensor, weight: np.ndarray) -> tuple[Tensor, np.ndarray]:
+    """x filtered [B, N, C]; or ``grad`` filtered, and the sums [K, 2, whole vectors] of its terms times x."""
+    out, given, cuts = arrays.empty(x.shape, x.dtype), _numbers(x), tiles.numpy()
+    strips = strip_cuts(given.shape[2], given.itemsize)
+    lanes = _lane_weights(weight, strips[-1])
+    jobs = len(given) * (len(cuts) - 1) * (len(strips) - 1)
     count = max(1, min(threads.available(), jobs, given.size // _FEWEST_NUMBERS_PER_THREAD))
-    rows = int(np.diff(cuts).max())
-    size = count * _SLOTS * rows * STRIP * given.itemsize
-    scratch = arrays.scratch(size)[:size].numpy().view(given.dtype).reshape(count, _SLOTS, rows, STRIP)
+    slot = int((cuts[1:] - cuts[:-1]).max()) * int(strips[-1] - strips[-2])
+    size = count * _SLOTS * slot * given.itemsize
+    scratch = arrays.scratch(size).numpy()[:size].view(given.dtype).reshape(count, _SLOTS, slot)
     sums = np.zeros((count, *lanes.shape), given.dtype)
-    operator = matrix.starts.numpy(), matrix.columns.numpy(), _numbers(matrix.values), matrix.values.is_complex()
-    shared = given, given[:0] if paired is None else _numbers(paired), made, signal.is_complex(), lanes, cuts, *operator
+    signals = given, given[:0] if grad is None else _numbers(grad), _numbers(out)
+    operator = matrix.starts.data_ptr(), matrix.columns.data_ptr(), matrix.values.data_ptr()
+    kind = x.is_complex() + matrix.values.is_complex()
     # The shares are fixed, so the sums come out the same on every run.
     shares = [(jobs * thread // count, jobs * (thread + 1) // count) for thread in range(count)]
-    threads.run_together([partial(_filter, *shared, *own) for own in zip(scratch, sums, shares, strict=True)])
-    return out, torch.from_numpy(sums.sum(0))
-
-
-@emitted
-def _sweep(operator: list[Value], span: list[Value], slots: list[Value], lanes: list[Value], step: list[Value]) -> None:
-    """One order on one graph: the next term replaces the older one, and joins the sum and the weight's gradient."""
-    starts, columns, values, is_complex = operator
-    first, rows = span
-    newer, older, total, paired = slots
-    factor, has_pair, complex_signal = step
-    zero = total.zeros(STRIP)
-    signs = zero.wrap(zero.raw.type([(-1.0, 1.0)[lane % 2] for lane in range(STRIP)]))
-    for complex_values in both_ways(is_complex):
-        for pairing in both_ways(has_pair):
-            for row in each(rows):
-                real, imaginary = Variable(zero), Variable(zero)
-                for entry in each(starts[first + row + 1], starts[first + row]):
-                    neighbour = (newer + (columns[entry] - first) * STRIP).load(STRIP)
-                    real.now += neighbour * values[entry * (1 + complex_values)]
-                    if complex_values:
-                        imaginary.now += neighbour * values[entry * 2 + 1]
-                product = real.now + imaginary.now.lanes(_SWAPPED) * signs if complex_values else real.now
-                place = row * STRIP
-                term = product * factor - (older + place).load(STRIP)
-                (older + place).store(term)
-                (total + place).store(_weighed(term, (total + place).load(STRIP), lanes, complex_signal))
-                if pairing:
-                    _pair(term, (paired + place).load(STRIP), lanes)
-
-
-@emitted
-def _begin(rows: Value, slots: list[Value], lanes: list[Value], has_pair: Value, complex_signal: Value) -> None:
-    """Order 0, whose term is the signal itself. The term before it is 0."""
-    newer, older, total, paired = slots
-    for row in each(rows):
-        place = row * STRIP
-        term = (newer + place).load(STRIP)
-        (older + place).store(total.zeros(STRIP))
-        (total + place).store(_weighed(term, total.zeros(STRIP), lanes, complex_signal))
-        with when(has_pair):
-            _pair(term, (paired + place).load(STRIP), lanes)
-
-
-def _weighed(term: Value, total: Value, lanes: list[Value], complex_signal: Value) -> Value:
-    """``total + term * weight``. A real channel skips the swap: even times 0, its neighbour's infinity is NaN."""
-    own_weight, swapped_weight, _, _ = lanes
-    summed = Variable(total + term * own_weight.load(STRIP))
-    with when(complex_signal):
-        summed.now += term.lanes(_SWAPPED) * swapped_weight.load(STRIP)
-    return summed.now
-
-
-def _pair(term: Value, pair: Value, lanes: list[Value]) -> None:
-    _, _, straight, crossed = lanes
-    straight.store(straight.load(STRIP) + term * pair)
-    crossed.store(crossed.load(STRIP) + term * pair.lanes(_SWAPPED))
-
-
-@emitted
-def _copy_strips(rows: Value, source: Value, source_step: Value, target: Value, target_step: Value) -> None:
-    for row in each(rows):
-        (target + row * target_step).store((source + row * source_step).load(STRIP))
+    run = partial(_filter, *signals, lanes, cuts, strips, operator, kind)
+    threads.run_together([partial(run, *own) for own in zip(scratch, sums, shares, strict=True)])
+    return out, sums.sum(0)
 
 
 @inlined
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """Rows of up to a strip. A wider target is filled with zeros."""
-    like, size = source.dtype.type(0), source.itemsize
-    if source.shape[1] == target.shape[1]:
-        start, end = pointer_to(like, source.ctypes.data), pointer_to(like, target.ctypes.data)
-        _copy_strips(len(source), start, source.strides[0] // size, end, target.strides[0] // size)
-        return
-    for row in range(len(source)):
-        for lane in range(target.shape[1]):
-            target[row, lane] = source[row, lane] if lane < source.shape[1] else 0
+def _start(array: np.ndarray) -> Pointer:
+    return pointer_to(array.dtype.type(0), array.ctypes.data)
+
+
+@inlined
+def _both_parts(lanes: np.ndarray, order: int, lane: int) -> tuple[Pointer, Pointer]:
+    own = advanced(_start(lanes), 2 * order * lanes.shape[2] + lane)
+    return own, advanced(own, lanes.shape[2])
 
 
 @compiled
 def _filter(
-    signal: np.ndarray,
-    paired: np.ndarray,
+    x: np.ndarray,
+    grad: np.ndarray,
     out: np.ndarray,
-    complex_signal: bool,
     weights: np.ndarray,
     cuts: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    is_complex: bool,
+    strips: np.ndarray,
+    operator: tuple[int, int, int],
+    kind: int,
     scratch: np.ndarray,
     sums: np.ndarray,
     jobs: tuple[int, int],
 ) -> None:
-    """A job is one strip of one tile of one signal. ``paired`` is empty in the forward pass."""
-    like, strips, has_pair = signal.dtype.type(0), weights.shape[2] // STRIP, len(paired) > 0
-    operator = (
-        pointer_to(np.int64(0), starts.ctypes.data),
-        pointer_to(np.int32(0), columns.ctypes.data),
-        pointer_to(like, values.ctypes.data),
-        is_complex,
-    )
+    """A job is one strip of one tile of one signal. ``grad`` is empty in the forward pass."""
+    orders, nodes, numbers = len(weights), x.shape[1], x.shape[2]
+    starts, columns = pointer_to(np.int64(0), operator[0]), pointer_to(np.int32(0), operator[1])
+    values = pointer_to(x.dtype.type(0), operator[2])
+    own_x, total = _start(scratch[2]), _start(scratch[3])
     for job in range(*jobs):
-        index, tile = divmod(job // strips, len(cuts) - 1)
-        first, last = np.int64(cuts[tile]), np.int64(cuts[tile + 1])
-        lane, rows = job % strips * STRIP, last - first
-        _copy(signal[index, first:last, lane : lane + STRIP], scratch[0, :rows])
-        if has_pair:
-            _copy(paired[index, first:last, lane : lane + STRIP], scratch[3, :rows])
-        for order in range(len(weights)):
-            newer = max(order - 1, 0) % 2
-            slots = (
-                pointer_to(like, scratch[newer].ctypes.data),
-                pointer_to(like, scratch[1 - newer].ctypes.data),
-                pointer_to(like, scratch[2].ctypes.data),
-                pointer_to(like, scratch[3].ctypes.data),
-            )
-            lanes = (
-                pointer_to(like, weights[order, 0, lane:].ctypes.data),
-                pointer_to(like, weights[order, 1, lane:].ctypes.data),
-                pointer_to(like, sums[order, 0, lane:].ctypes.data),
-                pointer_to(like, sums[order, 1, lane:].ctypes.data),
-            )
-            if order:
-                factor = signal.dtype.type(min(order, 2))
-                _sweep(operator, (first, rows), slots, lanes, (factor, has_pair, complex_signal))
+        rest, strip = divmod(job, len(strips) - 1)
+        signal, place = divmod(rest, len(cuts) - 1)
+        first, rows = np.int64(cuts[place]), np.int64(cuts[place + 1] - cuts[place])
+        lane, width = strips[strip], strips[strip + 1] - strips[strip]
+        used, at = min(width, numbers - lane), (signal * nodes + first) * numbers + lane
+        tile, shape = (advanced(starts, first), columns, values, rows), (width * x.itemsize // arrays.CACHE_LINE, kind)
+        newer, older = _start(scratch[0]), _start(scratch[1])
+        # The term before the first is 0. So is the padding, lest it hold slow numbers.
+        clear(newer, 1, rows * width, 0)
+        clear(own_x, rows, width, used)
+        copy_rows(rows, used, (advanced(_start(x), at), numbers), (own_x, width))
+        if len(grad):
+            clear(older, rows, width, used)
+            copy_rows(rows, used, (advanced(_start(grad), at), numbers), (older, width))
+        for step in range(orders):
+            source = advanced(newer, -first * width)
+            if len(grad):
+                slots, own = (source, older, total, own_x), _both_parts(sums, step, lane)
+                adjoint_step(tile, shape, slots, _both_parts(weights, step, lane), own, (min(step, 2.0), step == 0))
             else:
-                _begin(rows, slots, lanes, has_pair, complex_signal)
-        _copy(scratch[2, :rows], out[index, first:last, lane : lane + STRIP])
+                order = orders - 1 - step
+                own = _both_parts(weights, order, lane)
+                clenshaw_step(tile, shape, (own_x, source, older), own, (2.0 if order else 1.0, step == 0))
+            newer, older = older, newer
+        copy_rows(rows, used, (total if len(grad) else newer, width), (advanced(_start(out), at), numbers))

@@ -37,11 +37,15 @@ def _gathered(entries: Values, source: Value, width: Value, lanes: int, is_compl
         near = (source + columns[entry] * width).load(lanes)
         for part, total in enumerate(sums):
             total.now += near * values[entry * len(sums) + part]
-    return sums[0].now + _times_i(sums[1].now, lanes) if is_complex else sums[0].now
+    return sums[0].now + times_i(sums[1].now) if is_complex else sums[0].now
 
 
-def _times_i(pairs: Value, lanes: int) -> Value:
-    return pairs.lanes(lane ^ 1 for lane in range(lanes)) * pairs.wrap(pairs.raw.type([-1.0, 1.0] * (lanes // 2)))
+def swapped(pairs: Value) -> Value:
+    return pairs.lanes(lane ^ 1 for lane in range(pairs.raw.type.count))
+
+
+def times_i(pairs: Value) -> Value:
+    return swapped(pairs) * pairs.wrap(pairs.raw.type([-1.0, 1.0] * (pairs.raw.type.count // 2)))
 
 
 @emitted
@@ -78,7 +82,7 @@ def add_inner_product(row: Value, other: Value, width: Value, parts: Value, scal
         for at, lanes in along_row(width, 1 + is_complex):
             left, right = (row + at).load(lanes), (other + at).load(lanes)
             for part in range(1 + is_complex):
-                products, half = left * (_times_i(right, lanes) if part else right), lanes
+                products, half = left * (times_i(right) if part else right), lanes
                 while half := half // 2:
                     products = products.lanes(range(half)) + products.lanes(range(half, 2 * half))
                 (total + part).store((total + part).load(1) + products * scale)
