@@ -1,4 +1,6 @@
-"""Lists every public name, argument, flag and bundled config. A release adds the output to tests/fixtures/surface.txt:
+"""Lists what the API reference shows, and every flag and bundled config.
+
+A release adds the output to tests/fixtures/surface.txt:
 
 python -m tests.public_surface
 """
@@ -6,11 +8,19 @@ python -m tests.public_surface
 import argparse
 import dataclasses
 import inspect
+import re
 from importlib import import_module
 from pathlib import Path
 
-MADE_BY_THE_PACKAGE = {"Estimator", "PreparedGrid", "Result", "Predictor", "Prediction", "Certificate", "Gauge"}
-MADE_BY_THE_PACKAGE |= {"Substructures", "SparseOperator"}
+import yaml
+
+API = Path(__file__).parents[1] / "docs/reference/api.md"
+
+
+def reference():
+    """By the path of each entry, its options for mkdocstrings."""
+    entries = re.findall(r"^::: (\S+)\n(?: +options: (.*))?", API.read_text(encoding="utf-8"), re.MULTILINE)
+    return {path: yaml.safe_load(options) or {} for path, options in entries}
 
 
 def arguments(path, function):
@@ -27,20 +37,40 @@ def arguments(path, function):
                 yield f"{path}({each.name}) = {repr(each.default) if plain else type(each.default).__name__}"
 
 
-def members(path, kind):
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("lightning_gtl")]
-    foreign = {name for base in kind.__mro__ if base not in ours for name in vars(base)}
-    if kind.__name__ not in MADE_BY_THE_PACKAGE:
-        # Those of a base class arrive through **kwargs.
-        for base in filter(lambda base: "__init__" in vars(base), ours):
-            yield from (each for each in arguments(path, base.__init__) if base is kind or " is argument" not in each)
-            if not inspect.getfullargspec(base.__init__).varkw:
-                break
-    names = {name for base in ours for name in vars(base)} - (foreign - {"forward"})
-    names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
-    for name in (name for name in names if not name.startswith("_")):
-        member = getattr(kind, name, None)
-        yield from arguments(f"{path}.{name}", member) if callable(member) else [f"{path}.{name}"]
+def own_bases(kind):
+    return [base for base in kind.__mro__ if base.__module__.startswith("lightning_gtl")]
+
+
+def constructor(path, kind):
+    # A base class's arguments arrive through **kwargs.
+    for base in filter(lambda base: "__init__" in vars(base), own_bases(kind)):
+        yield from (each for each in arguments(path, base.__init__) if base is kind or " is argument" not in each)
+        if not inspect.getfullargspec(base.__init__).varkw:
+            break
+
+
+def described(kind, section):
+    """The names in a section of the docstring, where one entry may describe several."""
+    found = re.search(rf"^{section}:\n((?: {{4}}.*\n?|\n)+)", inspect.getdoc(kind) or "", re.MULTILINE)
+    return re.findall(r"\w+", " ".join(re.findall(r"^ {4}(\w[\w, ]*):", found[1] if found else "", re.MULTILINE)))
+
+
+def has_attribute(kind, name):
+    return hasattr(kind, name) or any(
+        name in inspect.get_annotations(base) or re.search(rf"self\.{name}\b", inspect.getsource(base))
+        for base in own_bases(kind)
+    )
+
+
+def members(path, kind, options):
+    if options.get("merge_init_into_class", True):
+        yield from constructor(path, kind)
+    fields = described(kind, "Args") if dataclasses.is_dataclass(kind) else []
+    for name in (*options["members"], *described(kind, "Attributes"), *fields):
+        if inspect.isroutine(member := getattr(kind, name, None)) and callable(member):
+            yield from arguments(f"{path}.{name}", member)
+        elif has_attribute(kind, name):
+            yield f"{path}.{name}"
 
 
 def flags(path, parser):
@@ -54,10 +84,10 @@ def flags(path, parser):
 
 def surface():
     found = set()
-    for module in map(import_module, ("lightning_gtl", "lightning_gtl.kernels", "lightning_gtl.gauge")):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            found |= {path, *(members if inspect.isclass(value) else arguments)(path, value)}
+    for path, options in reference().items():
+        module, _, name = path.rpartition(".")
+        value = getattr(import_module(module), name)
+        found |= {path, *(members(path, value, options) if inspect.isclass(value) else arguments(path, value))}
     for path, module in (("gtl", "main"), ("gtl gauge", "gauge")):
         found |= set(flags(path, import_module(f"lightning_gtl.cli.{module}")._parser()))
     configs = Path(import_module("lightning_gtl.configs").__file__).parent

@@ -1,6 +1,7 @@
+from importlib import import_module
 from pathlib import Path
 
-from tests.public_surface import surface
+from tests.public_surface import reference, surface
 
 
 def test_all_that_was_released_is_still_there():
@@ -9,29 +10,6 @@ def test_all_that_was_released_is_still_there():
     assert sorted(released - surface()) == []
 
 
-def test_nothing_is_exported_by_accident():
-    released = (Path(__file__).parent / "fixtures/surface.txt").read_text().splitlines()
-    exported = {path.rpartition(".") for path in surface().difference(released) if "(" not in path}
-    new = {
-        name
-        for module, _, name in exported
-        if module in ("lightning_gtl", "lightning_gtl.kernels", "lightning_gtl.gauge")
-    }
-    assert new == {
-        "Collate",
-        "Domain",
-        "Observation",
-        "Screened",
-        "Posterior",
-        "GaussianUpdate",
-        "ChebConv",
-        "cheb_filter",
-        "SimulationDataModule",
-        "ComplexChebConv",
-        "RealChebConv",
-        "SeriesArchitecture",
-        "SeriesDataModule",
-        "SeriesModule",
-        "SiteFamily",
-        "SyntheticSeriesDataModule",
-    }
+def test_the_exported_names_are_those_of_the_reference():
+    modules = map(import_module, ("lightning_gtl", "lightning_gtl.kernels", "lightning_gtl.gauge"))
+    assert {f"{module.__name__}.{name}" for module in modules for name in module.__all__} == set(reference())
