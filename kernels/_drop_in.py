@@ -35,9 +35,9 @@ class ChebConv(RealLayer, MessagePassing):
     | Where | How a changed graph is noticed |
     |---|---|
     | CPU | The tensors are compared with copies at every call |
-    | GPU | Likewise, unless they are the same tensors with no in-place change. After a write to ``.data``, clone |
+    | GPU | They are other tensors, or torch has counted a change in place. After a write to ``.data``, clone |
     | Compiled, exported or traced | The same, inside an op, so one compiled graph serves any edges. Four are kept |
-    | A captured CUDA graph | It is not. Call the layer once before capturing |
+    | A CUDA capture, or a GPU's tensors from inference mode | Nothing is kept: each call or replay lays out the edges |
 
     Args:
         in_channels: or -1, to take it from the first input.
@@ -115,7 +115,8 @@ class ChebConv(RealLayer, MessagePassing):
             return self._plainly(x, _reference.message_passing(*with_diagonal(edge_index, nodes), values))
         x, weight, bias = settled(x, self.lins.stacked(), self.bias, self.backend, edge_index.device, False)
         if not recording(x):
-            return convolve(x, self._recent.laplacian(edge_index, nodes, scaling), weight, bias, False, self.backend)
+            layout = self._recent.find(edge_index, nodes).laplacian(scaling)
+            return convolve(x, layout, weight, bias, False, self.backend)
         with without_autocast(x):
             return edge_op(x, weight, bias, laplacian_values(edge_index, nodes, scaling), edge_index, self.backend)
 

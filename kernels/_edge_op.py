@@ -8,7 +8,7 @@ from lightning_gtl.kernels._autograd import Context, Gradients
 from lightning_gtl.kernels._graph_cache import RecentGraphs
 
 _RECENT = RecentGraphs(room=4)
-# Looking a graph up may wait for the device, which a CUDA graph cannot record.
+# A compiler's warm-up runs in its CUDA graphs' own memory, where the cache must leave nothing.
 _TAGS = (torch.Tag.cudagraph_unsafe,)
 
 

@@ -1,48 +1,11 @@
-"""Lays out an operator from a list of edges, on their own device. Only counts for each node visit the host."""
+"""The checks that make a list of edges safe to index with."""
 
-from typing import NamedTuple
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels._layout import MOST_NODES, Csr, Layout, split_hubs, tile_graphs
-
-
-class Pattern(NamedTuple):
-    """Where an operator's entries lie, whatever their values."""
-
-    blank: Layout  # in place of each entry's value, the number of its edge
-
-    def filled(self, values: Tensor) -> Layout:
-        """The operator with these values, one an edge. Gradients flow back to them."""
-        matrix, adjoint = self.blank.matrix, self.blank.adjoint
-        return self.blank._replace(
-            matrix=matrix._replace(values=values.index_select(0, matrix.values)),
-            adjoint=adjoint._replace(values=values.index_select(0, adjoint.values).conj_physical()),
-        )
-
-
-def find_pattern(sources: Tensor, targets: Tensor, nodes: int) -> Pattern:
-    """An edge from j to i is the entry [i, j]. The indices have been checked."""
-    sources, targets = sources.int(), targets.int()
-    bounds = torch.arange(nodes + 1, dtype=torch.int32, device=sources.device)
-    sides = []
-    for rows, columns in ((targets, sources), (sources, targets)):
-        rows, order = rows.sort(stable=True)
-        sides.append((torch.searchsorted(rows, bounds), columns.index_select(0, order), order))
-    # At each cut between two nodes, how many edges cross it.
-    ones, changes = torch.ones_like(sources), torch.zeros_like(bounds)
-    changes.index_add_(0, sources.minimum(targets) + 1, ones).index_add_(0, sources.maximum(targets) + 1, -ones)
-    *starts, crossing = torch.stack([sides[0][0], sides[1][0], changes.cumsum(0)]).cpu().numpy()
-
-    def sent(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(sources.device)
-
-    matrix, adjoint = (Csr(*side, *map(sent, split_hubs(each))) for side, each in zip(sides, starts, strict=True))
-    tiles, small_graphs = tile_graphs(np.flatnonzero(crossing == 0))
-    return Pattern(Layout(matrix, adjoint, sent(tiles), small_graphs))
+from lightning_gtl.kernels._layout import MOST_NODES
+from lightning_gtl.kernels._pattern import find_pattern as find_pattern
 
 
 def check_edge_kinds(edge_index: Tensor, edge_weight: Tensor | None) -> None:
@@ -77,6 +40,19 @@ def counted_nodes(edge_index: Tensor, nodes: int | None) -> int:
     if lowest < 0 or highest >= nodes:
         raise InputError(f"the graph has index {lowest if lowest < 0 else highest}, outside 0 to {nodes - 1}")
     return int(nodes)
+
+
+def require_below(indices: Tensor, count: int, message: str) -> Tensor:
+    """A copy that is safe to index with. A GPU checks by itself, and stops at a bad index as torch's own kernels do."""
+    if not count and indices.numel():
+        raise InputError(message)
+    safe = indices.clamp(0, count - 1)
+    inside = (safe == indices).all()
+    if not (indices.is_cpu or indices.is_mps):
+        torch._assert_async(inside, message)
+    elif not inside:
+        raise InputError(message)
+    return safe
 
 
 def sparse_entries(sparse: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.errors import InputError
+from lightning_gtl.kernels._edges import require_below
 
 NORMALIZATIONS = ("sym", "rw", None)
 
@@ -22,11 +23,12 @@ class Scaling(NamedTuple):
     def needs_gradient(self) -> bool:
         return torch.is_grad_enabled() and any(isinstance(part, Tensor) and part.requires_grad for part in self)
 
-    def check_batch(self) -> None:
-        if self.batch is not None and isinstance(self.lambda_max, Tensor):
-            graphs = self.lambda_max.numel()
-            if ((self.batch < 0) | (self.batch >= graphs)).any():
-                raise InputError(f"batch must number the graphs from 0 to {graphs - 1}, since lambda_max has {graphs}")
+    def with_checked_batch(self) -> "Scaling":
+        if self.batch is None or not isinstance(self.lambda_max, Tensor):
+            return self
+        graphs = self.lambda_max.numel()
+        message = f"batch must number the graphs from 0 to {graphs - 1}, since lambda_max has {graphs}"
+        return self._replace(batch=require_below(self.batch, graphs, message))
 
 
 def checked_scaling(scaling: Scaling, nodes: int, device: torch.device) -> Scaling:
@@ -67,8 +69,14 @@ def laplacian_values(edge_index: Tensor, nodes: int, scaling: Scaling) -> Tensor
     if lambda_max is None:
         # The largest entry of the whole batch.
         largest = 2 * torch.cat([(-weights).where(proper, -torch.inf), diagonal]).max() if nodes else degrees.sum()
+    elif not isinstance(lambda_max, Tensor):
+        # Filled in on the device: a copy would wait for it.
+        largest = weights.new_full((), lambda_max)
+    elif batch is None:
+        # Without dimensions it serves as a number, wherever it lies.
+        largest = lambda_max.to(dtype).reshape(())
     else:
-        largest = torch.as_tensor(lambda_max, dtype=dtype, device=weights.device).flatten()
+        largest = lambda_max.to(weights.device, dtype).flatten()
     scale = 2 * _inverse_power(largest, 1)
     if batch is None:
         return torch.cat([-weights * scale, diagonal * scale - 1])

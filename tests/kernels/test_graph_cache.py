@@ -8,16 +8,17 @@ import weakref
 import pytest
 import torch
 
-from lightning_gtl.kernels import ChebConv, _graph_cache
+from lightning_gtl.kernels import ChebConv, _graph_cache, _pattern
+from lightning_gtl.kernels._cpu import sorting
 
 
 @pytest.fixture
 def built(monkeypatch):
     """What has been computed so far."""
     calls = []
-    for name in ("find_pattern", "laplacian_values"):
-        function = getattr(_graph_cache, name)
-        monkeypatch.setattr(_graph_cache, name, lambda *given, n=name, f=function: calls.append(n) or f(*given))
+    for module, name in ((sorting, "find_pattern"), (_graph_cache, "laplacian_values")):
+        function = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given, n=name, f=function: calls.append(n) or f(*given))
     gc.collect()
     return calls
 
@@ -100,3 +101,11 @@ def test_the_cache_is_not_copied_and_goes_with_the_layer(built, given):
     del layer
     gc.collect()
     assert graph() is None
+
+
+@pytest.mark.parametrize(("nodes", "edges"), [(0, 0), (3, 0), (9, 40), (400, 60), (3, 900)])
+def test_counting_gives_the_pattern_that_sorting_does(nodes, edges):
+    sources = torch.randint(max(nodes, 1), (edges,))
+    targets = (sources + torch.randint(3, (edges,))).clamp(max=nodes - 1)
+    found, expected = (module.find_pattern(sources, targets, nodes).blank for module in (sorting, _pattern))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
