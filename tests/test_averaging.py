@@ -94,6 +94,13 @@ def test_an_average_resumes_exactly_within_an_epoch_and_after_the_last(kind, ave
         torch.testing.assert_close(weights(name), expected, rtol=0, atol=0)
 
 
+def test_averaging_does_not_round_a_buffer_that_no_file_holds():
+    (module, data), constant = small("pretrain"), torch.rand(100)
+    module.register_buffer("constant", constant.clone(), persistent=False)
+    fitted(module, data, callbacks=EMAWeightAveraging(decay=0.9), max_epochs=1)
+    assert torch.equal(module.constant, constant)
+
+
 def test_a_subclass_with_callbacks_of_its_own_keeps_the_schedule_and_the_average():
     (module, data), steps = small("dual"), Steps()
     module.configure_callbacks = lambda: [steps]

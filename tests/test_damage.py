@@ -12,6 +12,8 @@ from types import ModuleType
 import numba
 import pytest
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins.io import AsyncCheckpointIO, TorchCheckpointIO
 
 import lightning_gtl as gtl
 from lightning_gtl.io.numba_cache import cached, check_caches_of
@@ -108,6 +110,21 @@ def test_a_checkpoint_with_damaged_bytes_is_refused_by_name(kind, tmp_path):
             fitted(*small(kind), path)
         with pytest.raises(gtl.InputError, match=r"spoilt\.ckpt is truncated or damaged"):
             type(module).load_from_checkpoint(path)
+
+
+def test_a_users_checkpoint_plugin_still_writes_and_its_files_are_checked(tmp_path):
+    class Noting(TorchCheckpointIO):
+        def save_checkpoint(self, checkpoint, path, storage_options=None):
+            written.append(Path(path))
+            super().save_checkpoint(checkpoint, path)
+
+    written, saving = [], ModelCheckpoint(tmp_path)
+    plugin = AsyncCheckpointIO(Noting())
+    fitted(*small("pretrain"), plugins=plugin, callbacks=saving, enable_checkpointing=True, max_epochs=1)
+    (path,) = written
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(gtl.InputError, match="is truncated or damaged"):
+        fitted(*small("pretrain"), path, plugins=plugin)
 
 
 def test_no_damaged_byte_changes_what_is_read(tmp_path):

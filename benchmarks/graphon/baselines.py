@@ -14,7 +14,7 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.domains.field.graphons import diffuse
-from lightning_gtl.training.schedule import Pace, scheduled
+from lightning_gtl.training.schedule import DefaultSchedule, scheduled
 
 LAYERS, HEADS = 3, 4
 CONVOLUTIONS: dict[str, Any] = {
@@ -60,8 +60,8 @@ class Baseline(LightningModule):
         """With the dual path's schedule."""
         return scheduled(torch.optim.AdamW(self.parameters(), self.learning_rate))
 
-    def configure_callbacks(self) -> Pace:
-        return Pace()
+    def configure_callbacks(self) -> DefaultSchedule:
+        return DefaultSchedule()
 
 
 def without_learning(graph: Graph, readings: np.ndarray, noise: float) -> dict[str, np.ndarray]:

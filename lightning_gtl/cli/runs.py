@@ -206,7 +206,7 @@ def _start_loggers(trainer: Trainer) -> None:
                 raise InputError(f"W&B cannot start ({str(error)[:200]}): log in, or set WANDB_MODE=offline") from error
 
 
-class _Outputs(Callback):
+class WriteOutputs(Callback):
     """Writes them within the fit: there, SIGTERM waits for them, and ranks that were spawned still exist."""
 
     def __init__(self, write: Writer, config: str | None) -> None:
@@ -254,7 +254,8 @@ def train(cli: RunCLI, method: str | None, write: Writer[Module], with_config: b
         wandb_run.rejoin(trainer, checkpoint)
     _start_loggers(trainer)
     if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-        vars(trainer)["callbacks"].append(_Outputs(write, config_text(cli) if with_config else None))
+        config = config_text(cli) if with_config else None
+        trainer.callbacks.append(WriteOutputs(write, config))  # type: ignore[attr-defined]
     with as_the_ranks_end(), naming_full_disk(folder / LOGS):
         trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume, weights_only=True)
     if trainer.fast_dev_run and trainer.is_global_zero:  # type: ignore[attr-defined]

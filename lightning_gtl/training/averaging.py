@@ -12,14 +12,14 @@ Weights = dict[str, Tensor]
 
 
 def callbacks_of(trainer: Trainer, *kinds: type[Kind]) -> list[Kind]:
-    return [each for each in vars(trainer)["callbacks"] if isinstance(each, kinds)]
+    return [each for each in trainer.callbacks if isinstance(each, kinds)]  # type: ignore[attr-defined]
 
 
 def put_first(trainer: Trainer, callback: Callback) -> None:
     """In place of any other of its type. Those that ``configure_callbacks`` returns would come last."""
     # A new list, because Lightning may be going through the old one.
     others = (each for each in callbacks_of(trainer, Callback) if type(each) is not type(callback))
-    vars(trainer)["callbacks"] = [callback, *others]
+    trainer.callbacks = [callback, *others]  # type: ignore[attr-defined]
 
 
 def averagers(trainer: Trainer) -> list[Callback]:
@@ -27,8 +27,8 @@ def averagers(trainer: Trainer) -> list[Callback]:
 
 
 def follow_averages(trainer: Trainer) -> None:
-    if averagers(trainer) and not callbacks_of(trainer, _Averaged):
-        put_first(trainer, _Averaged())
+    if averagers(trainer) and not callbacks_of(trainer, FollowAverages):
+        put_first(trainer, FollowAverages())
 
 
 def weights_to_store(trainer: Trainer, current: Weights) -> Weights:
@@ -39,7 +39,7 @@ def weights_to_store(trainer: Trainer, current: Weights) -> Weights:
     return checkpoint["state_dict"]
 
 
-class _Averaged(Callback):
+class FollowAverages(Callback):
     """Averagers go first, so that others see the average as training ends. In validation they go last, because
     they take it out again in the hook in which others read it."""
 
@@ -81,13 +81,15 @@ class _Averaged(Callback):
         moved = averagers(trainer)
         others = [each for each in callbacks_of(trainer, Callback) if each not in moved]
         place = others.index(self) + 1 if first else len(others)
-        vars(trainer)["callbacks"] = [*others[:place], *moved, *others[place:]]
+        trainer.callbacks = [*others[:place], *moved, *others[place:]]  # type: ignore[attr-defined]
 
     def _keep_constants(self, trainer: Trainer, module: LightningModule) -> None:
         """Averaging rounds even a constant, and no file would hold what became of one that is not stored."""
         stored = module.state_dict()
+        constants = [(buffer, buffer.clone()) for name, buffer in module.named_buffers() if name not in stored]
         for averager in callbacks_of(trainer, WeightAveraging):
-            if (average := averager._average_model) is not None:  # noqa: SLF001 (it has no public name)
-                for name, buffer in module.named_buffers():
-                    if name not in stored:
-                        average.module.get_buffer(name).copy_(buffer)
+            # These two hooks swap the average into the module, and out again.
+            WeightAveraging.on_validation_epoch_start(averager, trainer, module)
+            for buffer, value in constants:
+                buffer.copy_(value)
+            WeightAveraging.on_validation_epoch_end(averager, trainer, module)

@@ -8,7 +8,6 @@ from typing import IO, Any, Protocol, Self
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
-from lightning.pytorch.utilities.model_helpers import _restricted_classmethod  # noqa: PLC2701 (as Lightning's own)
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
@@ -17,9 +16,11 @@ from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.training import averaging, checkpoints, loggers, spawn_results, wandb_run
+from lightning_gtl.training.checkpoint_io import CheckedIO
 from lightning_gtl.training.hardware import check_trainer
+from lightning_gtl.training.lightning_private import restricted_classmethod
 from lightning_gtl.training.ranks import gathered
-from lightning_gtl.training.schedule import Pace, scheduled
+from lightning_gtl.training.schedule import DefaultSchedule, scheduled
 from lightning_gtl.training.sources import Padding
 from lightning_gtl.training.step_log import StepLog
 from lightning_gtl.training.watchdog import CHECK_EVERY, Watchdog
@@ -47,11 +48,23 @@ def log_agreed(module: LightningModule, name: str, value: float, weight: int = 1
     )
 
 
+def trainer_of(module: LightningModule) -> Trainer | None:
+    try:
+        return module.trainer
+    except RuntimeError:  # it is attached to none
+        return None
+
+
+def writes_files(module: LightningModule) -> bool:
+    """Of several ranks, only the first does."""
+    return trainer_of(module) is None or module.trainer.is_global_zero
+
+
 def _optimizers(trainer: Trainer) -> list[str]:
     return [type(each).__name__ for each in trainer.optimizers]
 
 
-class _First(Pace):
+class RunGuard(DefaultSchedule):
     """The module's business that must come before any other callback's, or for which a module has no hook."""
 
     _resumed_optimizers: list[str] | None = None
@@ -99,7 +112,7 @@ class GuardedModule(LightningModule):
         self._padding = Padding()
         self._samples, self._started = 0, time.perf_counter()
 
-    @_restricted_classmethod
+    @restricted_classmethod
     def load_from_checkpoint(cls, checkpoint_path: PathLike | IO[bytes], *args: Any, **kwargs: Any) -> Self:
         try:
             return checkpoints.load_checked(super().load_from_checkpoint, checkpoint_path, *args, **kwargs)
@@ -136,7 +149,7 @@ class GuardedModule(LightningModule):
 
     def transfer_batch_to_device(self, batch: Tree, device: torch.device, dataloader_idx: int) -> Tree:
         batch = to_device(batch, device)
-        if self._trainer is not None and self.trainer.training:
+        if trainer_of(self) and self.trainer.training:
             self.step_log.note_batch()
         return batch
 
@@ -151,12 +164,10 @@ class GuardedModule(LightningModule):
         self.watchdog.signals.patient = True
         wandb_run.note_used(self.trainer)
         # The tuners run without the Trainer's callbacks.
-        self.watchdog.searching = not averaging.callbacks_of(self.trainer, _First)
+        self.watchdog.searching = not averaging.callbacks_of(self.trainer, RunGuard)
         self.step_log.resume_clock()
         self._unlogged = None
         self._samples, self._started = 0, time.perf_counter()
-        # A checkpoint from within an epoch restores the logged sums but not their counts. Nothing public resets them.
-        self.trainer._logger_connector.reset_results()  # noqa: SLF001
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         norm = torch.nn.utils.get_total_norm([each.grad for each in self.parameters() if each.grad is not None])
@@ -222,7 +233,7 @@ class GuardedModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """After this, its ``state_dict`` is final. With weight averaging, those are not the module's weights."""
         self.watchdog.check_alone()
-        if self._trainer is not None and "optimizer_states" not in checkpoint:
+        if trainer_of(self) and "optimizer_states" not in checkpoint:
             checkpoint["state_dict"] = averaging.weights_to_store(self.trainer, checkpoint["state_dict"])
 
     def _take_charge(self) -> None:
@@ -231,10 +242,10 @@ class GuardedModule(LightningModule):
         self.watchdog = Watchdog()
         self.watchdog.arm(trainer)
         spawn_results.prepare_child(trainer)
-        checkpoints.guard(trainer.strategy)
+        trainer.strategy.checkpoint_io = CheckedIO(trainer.strategy.checkpoint_io)
         averaging.follow_averages(trainer)
         wandb_run.note_free(trainer)
-        averaging.put_first(trainer, _First())
+        averaging.put_first(trainer, RunGuard())
 
     def _samples_in(self, batch: Any) -> int:
         return batch.counted

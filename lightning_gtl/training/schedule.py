@@ -2,6 +2,7 @@
 
 import math
 from typing import cast
+from weakref import WeakSet
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
@@ -16,7 +17,7 @@ _WARM_UP = 0.05
 _FINAL_RATE = 0.01
 # Where an epoch has no length, and the run no number of steps.
 _WARM_UP_STEPS = 100
-_MARK = "wants_warm_cosine"
+_unscheduled: WeakSet[Optimizer] = WeakSet()
 
 
 def _decay(done: float) -> float:
@@ -71,7 +72,7 @@ class WarmCosine(LRScheduler):
         pass
 
 
-class Pace(Callback):
+class DefaultSchedule(Callback):
     """Adds ``WarmCosine``, and tells it the place before each step: only then is the epoch's length known.
 
     It does nothing once another scheduler has taken over.
@@ -80,12 +81,13 @@ class Pace(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         configs = trainer.lr_scheduler_configs
         for optimizer in trainer.optimizers:
-            if vars(optimizer).pop(_MARK, False) and all(each.scheduler.optimizer is not optimizer for each in configs):
+            if optimizer in _unscheduled and all(each.scheduler.optimizer is not optimizer for each in configs):
                 configs.append(LRSchedulerConfig(WarmCosine(optimizer, pl_module), interval="step"))
+            _unscheduled.discard(optimizer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A tuner may have made the optimizers anew.
-        Pace.on_fit_start(self, trainer, pl_module)
+        DefaultSchedule.on_fit_start(self, trainer, pl_module)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.on_train_batch_start(trainer, pl_module, None, 0)
@@ -98,6 +100,6 @@ class Pace(Callback):
 
 
 def scheduled(optimizer: Optimizer) -> Optimizer:
-    """Marks it for ``Pace``. It stays bare, because subclasses build on what ``configure_optimizers`` returns."""
-    vars(optimizer)[_MARK] = True
+    """Marks it for ``DefaultSchedule``. It stays bare, as subclasses build on what ``configure_optimizers`` gives."""
+    _unscheduled.add(optimizer)
     return optimizer

@@ -3,22 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Literal, Protocol
 
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
 
-Stage = Literal["fit", "validation", "validate", "test", "predict"]  # the second is within a fit
-
-
-class _Source(Protocol):
-    instance: object
-
-    def is_defined(self) -> bool: ...
-
-    def dataloader(self) -> object: ...
+from lightning_gtl.training.lightning_private import DataSource, Stage, data_source
 
 
 def source_of(trainer: Trainer, stage: Stage | None = None) -> object:
@@ -31,11 +22,9 @@ def loaders_of(trainer: Trainer, stage: Stage | None = None) -> list[Iterable[ob
     return flattened(source.dataloader()) if source.is_defined() else []
 
 
-def _source(trainer: Trainer, stage: Stage | None) -> _Source:
-    within = {"fit": trainer.fit_loop, "validation": trainer.fit_loop.epoch_loop.val_loop}
-    name = stage or getattr(trainer.state.fn, "value", "fit")
-    # The public attributes are filled only after the network is needed.
-    return vars(within.get(name) or getattr(trainer, f"{name}_loop"))["_data_source"]
+def _source(trainer: Trainer, stage: Stage | None) -> DataSource:
+    starting: Stage = getattr(trainer.state.fn, "value", "fit")
+    return data_source(trainer, stage or starting)
 
 
 def flattened(loaders: object) -> list[Iterable[object]]:

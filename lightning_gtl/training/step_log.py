@@ -107,7 +107,7 @@ class StepLog:
         if (backend := " and ".join(sorted(self._stopwatch.backends))) != self._backend:
             self._backend = self.curves.backend = backend
             loggers.publish_text(trainer, BACKEND, backend)
-        every = vars(trainer)["log_every_n_steps"]
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
         due = [
             row
             for row in rows

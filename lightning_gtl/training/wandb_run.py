@@ -8,6 +8,7 @@ from weakref import WeakSet
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
+from lightning_gtl.training import lightning_private
 from lightning_gtl.training.loggers import of_kind
 
 _KEY = "wandb_runs"  # by project
@@ -34,8 +35,7 @@ def rejoin(trainer: Trainer, checkpoint: Mapping[str, object]) -> None:
     runs = checkpoint.get(_KEY)
     for logger in of_kind(trainer, WandbLogger):
         run = runs.get(logger.name) if isinstance(runs, dict) else None
-        if logger in _free and run not in (None, logger.version):
+        if logger in _free and run is not None and run != logger.version:
             if logger.version is not None:
                 logger.experiment.finish()
-            # Only the logger's constructor takes a run's id.
-            logger._experiment, logger._id, logger._wandb_init["id"] = None, run, run  # noqa: SLF001
+            lightning_private.switch_wandb_run(logger, run)

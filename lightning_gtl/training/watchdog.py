@@ -18,6 +18,7 @@ from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
+from lightning_gtl.training import lightning_private
 from lightning_gtl.training.ranks import gathered, summed
 from lightning_gtl.training.signals import Signals, exit_terminated
 
@@ -41,7 +42,7 @@ class Watchdog:
     def arm(self, trainer: Trainer) -> None:
         self.signals.listen(trainer)
         # If this rank fails, those that it launched would wait in a collective until its timeout.
-        for child in getattr(trainer.strategy.launcher, "procs", ()):
+        for child in lightning_private.launched_processes(trainer):
             if isinstance(child, subprocess.Popen):
                 atexit.register(_kill_after_failure, trainer, child)
 
@@ -91,9 +92,7 @@ class Watchdog:
             trainer.save_checkpoint(path := Path(folder) / PREEMPTED, weights_only=False)
             rank_zero_info(f"Told to stop by {'the time limit' if self._requeuing else 'SIGTERM'}. Resume from {path}")
         if self._requeuing:
-            # Where Lightning looks under SLURM if a fit names no checkpoint. Only its connector knows the next name.
-            own = trainer._checkpoint_connector.hpc_save_path(trainer.default_root_dir)  # noqa: SLF001
-            trainer.save_checkpoint(own, weights_only=False)
+            trainer.save_checkpoint(lightning_private.requeue_checkpoint_path(trainer), weights_only=False)
 
     def leave(self, trainer: Trainer) -> None:
         if self._requeuing:

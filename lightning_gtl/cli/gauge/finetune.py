@@ -58,7 +58,7 @@ def finetune(
 
 
 def _write_outputs(module: FinetuneModule, folder: Path, settings: str | None) -> None:
-    data = vars(module.trainer)["datamodule"]
+    data = module.trainer.datamodule  # type: ignore[attr-defined]
     keepers = [each for each in module.trainer.checkpoint_callbacks if getattr(each, "monitor", None)]
     if keepers and (best := getattr(keepers[0], "best_model_path", "")):
         module = copy.deepcopy(module)

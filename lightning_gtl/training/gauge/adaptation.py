@@ -14,6 +14,7 @@ from lightning_gtl.gauge.model import Gauge, described
 from lightning_gtl.gauge.probes import logistic_probe
 from lightning_gtl.gauge.task_network import Sample, TaskNetwork, whole_graph
 from lightning_gtl.io.tensor_file import KEY
+from lightning_gtl.training.base import trainer_of
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
 from lightning_gtl.training.gauge.base import GaugeModule, Terms, Whole
 from lightning_gtl.training.gauge.own_loaders import collection_behind, step_of
@@ -101,7 +102,7 @@ class FinetuneModule(GaugeModule):
         if not was_set_up:
             return
         # Another split would test on labels that the weights have seen.
-        if self._trainer is not None and checkpoint[KEY]["trained_labels"] != self._labels:
+        if trainer_of(self) and checkpoint[KEY]["trained_labels"] != self._labels:
             raise InputError("the checkpoint was trained on other labels: resume with its run's data, shots and seed")
         stored, own = checkpoint[KEY]["tensors"], described(self.network, [])[1]
         for name in (name for name in own if name.startswith(("backbone.", "inputs."))):

@@ -18,7 +18,7 @@ from lightning_gtl.gauge.task_network import Sample, TaskNetwork
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import GAUGE, KEY
 from lightning_gtl.training import checkpoints
-from lightning_gtl.training.base import GuardedModule
+from lightning_gtl.training.base import GuardedModule, writes_files
 from lightning_gtl.training.gauge.gradients import GradientSum
 from lightning_gtl.training.gauge.own_loaders import graphs_in
 from lightning_gtl.training.gauge.steps import Step
@@ -52,7 +52,7 @@ class GaugeModule(GuardedModule):
             ...     Gauge.load(f"{folder}/model.safetensors").architecture.width
             128
         """
-        if self._trainer is None or self.trainer.is_global_zero:
+        if writes_files(self):
             self.frozen_copy().save(path)
 
     def forward(self, *inputs: Any) -> Tensor:
