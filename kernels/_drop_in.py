@@ -103,22 +103,25 @@ class ChebConv(RealLayer, MessagePassing):
                 raise InputError("explainers, and MessagePassing's hooks and options, need an edge_index")
             return self._on_operator(x, edge_index)
         check_edge_kinds(edge_index, edge_weight)
-        self._meet(x, edge_index.device)
+        device, backend = edge_index.device, self.backend
+        self._meet(x, device)
         nodes = x.shape[self.node_dim]
         dtype = torch.float64 if x.dtype in DOUBLE else torch.float32
-        scaling = checked_scaling(Scaling(self.normalization, dtype, edge_weight, batch, lambda_max), nodes, x.device)
-        if altered or takes_plain_torch(self.backend) or not self.lins.bare():
-            with without_autocast(x):
-                values = laplacian_values(edge_index, nodes, scaling)
-            if altered:
-                return self._by_modules(x, self._propagation(edge_index, nodes, values))
-            return self._plainly(x, _reference.message_passing(*with_diagonal(edge_index, nodes), values))
-        x, weight, bias = settled(x, self.lins.stacked(), self.bias, self.backend, edge_index.device, False)
-        if not recording(x):
-            layout = self._recent.find(edge_index, nodes).laplacian(scaling)
-            return convolve(x, layout, weight, bias, False, self.backend)
+        scaling = checked_scaling(Scaling(self.normalization, dtype, edge_weight, batch, lambda_max), nodes, device)
+        weight = None if altered else self.lins.stacked()
+        if weight is None:
+            product = self._propagation if altered else _product
+            return self._by_modules(x, product(edge_index, nodes, _values(edge_index, nodes, scaling)))
+        x, weight, bias = settled(x, weight, self.bias, backend, device, False)
+        plain = takes_plain_torch(backend)
+        if not plain and not recording(x):
+            return convolve(x, self._recent.find(edge_index, nodes).laplacian(scaling), weight, bias, False, backend)
+        values = _values(edge_index, nodes, scaling)
         with without_autocast(x):
-            return edge_op(x, weight, bias, laplacian_values(edge_index, nodes, scaling), edge_index, self.backend)
+            if not plain:
+                return edge_op(x, weight, bias, values, edge_index, backend)
+            multiply = _product(edge_index, nodes, values)
+            return _reference.filtered(x.to(weight.dtype), multiply, weight, bias).to(x.dtype)
 
     def message(self, x_j: Tensor, norm: Tensor) -> Tensor:
         """For PyG's ``propagate``: each source's features, times the operator's entry."""
@@ -127,13 +130,6 @@ class ChebConv(RealLayer, MessagePassing):
     def __repr__(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, K={self.K}"
         return f"{type(self).__name__}({sizes}, normalization={self.normalization})"
-
-    def _plainly(self, x: Tensor, multiply: _reference.Multiplier) -> Tensor:
-        if not self.lins.bare():
-            return self._by_modules(x, multiply)
-        x, weight, bias = settled(x, self.lins.stacked(), self.bias, self.backend, x.device, False)
-        with without_autocast(x):
-            return _reference.filtered(x.to(weight.dtype), multiply, weight, bias).to(x.dtype)
 
     def _propagation(self, edge_index: Tensor, nodes: int, values: Tensor) -> _reference.Multiplier:
         """Masks and hooks count on PyG's order of messages: the edges but for self-loops, then the diagonal."""
@@ -146,3 +142,12 @@ class ChebConv(RealLayer, MessagePassing):
             return self.propagate(entries, x=term, norm=norm)
 
         return multiply
+
+
+def _values(edge_index: Tensor, nodes: int, scaling: Scaling) -> Tensor:
+    with without_autocast(edge_index):
+        return laplacian_values(edge_index, nodes, scaling)
+
+
+def _product(edge_index: Tensor, nodes: int, values: Tensor) -> _reference.Multiplier:
+    return _reference.message_passing(*with_diagonal(edge_index, nodes), values)

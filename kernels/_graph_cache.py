@@ -29,9 +29,7 @@ class Snapshot:
         self._tensor = weakref.ref(tensor)
         self._version = None if tensor.is_inference() else tensor._version
 
-    def matches(self, tensor: object) -> bool:
-        if not isinstance(tensor, Tensor):
-            return False
+    def matches(self, tensor: Tensor) -> bool:
         if self.copy is not None:
             return tensor.is_cpu and tensor.dtype == self.copy.dtype and torch.equal(self.copy, tensor)
         return self._tensor() is tensor and self._version is not None and self._version == tensor._version
@@ -56,7 +54,7 @@ class Graph:
     """One graph's pattern, and its Laplacians under the last few scalings."""
 
     def __init__(self, edge_index: Tensor, nodes: int, kept: bool) -> None:
-        self._scaled: list[tuple[list[object], Layout]] = []
+        self._scaled: list[tuple[tuple[object, ...], list[Snapshot], Layout]] = []
         self._counts: Download | None = None
         # What validation caches in inference mode must also serve training.
         with torch.inference_mode(False):
@@ -92,21 +90,17 @@ class Graph:
     def laplacian(self, scaling: Scaling) -> Layout:
         if scaling.needs_gradient():
             return self._filled(scaling)
-        for known, layout in self._scaled:
-            if all(map(_same, known, scaling)):
+        settings, tensors = scaling.settings_and_tensors()
+        for known, snapshots, layout in self._scaled:
+            if known == settings and all(map(Snapshot.matches, snapshots, tensors)):
                 return layout
         with torch.inference_mode(False), torch.no_grad():
-            known = [Snapshot(part) if isinstance(part, Tensor) else part for part in scaling]
-            layout = self._filled(scaling)
-        self._scaled = [(known, layout), *self._scaled][:SCALINGS_KEPT]
+            snapshots, layout = [Snapshot(tensor) for tensor in tensors], self._filled(scaling)
+        self._scaled = [(settings, snapshots, layout), *self._scaled][:SCALINGS_KEPT]
         return layout
 
     def _filled(self, scaling: Scaling) -> Layout:
         return self.pattern.filled(laplacian_values(self._edge_index, self.nodes, scaling.with_checked_batch()))
-
-
-def _same(known: object, part: object) -> bool:
-    return known.matches(part) if isinstance(known, Snapshot) else not isinstance(part, Tensor) and known == part
 
 
 _held_by_any: weakref.WeakSet[Graph] = weakref.WeakSet()

@@ -21,7 +21,17 @@ class Scaling(NamedTuple):
     lambda_max: Tensor | float | None
 
     def needs_gradient(self) -> bool:
-        return torch.is_grad_enabled() and any(isinstance(part, Tensor) and part.requires_grad for part in self)
+        learned = getattr(self.edge_weight, "requires_grad", False) or getattr(self.lambda_max, "requires_grad", False)
+        return learned and torch.is_grad_enabled()
+
+    def settings_and_tensors(self) -> tuple[tuple[object, ...], list[Tensor]]:
+        """What ``==`` can compare, and the rest."""
+        tensors = [part for part in (self.edge_weight, self.batch) if part is not None]
+        lambda_max: object = self.lambda_max
+        if lambda_max is not None and isinstance(lambda_max, Tensor):
+            tensors.append(lambda_max)
+            lambda_max = Tensor
+        return (self.normalization, self.dtype, self.edge_weight is None, self.batch is None, lambda_max), tensors
 
     def with_checked_batch(self) -> "Scaling":
         if self.batch is None or not isinstance(self.lambda_max, Tensor):
@@ -36,6 +46,8 @@ def checked_scaling(scaling: Scaling, nodes: int, device: torch.device) -> Scali
     normalization, dtype, edge_weight, batch, lambda_max = scaling
     if edge_weight is not None and edge_weight.is_complex():
         raise InputError("edge_weight must be real: for complex weights, see SparseOperator.from_edge_index")
+    if lambda_max is None and batch is None:
+        return scaling
     if lambda_max is not None and not isinstance(lambda_max, Tensor | float | int):
         lambda_max = torch.as_tensor(lambda_max, dtype=dtype)
     if not isinstance(lambda_max, Tensor) or lambda_max.numel() == 1:

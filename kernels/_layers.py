@@ -52,8 +52,8 @@ class RealLayer(Layer):
         if not isinstance(op, SparseOperator):
             raise InputError(f"op must be a SparseOperator, not a {type(op).__name__}: for edges, see ChebConv")
         self._meet(x, op.device)
-        if self.lins.bare():
-            return cheb_conv(x, op, self.lins.stacked(), self.bias, False, self.backend)
+        if (weight := self.lins.stacked()) is not None:
+            return cheb_conv(x, op, weight, self.bias, False, self.backend)
         if op.dtype.is_complex or x.shape[-2] != op.shape[0]:
             raise InputError(f"hooks on lins need a real operator on x's {x.shape[-2]} nodes, not {op}")
         matrix = layout_for(op.layout, x.dtype).matrix

@@ -16,7 +16,7 @@ _CALLED = 2
 
 
 class Lins(nn.ModuleList):
-    """The kernels read the weights and call no module, so they serve only while the modules are ``bare``."""
+    """The kernels read the weights and call no module, so they serve only while that makes no difference."""
 
     @classmethod
     def of(cls, in_channels: int, out_channels: int, orders: int) -> "Lins":
@@ -38,18 +38,16 @@ class Lins(nn.ModuleList):
                     lin.weight.materialize((lin.out_features, in_channels))
                     nn.init.xavier_uniform_(lin.weight)
 
-    def bare(self) -> bool:
-        """Whether calling each module would only multiply by its ``weight``, which may be parametrised."""
-        for lin in self:
+    def stacked(self) -> Tensor | None:
+        """[K, in_channels, out_channels], unless a module would do more than multiply by its ``weight``."""
+        # A module's attributes are slow to find, and on a small graph that shows.
+        lins = cast("list[nn.Linear]", list(self._modules.values()))
+        for lin in lins:
             if type(lin).forward is not nn.Linear.forward or "forward" in lin.__dict__:
-                return False
+                return None
             if lin._parameters.get("bias", 0) is not None or _has_hooks(lin):
-                return False
-        return True
-
-    def stacked(self) -> Tensor:
-        """[K, in_channels, out_channels]."""
-        weights = [cast(Tensor, lin.weight) for lin in self]
+                return None
+        weights = [_weight(lin) for lin in lins]
         with without_autocast(weights[0]):
             return torch.stack(weights).mT
 
@@ -64,8 +62,14 @@ class Lins(nn.ModuleList):
         return total
 
 
+def _weight(lin: nn.Linear) -> Tensor:
+    """A parametrised weight is a property, and no parameter."""
+    weight = lin._parameters.get("weight")
+    return lin.weight if weight is None else weight
+
+
 def _has_hooks(lin: nn.Module) -> bool:
     if lin._forward_hooks or lin._backward_hooks or lin._backward_pre_hooks:
         return True
     # A lazy module has one hook of its own.
-    return len(lin._forward_pre_hooks) > isinstance(lin, LazyModuleMixin)
+    return bool(lin._forward_pre_hooks) and len(lin._forward_pre_hooks) > isinstance(lin, LazyModuleMixin)

@@ -17,7 +17,7 @@ def forward(x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, acti
     backend, dtype, flatten = _choose(name, x, weight)
     bias = None if bias is None else dense(bias)
     with without_autocast(x):
-        y = backend.forward(as_signals(x, dtype, flatten), layout, dense(weight), bias, activation)
+        y = backend.forward(as_signals(x, dtype, flatten), layout, _readable(weight, backend), bias, activation)
     return _shaped_like(x, y, flatten)
 
 
@@ -27,7 +27,7 @@ def backward(
     backend, dtype, flatten = _choose(name, x, weight)
     grad, y = as_signals(grad, dtype, flatten), None if y is None else as_signals(y, dtype, flatten)
     with without_autocast(x):
-        grads = backend.backward(grad, y, as_signals(x, dtype, flatten), layout, dense(weight), needs_x)
+        grads = backend.backward(grad, y, as_signals(x, dtype, flatten), layout, _readable(weight, backend), needs_x)
     return None if grads[0] is None else _shaped_like(x, grads[0], flatten), grads[1], grads[2]
 
 
@@ -63,6 +63,15 @@ def backend_name(name: str, x: Tensor, weight: Tensor) -> str:
     """Of the one that a call gets. Triton's is an object, and the others are modules."""
     backend, *_ = _choose(name, x, weight)
     return backend.__name__.rpartition("._")[2] if isinstance(backend, ModuleType) else "triton"
+
+
+def _readable(weight: Tensor, backend: Backend) -> Tensor:
+    """With ``takes_transposed = True``, a back end reads real weights as linear modules hold them: [K, Cout, Cin]."""
+    if getattr(backend, "takes_transposed", False) and not (weight.is_complex() or weight.is_neg()):
+        _, inputs, outputs = weight.shape
+        if weight.stride() == (inputs * outputs, 1, inputs):
+            return weight
+    return dense(weight)
 
 
 def dense(tensor: Tensor) -> Tensor:

@@ -10,7 +10,7 @@
   and imaginary parts separately.
 - **Products in registers.** On AVX2 and AVX-512, a layer of up to 2^15 weights uses a kernel that packs nothing, and
   prefetches the next rows while it multiplies. Other layers and processors use torch's own BLAS.
-- **The depthwise filter** takes 16 complex channels of one graph through all orders, and keeps two terms.
+- **The depthwise filter** takes up to 32 complex channels of one graph through all orders, and keeps two terms.
 - **Threads** are torch's OpenMP team, so `torch.set_num_threads` governs them. Each has its own rows. Where torch
   exports no GNU OpenMP entry point, only BLAS is threaded.
 - **Buffers** of 4 MB or more come from numpy, which asks Linux for huge pages; torch's memory profiler does not see
@@ -22,4 +22,4 @@ from lightning_gtl.kernels._cpu.values import values_gradient
 
 __all__ = ["backward", "forward", "values_gradient"]
 
-takes_any_rank = True
+takes_any_rank = takes_transposed = True

@@ -63,6 +63,7 @@ class Call(NamedTuple):
     out: int
     weight: int
     bias: int
+    transposed: int  # whether each order's weight, a real one, lies in memory as [Cout, Cin]
     relu: int
     nodes: int
     value_parts: int

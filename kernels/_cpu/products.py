@@ -13,7 +13,7 @@ from lightning_gtl.kernels._cpu.registers import register_gemm
 
 
 @merged
-def lay_out_weights(plan: Plan, weight: Pointer, scratch: Pointer) -> None:
+def lay_out_weights(plan: Plan, weight: Pointer, transposed: bool, scratch: Pointer) -> None:
     """The planes of W_k, or backward of W_k^H. Sums start at zero, and so does padding, lest it hold slow numbers."""
     planes, depth, stride = 2 * plan.parts - 1, plan.sources * plan.given, plan.target_stride
     weights, given, made, parts = advanced(scratch, plan.weights), plan.given, plan.made, plan.parts
@@ -25,7 +25,7 @@ def lay_out_weights(plan: Plan, weight: Pointer, scratch: Pointer) -> None:
     for order in range(plan.orders if plan.targets else 0):
         matrix = advanced(weight, order * given * made * parts)
         out = advanced(weights, order * (made if plan.clenshaw else given * stride))
-        if plan.lefts:
+        if (plan.lefts > 0) != transposed:
             adjoint_to_planes(matrix, (made, given, parts), out, stride, plane)
         else:
             to_planes(matrix, (given, made, parts), 1.0, out, stride, plane)

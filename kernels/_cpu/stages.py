@@ -157,7 +157,7 @@ def _run_strip(plan: Plan, call: Call, span: Span, scratch: Pointer, stage: int,
 def prepare(like: np.floating, planned: np.ndarray, addresses: np.ndarray, scratch: int) -> None:
     """Fill a thread's scratch space. ``like`` is a number in the precision of the pass."""
     plan, call, own = _as_plan(planned), _as_call(addresses), pointer_to(like, scratch)
-    lay_out_weights(plan, pointer_to(like, call.weight), own)
+    lay_out_weights(plan, pointer_to(like, call.weight), call.transposed > 0, own)
     for at in range(plan.made * plan.parts if call.bias else 0):
         own[plan.offsets + at] = pointer_to(like, call.bias)[at]
 

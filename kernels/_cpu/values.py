@@ -22,17 +22,22 @@ Sizes = tuple[int, int, int, int]  # signals, nodes, real numbers in a row, and 
 
 
 def values_gradient(grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor) -> Tensor:
+    """Both recurrences run on the narrower side. On the output's, x and the gradient change places."""
     grad, orders, total = gate(grad, y), len(weight), torch.zeros_like(layout.matrix.values)
-    terms = [x]
+    on_input = weight.shape[1] <= weight.shape[2]
+    narrow, wide, mixing = (x, grad, weight.mH) if on_input else (grad, x, weight)
+    rising, falling = (layout.matrix, layout.adjoint) if on_input else (layout.adjoint, layout.matrix)
+    terms = [narrow]
     for order in range(1, orders - 1):
-        terms.append(torch.empty_like(x))
-        _sweep(_step, layout.matrix, terms[-2], terms[-3] if order > 1 else None, terms[-1], min(order, 2), False)
+        terms.append(torch.empty_like(narrow))
+        _sweep(_step, rising, terms[-2], terms[-3] if order > 1 else None, terms[-1], min(order, 2), False)
     later: list[Tensor] = []
     for order in range(orders - 1, 0, -1):
-        b = grad @ weight[order].mH
+        b = wide @ mixing[order]
         if later:
-            _sweep(_step, layout.adjoint, later[0], later[1] if len(later) > 1 else None, b, 2, True)
-        _sweep(_add_products, layout.matrix, terms.pop(), b, total, min(order, 2))
+            _sweep(_step, falling, later[0], later[1] if len(later) > 1 else None, b, 2, True)
+        of_columns, of_rows = (terms.pop(), b) if on_input else (b, terms.pop())
+        _sweep(_add_products, layout.matrix, of_columns, of_rows, total, min(order, 2))
         later = [b, *later[:1]]
     return total
 

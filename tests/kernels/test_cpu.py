@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 
-from lightning_gtl.kernels import SparseOperator, cheb_conv
+from lightning_gtl.kernels import SparseOperator, cheb_conv, cheb_filter
 from lightning_gtl.kernels._cpu import blas, plan, schedule, threads, values
 from tests.kernels.cases import assert_matches_dense, assert_near, dense_layer, random_inputs, random_matrix, run_python
 
@@ -58,6 +58,25 @@ def test_every_way_through_the_stages(orders, channels, sizes, signals, needs_x)
 def test_a_graph_whose_rows_are_prefetched(channels):
     x, weight, bias = random_inputs(2200, 4, *channels)
     assert_matches_dense(random_matrix([1100]), x.view(2, 1100, -1), weight, bias, "cpu")
+
+
+@pytest.mark.usefixtures("poisoned_arrays")
+@pytest.mark.parametrize("shape", [(1, 1, 5), (3, 37, 21), (4, 9, 48)], ids=str)
+def test_weights_that_lie_transposed(shape):
+    x, weight, bias = random_inputs(30, *shape, torch.float32)
+    assert_matches_dense(random_matrix([30], False), x, weight.mT.contiguous().mT, bias, "cpu")
+
+
+@pytest.mark.usefixtures("poisoned_arrays")
+@pytest.mark.parametrize("channels", [7, 16, 24, 29, 41])
+@pytest.mark.parametrize("kind", ["real", "complex signals", "complex"])
+def test_every_width_of_the_depthwise_filters_strips(channels, kind):
+    op = SparseOperator.from_scipy(random_matrix([140, 9], kind == "complex"))
+    dtype, channels = (torch.float32, 2 * channels) if kind == "real" else (torch.complex64, channels)
+    x, weight, _ = random_inputs(149, 5, channels, 1, dtype)
+    ours, theirs = (cheb_filter(x, op, weight[..., 0], backend=name) for name in ("cpu", "reference"))
+    for pair in zip(*([y, *torch.autograd.grad(y, (x, weight), x)] for y in (ours, theirs)), strict=True):
+        assert_near(*pair, 1e-5)
 
 
 @pytest.mark.usefixtures("poisoned_arrays")
