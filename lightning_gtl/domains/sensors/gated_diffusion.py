@@ -1,17 +1,19 @@
-"""Carries the readings along and against the edges without bending them, for the decoder to weigh."""
+"""Weighted means of the readings along and against the edges, which stay linear in them, for the decoder to weigh."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from lightning_gtl.domains.sensors.features import ADJACENT_RESIDUALS, SpanFeatures
+from lightning_gtl.domains.sensors.features import SnapshotClues, SpanFeatures
 from lightning_gtl.domains.sensors.geometry import Operators
 from lightning_gtl.kernels import cheb_conv
 
 # L, L^2 and L^3 in Chebyshev terms.
 _POWERS = (0.0, 0.5, 0.0), (1.0, 0.0, 0.75), (0.0, 0.5, 0.0), (0.0, 0.0, 0.25)
-_HEADS, _SIGNALS = 2, 3
+_HEADS = 2
+_RESIDUALS = [SnapshotClues._fields.index(name) for name in ("previous_residual", "next_residual")]
+_SIGNALS = 1 + len(_RESIDUALS)  # with the values
 _MEANS = 2 * len(_POWERS[0]) * _HEADS
 DIFFUSED = _MEANS * _SIGNALS
 _UNREAD_TRUST = 0.03
@@ -26,11 +28,8 @@ class GatedDiffusion(nn.Module):
         super().__init__()
         self.trust, self.summary = nn.Linear(width, _HEADS), nn.Linear(DIFFUSED + _MEANS, width)
         nn.init.normal_(self.trust.weight, std=0.02)
-        filters = torch.einsum(
-            "kh,cd->kchd",
-            torch.tensor(_POWERS, dtype=torch.float32),
-            torch.eye(_HEADS * (1 + _SIGNALS), dtype=torch.float32),
-        )
+        identity = torch.eye(_HEADS * (1 + _SIGNALS), dtype=torch.float32)
+        filters = torch.einsum("kh,cd->kchd", identity.new_tensor(_POWERS), identity)
         self.register_buffer("filters", filters.flatten(2).contiguous(), persistent=False)
 
     def forward(self, scenes: Sequence[SpanFeatures], operators: Operators, hidden: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,22 +40,19 @@ class GatedDiffusion(nn.Module):
             read, reference, gain, signals = inputs.split([1, 1, 1, 1 + _SIGNALS], dim=2)
             weighted = ((trust * (read + _UNREAD_TRUST))[..., None] * signals[:, :, None]).flatten(2)
             walks = operators.along, operators.against
-            sums = torch.cat(
-                [cheb_conv(weighted, each, self.filters.float(), activation=False) for each in walks], dim=2
-            )
-            mass, values, before, after = sums.unflatten(2, (_MEANS, -1)).unbind(3)
+            sums = [cheb_conv(weighted, each, self.filters.float(), activation=False) for each in walks]
+            mass, values, before, after = torch.cat(sums, dim=2).unflatten(2, (_MEANS, -1)).unbind(3)
             total = mass.clamp(min=0) + 1e-3
-            means = torch.cat(
-                [((values - reference * mass) / total * gain).asinh(), before / total, after / total], dim=2
-            )
+            departures = ((values - reference * mass) / total * gain).asinh()
+            means = torch.cat([departures, before / total, after / total], dim=2)
         return means, hidden + self.summary(torch.cat([means, (total + 0.01).log() / 2 + 1], dim=2))
 
 
-def _inputs(scene: SpanFeatures) -> Tensor:
+def _inputs(span: SpanFeatures) -> Tensor:
     """Values are in each node's own scale, which the gain turns into the reference's standard deviations."""
-    read, centre, scale = ~scene.values.isnan(), scene.prior.centre, scene.prior.scale
-    reference, filled = (
-        (each - centre) / scale for each in (scene.reference, scene.values.where(read, scene.reference))
-    )
-    own = torch.stack([read.float(), reference, scale / scene.deviation, torch.ones_like(filled), filled], dim=2)
-    return torch.cat([own, scene.snapshot_clues[..., ADJACENT_RESIDUALS].float()], dim=2)
+    read, prior = ~span.values.isnan(), span.prior
+    reference = (span.reference - prior.centre) / prior.scale
+    filled = ((span.values - prior.centre) / prior.scale).where(read, reference)
+    gain = prior.scale / span.deviation
+    residuals = (span.snapshot_clues[..., index].float() for index in _RESIDUALS)
+    return torch.stack([read.float(), reference, gain, torch.ones_like(filled), filled, *residuals], dim=2)

@@ -1,5 +1,9 @@
-"""Estimates from a site's dense past. Each is also tried on parts of that past, with today's sensors."""
+"""Estimates from a site's history. Each is also cross-validated on that history, with today's sensors.
 
+An anomaly is a value in its node's standard deviations about that node's mean.
+"""
+
+from collections import namedtuple
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -8,21 +12,23 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.domains.sensors import timelines
-from lightning_gtl.domains.sensors.corrections import by_analogues, by_own_course
+from lightning_gtl.domains.sensors.corrections import Validation, analogue_correction, ridge_correction
 from lightning_gtl.domains.sensors.geometry import walk
-from lightning_gtl.domains.sensors.priors import Priors
+from lightning_gtl.domains.sensors.priors import NOISE, Priors
 from lightning_gtl.inference.kriging import Gaps, Kriging
 
-ESTIMATES = (
-    "anomaly kriging",
-    "shrunk covariance",
-    "ridged covariance",
-    "own course",
-    "recent offset",
-    "last offset",
-    "analogues",
+_LINEAR = ("anomaly kriging", "shrunk covariance", "ridged covariance")
+_CORRECTIONS = ("ridge correction", "recent offset", "last offset", "analogues")
+HISTORY_ESTIMATES = (*_LINEAR, *_CORRECTIONS)
+_CORRECTED = HISTORY_ESTIMATES.index("ridge correction")
+# Stored weights rely on the order.
+NodeStatistics = namedtuple(
+    "NodeStatistics",
+    "known_share centre scale relative_variance skewness kurtosis lowest highest autocorrelation "
+    "residual_autocorrelation recent_offset residual_skewness heteroscedasticity error kriging_error shrunk_error "
+    "ridged_error analogue_error snapshots shrinkage ridge overall_error",
 )
-NODE_STATISTICS = 22
+NODE_STATISTICS = len(NodeStatistics._fields)
 FEWEST_SNAPSHOTS = 8
 _FOLDS = 4
 # Shares of the fitted kernel in the covariance, and ridges in units of the mean variance.
@@ -32,143 +38,221 @@ _SHARPNESS = 35
 
 
 @dataclass
-class Norms:
-    """Each node's mean and standard deviation. A node with little past takes its neighbours'."""
-
-    centre: Tensor
-    scale: Tensor
-
-    @classmethod
-    def of(cls, history: Tensor, links: sp.csr_array) -> "Norms":
-        count, centre = (~history.isnan()).float().sum(0), timelines.mean(history)
-        variance = timelines.mean((history - centre).square())
-        typical = variance[count > 1].mean().nan_to_num() + 1e-6
-        own = torch.stack([centre, (variance + 1e-3 * typical).log() / 2], dim=1)
-        trust = torch.stack([count / (count + 0.1), (count - 1).clamp(min=0) / (count + 3)], dim=1)
-        overall = (trust * own).sum(0) / (trust.sum(0) + 1e-9)
-        found, step = trust * (own - overall), walk(links)
-        for _ in range(4):
-            found = trust * (own - overall) + (1 - trust) * torch.from_numpy(step @ found.numpy()).float()
-        return cls(found[:, 0] + overall[0], (found[:, 1] + overall[1]).exp())
-
-
-@dataclass
-class Past:
-    """All in each node's own standard deviations about its mean."""
-
-    estimates: Tensor  # [ESTIMATES, T, N]
-    variance: Tensor  # [T, N], as the tries on the past found it
-    tried: Tensor  # [ESTIMATES]: the mean squared errors of those tries, in the readings' units
+class HistoryBaselines:
+    centre: Tensor  # [N]
+    scale: Tensor  # [N]
+    has_history: Tensor  # [N]
+    anomalies: Tensor  # [HISTORY_ESTIMATES, T, N]
+    variance: Tensor  # [T, N]: of their errors, by cross-validation
+    errors: Tensor  # [HISTORY_ESTIMATES]: the cross-validated mean squared errors, weighted over the nodes
     covariance: Tensor  # [B, r, r + n]: the empirical part of the shrunk covariance
     prior_variance: Tensor  # [N]: its diagonal
     weights: Tensor  # of the kernel in the shrunk covariance
     node_statistics: Tensor  # [N, NODE_STATISTICS]: what the teacher reads
 
 
-def read_past(priors: Priors, history: Tensor, values: Tensor, gaps: Gaps, norms: Norms) -> Past:
-    """``history`` [H, N] and ``values`` [T, N] are in the units of ``norms``, with NaN for gaps."""
-    past, now, tiles = (history - norms.centre) / norms.scale, (values - norms.centre) / norms.scale, priors.tiles
-    known, count, worth = ~past.isnan(), len(past), norms.scale.square() / norms.scale.square().mean()
-    is_sensor, weights = ~now.isnan().all(0), priors.fit(past, min(30, count / 4))
-    kernel, whole = priors.covariance(weights), gaps.filled(count)
-    # Nodes that are read now matter less, but they are all there is if every node has a sensor.
-    stakes = worth * (1 - 0.9 * is_sensor.float()) * known.float().mean(0)
+def _centre_and_scale(history: Tensor, links: sp.csr_array) -> tuple[Tensor, Tensor]:
+    """Each node's mean and standard deviation. A node with little history takes its neighbours'."""
+    count = (~history.isnan()).float().sum(0)
+    mean = timelines.mean(history)
+    variance = timelines.mean((history - mean).square())
+    typical = variance[count > 1].mean().nan_to_num() + 1e-6
+    own = torch.stack([mean, (variance + 1e-3 * typical).log() / 2], dim=1)
+    trust = torch.stack([count / (count + 0.1), (count - 1).clamp(min=0) / (count + 3)], dim=1)
+    overall = (trust * own).sum(0) / (trust.sum(0) + 1e-9)
+    found, step = trust * (own - overall), walk(links)
+    for _ in range(4):
+        found = trust * (own - overall) + (1 - trust) * torch.from_numpy(step @ found.numpy()).float()
+    centre, log_scale = (found + overall).unbind(1)
+    return centre.contiguous(), log_scale.exp()
 
-    def moments(rows: Tensor) -> Tensor:
-        # A few wild snapshots would otherwise decide the covariance.
+
+class _History:
+    """Its anomalies [H, N], and the Gaussian priors that they give."""
+
+    def __init__(self, priors: Priors, links: sp.csr_array, history: Tensor, is_sensor: Tensor, gaps: Gaps) -> None:
+        self.priors, self.is_sensor, self.gaps = priors, is_sensor, gaps
+        self.centre, self.scale = _centre_and_scale(history, links)
+        self.anomalies = (history - self.centre) / self.scale
+        self.known_share = (~history.isnan()).float().mean(0)
+        self.relative_variance = self.scale.square() / self.scale.square().mean()
+        # Nodes that are read now matter less, but they are all there is if every node has a sensor.
+        node_weights = self.relative_variance * (1 - 0.9 * is_sensor.float()) * self.known_share
+        ends = (len(history) * index // _FOLDS for index in range(_FOLDS + 1))
+        self.validation = Validation([slice(*each) for each in pairwise(ends)], node_weights)
+        self.kernel_weights = priors.fit(self.anomalies, min(30, len(history) / 4))
+        self.kernel = priors.covariance(self.kernel_weights)
+        self.kriging = priors.kriging(self.kernel_weights, gaps.filled(len(history)))
+        self.filled = self._imputed()
+
+    def covariance(self, rows: Tensor) -> Tensor:
+        # A few wild snapshots would otherwise decide it.
         size = rows.square().mean(1, keepdim=True)
         spread = (size - rows.mean(1, keepdim=True).square()).relu()
         damping = (1 + spread / (spread.mean() + 1e-9)) ** -0.35
         rows = rows * (damping * (size.sum() / ((size * damping.square()).sum() + 1e-9)).sqrt())
+        tiles = self.priors.tiles
         return tiles.at(rows, tiles.sensors).mT @ tiles.at(rows, tiles.columns) / len(rows)
 
-    def shrunk(empirical: Tensor, share: float | Tensor, lacking: Gaps) -> Kriging:
-        return Kriging(
-            (1 - share) * empirical + share * kernel, (share * weights[-1] + 1e-4).expand(priors.nodes), tiles, lacking
-        )
+    def shrunk(self, covariance: Tensor, shrinkage: float | Tensor, gaps: Gaps) -> Kriging:
+        noise = (shrinkage * self.kernel_weights[NOISE] + 1e-4).expand(self.priors.nodes)
+        return Kriging((1 - shrinkage) * covariance + shrinkage * self.kernel, noise, self.priors.tiles, gaps)
 
-    def ridged(empirical: Tensor, ridge: float | Tensor, lacking: Gaps) -> Kriging:
-        return Kriging(empirical, ridge / worth.clamp(max=30), tiles, lacking)
+    def ridged(self, covariance: Tensor, ridge: float | Tensor, gaps: Gaps) -> Kriging:
+        return Kriging(covariance, ridge / self.relative_variance.clamp(max=30), self.priors.tiles, gaps)
 
-    filled, by_kernel = past.where(known, priors.nearby_mean(past)), priors.kriging(weights, whole)
-    if not known.all():
-        filled = past.where(known, by_kernel.mean(filled))
+    def node_errors(self, estimates: Tensor) -> Tensor:
+        """The mean squared errors [K, N] of K estimates of the history."""
+        return timelines.mean((estimates - self.anomalies).square(), 1, otherwise=1.0, pull=1.0)
+
+    def mix_weights(self, estimates: Tensor) -> Tensor:
+        return (-_SHARPNESS * (self.node_errors(estimates) @ self.validation.node_weights + 1e-9).log()).softmax(0)
+
+    def cross_validated(self) -> tuple[Tensor, Tensor]:
+        """Estimates [K, H, N] of each fold from the others: by each of the shrinkages, and by each of the ridges."""
+        shrunk, ridged = (self.filled.new_empty(len(each), *self.filled.shape) for each in (_SHRINKAGES, _RIDGES))
+        for fold in self.validation.folds:
+            rest = torch.cat([self.filled[: fold.start], self.filled[fold.stop :]])
+            mean = rest.mean(0)
+            covariance = self.covariance(rest - mean)
+            held_out = self.filled[fold] - mean
+            gaps = self.gaps.filled(len(held_out))
+            for found, prior, settings in ((shrunk, self.shrunk, _SHRINKAGES), (ridged, self.ridged, _RIDGES)):
+                for index, setting in enumerate(settings):
+                    found[index, fold] = mean + prior(covariance, setting, gaps).mean(held_out)
+        return shrunk, ridged
+
+    def averaged(self, settings: tuple[float, ...], estimates: Tensor) -> tuple[Tensor, Tensor]:
+        """The settings' geometric mean and their estimates' mean, weighted by how well each did."""
+        weights = self.mix_weights(estimates)
+        return (weights @ weights.new_tensor(settings).log()).exp(), torch.tensordot(weights, estimates, 1)
+
+    def _imputed(self) -> Tensor:
+        past, known = self.anomalies, ~self.anomalies.isnan()
+        if known.all():
+            return past
+        filled = past.where(known, self.priors.nearby_mean(past))
+        filled = past.where(known, self.kriging.mean(filled))
         for _ in range(2):
-            guess = shrunk(moments(filled), 0.2, whole).mean(filled)
+            guess = self.shrunk(self.covariance(filled), 0.2, self.gaps.filled(len(past))).mean(filled)
             filled = past.where(known, guess + timelines.bridged(past - guess, 0.6))
-    folds = [slice(*ends) for ends in pairwise(count * index // _FOLDS for index in range(_FOLDS + 1))]
-    tries = torch.empty(len(_SHRINKAGES) + len(_RIDGES), *past.shape, dtype=torch.float32)
-    for fold in folds:
-        rest = torch.cat([filled[: fold.start], filled[fold.stop :]])
-        centre, lacking = rest.mean(0), gaps.filled(fold.stop - fold.start)
-        empirical = moments(rest - centre)
-        candidates = [(shrunk, share) for share in _SHRINKAGES] + [(ridged, ridge) for ridge in _RIDGES]
-        for index, (kind, setting) in enumerate(candidates):
-            tries[index, fold] = centre + kind(empirical, setting, lacking).mean(filled[fold] - centre)
+        return filled
 
-    def errors(estimate: Tensor) -> Tensor:
-        return timelines.mean((estimate - past).square(), -2, otherwise=1.0, pull=1.0)
 
-    logits, split = -_SHARPNESS * (errors(tries) @ stakes + 1e-9).log(), len(_SHRINKAGES)
-    groups = [(logits[part].softmax(0), tries[part]) for part in (slice(split), slice(split, None))]
-    share, ridge = (
-        (mix @ torch.tensor(each, dtype=torch.float32).log()).exp()
-        for (mix, _), each in zip(groups, (_SHRINKAGES, _RIDGES), strict=True)
+class _Linear:
+    """The ``_LINEAR`` estimates: of the history, cross-validated, and of the present ``anomalies``."""
+
+    def __init__(self, history: _History, anomalies: Tensor) -> None:
+        filled, gaps, kernel_weights = history.filled, history.gaps, history.kernel_weights
+        by_shrinkage, by_ridge = history.cross_validated()
+        self.shrinkage, shrunk_then = history.averaged(_SHRINKAGES, by_shrinkage)
+        self.ridge, ridged_then = history.averaged(_RIDGES, by_ridge)
+        self.then = torch.stack([history.kriging.mean(filled), shrunk_then, ridged_then])
+        self.covariance = history.covariance(filled)
+        shrunk = history.shrunk(self.covariance, self.shrinkage, gaps)
+        ridged = history.ridged(self.covariance, self.ridge, gaps)
+        kriging = history.priors.kriging(kernel_weights, gaps)
+        self.now = torch.stack([each.mean(anomalies) for each in (kriging, shrunk, ridged)])
+        self.prior_variance = (1 - self.shrinkage) * filled.square().mean(0)
+        total = self.prior_variance + self.shrinkage * kernel_weights[:NOISE].sum()
+        without_gaps = history.shrunk(self.covariance, self.shrinkage, gaps.filled(1))
+        # Gaps raise the cross-validated error as they raise the posterior's variance.
+        self.gap_factor = shrunk.variance(total) / without_gaps.variance(total)
+
+
+class _Residuals:
+    """What the ``fitted`` anomalies [H, N] leave of the history's."""
+
+    def __init__(self, history: _History, fitted: Tensor) -> None:
+        self.fitted = fitted
+        self.values = history.anomalies - fitted
+        self.autocorrelation = timelines.autocorrelation(self.values).clamp(0, 0.99)
+        self.recent_offset = timelines.mean(self.values[-max(4, len(fitted) // 6) :], pull=2.0)
+
+    def last_offset(self, snapshots: int) -> Tensor:
+        """[T, N]: the last residuals, fading."""
+        steps = torch.arange(snapshots, dtype=torch.float32)[:, None]
+        return timelines.mean(self.values[-2:], pull=0.1) * self.autocorrelation ** (1 + steps**0.7)
+
+
+def _corrected_estimates(history: _History, linear: _Linear, anomalies: Tensor) -> tuple[Tensor, Tensor, _Residuals]:
+    """All the ``HISTORY_ESTIMATES``: of the history, cross-validated, and of the present."""
+    weights = history.mix_weights(linear.then)
+    blend_then, blend = (torch.tensordot(weights, each, 1) for each in (linear.then, linear.now))
+    corrected_then, corrected = ridge_correction(blend_then, blend, history.anomalies - blend_then, history.validation)
+    residuals = _Residuals(history, corrected_then)
+    analogue_then, analogue = analogue_correction(
+        then=history.filled[:, history.is_sensor],
+        now=anomalies.where(~anomalies.isnan(), corrected)[:, history.is_sensor],
+        variances=history.relative_variance[history.is_sensor],
+        errors=residuals.values,
+        validation=history.validation,
     )
-    then = [by_kernel.mean(filled), *(torch.tensordot(mix, each, 1) for mix, each in groups)]
-    empirical = moments(filled)
-    main, prior_variance = shrunk(empirical, share, gaps), (1 - share) * filled.square().mean(0)
-    found = [each.mean(now) for each in (priors.kriging(weights, gaps), main, ridged(empirical, ridge, gaps))]
-    blend = (-_SHARPNESS * (errors(torch.stack(then)) @ stakes + 1e-9).log()).softmax(0)
-    linear_then, linear = (torch.tensordot(blend, torch.stack(each), 1) for each in (then, found))
-    course_then, course = by_own_course(linear_then, linear, past - linear_then, stakes, folds)
-    left, drivers = past - course_then, (filled[:, is_sensor], now.where(~now.isnan(), course)[:, is_sensor])
-    extra_then, extra = by_analogues(*drivers, worth[is_sensor], left, stakes, folds)
-    lasting = timelines.autocorrelation(left).clamp(0, 0.99)
-    recent = timelines.mean(left[-max(4, count // 6) :], pull=2.0)
-    last = timelines.mean(left[-2:], pull=0.1) * lasting ** (
-        1 + torch.arange(len(now), dtype=torch.float32)[:, None] ** 0.7
+    # The offsets cannot be cross-validated, and are taken to do as well as what they shift.
+    found = {
+        "ridge correction": (corrected_then, corrected),
+        "recent offset": (corrected_then, corrected + 0.7 * residuals.recent_offset),
+        "last offset": (corrected_then, corrected + residuals.last_offset(len(anomalies))),
+        "analogues": (corrected_then + analogue_then, corrected + analogue),
+    }
+    then, now = zip(*(found[name] for name in _CORRECTIONS), strict=True)
+    return torch.stack([*linear.then, *then]), torch.stack([*linear.now, *now]), residuals
+
+
+def _node_statistics(
+    history: _History, linear: _Linear, residuals: _Residuals, node_errors: Tensor, errors: Tensor
+) -> NodeStatistics:
+    past, error = history.anomalies, node_errors[_CORRECTED]
+
+    def relative_error(name: str) -> Tensor:
+        return (4 * (node_errors[HISTORY_ESTIMATES.index(name)] / error).log()).asinh()
+
+    return NodeStatistics(
+        known_share=history.known_share,
+        centre=history.centre.asinh(),
+        scale=history.scale.log() / 2,
+        relative_variance=history.relative_variance.log() / 4,
+        skewness=timelines.mean(past**3).asinh() / 2,
+        kurtosis=(timelines.mean(past**4) + 1).log() / 3,
+        lowest=past.nan_to_num().amin(0).asinh() / 2,
+        highest=past.nan_to_num().amax(0).asinh() / 2,
+        autocorrelation=timelines.autocorrelation(past),
+        residual_autocorrelation=residuals.autocorrelation,
+        recent_offset=(residuals.recent_offset / error.sqrt()).asinh(),
+        residual_skewness=(timelines.mean(residuals.values**3) / error**1.5).asinh() / 2,
+        heteroscedasticity=(timelines.mean(residuals.values.square() * residuals.fitted) / error).asinh(),
+        error=error.log() / 2,
+        kriging_error=relative_error("anomaly kriging"),
+        shrunk_error=relative_error("shrunk covariance"),
+        ridged_error=relative_error("ridged covariance"),
+        analogue_error=relative_error("analogues"),
+        snapshots=past.new_tensor(len(past) / 200).log(),
+        shrinkage=linear.shrinkage.log() / 3,
+        ridge=linear.ridge.log() / 3,
+        overall_error=errors[_CORRECTED].log() / 2,
     )
-    then += [course_then, course_then, course_then, course_then + extra_then]
-    found += [course, course + 0.7 * recent, course + last, course + extra]
-    tried = errors(torch.stack(then))
-    total = prior_variance + share * weights[:-1].sum()
-    # Gaps raise the tried error as they raise the posterior's variance.
-    complete = shrunk(empirical, share, gaps.filled(1)).variance(total)
-    variance = (tried[3] + 1e-4) * main.variance(total) / complete
-    overall = tried @ stakes / stakes.sum().clamp(min=1e-9) + 1e-9
-    node_statistics = [
-        known.float().mean(0),
-        norms.centre.asinh(),
-        norms.scale.log() / 2,
-        worth.log() / 4,
-        timelines.mean(past**3).asinh() / 2,
-        (timelines.mean(past**4) + 1).log() / 3,
-        past.nan_to_num().amin(0).asinh() / 2,
-        past.nan_to_num().amax(0).asinh() / 2,
-        timelines.autocorrelation(past),
-        lasting,
-        (recent / tried[3].sqrt()).asinh(),
-        (timelines.mean(left**3) / tried[3] ** 1.5).asinh() / 2,
-        (timelines.mean(left.square() * course_then) / tried[3]).asinh(),
-        tried[3].log() / 2,
-        *(4 * (tried[[0, 1, 2, 6]] / tried[3]).log()).asinh(),
-        *(
-            each.expand(priors.nodes)
-            for each in (
-                torch.tensor(count / 200, dtype=torch.float32).log(),
-                share.log() / 3,
-                ridge.log() / 3,
-                overall[3].log() / 2,
-            )
-        ),
-    ]
-    return Past(
-        torch.stack(found),
-        variance,
-        overall,
-        (1 - share) * empirical,
-        prior_variance,
-        share * weights,
-        torch.stack(node_statistics, dim=1),
+
+
+def history_baselines(
+    priors: Priors, links: sp.csr_array, earlier: Tensor, values: Tensor, gaps: Gaps
+) -> HistoryBaselines:
+    """The history ``earlier`` [H, N] and the ``values`` [T, N] are in one unit, with NaN for gaps."""
+    history = _History(priors, links, earlier, ~values.isnan().all(0), gaps)
+    anomalies = (values - history.centre) / history.scale
+    linear = _Linear(history, anomalies)
+    then, now, residuals = _corrected_estimates(history, linear, anomalies)
+    node_errors, node_weights = history.node_errors(then), history.validation.node_weights
+    errors = node_errors @ node_weights / node_weights.sum().clamp(min=1e-9) + 1e-9
+    statistics = _node_statistics(history, linear, residuals, node_errors, errors)
+    return HistoryBaselines(
+        centre=history.centre,
+        scale=history.scale,
+        has_history=history.known_share > 0,
+        anomalies=now,
+        variance=(node_errors[_CORRECTED] + 1e-4) * linear.gap_factor,
+        errors=errors,
+        covariance=(1 - linear.shrinkage) * linear.covariance,
+        prior_variance=linear.prior_variance,
+        weights=linear.shrinkage * history.kernel_weights,
+        node_statistics=torch.stack(torch.broadcast_tensors(*statistics), dim=1),
     )

@@ -10,7 +10,9 @@ from lightning_gtl.domains.sensors.geometry import Neighbourhoods
 from lightning_gtl.inference.kriging import Gaps, Kriging
 from lightning_gtl.inference.variance_components import fit_components
 
-# Of the bases and of white noise, before any reading.
+# The last two of a prior's weights: of the constant basis, and of white noise.
+CONSTANT, NOISE = -2, -1
+# The weights' shares before any reading.
 _ON_GRAPH = torch.tensor([0.15, 0.25, 0.1, 0.1, 0, 0, 0, 0, 0.15, 0.25], dtype=torch.float32)
 _ON_BOTH = torch.tensor([0.05, 0.08, 0.03, 0.04, 0.08, 0.2, 0.07, 0.1, 0.15, 0.2], dtype=torch.float32)
 
@@ -20,25 +22,25 @@ class Priors:
 
     def __init__(self, around: Neighbourhoods) -> None:
         self.around, self.tiles, self.bases = around, around.tiles, around.bases()
-        self.nodes, self.placed = len(self.tiles.home), around.distances.shape[1] > 2
-        self.shares = _ON_BOTH if self.placed else _ON_GRAPH
+        self.nodes = len(self.tiles.home)
+        self.has_positions = around.distances.shape[1] > 2
+        self.shares = _ON_BOTH if self.has_positions else _ON_GRAPH
         self._nearest, self._closeness = around.nearest(self.bases)
 
     def gaps(self, values: Tensor) -> Gaps:
         return Gaps.of(self.tiles.at(~values.isnan(), self.tiles.sensors))
 
-    def fit(self, values: Tensor, independent: float, shares: Tensor | None = None) -> Tensor:
+    def fit(self, values: Tensor, effective_snapshots: float, shares: Tensor | None = None) -> Tensor:
         sensors = self.tiles.sensors
         at_sensors = self.tiles.at(values, sensors).where((sensors < self.nodes)[:, None], torch.nan)
-        return fit_components(
-            self.bases[..., : sensors.shape[1]], at_sensors, self.shares if shares is None else shares, independent
-        )
+        shares = self.shares if shares is None else shares
+        return fit_components(self.bases[..., : sensors.shape[1]], at_sensors, shares, effective_snapshots)
 
     def covariance(self, weights: Tensor) -> Tensor:
-        return mixed(self.bases, weights[:-1])
+        return mixed(self.bases, weights[:NOISE])
 
     def kriging(self, weights: Tensor, gaps: Gaps) -> Kriging:
-        return Kriging(self.covariance(weights), weights[-1].expand(self.nodes), self.tiles, gaps)
+        return Kriging(self.covariance(weights), weights[NOISE].expand(self.nodes), self.tiles, gaps)
 
     def neighbours(self) -> sp.csr_array:
         """[N, N]: between each node and its nearest other sensors, both ways: 2 for the two nearest, or else 1."""
@@ -66,4 +68,6 @@ def mixed(bases: Tensor, weights: Tensor) -> Tensor:
 
 def with_unknown_mean(weights: Tensor) -> Tensor:
     """A wide constant makes it ordinary kriging, so centring on all readings leaks none into its own prediction."""
-    return torch.cat([weights[:-2], weights[-2:-1] + 5 * weights.sum(), weights[-1:]])
+    widened = weights.clone()
+    widened[CONSTANT] += 5 * weights.sum()
+    return widened

@@ -1,4 +1,4 @@
-"""What values that repeat exactly show: a code for a gap, a stuck sensor, or one that is coarse, slow or at rest."""
+"""What values that repeat exactly show: a sentinel for a gap, or a sensor that is stuck, coarse, slow or at rest."""
 
 import math
 import re
@@ -9,7 +9,7 @@ import numpy as np
 SHORTEST_RUN = 8
 # Fewer visits to a level may be chance, and fewer distinct values have no range to speak of.
 FEWEST_VISITS, _FEWEST_DISTINCT = 3, 8
-_MOST_CODES = 3  # at each end of the range
+_MOST_SENTINELS = 3  # at each end of the range
 _INTEGER_LIMITS = {2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)}
 
 
@@ -24,12 +24,12 @@ class Runs:
         self.starts = np.flatnonzero(changes)
         self.lengths = np.diff(self.starts, append=len(known))
         self.ends = self.starts + self.lengths - 1
-        self.owners, self.levels = self.places[self.starts], known[self.starts]
+        self.sensors, self.levels = self.places[self.starts], known[self.starts]
 
-    def counts(self, rests: list[float]) -> tuple[np.ndarray, np.ndarray]:
+    def counts(self, limits: list[float]) -> tuple[np.ndarray, np.ndarray]:
         """By column: the runs and the values that are at none of these levels."""
-        free, columns = ~np.isin(self.levels, rests), self.shape[1]
-        return np.bincount(self.owners, free, columns), np.bincount(self.owners, free * self.lengths, columns)
+        free, columns = ~np.isin(self.levels, limits), self.shape[1]
+        return np.bincount(self.sensors, free, columns), np.bincount(self.sensors, free * self.lengths, columns)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """By run, of ``values`` [T, N]."""
@@ -43,8 +43,9 @@ class Runs:
 
     def habitual(self) -> np.ndarray:
         """By run: whether its sensor has reached and left that level on other occasions, for about as long."""
-        found, long = np.zeros(len(self.starts), dtype=bool), np.flatnonzero(self.lengths >= SHORTEST_RUN // 2)
-        keys = self.owners[long] + 1j * self.levels[long]
+        found = np.zeros(len(self.starts), dtype=bool)
+        long = np.flatnonzero(self.lengths >= SHORTEST_RUN // 2)
+        keys = self.sensors[long] + 1j * self.levels[long]
         _, group, visits = np.unique(keys, return_inverse=True, return_counts=True)
         others = np.bincount(group, self.lengths[long])[group] - self.lengths[long]
         found[long] = (visits[group] >= FEWEST_VISITS) & (self.lengths[long] * (visits[group] - 1) <= 4 * others)
@@ -52,7 +53,7 @@ class Runs:
 
 
 def isolated_levels(values: np.ndarray) -> list[tuple[float, bool]]:
-    """Exact values beyond a void as wide as the range of the others, and whether each is written like a code.
+    """Exact values beyond a void as wide as the range of the others, and whether each looks like a sentinel.
 
     A storm is as far out, but each of its readings has a value of its own.
     """
@@ -60,19 +61,20 @@ def isolated_levels(values: np.ndarray) -> list[tuple[float, bool]]:
     if len(distinct) < FEWEST_VISITS:
         return []
     low, middle, high = np.quantile(distinct, [0.2, 0.5, 0.8], method="nearest")
-    low, high = max(low, distinct[min(_MOST_CODES, len(distinct) // 3)]), min(high, distinct[-2])
+    low = max(low, distinct[min(_MOST_SENTINELS, len(distinct) // 3)])
+    high = min(high, distinct[-2])
     found = []
-    for ends, repeats in ((distinct, counts), (distinct[::-1], counts[::-1])):
-        inner = ends[1 : min(_MOST_CODES, (len(ends) - 1) // 2) + 1]
-        voids = np.abs(inner - ends[: len(inner)]) > np.maximum(2 * (high - low), np.abs(inner - middle))
-        for index in range(np.flatnonzero(voids).max(initial=-1) + 1):
-            written = _is_written_like_a_code(ends[index], max(abs(low), abs(high)))
-            if written or (repeats[index] >= FEWEST_VISITS and len(distinct) > _FEWEST_DISTINCT):
-                found.append((float(ends[index]), written))
+    for ends, visits in ((distinct, counts), (distinct[::-1], counts[::-1])):
+        inner = ends[1 : min(_MOST_SENTINELS, (len(ends) - 1) // 2) + 1]
+        set_off = np.abs(inner - ends[: len(inner)]) > np.maximum(2 * (high - low), np.abs(inner - middle))
+        for index in range(np.flatnonzero(set_off).max(initial=-1) + 1):
+            is_sentinel = _looks_like_a_sentinel(ends[index], max(abs(low), abs(high)))
+            if is_sentinel or (visits[index] >= FEWEST_VISITS and len(distinct) > _FEWEST_DISTINCT):
+                found.append((float(ends[index]), is_sentinel))
     return found
 
 
-def _is_written_like_a_code(level: float, usual: float) -> bool:
+def _looks_like_a_sentinel(level: float, usual: float) -> bool:
     """All nines, the limit of an integer type, or a fill value such as NetCDF's 9.97e36."""
     nines = re.fullmatch(r"9\.9+0*e\+.*", f"{abs(level):.6e}")
     return bool(nines) or abs(level) in _INTEGER_LIMITS or abs(level) > 1e6 * usual > 0
@@ -94,37 +96,39 @@ def repeats(readings: np.ndarray, history: np.ndarray | None) -> Repeats:
     if Runs(recent).lengths.max(initial=0) < SHORTEST_RUN // 2:
         return Repeats(nothing, nothing, nothing, nothing)
     known = readings if history is None else np.concatenate([history, readings])
-    runs, now = Runs(known), slice(-len(readings), None)
+    runs = Runs(known)
     habitual = runs.habitual()
     long = _too_long(runs, known, int(np.sum(~np.isnan(readings))), history is None) & ~habitual
     frozen, pinned, saturated = np.zeros((3, len(long)), dtype=bool)
     for run in np.flatnonzero(long):
-        level, course = runs.levels[run], known[:, runs.owners[run]]
-        course = course[~np.isnan(course)]
-        others = course[course != level]
+        level, series = runs.levels[run], known[:, runs.sensors[run]]
+        series = series[~np.isnan(series)]
+        others = series[series != level]
         if len(others) and others.min() < level < others.max():
             frozen[run] = True
         else:
-            (saturated if _is_approached(level, course) else pinned)[run] = True
+            (saturated if _is_approached(level, series) else pinned)[run] = True
     # Car parks fill up and plants go on standby. But one sensor among many may have frozen at its highest.
-    if len(np.unique(runs.owners[saturated | (habitual & (runs.lengths >= SHORTEST_RUN))])) > 0.2 * known.shape[1]:
+    if len(np.unique(runs.sensors[saturated | (habitual & (runs.lengths >= SHORTEST_RUN))])) > 0.2 * known.shape[1]:
         saturated[:] = False
     # The highest of a few values shows no limit.
-    unproven = saturated & (np.bincount(runs.owners)[runs.owners] < 3 * SHORTEST_RUN)
-    pinned, saturated = pinned | unproven, saturated & ~unproven
-    return Repeats(*(runs.cells(each)[now] for each in (frozen, pinned, saturated, habitual)))
+    unproven = saturated & (np.bincount(runs.sensors)[runs.sensors] < 3 * SHORTEST_RUN)
+    pinned |= unproven
+    saturated &= ~unproven
+    return Repeats(*(runs.cells(each)[-len(readings) :] for each in (frozen, pinned, saturated, habitual)))
 
 
-def _is_approached(level: float, course: np.ndarray) -> bool:
+def _is_approached(level: float, series: np.ndarray) -> bool:
     """Whether a sensor comes to a level and leaves it by steps like its others."""
-    steps, at = np.abs(np.diff(course)), course == level
+    steps, at = np.abs(np.diff(series)), series == level
     ordinary, to_and_from = steps[~at[1:] & ~at[:-1]], steps[at[1:] != at[:-1]]
     return len(ordinary) > 1 and bool(np.median(to_and_from) <= 1.5 * np.quantile(ordinary, 0.95))
 
 
 def unanimous(values: np.ndarray) -> np.ndarray:
     """[T, N]: where all sensors give one value although they usually differ, as a feed does that writes 0 for a gap."""
-    least, read = np.fmin.reduce(values, axis=1), ~np.isnan(values)
+    read = ~np.isnan(values)
+    least = np.fmin.reduce(values, axis=1)
     agreed = (least == np.fmax.reduce(values, axis=1)) & (read.sum(1) > FEWEST_VISITS)
     others = np.sort(values[~agreed], axis=1)
     steps = np.diff(others, axis=1)
@@ -138,31 +142,33 @@ def unanimous(values: np.ndarray) -> np.ndarray:
     return agreed[:, None] & read
 
 
-def _too_long(runs: Runs, known: np.ndarray, tested: int, alone: bool) -> np.ndarray:
+def _too_long(runs: Runs, known: np.ndarray, tested: int, no_history: bool) -> np.ndarray:
     if runs.lengths.max() < SHORTEST_RUN:
         return np.zeros(len(runs.lengths), dtype=bool)
-    rests = _rests(known)
-    changes, values = runs.counts(rests)
+    limits = _shared_limits(known)
+    changes, values = runs.counts(limits)
     if not (changes > 1).any():
         return np.zeros(len(runs.lengths), dtype=bool)
     typical = np.median(1 - changes[changes > 1] / values[changes > 1])
     # Without the run itself, and with two more values that repeat as is typical.
-    others = (values[runs.owners] - runs.lengths).clip(0)
-    chance = np.maximum(typical, (others - (changes[runs.owners] - 1) + 2 * typical) / (others + 2))
+    others = (values[runs.sensors] - runs.lengths).clip(0)
+    chance = np.maximum(typical, (others - (changes[runs.sensors] - 1) + 2 * typical) / (others + 2))
     # A sensor that swings by little more than the record's last digit may well never change.
-    step, swing = np.diff(np.unique(runs.levels)).min(initial=np.inf), np.nanstd(known[:, changes > 1], 0)
-    coarse = (changes[runs.owners] <= 1) & (np.quantile(swing, 0.1) < step) & alone
+    resolution = np.diff(np.unique(runs.levels)).min(initial=np.inf)
+    spread = np.quantile(np.nanstd(known[:, changes > 1], 0), 0.1)
+    coarse = (changes[runs.sensors] <= 1) & (spread < resolution) & no_history
     needed = 2 * math.log(0.01 / tested) / np.log(chance.clip(0.01, 0.999))
-    return (runs.lengths >= needed.clip(SHORTEST_RUN)) & ~np.isin(runs.levels, rests) & ~coarse
+    return (runs.lengths >= needed.clip(SHORTEST_RUN)) & ~np.isin(runs.levels, limits) & ~coarse
 
 
-def _rests(values: np.ndarray) -> list[float]:
+def _shared_limits(values: np.ndarray) -> list[float]:
     """A floor or a ceiling that several sensors share, and that other values come close to: no rain, an empty stop."""
     found = []
     for sign in (1, -1):
         known = sign * values[~np.isnan(values)]
         level = np.quantile(known, 0.005, method="lower")
-        sharing, above = (sign * values == level).any(0).sum(), np.unique(known[known > level])
+        sharing = (sign * values == level).any(0).sum()
+        above = np.unique(known[known > level])
         close = len(above) < 2 or above[0] - level <= max((above[-1] - above[0]) / 4, 3 * (above[1] - above[0]))
         if close and sharing >= max(2, 0.25 * values.shape[1]):
             found.append(sign * level)

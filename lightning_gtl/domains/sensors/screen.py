@@ -10,7 +10,7 @@ may speak for an episode:
 
 With two neighbours that have values of their own, it is an event. With no witness, it is set aside. Between the two it
 is kept, and doubted. The bound allows for a doubted reading being false, and for one that was set aside being true.
-Only a code for a gap is false beyond doubt.
+Only a sentinel value, a code for a gap, is false beyond doubt.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _FAR, _GROSS = 0.5, 6.0
 _ECHO = 0.03
 # The share of an episode's height that a fault covers in one step.
 _STEP = 0.6
-# The togetherness below which readings lie at random.
+# The clustering below which readings lie at random.
 _SCATTERED = 0.15
 _LONGEST_SCALE = 1e5
 _REMEDIES = {
@@ -48,10 +48,10 @@ class Screened(NamedTuple):
     findings: list[Finding]
 
 
-class _Verdicts(NamedTuple):
+class _Masks(NamedTuple):
     """Masks [T, R], and the range that they were weighed against."""
 
-    codes: np.ndarray
+    sentinels: np.ndarray
     stuck: np.ndarray
     wild: np.ndarray
     doubted: np.ndarray
@@ -61,15 +61,16 @@ class _Verdicts(NamedTuple):
 def screen(neighbours: sp.csr_array, readings: np.ndarray, history: np.ndarray | None) -> Screened:
     """``neighbours`` [N, N] are as ``Priors.neighbours`` gives them."""
     sensors = np.flatnonzero(~np.isnan(readings).all(0))
-    kept, disputed = readings.copy(), np.full(readings.shape, np.nan)
+    kept = readings.copy()
+    disputed = np.full(readings.shape, np.nan)
     if len(sensors) < _FEWEST_SENSORS:
         return Screened(kept, disputed, [])
     values = readings[:, sensors]
-    found = _weigh(values, None if history is None else history[:, sensors], neighbours[sensors][:, sensors])
+    found = _classify(values, None if history is None else history[:, sensors], neighbours[sensors][:, sensors])
     aside = found.stuck | found.wild
-    kept[:, sensors] = np.where(aside | found.codes, np.nan, values)
+    kept[:, sensors] = np.where(aside | found.sentinels, np.nan, values)
     disputed[:, sensors] = np.select([aside, found.doubted], [values, found.usual.centre], np.nan)
-    kinds = ("wild", found.codes), ("stuck", found.stuck), ("wild", found.wild), ("doubted", found.doubted)
+    kinds = ("wild", found.sentinels), ("stuck", found.stuck), ("wild", found.wild), ("doubted", found.doubted)
     return Screened(kept, disputed, [*_findings(values, sensors, found.usual, kinds)])
 
 
@@ -77,18 +78,18 @@ def screen_record(record: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
     """A dense past, with NaN for what is set aside. It has no graph, so any sensor is a witness for any other."""
     if np.isnan(record).all():
         return record.copy(), []
-    found = _weigh(record, None, None)
+    found = _classify(record, None, None)
     # With no bound to allow for a mistake, and no near neighbours to ask, it takes more to leave a value out.
-    wild = found.codes | (found.wild & (np.abs(found.usual.excess(record)) > _GROSS))
+    wild = found.sentinels | (found.wild & (np.abs(found.usual.excess(record)) > _GROSS))
     # A snapshot of one value, true or not, says nothing of how the nodes differ.
     stuck = (found.stuck | unanimous(record)) & ~wild & (record.shape[1] >= _FEWEST_SENSORS)
     findings = _findings(record, np.arange(record.shape[1]), found.usual, (("wild", wild), ("stuck", stuck)))
     return np.where(wild | stuck, np.nan, record), [*findings]
 
 
-def _weigh(readings: np.ndarray, history: np.ndarray | None, links: sp.csr_array | None) -> _Verdicts:
-    codes, ceilings, isolated = _exact_values(readings, history, links)
-    values = np.where(codes | ceilings, np.nan, readings)
+def _classify(readings: np.ndarray, history: np.ndarray | None, links: sp.csr_array | None) -> _Masks:
+    sentinels, ceilings, isolated = _exact_values(readings, history, links)
+    values = np.where(sentinels | ceilings, np.nan, readings)
     frozen, pinned, saturated, habitual = repeats(values, history)
     agreed = unanimous(values)
     frozen &= ~agreed
@@ -100,55 +101,69 @@ def _weigh(readings: np.ndarray, history: np.ndarray | None, links: sp.csr_array
     if history is not None:
         held &= pinned | agreed | (excess != 0)
     if not (held.any() or (np.abs(excess) > _FAR).any()):
-        return _Verdicts(codes, frozen, ceilings, saturated, usual)
+        return _Masks(sentinels, frozen, ceilings, saturated, usual)
+    aside, doubted = _judge_episodes(values, usual, held, habitual, history is not None, links)
+    stuck = frozen | (aside & pinned)
+    return _Masks(sentinels, stuck, (aside & ~stuck) | ceilings, doubted | (saturated & ~aside), usual)
 
-    side = np.where(held, np.where(values < usual.centre, -2, 2), np.sign(excess))
+
+def _judge_episodes(
+    values: np.ndarray,
+    usual: Range,
+    held: np.ndarray,
+    habitual: np.ndarray,
+    has_history: bool,
+    links: sp.csr_array | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the readings to set aside, and of those to doubt."""
+    excess, heights = usual.excess(values), values - usual.centre
+    # An episode ends where its sensor changes sides, or begins or ceases to be held.
+    side = np.where(held, np.where(heights < 0, -2, 2), np.sign(excess))
     episodes = Runs(np.where(np.isnan(values), np.nan, side))
-    is_held, size = np.abs(episodes.levels) == 2, np.abs(episodes.mean(excess))
+    is_held = episodes.mean(held) > 0
+    size = np.abs(episodes.mean(excess))
     opened = is_held | (size > _FAR)
+
     independent, alike = (episodes.mean(each) for each in _witnesses(values, excess, held, links))
     crowd = episodes.cells(opened & (independent + alike >= 1.5))
-    by_neighbours = (independent + alike >= 0.5) | (episodes.mean(_like(crowd, values - usual.centre)) > 0.5)
+    by_neighbours = (independent + alike >= 0.5) | (episodes.mean(_moves_with(crowd, heights)) > 0.5)
     by_past = episodes.mean(habitual) > 0.5
-    if history is None:
+    if has_history:
+        by_past |= episodes.mean((values == usual.low) & (values == usual.high)) == 1
+    else:
         # Over a whole record, one level apart from the rest is a reservoir's, unless it is the 0 of a dead sensor.
         steady = (links is None) & (size > 0) & (episodes.mean(values != 0) > 0)
         by_past |= _always_apart(episodes, values, size) & (steady | ~is_held)
-    else:
-        by_past |= episodes.mean((values == usual.low) & (values == usual.high)) == 1
-    by_shape = _gradual(episodes, values - usual.centre) & ~is_held
+    by_shape = _gradual(episodes, heights) & ~is_held
 
     event = (independent >= 1.5) & ~is_held
     witnessed = by_neighbours | by_past | by_shape
-    aside = episodes.cells(opened & ~witnessed)
-    stuck = frozen | (aside & pinned)
-    doubted = episodes.cells(opened & witnessed & ~event) | (saturated & ~aside)
-    return _Verdicts(codes, stuck, (aside & ~stuck) | ceilings, doubted, usual)
+    return episodes.cells(opened & ~witnessed), episodes.cells(opened & witnessed & ~event)
 
 
 def _exact_values(
     values: np.ndarray, history: np.ndarray | None, links: sp.csr_array | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Masks of the codes for a gap, of those that may be a scale's end, and of other isolated levels, such as 0 V."""
-    codes, ceilings, isolated = np.zeros((3, *values.shape), dtype=bool)
-    for level, written in isolated_levels(values):
+    """Masks of the sentinel values, of those that may be a scale's end, and of other isolated levels, such as 0 V."""
+    sentinels, ceilings, isolated = np.zeros((3, *values.shape), dtype=bool)
+    for level, is_sentinel in isolated_levels(values):
         at = values == level
         visits = np.count_nonzero(at[1:] & ~at[:-1])
         # Gaps come and go at random. An event lasts, or takes neighbours together.
         brief = visits >= max(FEWEST_VISITS, 0.4 * at.sum())
-        together = _togetherness(at, ~np.isnan(values), links)
+        clustering = _clustering(at, ~np.isnan(values), links)
         known = history is not None and (history <= level).any() and (history >= level).any()
-        if known or not (written or (brief and together < _SCATTERED)):
+        if known or not (is_sentinel or (brief and clustering < _SCATTERED)):
             isolated |= at
-        elif links is not None and together > 0.5 and max(np.nanmedian(values[~at]), 0) < level < _LONGEST_SCALE:
+        elif links is not None and clustering > 0.5 and max(np.nanmedian(values[~at]), 0) < level < _LONGEST_SCALE:
             # A sudden storm may drive neighbours to 999.9 too.
             ceilings |= at
         else:
-            codes |= at
-    return codes, ceilings, isolated
+            sentinels |= at
+    return sentinels, ceilings, isolated
 
 
-def _togetherness(marked: np.ndarray, read: np.ndarray, links: sp.csr_array | None) -> float:
+def _clustering(marked: np.ndarray, read: np.ndarray, links: sp.csr_array | None) -> float:
     """How often a marked reading's neighbours are marked too: 0 is as often as any reading, and 1 is always."""
     near_marked, near_read = (
         (each.sum(1, keepdims=True) - each if links is None else each @ links.sign())[marked].sum()
@@ -175,7 +190,8 @@ def _witnesses(
     own, other = (times[pairs.row], places[pairs.row]), (times[pairs.row], pairs.col)
     same = values[own] == values[other]
     echoes = (excess[own] != 0) & (np.sign(excess[own]) * excess[other] > _ECHO * np.abs(excess[own]))
-    agrees, company = same | (echoes & ~(held[own] & held[other])), np.zeros(values.shape)
+    agrees = same | (echoes & ~(held[own] & held[other]))
+    company = np.zeros(values.shape)
     np.add.at(company, own, agrees)
     # Two faults often lie near each other by chance, so a mere pair must be the nearest.
     agrees &= (pairs.data > 1) | (company[own] > 1) | (company[other] > 1)
@@ -186,12 +202,12 @@ def _witnesses(
     read = ~np.isnan(values)
     dead = held & (held | ~read).all(0)
     many = dead.any(0).sum() > _FEWEST_SENSORS and dead.sum() < 0.75 * read.sum()
-    if many and len(values) >= SHORTEST_RUN and _togetherness(dead, read, links) < _SCATTERED:
+    if many and len(values) >= SHORTEST_RUN and _clustering(dead, read, links) < _SCATTERED:
         alike[dead] = 0
     return independent, alike
 
 
-def _like(crowd: np.ndarray, heights: np.ndarray) -> np.ndarray:
+def _moves_with(crowd: np.ndarray, heights: np.ndarray) -> np.ndarray:
     """[T, R]: where a sensor moves about as far as a ``crowd`` does just then. The graph may lack their link."""
     typical = column_means(np.where(crowd, heights, np.nan).T)[:, None]
     return np.abs(heights - typical) < np.abs(typical) / 3
@@ -199,18 +215,18 @@ def _like(crowd: np.ndarray, heights: np.ndarray) -> np.ndarray:
 
 def _gradual(episodes: Runs, heights: np.ndarray) -> np.ndarray:
     """By episode: whether it begins or ends by a step that is small for its height above the sensor's centre."""
-    course, owners = heights[episodes.times, episodes.places], episodes.places
-    steps = np.where(np.diff(owners) == 0, np.abs(np.diff(course)), np.inf)
+    series = heights[episodes.times, episodes.places]
+    steps = np.where(np.diff(episodes.places) == 0, np.abs(np.diff(series)), np.inf)
     steps = np.pad(steps, 1, constant_values=np.inf)
     return np.minimum(steps[episodes.starts], steps[episodes.ends + 1]) < _STEP * np.abs(episodes.mean(heights))
 
 
 def _always_apart(episodes: Runs, values: np.ndarray, size: np.ndarray) -> np.ndarray:
     """By episode: whether it is all that its sensor ever read, as in another pressure zone or on a summit."""
-    whole = (episodes.lengths == (~np.isnan(values)).sum(0)[episodes.owners]) & (episodes.lengths >= SHORTEST_RUN)
+    whole = (episodes.lengths == (~np.isnan(values)).sum(0)[episodes.sensors]) & (episodes.lengths >= SHORTEST_RUN)
     swings = column_means(np.abs(values - column_means(values)))
     # Another unit also multiplies the swings.
-    return whole & ((size < _GROSS) | (swings[episodes.owners] < 5 * np.nanmedian(swings)))
+    return whole & ((size < _GROSS) | (swings[episodes.sensors] < 5 * np.nanmedian(swings)))
 
 
 def _findings(
@@ -221,7 +237,8 @@ def _findings(
             continue
         runs = Runs(np.where(np.isnan(values), np.nan, mask))
         for run in np.flatnonzero(runs.levels):
-            place, times = runs.owners[run], runs.times[runs.starts[run] : runs.ends[run] + 1]
+            place = runs.sensors[run]
+            times = runs.times[runs.starts[run] : runs.ends[run] + 1]
             least, most = values[times, place].min(), values[times, place].max()
             evidence = f"it read {least:.6g}" + f" to {most:.6g}" * int(least < most)
             if kind == "stuck":
