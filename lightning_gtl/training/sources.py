@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import cast
 
 import torch
 from lightning.pytorch import Trainer
@@ -23,8 +24,7 @@ def loaders_of(trainer: Trainer, stage: Stage | None = None) -> list[Iterable[ob
 
 
 def _source(trainer: Trainer, stage: Stage | None) -> DataSource:
-    starting: Stage = getattr(trainer.state.fn, "value", "fit")
-    return data_source(trainer, stage or starting)
+    return data_source(trainer, stage or cast(Stage, getattr(trainer.state.fn, "value", "fit")))
 
 
 def flattened(loaders: object) -> list[Iterable[object]]:
