@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax
-from scipy.stats import rankdata
+from scipy.stats import mannwhitneyu
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
@@ -43,9 +43,6 @@ def cosines(z: Tensor, pairs: np.ndarray) -> np.ndarray:
 
 
 def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float:
-    hits = int(positive.sum())
-    return float((rankdata(scores)[positive].sum() - hits * (hits + 1) / 2) / (hits * (len(scores) - hits)))
-
-
-def average_precision(scores: np.ndarray, positive: np.ndarray) -> float:
-    return float(np.mean(rankdata(-scores[positive], "max") / rankdata(-scores, "max")[positive]))
+    """torchmetrics would put scores past 1 through a sigmoid, which ties the large ones."""
+    ordered_pairs = mannwhitneyu(scores[positive], scores[~positive], method="asymptotic").statistic
+    return float(ordered_pairs / (positive.sum() * (~positive).sum()))

@@ -148,12 +148,11 @@ def test_the_default_tau_finds_a_lattice_without_its_corners_and_a_whole_star(mo
     assert model.substructures(None, [[0] * 16, range(1, 17)]).components["nodes"].tolist() == [17]
 
 
-def test_the_link_metrics_equal_torchmetrics_with_ties():
+def test_the_area_under_roc_equals_torchmetrics_with_ties():
     positive = RNG.random(200) < 0.4
     scores = np.round(RNG.random(200) * 0.7 + 0.2 * positive, 1)
     given = torch.tensor(scores), torch.tensor(positive).long(), "binary"
     assert probes.area_under_roc(scores, positive) == pytest.approx(float(metrics.auroc(*given)))
-    assert probes.average_precision(scores, positive) == pytest.approx(float(metrics.average_precision(*given)))
 
 
 def test_few_shot_splits_hold_k_labels_a_class_and_do_not_overlap():

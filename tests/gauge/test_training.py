@@ -169,6 +169,7 @@ def test_links_are_predicted_without_training():
     data, trainer = LinkDataModule(planted(600, classes=10, within=1)), Trainer(logger=False, accelerator="cpu")
     found = trainer.test(LinkModule(), datamodule=data)[0]
     assert found["test/auc"] > 0.9
+    assert found["test/average_precision"] > 0.8
     assert names(found) <= GAUGE_METRICS.keys()
     with pytest.raises(gtl.InputError, match="zero-shot"):
         trainer.fit(LinkModule(), datamodule=data)

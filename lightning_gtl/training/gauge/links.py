@@ -4,11 +4,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningDataModule, LightningModule
+from torchmetrics.functional.classification import binary_average_precision
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.model import Gauge
-from lightning_gtl.gauge.probes import area_under_roc, average_precision, cosines
+from lightning_gtl.gauge.probes import area_under_roc, cosines
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import Links, split_edges
 from lightning_gtl.training.base import log_agreed
@@ -81,4 +83,6 @@ class LinkModule(LightningModule):
         graph, pairs, linked = self.trainer.datamodule.links  # type: ignore[attr-defined]
         scores = cosines(self._model.embed_graph(graph, own_weight=0).cpu(), pairs)
         log_agreed(self, "test/auc", area_under_roc(scores, linked))
-        log_agreed(self, "test/average_precision", average_precision(scores, linked))
+        # In double precision, so that its sigmoid ties no two cosines.
+        precision = binary_average_precision(torch.from_numpy(scores).double(), torch.from_numpy(linked).long())
+        log_agreed(self, "test/average_precision", float(precision))
