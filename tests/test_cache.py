@@ -87,9 +87,9 @@ def test_a_changed_byte_a_newer_format_and_a_narrow_family_are_refused(tmp_path)
     with pytest.raises(gtl.InputError, match="is damaged: delete it"):
         built(tmp_path, Draws())
     with safe_open(first, "numpy") as file:
-        metadata = json.loads(file.metadata()["lightning_gtl"]) | {"format": 4}
+        metadata = json.loads(file.metadata()["lightning_gtl"]) | {"format": shards.FORMAT + 1}
     save_file(load_file(first), first, {"lightning_gtl": json.dumps(metadata)})
-    with pytest.raises(gtl.InputError, match="has format 4"):
+    with pytest.raises(gtl.InputError, match=f"has format {shards.FORMAT + 1}"):
         built(tmp_path, Draws())
     few = [Draws()(index) for index in range(3)]
     with pytest.raises(gtl.InputError, match="only 3 of 40 distinct toys"):
@@ -130,3 +130,13 @@ def test_a_format_2_shard_opens_and_the_simulators_still_give_it():
     np.testing.assert_allclose(old.state, new.state, rtol=1e-4, atol=1e-6)
     for stored, fresh in zip(old.physics, new.physics, strict=True):
         np.testing.assert_allclose(stored, fresh, atol=1e-12)
+
+
+def test_a_format_4_shard_holds_what_format_2_did_and_no_field_twice(tmp_path):
+    old, new = (Path(__file__).parent / f"fixtures/format-{number}/shard.safetensors" for number in (2, 4))
+    (expected,), (found,) = shards.read_shard(old, System), shards.read_shard(new, System)
+    np.testing.assert_equal((found.state, *found.physics), (expected.state, *expected.physics))
+    shards.write_shard(tmp_path / "shard", [expected.loaded()])
+    assert (tmp_path / "shard").read_bytes() == new.read_bytes()
+    assert b"physics." in old.read_bytes()
+    assert b"physics." not in new.read_bytes()

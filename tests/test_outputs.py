@@ -32,7 +32,7 @@ def test_the_next_write_clears_a_killed_runs_scratch_and_no_other(tmp_path):
         assert len(list(tmp_path.glob(".dead.csv.*"))) == 1
         elsewhere, stale = (tmp_path / f".{name}.00000000-7-{'a' * 32}.tmp" for name in ("far", "stale"))
         kept = [elsewhere, tmp_path / ".notes.tmp"]
-        for path in (*kept, stale, tmp_path / f".released.csv.{'b' * 32}.tmp"):
+        for path in (*kept, stale):
             path.touch()
         os.utime(stale, (0, 0))
         with replacing(tmp_path / "next.csv") as scratch:

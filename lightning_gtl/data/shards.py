@@ -3,7 +3,8 @@
 A shard is safetensors with one byte tensor, `records`, which is memory-mapped. Its metadata lists `format`, the
 `fields` (name, dtype, axes) and the `graphs` (name, topology, nodes, snapshots, bytes, CRC-32). A record is three int64
 sizes for each field, then each field's array, all aligned to 16 bytes. Format 1 lacks the fields of a grid's
-transformers and feeder directions, and formats 1 and 2 have no positions.
+transformers and feeder directions, and formats 1 and 2 have no positions. Before format 4, two of a grid's `solver.*`
+fields have copies under `physics.*`, which are ignored.
 
 A shard depends on the config and its number alone, and is renamed into place when whole, so interrupted and concurrent
 builds are safe. A truncated shard is simulated anew, and a failed checksum stops the run with the file's name.
@@ -12,6 +13,7 @@ builds are safe. A truncated shard is simulated anew, and a failed checksum stop
 import json
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,11 +28,10 @@ from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_format, replacing
 
-FORMAT = 3
+FORMAT = 4
 _KEY = "lightning_gtl"
 _PLAIN = ("descriptors", "unit", "state", "signal", "target")
 _MATRICES, _CSR = ("operator", "shift"), ("data", "indices", "indptr")
-_STORED_TWICE = ("rating", "slack")  # in format 1
 _ALIGNMENT, _MOST_AXES = 16, 3
 PhysicsType = Callable[..., NamedTuple] | None
 
@@ -39,9 +40,8 @@ def _arrays(graph: Graph) -> dict[str, np.ndarray]:
     arrays = {name: getattr(graph, name) for name in _PLAIN}
     arrays |= {f"{name}.{part}": getattr(getattr(graph, name), part) for name in _MATRICES for part in _CSR}
     arrays |= {} if graph.positions is None else {"positions": graph.positions}
-    physics = {} if graph.physics is None else graph.physics._asdict()
-    arrays |= {f"physics.{name}": physics[name] for name in _STORED_TWICE if name in physics}
-    arrays |= {f"solver.{name}": np.asarray(array) for name, array in physics.items()}
+    if graph.physics is not None:
+        arrays |= {f"solver.{name}": np.asarray(array) for name, array in graph.physics._asdict().items()}
     return arrays
 
 
@@ -91,7 +91,7 @@ class StoredGraph(Graph):
 
     def loaded(self) -> Graph:
         arrays, graph = self._read(), Graph.__new__(Graph)
-        groups: dict[str, dict[str, object]] = {"": {}, "physics": {}, "solver": {}, "operator": {}, "shift": {}}
+        groups: dict[str, dict[str, object]] = defaultdict(dict)
         for name, array in arrays.items():
             group, _, part = name.rpartition(".")
             groups[group][part] = array if array.ndim else array.item()

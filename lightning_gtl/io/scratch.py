@@ -13,8 +13,7 @@ from pathlib import Path
 import psutil
 
 _HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
-# The first release named no writer.
-_NAME = re.compile(r"\..+?\.(?:(?P<host>[0-9a-f]{8})-(?P<process>[0-9]{1,9})-)?[0-9a-f]{32}\.tmp")
+_NAME = re.compile(r"\..+?\.(?P<host>[0-9a-f]{8})-(?P<process>[0-9]{1,9})-[0-9a-f]{32}\.tmp")
 # Another machine's processes cannot be seen.
 _ABANDONED_AFTER_S = 3600
 # A folder of n files is searched at every (n / this)th write, which keeps filling it linear.
@@ -36,6 +35,6 @@ def clear_abandoned(folder: Path) -> None:
         if writer := _NAME.fullmatch(entry.name):
             # It may be gone by now, or another user's.
             with suppress(OSError):
-                dead = not writer["host"] or (writer["host"] == _HOST and not psutil.pid_exists(int(writer["process"])))
+                dead = writer["host"] == _HOST and not psutil.pid_exists(int(writer["process"]))
                 if dead or time.time() - entry.stat().st_mtime > _ABANDONED_AFTER_S:
                     entry.unlink()
