@@ -1,6 +1,6 @@
 """``cheb_filter``: checks its arguments, and joins the back ends to autograd as a ``torch.library`` op."""
 
-from types import ModuleType
+from typing import Any, Protocol
 
 import torch
 from jaxtyping import Inexact
@@ -9,15 +9,17 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels import _flops, _reference
-from lightning_gtl.kernels._autograd import Context, Gradients, takes_plain_torch
+from lightning_gtl.kernels import _flops
+from lightning_gtl.kernels._autograd import Gradients, takes_plain_torch
+from lightning_gtl.kernels._choice import REFERENCE_FILTER, FilterBackend, choose_filter
 from lightning_gtl.kernels._conv import check_kinds, common_dtype, layout_for
-from lightning_gtl.kernels._layout import Layout, unflatten
+from lightning_gtl.kernels._layout import Layout, Packing, unflatten
 from lightning_gtl.kernels._op import TENSORS
 from lightning_gtl.kernels._operator import SparseOperator
 from lightning_gtl.kernels._passes import as_signals, dense, without_autocast
 
-_OPERATOR = ", ".join(f"Tensor {name}" for name in TENSORS)
+_CONSTANTS = "str backend, bool small_graphs, int pack_rows"
+_OPERATOR = ", ".join([_CONSTANTS, *(f"Tensor {name}" for name in ["pack_cuts", *TENSORS])])
 _SAVED = "Tensor grad, Tensor? y, Tensor x, Tensor weight"
 
 
@@ -36,13 +38,16 @@ def cheb_filter(
     not grow with K. Gradients of the operator's values, second derivatives, forward mode and ``torch.func`` go through
     the reference, which keeps them all. The ops are ``lightning_gtl::cheb_filter`` and ``cheb_filter_backward``.
 
+    On a GPU, all graphs of up to 1,024 nodes run in one launch, and larger ones in a launch for each order. After the
+    first call nothing waits for the device. Those kernels have been interpreted and compiled, but never run on a GPU.
+
     Args:
         x: node features [..., N, C]. Leading dimensions are signals that share the operator.
         op: the operator L [N, N]. It is used in the precision of ``weight``.
         weight: [K, C], in double precision if and only if ``x`` is. Half precision is computed in single.
         bias: [C], likewise.
         activation: whether to apply a ReLU, which acts on real and imaginary parts separately.
-        backend: "reference" (plain PyTorch), "cpu" (numba), or "auto", which is plain PyTorch off the CPU.
+        backend: "reference" (plain PyTorch), "cpu" (numba), "triton", or "auto" to choose by device.
 
     Returns:
         [..., N, C] in single or double precision, complex if any argument is.
@@ -61,8 +66,6 @@ def cheb_filter(
         raise InputError(f"activation must be True or False, not {activation!r}")
     tensors = {"x": x, "weight": weight} if bias is None else {"x": x, "weight": weight, "bias": bias}
     check_kinds(tensors, op.device, backend)
-    if backend == "triton":
-        raise InputError('cheb_filter has no back end "triton": use "auto"')
     _check_shapes(x, op.shape[0], weight, bias)
     dtype = common_dtype(tensors, op.dtype.is_complex)
     x, weight = x.to(dtype), weight.to(dtype)
@@ -71,10 +74,11 @@ def cheb_filter(
     values = layout.matrix.values
     if takes_plain_torch(backend) or values.requires_grad or _has_tangent(*tensors.values(), values):
         with without_autocast(x):
-            return _REFERENCE.forward(x, layout, weight, bias, activation)
+            return REFERENCE_FILTER.forward(x, layout, weight, bias, activation)
     if not torch.compiler.is_compiling() and is_in_torch_dispatch_mode():
         _flops.teach_counters()
-    return _filter_op(x, weight, bias, activation, *layout.tensors())
+    operator = (backend, layout.small_graphs, op.packing.rows, op.packing.cuts, *layout.tensors())
+    return _filter_op(x, weight, bias, activation, *operator)
 
 
 def _check_shapes(x: Tensor, nodes: int, weight: Tensor, bias: Tensor | None) -> None:
@@ -90,35 +94,10 @@ def _has_tangent(*tensors: Tensor) -> bool:
     return not torch.compiler.is_compiling() and any(unpack_dual(each).tangent is not None for each in tensors)
 
 
-class _Unfused:
-    """A module's ``filter_forward`` and ``filter_backward``, with the bias and the ReLU left to torch."""
-
-    def __init__(self, module: ModuleType) -> None:
-        self._module = module
-
-    def forward(self, x: Tensor, layout: Layout, weight: Tensor, bias: Tensor | None, activation: bool) -> Tensor:
-        y = self._module.filter_forward(x, layout, weight)
-        if bias is not None:
-            y = y + bias
-        return _reference.split_relu(y) if activation else y
-
-    def backward(
-        self, grad: Tensor, y: Tensor | None, x: Tensor, layout: Layout, weight: Tensor, needs_bias: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        grad = _reference.gate(grad, y)
-        grad_x, grad_weight = self._module.filter_backward(grad, x, layout, weight)
-        return grad_x, grad_weight, grad.flatten(0, -2).sum(0) if needs_bias else weight.new_empty(0)
-
-
-_REFERENCE = _Unfused(_reference)
-
-
-def _backend(x: Tensor) -> _Unfused:
-    if not (x.is_cpu and x.numel()):
-        return _REFERENCE
-    from lightning_gtl.kernels._cpu import depthwise
-
-    return _Unfused(depthwise)
+def _prepared(
+    x: Tensor, backend: str, small_graphs: bool, rows: int, cuts: Tensor, *tensors: Tensor
+) -> tuple[FilterBackend, Layout]:
+    return choose_filter(backend, x, Packing(cuts, rows)), unflatten(small_graphs, *tensors)
 
 
 @torch.library.custom_op(
@@ -126,10 +105,11 @@ def _backend(x: Tensor) -> _Unfused:
     mutates_args=(),
     schema=f"(Tensor x, Tensor weight, Tensor? bias, bool activation, {_OPERATOR}) -> Tensor",
 )
-def _filter_op(x: Tensor, weight: Tensor, bias: Tensor | None, activation: bool, *operator: Tensor) -> Tensor:
+def _filter_op(x: Tensor, weight: Tensor, bias: Tensor | None, activation: bool, *operator: Any) -> Tensor:
+    backend, layout = _prepared(x, *operator)
     bias = None if bias is None else dense(bias)
     with torch.no_grad(), without_autocast(x):
-        y = _backend(x).forward(as_signals(x, x.dtype), unflatten(False, *operator), dense(weight), bias, activation)
+        y = backend.forward(as_signals(x, x.dtype), layout, dense(weight), bias, activation)
     return y.view_as(x)
 
 
@@ -139,13 +119,14 @@ def _filter_op(x: Tensor, weight: Tensor, bias: Tensor | None, activation: bool,
     schema=f"({_SAVED}, bool needs_bias, {_OPERATOR}) -> (Tensor, Tensor, Tensor)",
 )
 def _backward_op(
-    grad: Tensor, y: Tensor | None, x: Tensor, weight: Tensor, needs_bias: bool, *operator: Tensor
+    grad: Tensor, y: Tensor | None, x: Tensor, weight: Tensor, needs_bias: bool, *operator: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gradients of x, weight and bias. The last is empty unless ``needs_bias``."""
+    backend, layout = _prepared(x, *operator)
     with torch.no_grad(), without_autocast(x):
         signals = as_signals(grad, x.dtype), None if y is None else as_signals(y, x.dtype), as_signals(x, x.dtype)
-        grad_x, *others = _backend(x).backward(*signals, unflatten(False, *operator), dense(weight), needs_bias)
-    return grad_x.view_as(x), *others
+        grad_x, grad_weight, grad_bias = backend.backward(*signals, layout, dense(weight), needs_bias)
+    return grad_x.view_as(x), grad_weight, grad_bias
 
 
 @_filter_op.register_fake
@@ -160,21 +141,30 @@ def _backward_shapes(
     return x.new_empty(x.shape), weight.new_empty(weight.shape), weight.new_empty(weight.shape[1] if needs_bias else 0)
 
 
-def _save(ctx: Context, inputs: tuple, output: Tensor) -> None:
-    x, weight, _, activation, *operator = inputs
+class _Context(Protocol):
+    saved_tensors: tuple[Tensor, ...]
+    needs_input_grad: tuple[bool, ...]
+    constants: tuple[str, bool, int]
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None: ...
+
+
+def _save(ctx: _Context, inputs: tuple, output: Tensor) -> None:
+    x, weight, _, activation, backend, small_graphs, rows, *operator = inputs
+    ctx.constants = backend, small_graphs, rows
     ctx.save_for_backward(output if activation else None, x, weight, *operator)
 
 
-def _differentiate(ctx: Context, grad: Tensor) -> Gradients:
-    y, x, weight, *operator = ctx.saved_tensors
+def _differentiate(ctx: _Context, grad: Tensor) -> Gradients:
+    y, x, weight, cuts, *tensors = ctx.saved_tensors
     needs_bias = ctx.needs_input_grad[2]
     if torch.is_grad_enabled():
         # create_graph=True: the gradients must themselves be differentiable.
         with without_autocast(x):
-            grads = _REFERENCE.backward(grad, y, x, unflatten(False, *operator), weight, needs_bias)
+            grads = REFERENCE_FILTER.backward(grad, y, x, unflatten(False, *tensors), weight, needs_bias)
     else:
-        grads = _backward_op(grad, y, x, weight, needs_bias, *operator)
-    return *grads[:2], grads[2] if needs_bias else None, None, *(None for _ in operator)
+        grads = _backward_op(grad, y, x, weight, needs_bias, *ctx.constants, cuts, *tensors)
+    return *grads[:2], grads[2] if needs_bias else None, *(None for _ in ctx.needs_input_grad[3:])
 
 
 _filter_op.register_autograd(_differentiate, setup_context=_save)

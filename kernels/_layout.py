@@ -8,6 +8,11 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 TILE_ROWS = 128
+# The heights of the tiles that the depthwise filter keeps on chip. A graph that fits the last is small.
+PACK_ROWS = (128, 256, 512, 1024)
+SMALL_NODES = PACK_ROWS[-1]
+# A large graph's rows are sorted in windows of this many, so that neighbours which were close in memory stay so.
+SORT_WINDOW = 8192
 HUB_DEGREE = 64
 SHORTEST_PIECE = 256
 # Node numbers are int32, and kernels round the count up to a whole block.
@@ -22,21 +27,30 @@ class Csr(NamedTuple):
     values: Tensor  # [entries]
     piece_starts: Tensor  # [N + 1] int32: each row's first piece
     pieces: Tensor  # [pieces, 2] int64: each piece's first entry, and the one past its last
+    schedule: Tensor = torch.empty(0, dtype=torch.int32)  # [N] int32 from ``row_schedule``, or empty: as numbered
 
 
 class Layout(NamedTuple):
     matrix: Csr
     adjoint: Csr
     tiles: Tensor  # [tiles + 1] int32: cuts between rows that no entry crosses
-    small_graphs: bool  # whether every tile has TILE_ROWS rows or fewer
+    small_graphs: bool  # whether every tile has SMALL_NODES rows or fewer
 
     def tensors(self) -> list[Tensor]:
         """The flat form that can cross the torch dispatcher."""
         return [*self.matrix, *self.adjoint, self.tiles]
 
 
+class Packing(NamedTuple):
+    """The small graphs, joined into tiles of up to ``rows`` rows. A large graph lies alone between two cuts."""
+
+    cuts: Tensor  # int32. The last is repeated, so that their number depends only on N and ``rows``
+    rows: int  # one of PACK_ROWS, or 0 if no graph is small
+
+
 def unflatten(small_graphs: bool, *tensors: Tensor) -> Layout:
-    return Layout(Csr(*tensors[:5]), Csr(*tensors[5:10]), tensors[10], small_graphs)
+    fields = len(Csr._fields)
+    return Layout(Csr(*tensors[:fields]), Csr(*tensors[fields : 2 * fields]), tensors[2 * fields], small_graphs)
 
 
 def entry_rows(matrix: Csr) -> Tensor:
@@ -68,7 +82,7 @@ def uncrossed_cuts(matrix: csr_array) -> np.ndarray:
 def tile_graphs(cuts: np.ndarray) -> tuple[np.ndarray, bool]:
     """A layout's ``tiles`` and ``small_graphs``."""
     tiles = pack_graphs(cuts, TILE_ROWS)
-    return tiles, bool(np.diff(tiles).max(initial=0) <= TILE_ROWS)
+    return tiles, bool(np.diff(tiles).max(initial=0) <= SMALL_NODES)
 
 
 def pack_graphs(cuts: np.ndarray, rows: int) -> np.ndarray:
@@ -78,6 +92,50 @@ def pack_graphs(cuts: np.ndarray, rows: int) -> np.ndarray:
     while chosen[-1] < len(cuts) - 1:
         chosen.append(max(furthest[chosen[-1]], chosen[-1] + 1))
     return cuts[chosen].astype(np.int32)
+
+
+def pack_small_graphs(tiles: np.ndarray) -> tuple[np.ndarray, int]:
+    """A ``Packing``'s cuts and rows: the lowest height that holds every small graph."""
+    heights = np.diff(tiles)
+    tallest = heights[heights <= SMALL_NODES].max(initial=0)
+    if not tallest:
+        return tiles[-1:], 0
+    rows = next(rows for rows in PACK_ROWS if rows >= tallest)
+    cuts = pack_graphs(np.unique(tiles), rows)
+    # Any two tiles in a row hold more than ``rows`` rows.
+    padded = np.full(2 * (int(cuts[-1]) // (rows + 1)) + 2, cuts[-1])
+    padded[: len(cuts)] = cuts
+    return padded, rows
+
+
+def row_schedule(starts: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+    """Each tile's rows by falling degree, with those of a large graph as ``~row``.
+
+    A block of rows takes as many steps as its longest row has entries, so like rows should share a block.
+    """
+    rows, heights = np.arange(len(starts) - 1), np.diff(tiles)
+    offsets = (rows - np.repeat(tiles[:-1], heights)) % SORT_WINDOW
+    windows = rows - offsets
+    ranks = SMALL_NODES - np.minimum(np.diff(starts), SMALL_NODES)
+    # Sorting one key is several times faster than an argsort.
+    keys = np.sort((windows * (SMALL_NODES + 1) + ranks) * SORT_WINDOW + offsets)
+    chosen = (windows + keys % SORT_WINDOW).astype(np.int32)
+    return np.where(np.repeat(heights > SMALL_NODES, heights), ~chosen, chosen)
+
+
+def scheduled(layout: Layout) -> tuple[Layout, Packing]:
+    """With the tables by which a GPU shares out the rows. If the layout is on one, the host waits for it once."""
+    nodes = layout.matrix.starts.shape[0] - 1
+    joined = torch.cat([layout.matrix.starts, layout.adjoint.starts, layout.tiles.long()]).cpu().numpy()
+    *starts, tiles = np.split(joined, [nodes + 1, 2 * nodes + 2])
+    cuts, rows = pack_small_graphs(tiles)
+
+    def sent(table: np.ndarray) -> Tensor:
+        return torch.from_numpy(table.astype(np.int32)).to(layout.tiles.device, non_blocking=True)
+
+    matrix = layout.matrix._replace(schedule=sent(row_schedule(starts[0], tiles)))
+    adjoint = layout.adjoint._replace(schedule=sent(row_schedule(starts[1], tiles)))
+    return layout._replace(matrix=matrix, adjoint=adjoint), Packing(sent(cuts), rows)
 
 
 def split_hubs(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,17 +1,28 @@
 """The sparse operator that ``cheb_conv`` takes, and the checks that make it safe to index with."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
 import torch
 from jaxtyping import Int, Shaped
-from torch.utils._pytree import SequenceKey, register_pytree_node
+from torch.utils._pytree import KeyEntry, SequenceKey, register_pytree_node
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels._edges import check_edge_kinds, counted_nodes, find_pattern, sparse_entries
-from lightning_gtl.kernels._layout import MOST_NODES, Layout, build_layout, entry_rows, uncrossed_cuts, unflatten
+from lightning_gtl.kernels._edges import check_edge_kinds, counted_nodes, sparse_entries
+from lightning_gtl.kernels._layout import (
+    MOST_NODES,
+    Layout,
+    Packing,
+    build_layout,
+    entry_rows,
+    scheduled,
+    uncrossed_cuts,
+    unflatten,
+)
+from lightning_gtl.kernels._pattern import find_pattern
 
 ScipyMatrix: TypeAlias = scipy.sparse.sparray | scipy.sparse.spmatrix
 
@@ -29,10 +40,10 @@ class SparseOperator:
         (3, 3)
     """
 
-    def __init__(self, _layout: Layout) -> None:
+    def __init__(self, _layout: Layout, _packing: Packing | None = None) -> None:
         if not isinstance(_layout, Layout):
             raise InputError("build a SparseOperator with from_scipy, from_edge_index or from_torch")
-        self._layout = _layout
+        self._layout, self._packing = scheduled(_layout) if _packing is None else (_layout, _packing)
 
     @classmethod
     def from_scipy(cls, matrix: ScipyMatrix, graph_sizes: Sequence[int] | np.ndarray | None = None) -> "SparseOperator":
@@ -78,6 +89,11 @@ class SparseOperator:
         return self._layout
 
     @property
+    def packing(self) -> Packing:
+        """How ``cheb_filter`` groups its small graphs on a GPU. This too may change in any release."""
+        return self._packing
+
+    @property
     def edge_index(self) -> Int[torch.Tensor, "2 entries"]:
         """[2, entries] as in PyG: the entry L[i, j] is an edge from j, in the first row, to i."""
         return torch.stack([self._layout.matrix.columns.long(), entry_rows(self._layout.matrix)])
@@ -101,31 +117,45 @@ class SparseOperator:
             device = torch.device(device)
         except (RuntimeError, TypeError) as error:
             raise InputError(f"SparseOperator.to takes a device, not {device!r}") from error
-        moved = [tensor.to(device, non_blocking=non_blocking) for tensor in self._layout.tensors()]
-        return _from_leaves(moved, self._layout.small_graphs)
+        return _mapped(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "SparseOperator":
         """A copy in page-locked memory. ``DataLoader(pin_memory=True)`` calls this."""
-        return _from_leaves([tensor.pin_memory() for tensor in self._layout.tensors()], self._layout.small_graphs)
+        return _mapped(self, lambda tensor: tensor.pin_memory())
 
     def __repr__(self) -> str:
         entries = len(self._layout.matrix.values)
         return f"SparseOperator(shape={self.shape}, entries={entries}, dtype={self.dtype}, device={self.device})"
 
 
-def _from_leaves(tensors: Iterable[torch.Tensor], small_graphs: bool) -> SparseOperator:
-    return SparseOperator(unflatten(small_graphs, *tensors))
+def _leaves(op: SparseOperator) -> tuple[list[torch.Tensor], tuple[bool, int]]:
+    return [*op.layout.tensors(), op.packing.cuts], (op.layout.small_graphs, op.packing.rows)
+
+
+def _keyed_leaves(op: SparseOperator) -> tuple[list[tuple[KeyEntry, torch.Tensor]], tuple[bool, int]]:
+    tensors, constants = _leaves(op)
+    return [(SequenceKey(index), tensor) for index, tensor in enumerate(tensors)], constants
+
+
+def _from_leaves(tensors: Iterable[torch.Tensor], constants: tuple[bool, int]) -> SparseOperator:
+    *layout, cuts = tensors
+    small_graphs, rows = constants
+    return SparseOperator(unflatten(small_graphs, *layout), Packing(cuts, rows))
+
+
+def _mapped(op: SparseOperator, change: Callable[[torch.Tensor], torch.Tensor]) -> SparseOperator:
+    tensors, constants = _leaves(op)
+    return _from_leaves(map(change, tensors), constants)
 
 
 register_pytree_node(
     SparseOperator,
-    lambda op: (op.layout.tensors(), op.layout.small_graphs),
+    _leaves,
     _from_leaves,
     serialized_type_name="lightning_gtl.kernels.SparseOperator",
-    flatten_with_keys_fn=lambda op: (
-        [(SequenceKey(index), tensor) for index, tensor in enumerate(op.layout.tensors())],
-        op.layout.small_graphs,
-    ),
+    from_dumpable_context=lambda text: tuple(json.loads(text)),
+    to_dumpable_context=json.dumps,
+    flatten_with_keys_fn=_keyed_leaves,
 )
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lightning_gtl.kernels._triton import launching
 from lightning_gtl.kernels._triton.blocks import (
+    add_product,
     expanded,
     from_row,
     load_block,
@@ -41,8 +42,7 @@ def of_terms(
     signals, nodes, orders, in_width, out_width, out_quads, is_complex = shape
     rows, width, across = signals * nodes, orders * 4 * out_quads, blocks_of(in_width, config.columns)
     blocks = across * blocks_of(width, config.rows)
-    wanted = blocks_of(PROGRAMS_PER_PROCESSOR * _processors(x.device), blocks)
-    slot_rows = blocks_of(max(blocks_of(rows, wanted), FEWEST_SLOT_ROWS), config.depth) * config.depth
+    slot_rows = rows_per_slot(shape, config, _processors(x.device))
     slots = blocks_of(rows, slot_rows)
     sums = launching.allocate(x, (slots, in_width + 1, width), torch.float32)
     grad_x = launching.allocate(x, x.shape, x.dtype) if needs_x else x
@@ -55,6 +55,14 @@ def of_terms(
     programs = blocks_of(((in_width >> is_complex) + 1) * width, FOLD_CONFIG.columns)
     launching.launch(fold_kernel, programs, FOLD_CONFIG, sums, slots, *sizes, grad_weight, grad_bias)
     return grad_x if needs_x else None, grad_weight, grad_bias
+
+
+def rows_per_slot(shape: Shape, config: Config, processors: int) -> int:
+    """Few enough that the slots' programs fill the card."""
+    blocks = blocks_of(shape.in_width, config.columns) * blocks_of(shape.orders * 4 * shape.out_quads, config.rows)
+    wanted = blocks_of(PROGRAMS_PER_PROCESSOR * processors, blocks)
+    rows = max(blocks_of(shape.signals * shape.nodes, wanted), FEWEST_SLOT_ROWS)
+    return blocks_of(rows, config.depth) * config.depth
 
 
 @cache
@@ -96,7 +104,7 @@ def products_kernel(
             rows = step + tl.arange(0, DEPTH)
             left = load_block(from_row(terms, quads, first), quads, quads, rows, rows < height, columns)
             right = load_slabs(from_row(x, in_quads, first), in_quads, rows, rows < height, first_input, COLUMNS)
-            total = tl.dot(tl.trans(left), right, total, input_precision=PRECISION)
+            total = add_product(total, tl.trans(left), right, PRECISION)
             # Rows 8 apart are in one thread, so the warps need not meet until the end.
             column_sums += tl.sum(tl.reshape(left, (DEPTH // 8, 8, ROWS)), 0)
         own = from_row(sums, quads, task // down * (in_width + 1))
@@ -116,7 +124,7 @@ def products_kernel(
             outputs = depths[None, :] % (4 * out_quads)
             present = (inputs[:, None] < in_width) & (depths[None, :] < 4 * quads)
             right = tl.load(pointers(weight, out_quads, channels, outputs), mask=present, other=0.0)
-            total = tl.dot(left, tl.trans(expanded(right, inputs, is_complex)), total, input_precision=PRECISION)
+            total = add_product(total, left, tl.trans(expanded(right, inputs, is_complex)), PRECISION)
         store_block(from_row(grad_x, in_quads, first), in_quads, in_quads, own_rows, inside, inputs, total)
 
 

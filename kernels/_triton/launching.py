@@ -23,8 +23,10 @@ class Config(NamedTuple):
     warps: int = 8
     stages: int = 3  # of the software pipeline over dense blocks
     gather_stages: int = 3  # of that over the operator's entries. With 1 they come through L1, straight to registers
-    most_registers: int = 128  # for a thread, on NVIDIA cards
+    most_registers: int | None = 128  # for a thread, on NVIDIA cards
     precision: str = "ieee"  # of tl.dot
+    backward: bool = False  # for a kernel that serves both passes
+    complex_values: bool = False  # for one that is compiled apart for a complex operator
 
 
 class Kernel:

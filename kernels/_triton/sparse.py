@@ -1,7 +1,4 @@
-"""Products with the operator, and how its rows are shared among programs.
-
-The B signals lie end to end as B N rows. Where a program can own whole graphs, a tile, it needs no other program's
-rows, so one launch runs all orders with a barrier between them. Otherwise each order is a launch.
+"""Products with the operator.
 
 A program walks its rows' entries in step, so one hub would hold up the whole block. Outside tiles, a launch before
 sums the hubs in pieces, a program to a piece, and the row's owner adds up the pieces.
@@ -11,27 +8,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lightning_gtl.kernels._layout import HUB_DEGREE, TILE_ROWS, Csr, Layout
+from lightning_gtl.kernels._layout import HUB_DEGREE, Csr
 from lightning_gtl.kernels._triton import launching
 from lightning_gtl.kernels._triton.blocks import from_row, load_block, only_if, times_i
 from lightning_gtl.kernels._triton.launching import Argument, Config, blocks_of, kernel
 
 _HUB_DEGREE = tl.constexpr(HUB_DEGREE)
 HUB_CONFIG = Config(rows=64, columns=32, warps=4, most_registers=96)
-
-
-def in_tiles(layout: Layout, signals: int, nodes: int) -> bool:
-    """With many signals to keep the device busy, a tile may also be one graph of two blocks."""
-    return layout.small_graphs or (signals > 1 and nodes <= 2 * TILE_ROWS)
-
-
-def shares(layout: Layout, signals: int, nodes: int, block_rows: int) -> tuple[int, tuple[Argument, ...]]:
-    """How many shares of the rows there are, and the arguments from which ``own_rows`` finds one."""
-    count = layout.tiles.shape[0] - 1
-    if layout.small_graphs and count > 1:
-        return signals * count, (layout.tiles, count, 0, nodes, signals * nodes)
-    span = max(TILE_ROWS // nodes, 1) * nodes if in_tiles(layout, signals, nodes) else block_rows
-    return blocks_of(signals * nodes, span), (layout.tiles, 0, span, nodes, signals * nodes)
 
 
 def entries(matrix: Csr, unread: Tensor) -> tuple[Argument, ...]:
@@ -50,23 +33,6 @@ def entries_and_hubs(matrix: Csr, terms: Tensor, slot: int) -> tuple[Argument, .
     source = (terms, nodes, slots, slot, width // 4)
     launching.launch(hub_kernel, programs, HUB_CONFIG, matrix.pieces, count, *walked[1:4], *source, sums)
     return *walked[:5], sums, count
-
-
-@triton.jit
-def own_rows(
-    share: tl.tensor, tiles: tl.tensor, count: tl.tensor, span: tl.tensor, nodes: tl.tensor, rows: tl.tensor
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The signal and node of the share's first row, and its number of rows: a tile, or ``span`` if there are none."""
-    if count > 0:
-        signal = share // count
-        node = tl.load(tiles + share % count)
-        height = tl.load(tiles + share % count + 1) - node
-    else:
-        first = share.to(tl.int64) * span
-        signal = (first // nodes).to(tl.int32)
-        node = (first % nodes).to(tl.int32)
-        height = tl.minimum(rows - first, span).to(tl.int32)
-    return signal, node, height
 
 
 @triton.jit

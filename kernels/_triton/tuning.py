@@ -10,9 +10,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 from triton.runtime.errors import OutOfResources
 from triton.testing import do_bench
 
+from lightning_gtl.kernels._layout import Layout
 from lightning_gtl.kernels._triton.launching import Config
 
 
@@ -26,6 +28,15 @@ class Job(NamedTuple):
 
 
 chosen: dict[tuple[Config, int, Job], Config] = {}
+
+
+def job_for(x: Tensor, layout: Layout, kind: Hashable) -> Job:
+    """Sizes go by powers of two, so that batches of changing size are tuned once."""
+    rows = x.numel() // x.shape[-1]
+    degree = layout.matrix.values.shape[0] // x.shape[-2]
+    kind = (x.dtype, rows.bit_length(), degree.bit_length(), kind)
+    device = x.device
+    return Job(device, precision(device), torch.are_deterministic_algorithms_enabled(), kind)
 
 
 def precision(device: torch.device) -> str:
@@ -45,14 +56,21 @@ def in_precision(config: Config, precision: str) -> Config:
     return config._replace(precision=precision) if config.depth else config
 
 
-def choose(run: Callable[[Config], object], configs: tuple[Config, ...], width: int, job: Job) -> Config:
-    """The fastest for this ``job``. Block sizes set the order of sums, so a deterministic run takes the first."""
+def fitting(configs: tuple[Config, ...], width: int) -> list[Config]:
+    """Those whose blocks ``width`` columns fill by over half, or else the narrowest."""
+    return [config for config in configs if config.columns < 2 * width] or [min(configs, key=attrgetter("columns"))]
+
+
+def choose(
+    run: Callable[[Config], object], configs: tuple[Config, ...], width: int, job: Job, variant: int | None = None
+) -> Config:
+    """The ``variant``, or the fastest. Block sizes set the order of sums, so a deterministic run takes the first."""
+    if variant is not None:
+        return in_precision(configs[variant % len(configs)], job.precision)
     key = (configs[0], width, job)
     if known := chosen.get(key):
         return known
-    # Blocks that ``width`` columns fill by over half, or else the narrowest.
-    fitting = [config for config in configs if config.columns < 2 * width] or [min(configs, key=attrgetter("columns"))]
-    choices = [in_precision(config, job.precision) for config in fitting]
+    choices = [in_precision(config, job.precision) for config in fitting(configs, width)]
     if capturing(job.device):
         return choices[0]
     timed = len(choices) > 1 and not job.deterministic and can_time(job.device)

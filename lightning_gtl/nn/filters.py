@@ -68,8 +68,7 @@ class FilterBlock(nn.Module):
         signal = torch.view_as_complex(self.before(x).float().unflatten(-1, (-1, 2))) * magnetic.gauge
         # The snapshots stand side by side as further channels.
         weight = torch.view_as_complex(self.weight.repeat(1, x.shape[1], 1))
-        backend = "auto" if self.backend == "triton" else self.backend
-        filtered = cheb_filter(signal.flatten(1), magnetic.operator, weight, backend=backend).view_as(signal)
+        filtered = cheb_filter(signal.flatten(1), magnetic.operator, weight, backend=self.backend).view_as(signal)
         x = x + self.after(torch.view_as_real(filtered * magnetic.inverse).flatten(2))
         return x + self.perceptron(x)
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 import torch
 
-from lightning_gtl.kernels import SparseOperator, cheb_conv
+from lightning_gtl.kernels import SparseOperator, cheb_conv, cheb_filter
 
 ROOT = Path(__file__).parents[2]
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
@@ -43,12 +43,30 @@ def random_inputs(nodes, orders, inputs, outputs, dtype=torch.complex64, device=
     return [torch.randn(shape, dtype=dtype, generator=generator).to(device).requires_grad_() for shape in shapes]
 
 
+def chained_matrix(sizes, is_complex=False, hub=False):
+    """As ``random_matrix``, for sizes that must hold exactly: a chain keeps each graph whole. Most rows are short."""
+    rng, blocks = np.random.default_rng(0), []
+    for size in sizes:
+        chain, chords = np.arange(1, size), rng.integers(0, size, (2, size // 16))
+        spokes = chain[: 70 * (hub and size == max(sizes))]
+        rows, columns = np.r_[chain, chords[0], 0 * spokes, spokes], np.r_[chain - 1, chords[1], spokes, 0 * spokes]
+        values = rng.normal(size=len(rows)) + (1j * rng.normal(size=len(rows)) if is_complex else 0)
+        values[len(rows) - 2 * len(spokes) :] /= 8
+        blocks.append(scipy.sparse.csr_array((values / 3, (rows, columns)), shape=(size, size)))
+    return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))
+
+
 def pairs(tensor):
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def dense_layer(matrix, x, weight, bias):
-    """Before the activation. T_k comes from numpy's own Chebyshev coefficients, not from the recurrence."""
+    """Before the activation. T_k comes from numpy's own Chebyshev coefficients, not from the recurrence.
+
+    A weight [K, C] is a depthwise filter's.
+    """
+    if weight.dim() == 2:
+        weight = torch.diag_embed(weight)
     operator = (matrix if torch.is_tensor(matrix) else torch.from_numpy(matrix.toarray())).to(x.dtype)
     powers = [x]
     for _ in weight[1:]:
@@ -85,6 +103,20 @@ def assert_matches_dense(matrix, x, weight, bias, backend, activation=True, tole
     expected = torch.autograd.grad(masked, [wide[index] for index in wanted], grad.double())
     for one, other in zip(found, expected, strict=True):
         assert_near(one, other, tolerance)
+
+
+def assert_filter_matches_dense(matrix, backend, signals, shape, dtype, has_bias=True, activation=True, layer=None):
+    """``shape`` is the weight's, [K, C]."""
+    generator, device = torch.Generator().manual_seed(0), "cpu" if backend == "cpu" else TRITON_DEVICE
+    sizes = [(*signals, matrix.shape[0], shape[1]), shape, shape[1:]]
+    x, weight, bias = (
+        torch.randn(size, dtype=dtype, generator=generator).to(device).requires_grad_() for size in sizes
+    )
+
+    def filtered(*arguments):
+        return (layer or cheb_filter)(*arguments[:-1], backend=arguments[-1])
+
+    assert_matches_dense(matrix, x, weight, bias if has_bias else None, backend, activation, layer=filtered)
 
 
 def run_python(*arguments, interpret=False):

@@ -8,6 +8,8 @@ import json
 import re
 import subprocess
 import tempfile
+from itertools import product
+from pathlib import Path
 from unittest.mock import patch
 
 import pandas as pd
@@ -15,36 +17,41 @@ import torch
 import triton
 
 from benchmarks import stub_card
-from lightning_gtl.kernels._triton import launching, passes, trial, tuning
+from lightning_gtl.kernels._triton import depthwise, launching, passes, trial, tuning
 
 PRECISIONS = {"sm_80": ("tf32x3", "tf32"), "sm_90": ("tf32x3", "tf32"), "gfx942": ("ieee", "tf32")}
 SHARED_PER_PROCESSOR = {"sm_80": 164 * 1024, "sm_90": 228 * 1024}
 
 
 def shipped_launches(card, scope):
-    """{(kernel, configuration, dtype of the signals): arguments}, recorded from the real host code."""
+    """{(kernel, configuration, dtypes of the signals): arguments}, recorded from the real host code."""
     launches = {}
 
     def record(kernel, programs, config, *arguments):
-        halves = {a.dtype for a in arguments if torch.is_tensor(a)} & {torch.float16, torch.bfloat16}
-        dtype = str(next(iter(halves), torch.float32)).removeprefix("torch.")
-        launches.setdefault((kernel, config, dtype), arguments)
+        # A layer that recurs on its input reads single precision and writes half.
+        dtypes = [a.dtype.to_real() for a in arguments if torch.is_tensor(a) and a.dtype.to_real().is_floating_point]
+        halves = [str(dtype).removeprefix("torch.") for dtype in dtypes if dtype != torch.float32]
+        launches.setdefault((kernel, config, " ".join(halves) or "float32"), arguments)
 
-    layout, x, weight, bias, grad = list(trial.cases(torch.device("cpu")))[-1]
     variants = range(1 if scope == "first" else passes.VARIANTS)
-    runs = [(variant, precision, x.dtype) for precision in PRECISIONS[card] for variant in variants]
+    runs = [(variant, precision, torch.float32) for precision in PRECISIONS[card] for variant in variants]
     if scope == "usual":
         runs.append((0, PRECISIONS[card][0], torch.bfloat16))
     if scope == "all":
         runs += [(*run[:2], half) for half in (torch.bfloat16, torch.float16) for run in runs]
-    for variant, precision, dtype in runs:
-        backend = passes.Passes(variant)
-        given = [t if dtype.is_complex else t.real.contiguous() for t in (x, grad, weight, bias)]
-        signals, gradient = (tensor.to(dtype) for tensor in given[:2])
-        with patch.object(launching, "launch", record), patch.object(tuning, "precision", return_value=precision):
-            backend.forward(signals, layout, *given[2:], True)
-            backend.backward(gradient, None, signals, layout, given[2], True)
-            backend.values_gradient(grad, None, x, layout, weight)
+    layers = [trial.case(trial.MIXED_BATCH, 1, shape, False) for shape in ((2, 16, 4), (2, 4, 16))]
+    with patch.object(launching, "launch", record):
+        for (variant, precision, dtype), (op, x, weight, bias, grad) in product(runs, layers):
+            backend = passes.Passes(variant)
+            with patch.object(tuning, "precision", return_value=precision):
+                backend.forward(x.to(dtype), op.layout, weight, bias, True)
+                backend.backward(grad.to(dtype), None, x.to(dtype), op.layout, weight, True)
+                backend.values_gradient(grad, None, x, op.layout, weight)
+        for (op, x, weight, bias, grad), variant in trial.filter_cases():
+            if variant in variants and (scope != "first" or op.packing.rows > 256 or not op.layout.small_graphs):
+                backend = depthwise.FilterPasses(op.packing, variant)
+                backend.forward(x, op.layout, weight, bias, True)
+                backend.backward(grad, None, x, op.layout, weight, True)
     return launches
 
 
@@ -67,6 +74,7 @@ def resources(card, binary):
         more = {
             "async_loads": len(re.findall(r"cp\.async\.c[ag]\.", code)),
             "pipelined_loops": pipelined,
+            "shared_quad_loads": len(re.findall(r"ld\.shared(?:::cta)?\.v(?:4\.b32|2\.b64)", code)),
             "occupancy": occupancy(registers, shared, binary.metadata.num_warps, SHARED_PER_PROCESSOR[card]),
         }
     matrix = " ".join(sorted(set(re.findall(r"\b(wgmma|mma|v_mfma)[._]", code))))
@@ -80,12 +88,16 @@ def occupancy(registers, shared, warps, shared_per_processor):
     return min(by_registers, by_shared, 32, 64 // warps) * warps / 64
 
 
-def binaries(card, scope):
+def binaries(card, scope, only=None, keep=None):
     stub_card.install(card)
     launches = shipped_launches(card, scope)
     torch.version.hip = "present" if card == "gfx942" else None
     for (kernel, config, dtype), arguments in sorted(launches.items(), key=lambda launch: launch[0][0].name):
+        if only and not re.search(only, kernel.name):
+            continue
         binary = kernel.jit.warmup(*map(launching.as_real, arguments), grid=(1,), **kernel.options(config))
+        if keep:
+            (keep / f"{binary.hash[:8]}-{kernel.name}.cubin").write_bytes(binary.asm["cubin"])
         yield {"kernel": kernel.name, "dtype": dtype, **config._asdict(), **resources(card, binary)}
 
 
@@ -98,7 +110,9 @@ if __name__ == "__main__":
         default="usual",
         help="each kernel's first configuration; all of them, and the first in bfloat16; or all in every dtype",
     )
+    parser.add_argument("--only", help="a pattern for the kernels' names")
+    parser.add_argument("--keep", type=Path, help="a folder that gets NVIDIA's binaries, for a disassembler")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    found = list(binaries(options.card, options.scope))
+    found = list(binaries(options.card, options.scope, options.only, options.keep))
     print(json.dumps(found) if options.json else pd.DataFrame(found).to_string(index=False))

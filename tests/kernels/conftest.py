@@ -12,7 +12,7 @@ from tests.kernels.cases import GPU, INTERPRETING, TRITON_DEVICE
 TRITON_RUNS_HERE = (GPU or INTERPRETING) and find_spec("triton") is not None
 GUARD, GUARD_LENGTH = 12288.0, 16384
 
-collect_ignore = [] if TRITON_RUNS_HERE else ["test_triton.py"]
+collect_ignore = [] if TRITON_RUNS_HERE else ["test_triton.py", "test_triton_filter.py", "test_triton_traffic.py"]
 
 if TRITON_RUNS_HERE and INTERPRETING:
     from triton.runtime.interpreter import interpreter_builder
@@ -53,6 +53,41 @@ def guarded_buffers(monkeypatch):
     for whole in wholes:
         assert (whole[:GUARD_LENGTH] == GUARD).all()
         assert (whole[-GUARD_LENGTH:] == GUARD).all()
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The kernel's name and the configuration of each of Triton's launches."""
+    from lightning_gtl.kernels._triton import launching
+
+    made, launch = [], launching.launch
+
+    def record(kernel, programs, config, *arguments):
+        made.append((kernel.name, config))
+        launch(kernel, programs, config, *arguments)
+
+    monkeypatch.setattr(launching, "launch", record)
+    return made
+
+
+@pytest.fixture
+def untried(monkeypatch):
+    from lightning_gtl.kernels._triton import trial, tuning
+
+    monkeypatch.setattr(trial, "verdicts", {})
+    monkeypatch.setattr(tuning, "chosen", {})
+
+
+@pytest.fixture
+def untimed(monkeypatch, untried):
+    """The tuner's launches would be counted too."""
+    monkeypatch.setattr("lightning_gtl.kernels._triton.tuning.can_time", lambda _: False)
+
+
+@pytest.fixture
+def no_launches(monkeypatch, untimed):
+    """For tests of the host's side alone."""
+    monkeypatch.setattr("lightning_gtl.kernels._triton.launching.launch", lambda *_: None)
 
 
 @pytest.fixture

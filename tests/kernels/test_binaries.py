@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import product
 
 import pytest
 
@@ -22,10 +23,13 @@ def binaries(card):
 
 
 def test_every_configuration_compiles_for_sm_90():
-    from lightning_gtl.kernels._triton import adjoint, clenshaw, gradients, sparse, tuning, values
+    from lightning_gtl.kernels._layout import PACK_ROWS
+    from lightning_gtl.kernels._triton import adjoint, clenshaw, gradients, resident, sparse, stepping, tuning, values
 
     configs = [*clenshaw.CONFIGS, *adjoint.CONFIGS, *gradients.CONFIGS]
     configs += [sparse.HUB_CONFIG, gradients.FOLD_CONFIG, values.CONFIG]
+    configs += [resident.config_for(*kind) for kind in product(PACK_ROWS, (False, True), (False, True))]
+    configs += [config._replace(backward=backward) for config in stepping.CONFIGS for backward in (False, True)]
     shipped = {tuning.in_precision(config, precision) for config in configs for precision in ("tf32x3", "tf32")}
     assert {tuple(binary[field] for field in configs[0]._fields) for binary in binaries("sm_90")} == shipped
 
@@ -50,10 +54,22 @@ def test_products_run_on_the_matrix_units(card):
 def test_loops_load_asynchronously(card):
     """Every loop over dense blocks, and every loop over entries unless the configuration asks for direct loads."""
     loops = {"clenshaw": (1, 1), "adjoint": (0, 1), "hub": (0, 1), "products": (2, 0), "fold": (1, 0), "values": (1, 0)}
+    loops |= {"resident": (0, 0), "step": (0, 1)}
     for binary in binaries(card):
         dense, gathering = loops[binary["kernel"].removesuffix("_kernel")]
         assert binary["pipelined_loops"] == dense + gathering * (binary["gather_stages"] > 1), binary
         assert binary["async_loads"] >= binary["pipelined_loops"], binary
+
+
+@pytest.mark.parametrize("card", ["sm_80", "sm_90"])
+def test_small_graphs_are_gathered_in_quads_through_one_term_of_shared_memory(card):
+    found = [binary for binary in binaries(card) if binary["kernel"] == "resident_kernel"]
+    assert {512, 1024} <= {binary["rows"] for binary in found}
+    for binary in found:
+        numbers = binary["rows"] * binary["columns"]
+        assert binary["shared"] == 4 * numbers, binary
+        # Two entries a step, for each of a thread's quads.
+        assert binary["shared_quad_loads"] >= 2 * numbers // (4 * 32 * binary["warps"]), binary
 
 
 def test_each_kernels_first_configuration_fills_a_quarter_of_the_warps():
@@ -75,7 +91,7 @@ def compare_launches():
     import torch
 
     from benchmarks import stub_card
-    from lightning_gtl.kernels._triton import passes, trial
+    from lightning_gtl.kernels._triton import depthwise, passes, trial
 
     launches = []
 
@@ -84,12 +100,15 @@ def compare_launches():
         launches.append([(a.nbytes, a.dtype.to_real()) if torch.is_tensor(a) else a for a in given[:6] + given[7:]])
 
     stub_card.install("sm_90", launcher)
-    layout, x, weight, bias, grad = next(trial.cases(torch.device("cpu")))
+    op, x, weight, bias, grad = trial.case(trial.SMALL_BATCH, 2, (4, 19, 7), True)
+    layout, filters = op.layout, depthwise.FilterPasses(op.packing)
     for _ in range(2):
         passes.Passes(0).forward(x, layout, weight, bias, True)
         passes.Passes(0).backward(grad, grad, x, layout, weight, True)
-    assert len(launches) == 8
-    assert launches[:4] == launches[4:]
+        filters.forward(grad, layout, weight[:, 0], bias, True)
+        filters.backward(grad, grad, grad, layout, weight[:, 0], True)
+    assert len(launches) == 12
+    assert launches[:6] == launches[6:]
 
 
 def test_a_kept_binary_is_launched_as_triton_launched_it():

@@ -5,9 +5,11 @@ import pytest
 import scipy.sparse as sp
 import torch
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.kernels import SparseOperator, cheb_filter
+from tests.kernels.cases import assert_filter_matches_dense, chained_matrix
 
 
 def matrix(sizes, complex_values=False):
@@ -47,6 +49,28 @@ def test_outputs_and_gradients_are_the_dense_ones(backend, kind, sizes, signals,
         y = cheb_filter(x.to(dtype), SparseOperator.from_scipy(whole), weight.to(dtype), backend=backend)
         for own, other in zip((y, *torch.autograd.grad(y, (x, weight), grad.to(dtype))), expected, strict=True):
             assert (own - other).abs().max() <= tolerance * other.abs().max()
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64, torch.complex128])
+@pytest.mark.parametrize(("has_bias", "activation"), [(True, True), (True, False), (False, True)])
+def test_the_bias_and_the_split_relu(backend, dtype, has_bias, activation):
+    assert_filter_matches_dense(chained_matrix([9, 20]), backend, (2,), (4, 5), dtype, has_bias, activation)
+
+
+def test_second_derivatives_pass_through_the_bias_and_the_relu():
+    op, given = SparseOperator.from_scipy(matrix([4])), drawn(torch.complex128, (4, 2), (3, 2), (2,))
+    assert torch.autograd.gradgradcheck(lambda x, *rest: cheb_filter(x, op, *rest, True), given, fast_mode=True)
+
+
+def test_flops_are_those_of_the_sums_and_the_recurrences():
+    whole, (x, weight) = matrix([9]), drawn(torch.float32, (2, 9, 3), (4, 3))
+    sums, recurrence = 2 * 4 * x.numel(), 2 * 3 * whole.nnz * 2 * 3
+    with FlopCounterMode(display=False) as counter:
+        y = cheb_filter(x, SparseOperator.from_scipy(whole), weight)
+        assert counter.get_total_flops() == sums + recurrence
+        y.sum().backward()
+    assert counter.get_total_flops() == 3 * sums + 2 * recurrence
 
 
 def test_two_threads_give_one_threads_results():
@@ -101,7 +125,12 @@ def test_it_is_one_graph_for_the_compiler_and_single_precision_under_autocast():
         ({"weight": torch.ones(0, 3)}, "K from 1"),
         ({"weight": torch.ones(4, 3).double()}, "all in double"),
         ({"op": np.eye(9)}, "must be a SparseOperator"),
-        ({"backend": "triton"}, 'no back end "triton"'),
+        ({"bias": torch.ones(4)}, r"bias must be \[C\]"),
+        ({"activation": "relu"}, "True or False"),
+        (
+            {"x": torch.ones(9, 3).double(), "weight": torch.ones(4, 3).double(), "backend": "triton"},
+            "not torch.float64",
+        ),
     ],
 )
 def test_bad_arguments_are_named(change, cause, unchecked_shapes):

@@ -8,10 +8,9 @@ from tests.kernels.cases import GPU, INTERPRETING, run_python
 
 
 @pytest.mark.skipif(GPU or INTERPRETING, reason="they run in this process")
-@pytest.mark.parametrize("file", ["test_conv.py", "test_triton.py"])
-def test_under_the_interpreter(file):
+@pytest.mark.parametrize("files", ["test_conv.py", "test_triton.py", "test_triton_filter.py test_triton_traffic.py"])
+def test_under_the_interpreter(files):
     pytest.importorskip("triton")
-    report = run_python(
-        "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "triton", f"tests/kernels/{file}", interpret=True
-    )
+    paths = [f"tests/kernels/{file}" for file in files.split()]
+    report = run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "triton", *paths, interpret=True)
     assert re.search(r"\d+ passed", report)

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from torch.utils._pytree import tree_leaves
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.kernels import SparseOperator, _choice, cheb_conv
-from lightning_gtl.kernels._layout import HUB_DEGREE, split_hubs
-from tests.kernels.cases import INTERPRETING, assert_matches_dense, random_inputs, random_matrix
+from lightning_gtl.kernels._layout import HUB_DEGREE, SORT_WINDOW, split_hubs
+from tests.kernels.cases import INTERPRETING, assert_matches_dense, chained_matrix, random_inputs, random_matrix
 
 
 @pytest.mark.parametrize("kind", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
@@ -35,7 +36,7 @@ def test_is_a_copy_that_survives_pickling():
 
 def test_to_moves_everything():
     op = SparseOperator.from_scipy(random_matrix([4])).to("meta")
-    assert {tensor.device.type for tensor in op.layout.tensors()} == {"meta"}
+    assert {tensor.device.type for tensor in tree_leaves(op)} == {"meta"}
     x, weight, bias = random_inputs(4, 2, 3, 5, device="meta")
     assert cheb_conv(x, op, weight, bias).shape == (4, 5)
     with pytest.raises(InputError, match="takes a device"):
@@ -44,11 +45,45 @@ def test_to_moves_everything():
 
 @pytest.mark.parametrize(
     ("sizes", "tiles", "small"),
-    [((30, 98, 1, 128, 5), [0, 128, 129, 257, 262], True), ((3, 129, 4, 4), [0, 3, 132, 140], False)],
+    [
+        ((30, 98, 1, 128, 5), [0, 128, 129, 257, 262], True),
+        ((3, 129, 4, 4), [0, 3, 132, 140], True),
+        ((1025, 3), [0, 1025, 1028], False),
+    ],
 )
 def test_tiles_hold_whole_graphs(sizes, tiles, small):
     layout = SparseOperator.from_scipy(random_matrix(sizes)).layout
     assert (layout.tiles.tolist(), layout.small_graphs) == (tiles, small)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rows", "cuts"),
+    [
+        ((100, 100, 57), 128, [0, 100, 200, 257]),
+        ((480, 20, 130, 300), 512, [0, 500, 930]),
+        ((200, 1025, 50, 129), 256, [0, 200, 1225, 1404]),
+        ((1025,), 0, [1025]),
+    ],
+)
+def test_small_graphs_are_packed_into_the_lowest_tiles_that_hold_them(sizes, rows, cuts):
+    packing = SparseOperator.from_scipy(chained_matrix(sizes)).packing
+    assert (packing.rows, packing.cuts.unique().tolist()) == (rows, cuts)
+
+
+def test_the_packings_shape_depends_only_on_its_height_and_the_nodes():
+    batches = [(512,) * 4, (257,) * 7 + (249,), (200, 313) * 3 + (509,)]
+    assert len({SparseOperator.from_scipy(chained_matrix(sizes)).packing.cuts.shape for sizes in batches}) == 1
+
+
+def test_rows_are_scheduled_by_falling_degree_within_tiles_and_windows():
+    layout = SparseOperator.from_scipy(chained_matrix([100, 200, SORT_WINDOW + 50], hub=True)).layout
+    for matrix in (layout.matrix, layout.adjoint):
+        small, large = matrix.schedule[:300], ~matrix.schedule[300:]
+        first = 0
+        for rows in (*small.split([100, 200]), *large.split(SORT_WINDOW)):
+            assert rows.sort().values.tolist() == list(range(first, first + len(rows)))
+            assert (matrix.starts.diff()[rows].diff() <= 0).all()
+            first += len(rows)
 
 
 def test_hubs_are_cut_into_a_bounded_number_of_even_pieces():
