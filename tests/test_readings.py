@@ -31,7 +31,6 @@ def read(tmp_path):
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN.replace("\n", "\r").rstrip(), "utf-8"),
         (CLEAN.replace(",", "\t"), "utf-16"),
-        (CLEAN, "utf-16-be"),
         (CLEAN.replace(",3,", ", SÜD ,").replace(",", ";").replace(".", ","), "cp1252"),
         (CLEAN.replace("1.01", '"1,01"').replace("-", "\u2212"), "utf-8"),
         (CLEAN.replace("-0.25", "(0.25)").replace("0.5", "\uff10.\uff15"), "utf-8"),

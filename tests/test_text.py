@@ -24,7 +24,7 @@ OTHERS = [
     "bus;P [kW]\nŁódź;\u22129\n",
     "bus,P\n東京,1\nЖилищ,2\n",
 ]
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 
 
 @pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
@@ -40,14 +40,15 @@ def test_a_big_endian_mark_is_dropped(tmp_path, encoding):
     assert read_text(tmp_path / "table") == ROW
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("padding", ["\x1a", "\0" * 4000])
 def test_padding_at_the_end_is_dropped(tmp_path, encoding, padding):
     (tmp_path / "table").write_bytes(f"{ROW}Süd\n{padding}".encode(encoding))
     assert read_text(tmp_path / "table") == f"{ROW}Süd\n"
 
 
-def test_bytes_of_no_known_encoding_are_refused(tmp_path):
-    (tmp_path / "table").write_bytes(ROW.encode("utf-16")[:-1])
+@pytest.mark.parametrize("raw", [ROW.encode("utf-16")[:-1], ROW.encode("utf-16-le"), ROW.encode("utf-16-be")])
+def test_utf_16_that_is_cut_short_or_has_no_mark_is_refused(tmp_path, raw):
+    (tmp_path / "table").write_bytes(raw)
     with pytest.raises(InputError, match="save it as UTF-8"):
         read_text(tmp_path / "table")
