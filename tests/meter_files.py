@@ -27,10 +27,10 @@ def _network():
     return read_network(small_net())
 
 
-def read_in(folder, source, encoding="utf-8", **options):
+def read_in(folder, source, **options):
     """Texts are written to files first."""
     if isinstance(source, str):
-        (folder / "readings.csv").write_bytes(source.encode(encoding))
+        (folder / "readings.csv").write_bytes(source.encode())
         source = folder / "readings.csv"
     if isinstance(options.get("mapping"), str):
         (folder / "mapping.csv").write_text(options["mapping"], encoding="utf-8")

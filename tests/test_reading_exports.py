@@ -190,10 +190,6 @@ def test_unix_times(read, form):
     np.testing.assert_allclose(kilowatts(readings, 3), 4 * np.array(ENERGIES))
 
 
-def test_digits_that_spell_a_date_and_an_hour_are_no_unix_time(read):
-    assert read("time,bus,vm_pu\n2025031323,3,1\n").times.tolist() == [2025031323]
-
-
 @pytest.mark.parametrize("zone", [None, "Asia/Kathmandu"])
 def test_clocks_that_differ_by_seconds_make_one_snapshot(read, zone):
     table = energies({bus: every(15, 0, 180) for bus in (3, 5, 7)})

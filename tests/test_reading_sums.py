@@ -83,7 +83,7 @@ def test_meters_at_one_bus_do_not_add_up_by_default(read):
 def test_an_error_or_a_written_gap_in_a_mapping_is_refused(read, column, cell):
     entry = {"meter": "M1", "bus": 3, "quantity": "P", "unit": "kWh", "factor": 40, "std": 1}
     entry |= {"interval_minutes": 15, "add": "yes", column: cell}
-    with pytest.raises(gtl.InputError, match=f"mapping's {column} in line 2 is not"):
+    with pytest.raises(gtl.InputError, match=f"mapping's {column} in line 2 is '.*', not"):
         read("time,M1\n0,3\n", mapping=pd.DataFrame([entry]).to_csv(index=False))
 
 

@@ -26,25 +26,18 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"),
+    "text",
     [
-        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
-        (CLEAN.replace("\n", "\r").rstrip(), "utf-8"),
-        (CLEAN.replace(",", "\t"), "utf-16"),
-        (CLEAN.replace(",3,", ", SÜD ,").replace(",", ";").replace(".", ","), "cp1252"),
-        (CLEAN.replace("1.01", '"1,01"').replace("-", "\u2212"), "utf-8"),
-        (CLEAN.replace("-0.25", "(0.25)").replace("0.5", "\uff10.\uff15"), "utf-8"),
-        (CLEAN.replace("-0.25", "0.25-"), "utf-8"),
-        (CLEAN.replace(",", " , ").upper().replace("NOON", "noon").replace("NIGHT", "night"), "utf-8"),
-        ("Export, by bus\nsep=,\n\n" + CLEAN.replace("\n", "\n\n,,,\n") + "End, of report\n", "utf-8"),
-        (CLEAN.replace("5,,", "5,#N/A,").replace("0.99,", "0.99"), "utf-8"),
-        (CLEAN + CLEAN + "noon,3.0,1.01,,,\n", "utf-8"),
-        (CLEAN.replace("vm_pu,p_mw", "Voltage,Active power\n,,p.u.,MW"), "utf-8"),
-        (CLEAN.replace("time,bus,vm_pu,p_mw", 'Timestamp,Node,"U\n(pu)",P in MW'), "utf-8"),
+        CLEAN.replace(",3,", ", SÜD ,").replace("1.01", '"1,01"') + "End, of report\n",
+        CLEAN.upper().replace("NOON", "noon").replace("NIGHT", "night"),
+        CLEAN.replace("5,,", "5,#N/A,").replace("0.99,", "0.99"),
+        CLEAN + CLEAN + "noon,3.0,1.01,,,\n",
+        CLEAN.replace("vm_pu,p_mw", "Voltage,Active power\n,,p.u.,MW"),
+        CLEAN.replace("time,bus,vm_pu,p_mw", 'Timestamp,Node,"U\n(pu)",P in MW'),
     ],
 )
-def test_common_forms_give_the_same_values(read, text, encoding):
-    readings = read(text, encoding)
+def test_common_forms_give_the_same_values(read, text):
+    readings = read(text)
     assert values(readings) == VALUES
     assert readings.times.tolist() == ["noon", "night"]
     assert readings.rejected.table().empty
@@ -132,31 +125,8 @@ def test_energy_of_an_unclear_interval_is_refused(read, times, options, cause):
         read(pd.DataFrame(rows, columns=["time", "bus", "kWh"]), **options)
 
 
-@pytest.mark.parametrize(
-    ("cell", "options", "expected"),
-    [
-        ("2025-02-13T18:30:00", {}, "2025-02-13 18:30"),
-        ("20250213T183000Z", {}, "2025-02-13 18:30Z"),
-        ("2025-02-13 18:30-0330", {}, "2025-02-13 22:00Z"),
-        ("2025/02/13 18:30 CET", {}, "2025-02-13 17:30Z"),
-        ("2025-02-13 18:30", {"timezone": "Europe/Berlin"}, "2025-02-13 17:30Z"),
-        ("13/02/25 18:30:00.5", {}, "2025-02-13 18:30:00.5"),
-        ("2/13/2025 12:30 AM", {}, "2025-02-13 00:30"),
-        ("01.02.2025 24:00", {}, "2025-02-02"),
-        ("01/02/2025", {"day_first": True}, "2025-02-01"),
-        ("01/02/2025", {"day_first": False}, "2025-01-02"),
-        ("1-Feb-2025 6:30 pm", {}, "2025-02-01 18:30"),
-        ("45701.7708333333", {}, "2025-02-13 18:30"),
-    ],
-)
-def test_dates(read, cell, options, expected):
-    assert read(f"time;bus;vm_pu\n{cell};3;1\n", **options).times.tolist() == [pd.Timestamp(expected)]
-
-
-def test_date_and_time_may_be_apart_or_an_index_and_other_labels_stay(read):
+def test_the_time_may_be_an_index_and_other_labels_stay(read):
     moment = pd.Timestamp("2025-02-13 18:30")
-    assert read("Date,Time,bus,vm_pu\n13/02/2025,18:30,3,1\n").times.tolist() == [moment]
-    assert read(",bus,vm_pu\n2025-02-13 18:30,3,1\n").times.tolist() == [moment]
     assert read(pd.DataFrame({"bus": 3, "vm_pu": 1.0}, [moment])).times.tolist() == [moment]
     table = pd.DataFrame({"time": [10, 0], "bus": 3, "vm_pu": 1.0})
     for form in (table.to_csv(), table, table.set_index("time", drop=False), table.set_index(["time", "bus"])):

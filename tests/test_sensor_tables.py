@@ -38,10 +38,7 @@ def read(tmp_path):
     [
         WIDE,
         "Exported,2025-04-01\n\n" + WIDE + "\nEnd of report\n",
-        WIDE.replace(",", ";").replace(".", ",").replace("2025-03-13", "13.03.2025"),
         WIDE.replace("time", "").replace("007", "007 [mph]").replace(",,", ",n/a,"),
-        WIDE.replace("time", "date,time").replace("13 ", "13,"),
-        WIDE.replace("2025-03-13 ", "20250313").replace(":00", ""),
         WIDE.replace("773869", "773869,Total").replace(",3\n", ",3,4.5\n") + "Total,12.5,13,12,37.5\n",
         WIDE + WIDE,
         LONG.to_csv(),
@@ -54,28 +51,6 @@ def test_every_layout_gives_the_same_series(read, table):
     assert list(series.sensors) == IDS
     assert list(series.times) == list(HOURS)
     np.testing.assert_array_equal(series.values[..., 0], VALUES)
-
-
-@pytest.mark.parametrize("long", [False, True])
-@pytest.mark.parametrize(
-    ("header", "cells"),
-    [
-        ("Date,To,From", "{a:%d.%m.%Y},{b:%H:%M},{a:%H:%M}"),
-        ("end,start", "{b},{a}"),
-        ("Start date,Start time,End date,End time", "{a:%F},{a:%T},{b:%F},{b:%T}"),
-        ("Start date,End date", "{a},{b}"),
-        ("date,time", "{a:%F},{a:%H:%M}-{b:%H:%M}"),
-        ("period", "{a:%d.%m.%Y %H:%M} - {b:%d.%m.%Y %H:%M}"),
-        ("time", "{unix}"),
-        ("time", "{unix}000"),
-    ],
-)
-def test_an_interval_is_labelled_by_its_start_and_unix_times_are_times(read, header, cells, long):
-    times = [cells.format(a=a, b=a + HOURS.freq, unix=int(a.timestamp())) for a in HOURS]
-    rows = [f"{time},{'7,' * long}{value}" for value, time in enumerate(times)]
-    series = read("\n".join([f"{header},{'sensor,value' if long else 7}", *rows[::-1]]))
-    assert list(series.times.tz_localize(None)) == list(HOURS)
-    assert series.values[:, 0, 0].tolist() == [0, 1, 2, 3]
 
 
 def test_clocks_that_differ_by_seconds_make_one_snapshot(read):

@@ -1,8 +1,7 @@
-"""A graph as an edge list and a table of its nodes, in CSV or its kin."""
+"""A graph as an edge list and a table of its nodes, in any form of table."""
 
 import re
-import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,29 +9,20 @@ import pandas as pd
 
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph, with_labels
-from lightning_gtl.io.limits import file_kind
-from lightning_gtl.tables.cells import is_missing, text
-from lightning_gtl.tables.columns import (
-    WHOLE,
-    column_named,
-    id_texts,
-    in_natural_order,
-    lookalikes,
-    name_key,
-    warn_of_lookalikes,
-    without_unused_rows,
-)
-from lightning_gtl.tables.delimited import read_delimited
-from lightning_gtl.tables.edge_lists import ENDS, bare_edges, checked_ends, without_totals
+from lightning_gtl.tables import cleaning
+from lightning_gtl.tables.cells import is_missing
+from lightning_gtl.tables.edge_lists import EDGE_NAMES, named_edges, unnamed_edges
+from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.ids import WHOLE, id_texts, in_natural_order, lookalikes, warn_of_lookalikes
+from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.roles import Roles, name_key
 from lightning_gtl.tables.table import Table, Vocabulary
-from lightning_gtl.tables.totals import is_total, sums_the_rest
 
 # In order of preference.
-_IDS, _LABELS = ("id", "node", "nodeid", "name"), ("label", "class", "target", "y")
-_NODE_ROLES = {"id": _IDS, "label": _LABELS, "graph": ("graph", "graphid"), "split": ("split",)}
-_EDGE_ROLES = {"source": ENDS[0], "target": ENDS[1], "weight": ("weight", "weights", "edgeweight")}
-Roles = Mapping[str, tuple[str, ...]]
+_IDS = ("id", "node", "nodeid", "name")
+_LABELS = ("label", "class", "target", "y")
+_NODE_NAMES = {"id": _IDS, "label": _LABELS, "graph": ("graph", "graphid"), "split": ("split",)}
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "0": 0, "1": 1, "2": 2, "": -1}
 
 
@@ -40,144 +30,118 @@ def read_tables(
     edge_list: Path, node_table: Path | None, decimal: str | None, columns: Mapping[str, str], weighted: bool
 ) -> FeatureGraph:
     """``columns`` gives a column's name by its role."""
-    if unknown_roles := columns.keys() - (roles := _EDGE_ROLES | _NODE_ROLES).keys():
-        raise InputError(f"a column's role must be one of {', '.join(roles)}, not {listing(sorted(unknown_roles))}")
-    if node_table is None and (idle := [role for role in columns if role in _NODE_ROLES]):
+    roles = Roles(EDGE_NAMES | _NODE_NAMES, columns.items())
+    notes = Notes()
+    if node_table is None and (idle := [role for role in columns if role in _NODE_NAMES]):
         raise InputError(f"the column for {listing(idle)} is in the nodes' table: give that with --features")
-    nodes = None if node_table is None else _Nodes(node_table, decimal, columns)
-    ends, weights = _read_edges(edge_list, None if nodes is None else nodes.ids, decimal, columns, weighted)
-    if nodes is not None:
-        nodes.read({*ends.to_numpy().ravel()})
-        nodes.add_unlabelled(ends.to_numpy().ravel())
-    ids = in_natural_order(ends.to_numpy().ravel()) if nodes is None else nodes.ids
-    words = [each for each in ids if not re.fullmatch(WHOLE, each)] if nodes is None else []
-    if 0 < 2 * len(words) < len(ids):
-        warnings.warn(f"{edge_list} numbers most of its nodes, and also has the nodes {listing(words)}", stacklevel=2)
+    nodes = None
+    if node_table is not None:
+        with blaming(node_table):
+            nodes = _Nodes(_table(node_table, roles, _NODE_NAMES, notes), roles, decimal, notes)
+    with blaming(edge_list):
+        table = _table(edge_list, roles, EDGE_NAMES, notes)
+        listed = None if nodes is None else nodes.ids
+        sizes = ("weight",) if weighted else ()
+        edges = named_edges(table, roles, sizes) or unnamed_edges(edge_list, roles, sizes, listed, notes)
+        remedy = ": for the edges' weights, give --column weight=NAME" if weighted else ": the edges count alike here"
+        ends = edges.checked_ends(listed, notes, "" if "weight" in edges.columns else remedy)
+        weights = edges.numbers("weight", decimal, signed=False) if "weight" in edges.columns else None
     if nodes is None:
+        ids = in_natural_order(ends.ravel())
+        words = [each for each in ids if not re.fullmatch(WHOLE, each)]
+        if 0 < 2 * len(words) < len(ids):
+            notes.warn(f"{edge_list} numbers most of its nodes, and also has the nodes {listing(words)}")
         warn_of_lookalikes(ids, f"in {edge_list}, the ids")
-    edges = np.stack([pd.Index(ids).get_indexer(column) for _, column in ends.items()])
-    if (edges < 0).any():
-        unknown, first = pd.unique(ends.to_numpy()[edges.T < 0]), ends.index[(edges < 0).any(axis=0)][0]
+    else:
+        with blaming(node_table):
+            nodes.read(ends.ravel())
+        ids = nodes.ids
+    index = pd.Index(ids).get_indexer(ends.ravel()).reshape(-1, 2)
+    if (index < 0).any():
+        unknown = pd.unique(ends[index < 0])
+        first = edges.table.where((index < 0).any(axis=1).argmax())
         hint = f" ({pairs} only look alike)" if (pairs := lookalikes([*ids, *unknown])) else ""
-        raise InputError(
-            f"{edge_list} names nodes that {node_table} lacks, first in line {first}: {listing(unknown)}{hint}"
-        )
-    graph = feature_graph(None if nodes is None else nodes.x, edges, len(ids), weights)
+        raise InputError(f"{edge_list} names nodes that {node_table} lacks, first in {first}: {listing(unknown)}{hint}")
+    graph = feature_graph(None if nodes is None else nodes.x, index.T, len(ids), weights)
     graph.ids = ids
     if nodes is not None:
-        nodes.annotate(graph)
+        with blaming(node_table):
+            nodes.annotate(graph)
     return graph
 
 
-def _table(path: Path, roles: Roles, columns: Mapping[str, str]) -> tuple[Table, dict[str, int | None]]:
-    """With each role's column: the one that is stated, or else the one with the best name."""
-    if (kind := file_kind(path)) != "text":
-        raise InputError(f"{path} is {kind}, and a graph's tables must be CSV")
-    stated = {role: name_key(name) for role, name in columns.items() if role in roles}
-    known = {*stated.values()}.union(*(names for role, names in roles.items() if role not in ("split", "weight")))
-    with blaming(path):
-        table = without_unused_rows(read_delimited(path, Vocabulary(lambda name: name_key(name) in known)))
-    others = ["" if name_key(name) in stated.values() else name for name in table.names]
-    places = {role: column_named(others, names, path) for role, names in roles.items() if role not in stated}
-    for role, key in stated.items():
-        places[role] = column_named(table.names, (key,), path)
-        if places[role] is None:
-            raise InputError(f"{path} has no column {columns[role]} for the {role}, only {listing(table.names)}")
-    return table, places
-
-
-def _read_edges(
-    path: Path, ids: np.ndarray | None, decimal: str | None, columns: Mapping[str, str], weighted: bool
-) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """Two columns of ids, by line, and any weights."""
-    table, found = _table(path, _EDGE_ROLES, columns)
-    if None in (places := [found["source"], found["target"]]):
-        if columns.keys() & _EDGE_ROLES:
-            raise InputError(f"{path} has {listing(table.names)}: give --column for both source and target")
-        return checked_ends(without_totals(bare_edges(path, ids, 2).cells, ids, path), ids, path), None
-    weight = found["weight"] if weighted else None
-    if others := [name for place, name in enumerate(table.names) if name and place not in (*places, weight)]:
-        hint = ": for the edges' weights, give --column weight=NAME" if weighted and weight is None else ""
-        reason = "edges carry only a weight" if weighted else "the edges count alike here"
-        warnings.warn(f"{reason}, so {listing(others)} in {path} is ignored{hint}", stacklevel=2)
-    ends = checked_ends(without_totals(table.cells[places], ids, path), ids, path)
-    if weight is None:
-        return ends, None
-    table.cells = table.cells.loc[ends.index]
-    with blaming(path):
-        weights = read_numbers(table, {weight: False}, decimal)[weight].values
-    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
-        cell, where = text(table.cells[weight].iloc[bad.argmax()]), table.where(bad.argmax())
-        raise InputError(
-            f"{path}: {table.names[weight]} in {where} is {repr(cell) if cell else 'empty'}, not 0 or more"
-        )
-    return ends, weights
+def _table(path: Path, roles: Roles, own: Collection[str], notes: Notes) -> Table:
+    """``own`` are the roles that belong in this table."""
+    knows = roles.knows([role for role in own if role not in ("split", "weight") or roles.is_stated(role)])
+    table = cleaning.without_blank_rows(read_table(path, "graph", Vocabulary(knows), notes.warn))
+    for role, name in roles.stated:
+        if role in own and not roles.stated_columns(table.names, role):
+            raise InputError(f"it has no column {name} for the {role}, only {listing(table.names)}")
+    return table
 
 
 class _Nodes:
-    def __init__(self, path: Path, decimal: str | None, columns: Mapping[str, str]) -> None:
-        self.path, self.decimal = path, decimal
-        self.table, places = _table(path, _NODE_ROLES, columns)
-        names = self.table.names
+    def __init__(self, table: Table, roles: Roles, decimal: str | None, notes: Notes) -> None:
+        self.table = table
+        self.decimal = decimal
+        self.notes = notes
+        names = table.names
+        stated_label = ["label"] if roles.is_stated("label") else []
+        found = roles.find(names, ["id", "graph", "split", *stated_label])
         # pandas leaves its index without a name.
-        place = 0 if places["id"] is None and not names[0] else places["id"]
-        if place is None:
+        if "id" not in found and not cleaning.is_unnamed(names[0]):
             raise InputError(
-                f"{path} needs a header with a column id, for the ids that the edges use: for another name, "
+                "it needs a header with a column id, for the ids that the edges use: for another name, "
                 "give --column id=NAME"
             )
-        if not len(self.table.cells):
-            raise InputError(f"{path} holds no node below a header with a column id")
-        self.ids = id_texts(self.table.cells[place])
-        self.label, self.graph, self.split = places["label"], places["graph"], places["split"]
-        if "label" not in columns:
+        if not len(table.cells):
+            raise InputError("it holds no node below a header with a column id")
+        self.id = found.get("id", 0)
+        self.ids = id_texts(table.cells[self.id])
+        self.label = found.get("label")
+        self.graph = found.get("graph")
+        self.split = found.get("split")
+        if self.label is None:
             # Beside x, y is a coordinate.
             label_names = _LABELS[:-1] if "x" in map(name_key, names) else _LABELS
-            taken = (place, self.graph, self.split)
+            taken = (self.id, self.graph, self.split)
             named = {at: name for at, name in enumerate(names) if name_key(name) in label_names and at not in taken}
             if len(named) > 1:
-                raise InputError(f"{path} may have its labels in {listing(named.values())}: give --column label=NAME")
+                raise InputError(f"it may have its labels in {listing(named.values())}: give --column label=NAME")
             self.label = next(iter(named), None)
-        reserved = (place, self.label, self.graph, self.split)
-        self.features = [
-            at for at, name in enumerate(names) if at not in reserved and name and name_key(name) not in _IDS
-        ]
+        reserved = (self.id, self.label, self.graph, self.split)
+        named_features = (at for at, name in enumerate(names) if name and name_key(name) not in _IDS)
+        self.features = [at for at in named_features if at not in reserved]
         if (twice := pd.Index([names[at] for at in self.features]).duplicated()).any():
-            raise InputError(f"{path} has two columns named {names[self.features[twice.argmax()]]}")
+            raise InputError(f"it has two columns named {names[self.features[twice.argmax()]]}")
 
-    def read(self, linked: set[str]) -> None:
+    def read(self, ends: np.ndarray) -> None:
         """Given the ids that have edges, which no row of totals has."""
-        self._drop_totals(np.array([is_total(each) and each not in linked for each in self.ids]))
+        linked = {*ends}
+        self._drop_totals(cleaning.totals_among_ids(self.table.cells[self.id], linked.__contains__))
         numbers = {at: values for at, values in self._numbers(self.features).items() if self._is_feature(at, values)}
         # Any other name, or none, marks totals only in the last row and if they add up.
         if numbers and self.ids[-1] not in linked and not re.search("[0-9]", self.ids[-1]):
             x = np.stack(list(numbers.values()), axis=1)
-            if sums_the_rest(x[-1], x[:-1]):
+            if cleaning.sums_the_rest(x[-1], x[:-1]):
                 self._drop_totals(np.arange(len(x)) == len(x) - 1)
                 numbers = {at: values[:-1] for at, values in numbers.items()}
-        for fault, rows in (("has no id", self.ids == ""), ("repeats an id", pd.Index(self.ids).duplicated())):
-            if rows.any():
-                where = self.table.where(rows.argmax())
-                raise InputError(f"{self.path}: {where} {fault} {self.ids[rows][0]}".rstrip())
+        self.table.refuse(self.id, self.ids == "", "an id")
+        if (repeated := pd.Index(self.ids).duplicated()).any():
+            raise InputError(f"{self.table.where(repeated.argmax())} repeats an id {self.ids[repeated][0]}")
         self.columns = [self.table.names[at] for at in numbers]
         self.x = np.stack([self._finite(*each) for each in numbers.items()], axis=1) if numbers else None
-        if ignored := [self.table.names[at] for at in self.features if at not in numbers]:
-            remedy = "to use such a column, name it label, or code it as numbers"
-            warnings.warn(f"{listing(ignored)} in {self.path} holds no numbers, and is ignored: {remedy}", stacklevel=2)
-
-    def add_unlabelled(self, linked: np.ndarray) -> None:
-        """A table of labels alone need not list every node. But an id without an edge may be a misspelt one."""
-        if self.x is None and self.graph is None and self.label is not None and {*self.ids} <= {*linked}:
-            every = pd.Index(in_natural_order(linked))
+        remedy = ", which holds no numbers: to use such a column, name it label, or code it as numbers"
+        ignored = [at for at in self.features if at not in numbers]
+        cleaning.warn_of_ignored(self.table, ignored, "nodes'", self.notes.warn, remedy)
+        # A table of labels alone need not list every node. But an id without an edge may be a misspelt one.
+        if self.x is None and self.graph is None and self.label is not None and {*self.ids} <= linked:
+            every = pd.Index(in_natural_order(ends))
             self.ids = np.concatenate([self.ids, every[~every.isin(self.ids)]])
 
     def _drop_totals(self, rows: np.ndarray) -> None:
-        if rows.any():
-            places = listing(
-                f"{self.table.where(row)} {self.ids[row]}".rstrip() for row in map(int, np.flatnonzero(rows))
-            )
-            warnings.warn(f"{places} of {self.path} holds totals and has no edge, so it is no node", stacklevel=2)
-            self.ids, self.table.cells = self.ids[~rows], self.table.cells[~rows]
+        self.table = cleaning.without_totals(self.table, rows, "node", self.notes.warn)
+        self.ids = id_texts(self.table.cells[self.id])
 
     def _is_feature(self, place: int, values: np.ndarray) -> bool:
         """Not if it is blank, or mostly words. A few words among numbers are faults, and so is a column of #N/A."""
@@ -192,8 +156,7 @@ class _Nodes:
         graph.columns = self.columns or None
         if self.graph is not None:
             owners = id_texts(self.table.cells[self.graph])
-            if (owners == "").any():
-                raise InputError(f"{self.path}: {self.table.where((owners == '').argmax())} names no graph")
+            self.table.refuse(self.graph, owners == "", "a graph's name")
             order = in_natural_order(owners)
             as_collection(graph, pd.Index(order).get_indexer(owners)).graph_ids = order
         if self.label is not None:
@@ -201,12 +164,11 @@ class _Nodes:
         if self.split is not None:
             parts = pd.Series(np.take(*self._rows(graph, self.split))).str.lower()
             if len(unknown := parts[~parts.isin(_PARTS)]):
-                raise InputError(f"{self.path}: split must be train, validation or test, not {unknown.iloc[0]}")
+                raise InputError(f"split must be train, validation or test, not {unknown.iloc[0]}")
             graph.split = parts.map(_PARTS).to_numpy()
 
     def _numbers(self, columns: list[int]) -> dict[int, np.ndarray]:
-        with blaming(self.path):
-            found = read_numbers(self.table, dict.fromkeys(columns, False), self.decimal)
+        found = read_numbers(self.table, dict.fromkeys(columns, False), self.decimal)
         return {place: found[place].values for place in columns}
 
     def _finite(self, place: int, values: np.ndarray) -> np.ndarray:
@@ -214,10 +176,7 @@ class _Nodes:
             cells = pd.Series(id_texts(self.table.cells[place])).str.lower()
             if (flags := cells.isin(("true", "false")).to_numpy()).all():
                 return (cells == "true").to_numpy(float)
-            bad = ~flags if 2 * flags.sum() > len(flags) else bad
-            cell, where = text(self.table.cells[place].iloc[bad.argmax()]), self.table.where(bad.argmax())
-            found = repr(cell) if cell else "empty"
-            raise InputError(f"{self.path}: {self.table.names[place]} in {where} is {found}, not a finite number")
+            self.table.refuse(place, ~flags if 2 * flags.sum() > len(flags) else bad, "a finite number")
         return values
 
     def _rows(self, graph: FeatureGraph, place: int) -> tuple[np.ndarray, np.ndarray]:
@@ -228,19 +187,18 @@ class _Nodes:
         rows = np.array([nodes[(cells[nodes] != "").argmax()] for nodes in graph.members])
         if (differs := (cells != "") & (cells != cells[rows][graph.node_graph])).any():
             name, where = self.table.names[place], self.table.where(differs.argmax())
-            raise InputError(f"{self.path}: in a collection a graph has one {name}, and {where} gives it a second")
+            raise InputError(f"in a collection a graph has one {name}, and {where} gives it a second")
         return cells, rows
 
     def _labels(self, graph: FeatureGraph, place: int) -> np.ndarray:
         cells, rows = self._rows(graph, place)
         if words := sorted(filter(is_missing, {*id_texts(self.table.cells[place])} - {""})):
-            remedy = "if that is a class, rename it"
-            warnings.warn(f"in {self.path}, the label {listing(words)} counts as unknown: {remedy}", stacklevel=2)
+            self.notes.warn(f"the label {listing(words)} counts as unknown: if that is a class, rename it")
         numbers = self._numbers([place])[place]
         numbers = np.pad(numbers, (0, len(cells) - len(numbers)), constant_values=np.nan)
         # Codes such as 01 and 001 would merge as numbers.
         codes = [cell for cell in {*cells} if re.fullmatch(WHOLE, cell)]
         if (np.isnan(numbers) == (cells == "")).all() and len({*map(float, codes)}) == len(codes):
             return numbers[rows]
-        warn_of_lookalikes(filter(None, cells), f"in {self.path}, the labels", any_case=True)
+        warn_of_lookalikes(filter(None, cells), "the labels", any_case=True)
         return cells[rows].astype(str)

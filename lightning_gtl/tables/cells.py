@@ -1,5 +1,6 @@
 """Cells as labels. The work is done once for each distinct cell, so a long column costs little."""
 
+import re
 import unicodedata
 
 import numpy as np
@@ -12,6 +13,9 @@ _MISSING_WORDS = (
 )
 MISSING = frozenset(_MISSING_WORDS.split("|"))
 PADDING = " \0\t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
+# Not every "#": an id may begin with one.
+COMMENT = re.compile(r"\s*[#%]+(\s|$)")
+_NUMERIC = re.compile(r"\W{0,2}\d")
 _SAMPLED = 50
 
 
@@ -33,6 +37,15 @@ def folded(label: str) -> str:
 
 def is_missing(label: str) -> bool:
     return not label or label.lower() in MISSING
+
+
+def is_numeric(label: str) -> bool:
+    """Begins as a number or a date does."""
+    return bool(_NUMERIC.match(label))
+
+
+def holds_text(column: pd.Series) -> bool:
+    return column.dtype.kind in "OU"
 
 
 def is_error(label: str) -> bool:

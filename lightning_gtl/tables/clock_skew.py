@@ -21,7 +21,7 @@ def _round_step(gaps: np.ndarray) -> int:
     return next((step for step in _ROUND_STEPS if step <= 1.25 * cadence), 0)
 
 
-def _reach(step: int) -> int:
+def _tolerance(step: int) -> int:
     return min(_MOST_SKEW, step // 3)
 
 
@@ -30,7 +30,7 @@ def rounded(ticks: np.ndarray, gaps: np.ndarray, otherwise: np.ndarray) -> np.nd
     if not (step := _round_step(gaps)):
         return otherwise
     nearest = (ticks + step // 2) // step * step
-    return np.where(np.abs(nearest - ticks) < _reach(step), nearest, otherwise)
+    return np.where(np.abs(nearest - ticks) < _tolerance(step), nearest, otherwise)
 
 
 def aligned(
@@ -45,10 +45,12 @@ def aligned(
         return found, times
     own, at = np.divmod(np.unique((meter.astype(np.int64) * len(ticks) + found)[found >= 0]), len(ticks))
     gaps = np.diff(ticks[at])[own[1:] == own[:-1]]
-    reach = _reach(_round_step(gaps))
-    opens = np.r_[True, np.diff(ticks) >= reach]
-    first, last, group = ticks[opens], ticks[np.r_[opens[1:], True]], opens.cumsum() - 1
-    narrow = (last - first < 2 * reach)[group]
+    tolerance = _tolerance(_round_step(gaps))
+    opens = np.r_[True, np.diff(ticks) >= tolerance]
+    group = opens.cumsum() - 1
+    first = ticks[opens]
+    last = ticks[np.r_[opens[1:], True]]
+    narrow = (last - first < 2 * tolerance)[group]
     moved = np.where(narrow, rounded((first + last) // 2, gaps, first)[group], ticks)
     distinct, snapshot = np.unique(moved, return_inverse=True)
     if len(distinct) == len(ticks) or narrow.mean() < 0.9 or (own == own[:1]).all():

@@ -1,6 +1,7 @@
 """CSV and its kin, through Arrow's parser. Every cell stays text."""
 
 import csv
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,37 +14,28 @@ import pyarrow.csv
 from lightning_gtl.errors import InputError, refusing
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.io.text import read_text
-from lightning_gtl.tables.cells import text
+from lightning_gtl.tables.cells import COMMENT, text
 from lightning_gtl.tables.table import HEAD, Header, Table, Vocabulary
 
 _BLOCK = 2**23
-
-
-def find_separator(lines: list[str], candidates: str, vocabulary: Vocabulary) -> str:
-    """The one that shows the best header; failing that, the first that the most lines have, if half do."""
-
-    def fit(separator: str) -> tuple[int, int, int]:
-        header = _header(lines, separator, vocabulary)[0]
-        having = sum(separator in line for line in lines)
-        in_most = 2 * having > sum(bool(line.strip()) for line in lines)
-        return header.known, header.known and len(header.names), having * in_most
-
-    return max(candidates, key=fit)
+# Where spaces align the columns: quoted cells, which stay; then comment lines, and the spaces that separate nothing.
+_ALIGNMENT = re.compile(rb'("[^"\r\n]*")|(?<![^\r\n])(?: *[#%]+ [^\r\n]*| +)| +(?![^ \r\n])')
 
 
 def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
     raw = read_text(path).encode()
     lines = max(raw.count(b"\n"), raw.count(b"\r"))
     check_limit(str(path), lines - 1, "rows")
-    head = b"\n".join([*raw[:_BLOCK].split(b"\n", HEAD)[:HEAD], b""]).splitlines(keepends=True)[:HEAD]
-    texts = [line.decode(errors="replace") for line in head]
-    separator = find_separator(texts, vocabulary.separators, vocabulary)
-    header, skipped = _header(texts, separator, vocabulary)
+    separator = _separator([line.decode(errors="replace") for line in _head(raw)], vocabulary)
+    if separator == " ":
+        raw = _ALIGNMENT.sub(rb"\1", raw)
+    head = _head(raw)
+    header, skipped = _header([line.decode(errors="replace") for line in head], separator, vocabulary)
     if not header.names:
         raise InputError(f"{path} is empty")
     check_limit(str(path), lines * len(header.names), "cells")
     body = pa.py_buffer(raw)[min(sum(map(len, head[:skipped])), len(raw)) :]
-    if not header.known or not body.size:
+    if (vocabulary.needs_header and not header.known) or not body.size:
         return Table(header.names, pd.DataFrame(columns=range(len(header.names))), "line")
     with refusing(f"{path} is not a table, or has a quotation mark that is never closed", pa.ArrowInvalid, csv.Error):
         cells = _cells(body, separator, len(header.names), skipped + 1)
@@ -52,10 +44,33 @@ def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
     return Table(header.names, cells, "line")
 
 
+def _head(raw: bytes) -> list[bytes]:
+    return b"\n".join([*raw[:_BLOCK].split(b"\n", HEAD)[:HEAD], b""]).splitlines(keepends=True)[:HEAD]
+
+
+def _separator(lines: list[str], vocabulary: Vocabulary) -> str:
+    """The one that shows the best header; failing that, the first that the most lines have, if half do."""
+    filled = [line.strip() for line in lines if line.strip() and not COMMENT.match(line)]
+
+    def fit(separator: str) -> tuple[int, int, int]:
+        header = _header(lines, separator, vocabulary)[0]
+        having = sum(separator in line for line in filled)
+        return header.known, header.known and len(header.names), having if 2 * having > len(filled) else 0
+
+    fits = {separator: fit(separator) for separator in vocabulary.separators}
+    best = max(fits, key=fits.__getitem__)
+    if any(fits[best]):
+        return best
+    # Spaces split any title into words, so they need the header in the first line.
+    first = _header(filled[:1], " ", vocabulary)[0]
+    return " " if len(first.names) > 1 and 0 < first.known == _header(filled, " ", vocabulary)[0].known else best
+
+
 def _header(lines: list[str], separator: str, vocabulary: Vocabulary) -> tuple[Header, int]:
     """The header, and the number of its last line."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows, ends = [], [0]
+    rows = []
+    ends = [0]
     with suppress(csv.Error):
         for row in reader:
             rows.append(row)
@@ -92,7 +107,8 @@ def _cells(body: pa.Buffer, separator: str, width: int, first: int) -> pd.DataFr
 
 def _fitted(line: str, separator: str, width: int, number: int) -> list[str]:
     """A row with too few or too many cells."""
-    cells = [] if line.startswith("#") else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    is_comment = line.startswith("#") or COMMENT.match(line)
+    cells = [] if is_comment else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     if any(map(text, cells[width:])):
         hint = ": with decimal commas, separate the cells by semicolons" if separator == "," else ""
         raise InputError(f"line {number} has {len(cells)} cells, and the header has {width}{hint}")

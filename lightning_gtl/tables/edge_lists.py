@@ -1,81 +1,137 @@
-"""The two ends of each edge in a table, with or without a header."""
+"""The two ends of each edge in a table, with or without a header, and its weight or distance."""
 
-import csv
 import re
-import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.errors import InputError, listing, refusing
-from lightning_gtl.io.text import read_text
-from lightning_gtl.tables.cells import is_missing, text
-from lightning_gtl.tables.columns import COMMENT, WHOLE, id_text, id_texts, name_key
-from lightning_gtl.tables.delimited import find_separator
-from lightning_gtl.tables.table import HEAD, Table, Vocabulary
-from lightning_gtl.tables.totals import is_total
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.tables.cells import COMMENT, is_missing, is_numeric, text
+from lightning_gtl.tables.cleaning import is_total, warn_of_ignored, without_blank_rows, without_totals
+from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.ids import WHOLE, id_text, id_texts
+from lightning_gtl.tables.notes import Notes
+from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.roles import Roles
+from lightning_gtl.tables.table import Header, Table, Vocabulary
 
-ENDS = (
-    ("source", "src", "from", "tail", "u", "node1", "id1", "sourceid", "fromnode", "fromnodeid", "frombus"),
-    ("target", "dst", "to", "head", "v", "node2", "id2", "targetid", "tonode", "tonodeid", "tobus", "destination"),
-)
+_NAMES = {
+    "source": "source src from tail u node1 id1 sourceid fromnode fromnodeid frombus fromid fromsensor fromstation "
+    "origin upstream",
+    "target": "target dst to head v node2 id2 targetid tonode tonodeid tobus destination toid tosensor tostation "
+    "downstream",
+    "weight": "weight weights edgeweight w",
+}
+# Each role's names, in order of preference.
+EDGE_NAMES = {role: tuple(names.split()) for role, names in _NAMES.items()}
+_ENDS = ("source", "target")
+_NAME_THE_ENDS = "name the ends' columns source and target, or give --column source=NAME --column target=NAME"
 
 
-def without_totals(ends: pd.DataFrame, ids: np.ndarray | None, subject: object) -> pd.DataFrame:
-    """In the last row. A node may be called Total too, but then it has other edges or a row of its own."""
-    word, other = map(text, ends.iloc[-1]) if len(ends) else ("", "")
-    if not is_total(word) or any(word in id_texts(column) for _, column in ends.iloc[:-1].items()):
+@dataclass
+class EdgeList:
+    """``columns`` has the positions of source and target, and may have that of weight or of distance."""
+
+    table: Table
+    columns: dict[str, int]
+
+    def checked_ends(self, ids: np.ndarray | None, notes: Notes, remedy: str) -> np.ndarray:
+        """[edges, 2] ids, which a table of the nodes may list. ``remedy`` says how to use another column."""
+        others = [at for at in range(len(self.table.names)) if at not in self.columns.values()]
+        warn_of_ignored(self.table, others, "edges'", notes.warn, remedy)
+        ends = np.stack([id_texts(self.table.cells[self.columns[end]]) for end in _ENDS], axis=1)
+        self.table = without_totals(self.table, _totals(ends, ids), "edge", notes.warn)
+        ends = ends[: len(self.table.cells)]
+        if not len(ends):
+            raise InputError("the edge list holds no edge")
+        # Such a word may be a node's name, but only if the node table says so.
+        if gaps := {*filter(is_missing, pd.unique(ends.ravel()))}.difference(() if ids is None else ids):
+            first = pd.DataFrame(ends).isin(gaps).any(axis=1).argmax()
+            raise InputError(f"{self.table.where(first)} lacks one end of its edge")
         return ends
-    if is_missing(other) or (re.fullmatch("[0-9.,]+", other) and (ids is None or not {word, other} <= {*ids})):
-        warnings.warn(f"line {ends.index[-1]} of {subject} holds totals, and is no edge", stacklevel=2)
-        return ends.iloc[:-1]
-    return ends
+
+    def numbers(self, role: str, decimal: str | None, signed: bool) -> np.ndarray:
+        column = self.columns[role]
+        values = read_numbers(self.table, {column: False}, decimal)[column].values
+        self.table.refuse(column, ~np.isfinite(values), "a finite number")
+        self.table.refuse(column, (values < 0) & (not signed), "0 or more")
+        return values
 
 
-def checked_ends(cells: pd.DataFrame, ids: np.ndarray | None, subject: object) -> pd.DataFrame:
-    """The first two columns as ids, by line."""
-    ends = pd.DataFrame({side: id_texts(cells.iloc[:, side]) for side in range(2)}, cells.index)
-    if not len(ends):
-        raise InputError(f"{subject} holds no edge")
-    # Such a word may be a node's name, but only if the node table says so.
-    if gaps := {*filter(is_missing, pd.unique(ends.to_numpy().ravel()))}.difference(() if ids is None else ids):
-        raise InputError(f"{subject}: line {ends.index[ends.isin(gaps).any(axis=1)][0]} lacks one end of its edge")
-    return ends
+def named_edges(table: Table, roles: Roles, sizes: Sequence[str]) -> EdgeList | None:
+    """None if the header does not name both ends. ``sizes`` are the roles that a number beside them may play."""
+    columns = roles.find(table.names, (*_ENDS, *sizes))
+    if not all(end in columns and roles.knows(_ENDS)(table.names[columns[end]]) for end in _ENDS):
+        return None
+    if {"weight", "distance"} <= columns.keys():
+        del columns["weight" if roles.is_stated("distance") else "distance"]
+    return EdgeList(table, columns)
 
 
-def bare_edges(path: Path, ids: np.ndarray | None, width: int) -> Table:
-    """A text file of up to ``width`` columns whose header is unknown, or missing: then the names are empty."""
-    numbered = enumerate(read_text(path).splitlines(), start=1)
-    lines = {number: line for number, line in numbered if line.strip(" \t,;|") and not COMMENT.match(line)}
-    separator = find_separator(list(lines.values())[:HEAD], "\t;|, ", Vocabulary(lambda name: False))
-    with refusing(f"{path} is not a table, or has a quotation mark that is never closed", csv.Error, ValueError):
-        parsed = csv.reader((line.strip(" ") for line in lines.values()), delimiter=separator, skipinitialspace=True)
-        rows = {number: [text(cell) for cell in row] for number, row in zip(lines, parsed, strict=True)}
-    for number, row in rows.items():
-        if len(row) < 2:
-            raise InputError(f"{path}: line {number} has one cell, and an edge needs two")
-        if any(row[width:]):
-            raise InputError(
-                f"{path}: line {number} has {len(row)} cells: name the ends' columns source and target, "
-                "or give --column source=NAME --column target=NAME"
-            )
-    cells = pd.DataFrame([[*row, *[""] * width][:width] for row in rows.values()], list(rows), range(width), object)
-    if len(cells) and _is_header(cells[[0, 1]], ids, path):
-        return Table(cells.iloc[0].tolist(), cells.iloc[1:], "line")
-    return Table([""] * width, cells, "line")
+def unnamed_edges(path: Path, roles: Roles, sizes: Sequence[str], ids: np.ndarray | None, notes: Notes) -> EdgeList:
+    """Of a file whose header is unknown or missing. The ends come first, and a third column has the weights."""
+    table = without_blank_rows(read_table(path, "graph", _NoHeader(lambda name: False), notes.warn))
+    if len(table.cells) and _begins_with_header(table, roles, ids):
+        table = Table([*map(text, table.cells.iloc[0])], table.cells.iloc[1:], table.row)
+    columns = roles.find(table.names, (*_ENDS, *sizes))
+    if all(roles.is_stated(end) and end in columns for end in _ENDS):
+        return EdgeList(table, columns)
+    if any(map(roles.is_stated, _ENDS)):
+        raise InputError(f"it has {listing(table.names)}: give --column for both source and target")
+    filled = [at for at in table.cells.columns[2:] if any(id_texts(table.cells[at]))]
+    columns = {role: at for role, at in columns.items() if role in sizes and at == 2} | {"source": 0, "target": 1}
+    if filled not in ([], [2]) or (filled and 2 not in columns.values() and not _ends_come_first(table)):
+        raise InputError(f"it has {len(filled) + 2} columns, and needs a header: {_NAME_THE_ENDS}")
+    if filled and sizes and 2 not in columns.values() and not any(table.names):
+        notes.say("the edge list has no header, so its third column is taken as weights")
+        columns["weight"] = 2
+    return EdgeList(table, columns)
 
 
-def _is_header(ends: pd.DataFrame, ids: np.ndarray | None, path: Path) -> bool:
-    first, rest = ends.iloc[0].tolist(), ends.iloc[1:]
-    if all(name_key(cell) in ENDS[0] + ENDS[1] and len(cell) > 1 for cell in first):
+class _NoHeader(Vocabulary):
+    separators = "\t;|, "
+    needs_header = False
+
+    def find_names(self, rows: Sequence[Sequence[object]]) -> Header:
+        widths = [len(row) for row in rows if row and not COMMENT.match(text(row[0]))]
+        return Header([""] * max(2, *widths) if widths else [], 0, 0)
+
+
+def _begins_with_header(table: Table, roles: Roles, ids: np.ndarray | None) -> bool:
+    first = [*map(text, table.cells.iloc[0, :2])]
+    rest = table.cells.iloc[1:, :2]
+    if all(roles.knows(_ENDS)(cell) and len(cell) > 1 for cell in first):
         return True
     if any(re.fullmatch(WHOLE, id_text(cell)) for cell in first):
         return False
     if ids is not None:
         return not any(cell in ids for cell in first)
-    if len(rest) and rest[0].str.fullmatch(WHOLE).all():
+    if len(rest) and all(re.fullmatch(WHOLE, cell) for cell in id_texts(rest[0])):
         return True
-    if len(rest) and not rest.isin(first).any(axis=None):
-        raise InputError(f"{path} may begin with a header or with an edge ({listing(first)}): head it source,target")
+    if len(rest) and not {*first} & {*id_texts(rest[0]), *id_texts(rest[1])}:
+        raise InputError(f"it may begin with a header or with an edge ({listing(first)}): head it source,target")
     return False
+
+
+def _ends_come_first(table: Table) -> bool:
+    """Of three columns, which may also be an id with two coordinates, or hold a relation or row numbers."""
+    first, second, third = (pd.Index(id_texts(table.cells[at])) for at in range(3))
+    if not all(is_numeric(cell) or is_missing(cell) for cell in third.unique()):
+        return False
+    return not first.is_unique or 2 * second.isin(first).sum() >= len(first)
+
+
+def _totals(ends: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+    """In the last rows. A node may be called Total too, but then it has other edges or a row of its own."""
+    totals = np.zeros(len(ends), bool)
+    for row in reversed(range(max(len(ends) - 3, 0), len(ends))):
+        word, other = ends[row]
+        if not is_total(word) or word in ends[:row]:
+            break
+        if not is_missing(other) and (not is_numeric(other) or (ids is not None and word in ids and other in ids)):
+            break
+        totals[row] = True
+    return totals

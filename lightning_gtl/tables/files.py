@@ -9,12 +9,19 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import check_table_size, file_kind
 from lightning_gtl.tables.cells import text
+from lightning_gtl.tables.cleaning import without_comments, without_repeated_headers
 from lightning_gtl.tables.delimited import read_delimited
 from lightning_gtl.tables.parquet import read_parquet
 from lightning_gtl.tables.table import Table, Vocabulary
 
 
 def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable[[str], None]) -> Table:
+    """Without its titles, comments and repeated headers."""
+    table = _read_any(source, what, vocabulary, warn)
+    return without_comments(without_repeated_headers(table), warn)
+
+
+def _read_any(source: object, what: str, vocabulary: Vocabulary, warn: Callable[[str], None]) -> Table:
     if isinstance(source, pd.DataFrame):
         check_table_size(f"the {what} table", *source.shape)
         return _from_frame(source, vocabulary)
@@ -31,7 +38,8 @@ def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable
 
 
 def _from_frame(frame: pd.DataFrame, vocabulary: Vocabulary) -> Table:
-    names, index = [text(name) for name in frame.columns], frame.index
+    names = [text(name) for name in frame.columns]
+    index = frame.index
     levels = {}
     for level, name in enumerate(map(text, index.names)):
         values = index.get_level_values(level)

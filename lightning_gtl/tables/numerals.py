@@ -1,5 +1,6 @@
 """Columns of numbers, with a decimal point or comma and with or without separators of thousands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,7 +91,8 @@ def read_numbers(table: Table, wanted: dict[int, bool], decimal: str | None) -> 
 
     A number such as 1,234 follows the other numbers of its column, or else those of the file.
     """
-    found, pending = {}, {}
+    found = {}
+    pending = {}
     for position in wanted:
         column = table.cells[position]
         if column.dtype.kind in "iuf":
@@ -110,3 +112,17 @@ def read_numbers(table: Table, wanted: dict[int, bool], decimal: str | None) -> 
             )
         found[position] = column.read(max(marks, default="."), strict=decimal is not None)
     return found
+
+
+def report_unreadable(
+    table: Table, column: int, numbers: Numbers, warn: Callable[[str], None], repeats: np.ndarray | int = 1
+) -> None:
+    """A few words among numbers are gaps, and more are a fault. Each cell may stand for several ``repeats``."""
+    if not numbers.unreadable.any():
+        return
+    count = int((numbers.unreadable * repeats).sum())
+    first = int(numbers.unreadable.argmax())
+    cause = f"{table.names[column]} in {table.where(first)} is {text(table.cells[column].iloc[first])[:40]!r}"
+    if count > max((~np.isnan(numbers.values) * repeats).sum(), 1):
+        raise InputError(f"{cause}: write plain numbers, with the unit in the header")
+    warn(f"{cause}, which is not a number" + (f", nor are {count - 1} more" if count > 1 else ""))

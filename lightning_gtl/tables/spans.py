@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.tables.cells import labels, recoded, sample
-from lightning_gtl.tables.times import Clock, are_dates, joined, local_times
+from lightning_gtl.tables.times import Clock, are_dates, join_day_and_time, local_times
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d)? *(?:[ap]m)?"
 _SPAN = re.compile(rf"(?i)((?:.*\d[ T,]+)?{_CLOCK})( *[-\u2013] *| +to +| +bis +)((?:.*\d[ T,]+)?{_CLOCK})")
@@ -45,14 +45,15 @@ def span_minutes(start: pd.Series, end: pd.Series, clock: Clock) -> np.ndarray |
     An end may be a time of day alone, and may be the last minute or second within the span.
     """
     bare = not are_dates(end) and (are_clock_times(end) or all(re.match("0|1$", cell) for cell in sample(end)))
-    both = _dated(start) if are_clock_times(start) else labels(start), _dated(end) if bare else labels(end)
-    cells = both[0].categories.append(both[1].categories)
-    local, offset = local_times(cells, clock)
+    starts = _dated(start) if are_clock_times(start) else labels(start)
+    ends = _dated(end) if bare else labels(end)
+    local, offset = local_times(starts.categories.append(ends.categories), clock)
     if local is None:
         return None
-    width = len(both[1].categories)
-    row, pairs = pd.factorize(both[0].codes.astype(np.int64) * width + both[1].codes)
-    opening, closing = pairs // width, len(both[0].categories) + pairs % width
+    width = len(ends.categories)
+    row, pairs = pd.factorize(starts.codes.astype(np.int64) * width + ends.codes)
+    opening = pairs // width
+    closing = len(starts.categories) + pairs % width
     first, last = local[opening], local[closing]
     minutes = (last - first).total_seconds().to_numpy() / 60 - 60 * np.nan_to_num(offset[closing] - offset[opening])
     inclusive = (last.second == 59) | ((last.minute % 5 == 4) & (minutes % 5 == 4))
@@ -61,11 +62,11 @@ def span_minutes(start: pd.Series, end: pd.Series, clock: Clock) -> np.ndarray |
     minutes = np.where(minutes > 0, minutes, np.nan)[row]
     # Days alone leave open whether the last one counts.
     whole_days = not bare and ((local == local.normalize()) | local.isna()).all()
-    return None if whole_days or 2 * np.isfinite(minutes).sum() <= np.count_nonzero(both[0] != "") else minutes
+    return None if whole_days or 2 * np.isfinite(minutes).sum() <= np.count_nonzero(starts != "") else minutes
 
 
 def _dated(clock_times: pd.Series) -> pd.Categorical:
-    return joined(pd.Series(recoded(np.zeros(len(clock_times), dtype=int), ["2000-01-01"])), clock_times)
+    return join_day_and_time(pd.Series(recoded(np.zeros(len(clock_times), dtype=int), ["2000-01-01"])), clock_times)
 
 
 def _wrapped(minutes: np.ndarray) -> np.ndarray:
@@ -81,5 +82,6 @@ def _across_clock_changes(minutes: np.ndarray, start: pd.DatetimeIndex, bare: bo
     for hour in (-60, 60):
         mended = _wrapped(minutes + hour) if bare else minutes + hour
         fits = odd & np.isin(mended, usual)
-        minutes, odd = np.where(fits, mended, minutes), odd & ~fits
+        minutes = np.where(fits, mended, minutes)
+        odd &= ~fits
     return minutes

@@ -1,15 +1,21 @@
 """A header and the cells below it, whatever file they came from."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from lightning_gtl.tables.cells import text
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.tables.cells import is_missing, is_numeric, text
 
-# Rows searched for the header.
+# Rows searched for the header, and rows that show what the columns hold.
 HEAD = 200
+_TYPICAL = 20
+_DATE_OR_DECIMAL = re.compile(r"\W?\d+\W\d")
 
 
 @dataclass
@@ -20,6 +26,20 @@ class Table:
 
     def where(self, position: int) -> str:
         return f"{self.row} {self.cells.index[position]}"
+
+    def where_all(self, rows: np.ndarray) -> str:
+        return f"{self.row} {listing(self.cells.index[rows], 3)}"
+
+    def without(self, rows: np.ndarray) -> Self:
+        return replace(self, cells=self.cells[~rows]) if rows.any() else self
+
+    def refuse(self, column: int, faulty: ArrayLike, wanted: str) -> None:
+        """Names the column's first faulty cell, if there is one."""
+        if np.any(faulty):
+            first = int(np.argmax(faulty))
+            cell = text(self.cells[column].iloc[first])[:40]
+            name = self.names[column] or f"column {column + 1}"
+            raise InputError(f"{name} in {self.where(first)} is {repr(cell) if cell else 'empty'}, not {wanted}")
 
 
 @dataclass
@@ -34,16 +54,41 @@ class Vocabulary:
     """What a reader knows of a table's names, by which its header and its separator are found."""
 
     knows: Callable[[str], bool]
-    separators: ClassVar[str] = ",;\t|"
+    separators: ClassVar[str] = "\t;|,"
+    needs_header: ClassVar[bool] = True
 
     def find_header(self, rows: Sequence[Sequence[object]]) -> Header:
-        """The first row that is worth most."""
-        texts = [[text(cell) for cell in row] for row in rows]
-        scores = [sum(map(self.worth, {*row} - {""})) if any(row) else -1 for row in texts]
-        return self.header_at(texts, scores.index(max(scores))) if any(map(any, texts)) else Header([], 0, 0)
+        """A row of units below the names joins them, in brackets."""
+        header = self.find_names(rows)
+        below = ([*map(text, row)] for row in rows[header.rows : header.rows + _TYPICAL])
+        units = next(below, [])
+        if not header.known or any(map(is_numeric, units)) or not self.are_units(header.names, units, [*below]):
+            return header
+        names = list(header.names)
+        for at, unit in enumerate(units[: len(names)]):
+            if names[at] and not is_missing(unit := unit.strip("[]()")):
+                names[at] += f" [{unit}]"
+        return Header(names, header.known, header.rows + 1)
 
-    def worth(self, cell: str) -> float:
+    def find_names(self, rows: Sequence[Sequence[object]]) -> Header:
+        """The first row with the best score."""
+        texts = [[text(cell) for cell in row] for row in rows]
+        if not any(map(any, texts)):
+            return Header([], 0, 0)
+        scores = [sum(map(self.score, {*row} - {""})) if any(row) else -1 for row in texts]
+        return self.header_at(texts, scores.index(max(scores)))
+
+    def score(self, cell: str) -> float:
         return self.knows(cell)
 
     def header_at(self, rows: list[list[str]], best: int) -> Header:
         return Header(rows[best], sum(map(self.knows, filter(None, rows[best]))), best + 1)
+
+    def are_units(self, names: list[str], cells: list[str], later: list[list[str]]) -> bool:
+        """Words above numbers, in a row that has no id."""
+        given = {(at, is_numeric(cell)) for row in later for at, cell in enumerate(row) if not is_missing(cell)}
+        words = [at for at, cell in enumerate(cells) if not is_missing(cell)]
+        bare = [at for at in words if cells[at][0] not in "[("]
+        if not any((at, True) in given for at in words) or any((at, False) in given for at in bare):
+            return False
+        return 0 not in bare or any(_DATE_OR_DECIMAL.match(row[0]) for row in later if row)

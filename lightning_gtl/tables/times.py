@@ -14,7 +14,8 @@ from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.tables.cells import combinations, is_missing, labels, recoded, sample
 from lightning_gtl.tables.clock_skew import aligned
 
-NO_TIME, REPEATED_HOUR = -1, -2
+NO_TIME = -1
+REPEATED_HOUR = -2
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _STAMP = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
@@ -29,11 +30,21 @@ _MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(
 _ZONE_NAMES = ("z utc gmt wet", "west cet mez", "cest mesz eet", "eest")
 _ZONES = {name: hours for hours, names in enumerate(_ZONE_NAMES) for name in names.split()}
 # Excel's day numbers of 1990 and 2100.
-_EXCEL_DAYS, _EXCEL_START = (32874, 73051), "1899-12-30"
+_EXCEL_DAYS = (32874, 73051)
+_EXCEL_START = pd.Timestamp("1899-12-30")
 # Unix seconds of 1990 and 2100.
 _UNIX = (631e6, 4103e6)
 _UNIX_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
-_COMPACT_HOUR = r"(199|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-4])"
+_YEAR_MONTH = r"((?:19|20)\d\d)(0[1-9]|1[0-2])"
+_COMPACT_DAY = rf"{_YEAR_MONTH}(0[1-9]|[12]\d|3[01])"
+_COMPACT_HOUR = rf"{_COMPACT_DAY}([01]\d|2[0-4])"
+# Dates that would otherwise be read as counters or as plain labels.
+_SHORT_DATES = {
+    r"((?:19|20)\d\d)[-/]?(0[1-9]|1[0-2])": r"\1-\2-01",
+    _COMPACT_DAY: r"\1-\2-\3",
+    _COMPACT_HOUR: r"\1-\2-\3 \4:00",
+    rf"{_COMPACT_DAY} ?([01]\d|2[0-4]):?([0-5]\d)(?::?00)?": r"\1-\2-\3 \4:\5",
+}
 Say = Callable[[str], None]
 
 
@@ -69,14 +80,14 @@ def are_dates(column: pd.Series) -> bool:
     return 2 * sum(bool(re.match(_STAMP, cell)) for cell in cells) > len(cells)
 
 
-def joined(date: pd.Series, clock: pd.Series) -> pd.Categorical:
+def join_day_and_time(date: pd.Series, clock: pd.Series) -> pd.Categorical:
     """One label from a column of days and a column of times of day."""
 
     def join(day: str, time: str) -> str:
         if is_missing(day) or is_missing(time):
             return ""
         if day.isdigit() and _EXCEL_DAYS[0] < int(day) < _EXCEL_DAYS[1]:
-            day = str(pd.Timestamp(_EXCEL_START) + pd.Timedelta(days=int(day)))
+            day = str(_EXCEL_START + pd.Timedelta(days=int(day)))
         if re.fullmatch(r"0[.,]\d+", time):
             time = str(pd.Timestamp(round(float(time.replace(",", ".")) * 86400), unit="s").time())
         return f"{re.sub('[ T]00:00:00$', '', day)} {time}"
@@ -92,13 +103,15 @@ def snapshots(column: pd.Categorical, meter: np.ndarray, clock: Clock, say: Say)
     ``meter`` is the same for the rows of one series, whose order in the file tells the autumn's two hours apart.
     Times of different meters that are only seconds apart make one snapshot.
     """
-    codes, cells = column.codes, column.categories
+    codes = column.codes
+    cells = column.categories
     counts = np.bincount(codes[codes >= 0], minlength=len(cells))
     offset = np.full(len(cells), np.nan)
     if cells.dtype == object:
         counts[[is_missing(cell) for cell in cells]] = 0
         cells, offset = _parsed(cells.where(counts > 0, ""), counts, clock, say)
-    cells, second = cells.where(counts > 0), None
+    cells = cells.where(counts > 0)
+    second = None
     if isinstance(cells, pd.DatetimeIndex):
         local = cells
         cells, second = _zoned(cells, np.where(np.isnan(offset) & clock.is_utc, 0, offset), clock.timezone)
@@ -121,13 +134,14 @@ def local_times(cells: pd.Index, clock: Clock) -> tuple[pd.DatetimeIndex | None,
 
 def _parsed(cells: pd.Index, counts: np.ndarray, clock: Clock, say: Say) -> tuple[pd.Index, np.ndarray]:
     """Local times and their hours ahead of UTC if most rows have a date, and otherwise numbers or the text."""
-    array = pc.replace_substring_regex(pa.array(cells, pa.string()), _COMPACT, r"\1-\2-\3 \4:\5:\6")
+    array = pc.replace_substring_regex(_in_full(pa.array(cells, pa.string())), _COMPACT, r"\1-\2-\3 \4:\5:\6")
     parts = pc.extract_regex(pc.replace_substring_regex(array, r"(:\d\d):($|[^\d])", r"\1\2"), _STAMP)
-    matched, no_offset = parts.is_valid().to_numpy(zero_copy_only=False), np.full(len(cells), np.nan)
-    if 2 * counts[matched].sum() > counts.sum() or (matched.any() and 2 * counts[matched].sum() == counts.sum()):
+    matched = parts.is_valid().to_numpy(zero_copy_only=False)
+    if matched.any() and 2 * counts[matched].sum() >= counts.sum():
         fields = {field.name: part.fill_null("") for field, part in zip(parts.type, parts.flatten(), strict=True)}
         return _dates(cells, fields, clock, say)
     used = cells[counts > 0]
+    no_offset = np.full(len(cells), np.nan)
     numbers = pd.Index(pd.to_numeric(cells.str.replace(",", "."), errors="coerce"), dtype=float)
     for unit, size in _UNIX_UNITS.items():
         within = (numbers > _UNIX[0] * size) & (numbers < _UNIX[1] * size)
@@ -135,19 +149,26 @@ def _parsed(cells: pd.Index, counts: np.ndarray, clock: Clock, say: Say) -> tupl
             say(f"the times are Unix {unit}")
             micro = np.round(np.where(within, numbers, 0) * (1e6 / size)).astype(np.int64)
             return pd.DatetimeIndex(micro.astype("M8[us]")).as_unit("ns").where(within), np.zeros(len(cells))
-    mostly_numbers, fractions = (
-        2 * counts[numbers.notna()].sum() > counts.sum(),
-        cells[numbers.notna()].str.contains("[.,]"),
-    )
+    mostly_numbers = 2 * counts[numbers.notna()].sum() > counts.sum()
+    fractions = cells[numbers.notna()].str.contains("[.,]")
     if mostly_numbers and fractions.any() and _EXCEL_DAYS[0] < numbers.min() and numbers.max() < _EXCEL_DAYS[1]:
         say("the times are Excel's day numbers")
-        return pd.Timestamp(_EXCEL_START) + pd.to_timedelta(np.round(numbers * 86400), unit="s"), no_offset
+        return _EXCEL_START + pd.to_timedelta(np.round(numbers * 86400), unit="s"), no_offset
     if not used.str.fullmatch(r"-?(0|[1-9]\d{0,17})([.,]\d+)?").all():
         return cells, no_offset
     if not fractions.any():
         return pd.Index([int(cell) if cell else None for cell in cells], dtype="Int64"), no_offset
     # As numbers, 1.1 and 1.10 would become one snapshot.
     return (numbers if numbers.nunique() == len(used) else cells), no_offset
+
+
+def _in_full(cells: pa.Array) -> pa.Array:
+    """Short dates count only if every label that begins with a digit is one."""
+    numeric = cells.filter(pc.match_substring_regex(cells, r"^\d"))
+    for form, full in _SHORT_DATES.items():
+        if all(pc.all(pc.match_substring_regex(part, f"^{form}$")).as_py() for part in (numeric[:1], numeric)):
+            return pc.replace_substring_regex(cells, f"^{form}$", full)
+    return cells
 
 
 def _each(part: pa.Array, read: Callable[[str], float]) -> np.ndarray:
@@ -161,15 +182,16 @@ def _number(cell: str) -> float:
 
 def _dates(cells: pd.Index, parts: dict[str, pa.Array], clock: Clock, say: Say) -> tuple[pd.Index, np.ndarray]:
     a, b, c = (_each(parts[name], _number) for name in "abc")
-    year_first, named = a > 31, [_each(parts[name], str.isalpha) for name in "ab"]
-    open_order = ~year_first & ~named[0] & ~named[1] & ~np.isnan(a)
+    year_first = a > 31
+    month_name_second = _each(parts["b"], str.isalpha)
+    open_order = ~year_first & ~_each(parts["a"], str.isalpha) & ~month_name_second & ~np.isnan(a)
     dotted = _each(parts["mark"], ".".__eq__)
     if clock.day_first is None and (short := open_order & (c < 100) & _each(parts["mark"], "-".__eq__)).any():
         raise InputError(
             f"{cells[short][0]!r} may begin or end with its year: write the year in full, or if it is last give "
             "day_first=True or False (--day-first or --month-first)"
         )
-    day_first = named[1] | (open_order & _day_first(cells, a, b, open_order, dotted, clock, say))
+    day_first = month_name_second | (open_order & _day_first(cells, a, b, open_order, dotted, clock, say))
     year = np.where(year_first, a, c)
     calendar = {"year": year + 2000 * (year < 100), "month": np.where(year_first | day_first, b, a)}
     calendar["day"] = np.where(year_first, c, np.where(day_first, a, b))
@@ -186,7 +208,7 @@ def _dates(cells: pd.Index, parts: dict[str, pa.Array], clock: Clock, say: Say) 
 
     sign = _each(parts["sign"], lambda cell: {"+": 1, "-": -1}.get(cell, np.nan))
     offset = np.where(np.isnan(sign), _each(parts["zone"], lambda cell: _ZONES.get(cell, np.nan)), 0)
-    offset += np.nan_to_num(sign) * (hours + minutes / 60)
+    offset = offset + np.nan_to_num(sign) * (hours + minutes / 60)
     if (unknown := np.isnan(offset) & _each(parts["zone"], bool)).any():
         raise InputError(f"the time zone of {cells[unknown][0]!r} is not unique: write its offset, as in -05:00")
     return local, offset
@@ -195,7 +217,8 @@ def _dates(cells: pd.Index, parts: dict[str, pa.Array], clock: Clock, say: Say) 
 def _day_first(
     cells: pd.Index, a: np.ndarray, b: np.ndarray, rows: np.ndarray, dotted: np.ndarray, clock: Clock, say: Say
 ) -> bool:
-    first, second = rows & (a > 12) & (b <= 12), rows & (b > 12) & (a <= 12)
+    first = rows & (a > 12) & (b <= 12)
+    second = rows & (b > 12) & (a <= 12)
     if clock.day_first is not None:
         if (wrong := second if clock.day_first else first).any():
             raise InputError(f"the date {cells[wrong][0]!r} contradicts day_first={clock.day_first}")
@@ -219,7 +242,8 @@ def _zoned(local: pd.DatetimeIndex, offset: np.ndarray, zone: str | None) -> tup
     """The instants; and if the clock shows some of them twice, the same with the later of each pair."""
     if local.tz is not None:
         return local if zone is None else local.tz_convert(zone), None
-    stated, bare = ~np.isnan(offset) & local.notna(), np.isnan(offset) & local.notna()
+    stated = ~np.isnan(offset) & local.notna()
+    bare = np.isnan(offset) & local.notna()
     if zone is None and not stated.any():
         return local, None
     exact = (local - pd.to_timedelta(np.nan_to_num(offset) * 60, unit="min")).tz_localize("UTC")
@@ -238,9 +262,11 @@ def _folds(clock: np.ndarray, twice: np.ndarray, meter: np.ndarray) -> np.ndarra
     """0 before the clock is put back, 1 after, and -1 where a meter's rows are not in an order that tells."""
     rows = pd.DataFrame({"clock": clock, "meter": meter, "day": clock // 86400, "twice": twice})[meter >= 0]
     # A row that comes again says nothing of the order. The clock shows no time thrice.
-    rows, fold = rows[rows["twice"] | ~rows.duplicated(["meter", "clock"])], np.zeros(len(clock), dtype=int)
+    rows = rows[rows["twice"] | ~rows.duplicated(["meter", "clock"])]
     again = rows.groupby("meter")["clock"].diff().ne(0).groupby([rows["meter"], rows["clock"]]).cumsum() > 2
-    fold[rows.index[again]], rows = -1, rows[~again]
+    fold = np.zeros(len(clock), dtype=int)
+    fold[rows.index[again]] = -1
+    rows = rows[~again]
     step = rows.groupby("meter")["clock"].diff()
     newest_first = (step < 0).sum() > (step > 0).sum()
     back = step > 0 if newest_first else step < 0

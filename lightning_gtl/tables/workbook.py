@@ -65,7 +65,8 @@ def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
         zeros = b'fullCalcOnLoad="1"' in reader.archive.read("xl/workbook.xml")
         before = 0
         for sheet in reader.wb.worksheets:
-            rows, xml = _rows(sheet, path), reader.archive.read(members[sheet.title])
+            rows = _rows(sheet, path)
+            xml = reader.archive.read(members[sheet.title])
             check_limit(str(path), before := before + _extent(rows), "cells")
             # A formula that was never calculated is kept as text, and so is not mistaken for a gap or a 0.
             if _NO_RESULT.search(xml) or (zeros and b"</f><v>0</v>" in xml):
@@ -95,7 +96,8 @@ def _fill_merged(rows: Rows, xml: bytes, path: Path) -> None:
     """The streaming reader knows nothing of merged cells, and pandas merges repeated times."""
     filled = 0
     for letters, top, bottom in _MERGED_DOWN.findall(xml):
-        column, span = column_index_from_string(letters.decode()), rows[int(top) - 1 : int(bottom)]
+        column = column_index_from_string(letters.decode())
+        span = rows[int(top) - 1 : int(bottom)]
         check_limit(str(path), filled := filled + len(span) * column, "cells")
         for cells in span:
             cells += [None] * (column - len(cells))

@@ -43,7 +43,7 @@ def test_a_row_of_totals_is_no_edge(tmp_path, last):
 
 @pytest.mark.parametrize("cells", [("checked", "", "new"), ("a", "7", "b"), ("", "", ""), ("2025-06-01",) * 3])
 def test_a_text_column_is_ignored_with_its_remedy(tmp_path, cells):
-    with pytest.warns(UserWarning, match="Remarks in .* is ignored: to use such a column, name it label"):
+    with pytest.warns(UserWarning, match="column Remarks, which holds no numbers: to use such a column, name it label"):
         graph = read(tmp_path, [f"{row},{cell}" for row, cell in zip(ROWS, ("Remarks", *cells), strict=True)])
     assert graph.columns == ["age", "income"]
     np.testing.assert_allclose(graph.x, X)
@@ -60,7 +60,7 @@ NAMES = {"source": "caller", "target": "Called", "id": "Person", "label": "Kind"
 
 
 def test_any_column_can_be_named_and_overrules_a_known_name(tmp_path):
-    with pytest.warns(UserWarning, match="when in .* is ignored"):
+    with pytest.warns(UserWarning, match="ignored the edges' column when"):
         graph = read(tmp_path, *OWN, **NAMES)
     assert (graph.ids.tolist(), graph.columns, graph.y.tolist()) == (["ann", "bo", "cy"], ["class", "age"], [0, 1, 0])
     assert graph.adjacency.toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 1, 0]]

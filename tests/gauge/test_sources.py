@@ -30,10 +30,10 @@ def is_the_path(graph):
     return found == (X.tolist(), PATH, [0, 1, -1, 0], [4, 7])
 
 
-def tables(folder, edges="source,target\n10,20\n20,30\n", nodes=NODES, encoding="utf-8"):
-    (folder / "edges.csv").write_text(edges, encoding)
+def tables(folder, edges="source,target\n10,20\n20,30\n", nodes=NODES):
+    (folder / "edges.csv").write_text(edges)
     if nodes is not None:
-        (folder / "nodes.csv").write_text(nodes, encoding)
+        (folder / "nodes.csv").write_text(nodes)
     return read_graph(folder)
 
 
@@ -88,16 +88,10 @@ def test_edge_lists_read_alike(tmp_path, edges):
     assert is_the_path(tables(tmp_path, edges))
 
 
-@pytest.mark.parametrize(
-    ("nodes", "encoding"),
-    [
-        (NODES.replace(",", ";").replace(".", ","), "utf-16"),
-        (NODES.replace("id,", ",").replace(",4\n", ",4.0\n"), "utf-8-sig"),
-        ("Nodes\n" + NODES.replace("id", "Node ID").replace("3,0,", "3,0,n/a") + ",,,\n", "cp1252"),
-    ],
-)
-def test_node_tables_read_alike(tmp_path, nodes, encoding):
-    assert is_the_path(tables(tmp_path, nodes=nodes, encoding=encoding))
+@pytest.mark.parametrize("name", ["", "Node ID"])
+def test_node_tables_read_alike(tmp_path, name):
+    nodes = NODES.replace("id", name).replace("3,0,", "3,0,n/a").replace(",4\n", ",4.0\n")
+    assert is_the_path(tables(tmp_path, nodes=nodes))
 
 
 def test_ids_that_spell_units_are_ids(tmp_path):

@@ -16,7 +16,6 @@ from lightning_gtl.domains.power.grid import QUANTITIES
 from lightning_gtl.domains.power.pandapower_net import read_network
 from lightning_gtl.domains.power.reading_rows import mostly_rejected, rejected_table
 from lightning_gtl.domains.power.readings import Options, Readings, read_readings
-from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.domains.power.result import Result
 from lightning_gtl.domains.power.serving.adaptation import adapted
 from lightning_gtl.domains.power.serving.estimation import Estimation
@@ -27,6 +26,7 @@ from lightning_gtl.domains.power.serving.verdicts import REVERSED, verdicts
 from lightning_gtl.domains.power.states import State, read_states
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
+from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.times import Clock
 
 if TYPE_CHECKING:

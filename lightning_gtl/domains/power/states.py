@@ -8,10 +8,10 @@ import pandas as pd
 
 from lightning_gtl.domains.power.idle_settings import idle_taps
 from lightning_gtl.domains.power.readings.places import Elements
-from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.tables.cells import folded, labels
 from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.table import Table, Vocabulary
 from lightning_gtl.tables.times import Clock, snapshots, time_labels
 

@@ -9,9 +9,10 @@ import numpy as np
 from lightning_gtl.domains.power.readings.headers import Field
 from lightning_gtl.domains.power.readings.merging import cells, merged, netted
 from lightning_gtl.domains.power.readings.series import Rejected, Series, concatenated
-from lightning_gtl.domains.power.readings.settings import Notes, Options
+from lightning_gtl.domains.power.readings.settings import Options
 from lightning_gtl.domains.power.readings.sums import of_meters, of_phases
 from lightning_gtl.domains.power.readings.units import Scales, refuse_wrong_unit, standardised
+from lightning_gtl.tables.notes import Notes
 
 
 def _grouped(given: list[Series], key: Callable[[Field], Hashable]) -> list[list[Series]]:

@@ -22,10 +22,10 @@ import pandas as pd
 
 from lightning_gtl.domains.power.readings.headers import UNITS
 from lightning_gtl.domains.power.readings.series import Series
-from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.domains.power.readings.steps import Schedule, step_minutes
 from lightning_gtl.domains.power.readings.units import Scales
 from lightning_gtl.errors import InputError, listing
+from lightning_gtl.tables.notes import Notes
 
 # So many values in a row never fall in a load profile, nor does one stay past this share of the rating.
 _LONG_RISE, _PAST_RATING = 48, 1.5

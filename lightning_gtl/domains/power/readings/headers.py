@@ -9,6 +9,7 @@ from math import pi
 from lightning_gtl.errors import InputError
 from lightning_gtl.tables.cells import folded, is_error, is_missing
 from lightning_gtl.tables.table import Header, Vocabulary
+from lightning_gtl.tables.time_columns import TIME_NAMES
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "m": 1.0}
 # By quantity, each unit's size in pandapower's. Volts go to kV here, and to per unit at their bus.
@@ -47,13 +48,6 @@ _ANY_MODIFIER = "|".join(sorted(_MODIFIER_OF, key=len, reverse=True))
 _PHRASE = re.compile(rf"((?:{_ANY_MODIFIER})*)({'|'.join(_QUANTITIES)}|)((?:{_ANY_MODIFIER})*)")
 
 _ROLES = {
-    "time": "time timestamp datetime dateandtime ts t snapshot step timestep hour period "
-    "zeit zeitstempel zeitpunkt uhrzeit "
-    "readingtime measurementtime localtime datetimelocal timestamplocal",
-    "date": "date day datum startdate datefrom fromdate datumvon",
-    "start": "start from begin von beginn intervalstart starttime timefrom fromtime zeitvon",
-    "end": "end to bis ende intervalend endtime timeto totime zeitbis",
-    "end_date": "enddate dateto todate datumbis",
     "interval_minutes": "intervalminutes intervalmin durationminutes durationmin",
     "bus": "bus busid busno busnr busnumber busbar node nodeid knoten",
     "bus_index": "busindex busidx nodeindex",
@@ -80,6 +74,7 @@ _ROLES = {
     "add": "add addup",
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names.split()}
+_ROLE_OF |= {name: role for role, names in TIME_NAMES.items() for name in names}
 _BRACKETS = re.compile(r"[\[({]([^\[\](){}]*)[\])}]")
 # A meter's registers: A+ or +A, P-, R+ and so on.
 _REGISTER = re.compile(r"^([+-])?([aprq])(?(1)\b|(?:\+|-(?=\s|$)))")
@@ -222,9 +217,9 @@ def is_unit(cell: str) -> bool:
 
 
 class MeterVocabulary(Vocabulary):
-    """Also knows a row of units below the names."""
+    """Tells the names from a row of units, and from readings that have known words."""
 
-    def worth(self, cell: str) -> float:
+    def score(self, cell: str) -> float:
         # Units count for little, so that a row of them never beats the names above it.
         if is_unit(cell):
             return 0.1
@@ -245,11 +240,10 @@ class MeterVocabulary(Vocabulary):
         # A header may come again further down, and the rows between are no title.
         marks = [(at, cell) for at, cell in enumerate(rows[best]) if cell and role_of(cell)]
         best = next((n for n, row in enumerate(rows) if sum(row[at : at + 1] == [c] for at, c in marks) > 1), best)
-        header, below = super().header_at(rows, best), [*rows[best + 1 : best + 2], []][0]
-        pairs = enumerate(zip(header.names, below, strict=False))
-        units = {at: cell for at, (name, cell) in pairs if not is_missing(cell) and role_of(name) in (None, "value")}
-        if any(map(is_unit, units.values())) and not any(cell.lstrip("+-")[:1].isdigit() for cell in below):
-            names = [f"{n} [{units[at].strip('[]()')}]" if at in units else n for at, n in enumerate(header.names)]
-            if not any(role_of(name) in ("unit", "quantity") for name in names):
-                return replace(header, names=names, rows=best + 2)
-        return header
+        return super().header_at(rows, best)
+
+    def are_units(self, names: list[str], cells: list[str], later: list[list[str]]) -> bool:
+        if any(role_of(name) in ("unit", "quantity") for name in names):
+            return False
+        under_values = (cell for name, cell in zip(names, cells, strict=False) if role_of(name) in (None, "value"))
+        return any(map(is_unit, under_values)) or super().are_units(names, cells, later)

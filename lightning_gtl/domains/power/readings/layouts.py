@@ -7,17 +7,21 @@ import pandas as pd
 
 from lightning_gtl.domains.power.readings.headers import UNITS, Field, bracketed, is_known, is_unit
 from lightning_gtl.domains.power.readings.mapping import mapped, read_mapping
-from lightning_gtl.domains.power.readings.meanings import Meanings, meanings_of, warn_of_ignored
-from lightning_gtl.domains.power.readings.naming import Naming, how_to_name, written_forms
+from lightning_gtl.domains.power.readings.meanings import Meanings, meanings_of
+from lightning_gtl.domains.power.readings.naming import Naming
 from lightning_gtl.domains.power.readings.places import PLACE_ROLES
-from lightning_gtl.domains.power.readings.row_times import find_unnamed_times, row_times, without_totals
 from lightning_gtl.domains.power.readings.rows import DESCRIBING, WHAT, Column, Rows
-from lightning_gtl.domains.power.readings.settings import Notes, Options
+from lightning_gtl.domains.power.readings.settings import Options
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.tables.cells import folded, is_error, labels, recoded, text
+from lightning_gtl.tables.cells import folded, is_error, labels, recoded
+from lightning_gtl.tables.cleaning import refuse_other_headers, totals_among_times, warn_of_ignored, without_totals
 from lightning_gtl.tables.files import read_table
-from lightning_gtl.tables.numerals import Numbers, read_numbers
+from lightning_gtl.tables.notes import Notes
+from lightning_gtl.tables.numerals import Numbers, read_numbers, report_unreadable
+from lightning_gtl.tables.roles import how_to_name, written_forms
 from lightning_gtl.tables.table import Table
+from lightning_gtl.tables.time_columns import TIME_NAMES, TimeColumns, find_unnamed_times
+from lightning_gtl.tables.times import Clock
 
 
 def read_rows(source: object, options: Options, notes: Notes) -> Rows:
@@ -36,8 +40,12 @@ def read_rows(source: object, options: Options, notes: Notes) -> Rows:
     if "name" in roles and not roles.keys() & {*PLACE_ROLES, "meter"}:
         roles["bus_name" if mapping is None else "meter"] = roles.pop("name")
     _check_layout(table, meanings, mapping is not None)
-    find_unnamed_times(table, meanings, notes)
-    table = without_totals(_without_repeated_headers(table, roles), roles, notes)
+    refuse_other_headers(table, list(roles.values())[:2])
+    times = {role: roles[role] for role in TIME_NAMES if role in roles}
+    describing = [roles[role] for role in (*DESCRIBING, "meter") if role in roles]
+    times = find_unnamed_times(table, times, meanings.ignored, describing, notes)
+    meanings.ignored = [at for at in meanings.ignored if at not in times.values()]
+    table = without_totals(table, totals_among_times(table, times.values()), "reading", notes.warn)
     if not len(table.cells):
         raise InputError("the readings have no rows")
     if "factor" in roles:
@@ -48,21 +56,23 @@ def read_rows(source: object, options: Options, notes: Notes) -> Rows:
         if "unit" in roles and not meanings.meters and all(own.unit for own in meanings.fields.values()):
             meanings.ignored.append(roles.pop("unit"))
     meanings.ignored += [roles.pop("add")] if "add" in roles else []
-    warn_of_ignored(table, meanings.ignored, "readings'", notes)
+    warn_of_ignored(table, meanings.ignored, "readings'", notes.warn)
 
     keys = {role: labels(table.cells[roles[role]]) for role in (*DESCRIBING, "meter", "quality") if role in roles}
-    keys["time"], is_utc, minutes = row_times(table, roles, options, notes)
-    rows = Rows(pd.DataFrame(keys, table.cells.index), [], table.row, is_utc, minutes)
+    keys["time"] = recoded(np.zeros(len(table.cells), dtype=int), ["0"])
+    rows = Rows(pd.DataFrame(keys, table.cells.index), [], table.row)
+    if times:
+        _add_times(rows, TimeColumns(table, times), options, notes)
     wanted = {position: own.unit == "pu" for position, own in meanings.fields.items()}
     numeric = [roles[role] for role in ("value", "std", "interval_minutes") if role in roles]
     numbers = read_numbers(table, wanted | dict.fromkeys([*meanings.meters, *numeric], False), options.decimal)
     for position, own in numbers.items():
-        _report_unreadable(table, position, own, notes)
+        report_unreadable(table, position, own, notes.warn)
     if "interval_minutes" in roles:
         rows.minutes = np.nan_to_num(numbers[roles["interval_minutes"]].values, posinf=0)
 
     if meanings.meters:
-        warn_of_ignored(table, list(meanings.fields), "readings'", notes)
+        warn_of_ignored(table, list(meanings.fields), "readings'", notes.warn)
         rows = _melted(rows, table, meanings.meters, numbers)
     else:
         rows.columns = _columns(table, meanings.fields, numbers, notes)
@@ -102,28 +112,15 @@ def _check_layout(table: Table, meanings: Meanings, has_mapping: bool) -> None:
         )
 
 
-def _without_repeated_headers(table: Table, roles: dict[str, int]) -> Table:
-    """Files that were joined end to end have several."""
-    repeated = np.ones(len(table.cells), dtype=bool)
-    for position in list(roles.values())[:2]:
-        column = table.cells[position]
-        repeated &= column.dtype.kind in "OU" and repeated.any() and labels(column) == table.names[position]
-    if not roles or not repeated.any():
-        return table
-    names = [written_forms(name) for name in table.names]
-    for position in np.flatnonzero(repeated).tolist():
-        if any(folded(text(cell)) not in own for cell, own in zip(table.cells.iloc[position], names, strict=True)):
-            raise InputError(f"{table.where(position)} is a header with other columns than the first: split the file")
-    return replace(table, cells=table.cells[~repeated])
-
-
-def _report_unreadable(table: Table, position: int, numbers: Numbers, notes: Notes) -> None:
-    if count := int(numbers.unreadable.sum()):
-        first = int(numbers.unreadable.argmax())
-        cause = f"{table.names[position]} in {table.where(first)} is {text(table.cells[position].iloc[first])[:40]!r}"
-        if count > max(int((~np.isnan(numbers.values)).sum()), 1):
-            raise InputError(f"{cause}: write plain numbers, with the unit in the header")
-        notes.warn(f"{cause}, which is not a number" + (f", nor are {count - 1} more" if count > 1 else ""))
+def _add_times(rows: Rows, times: TimeColumns, options: Options, notes: Notes) -> None:
+    rows.keys["time"] = times.labels()
+    rows.is_utc = times.says_utc and options.timezone is not None
+    if (minutes := times.minutes(Clock(options.day_first))) is None:
+        return
+    if options.interval_minutes is None:
+        rows.minutes = np.nan_to_num(minutes)
+    elif (np.abs(minutes - options.interval_minutes) > 0.5).any():
+        notes.warn("interval_minutes overrules the rows' from and to times, which differ from it")
 
 
 def _deviations(table: Table, position: int, numbers: dict[int, Numbers], of: Numbers, notes: Notes) -> np.ndarray:
@@ -133,8 +130,9 @@ def _deviations(table: Table, position: int, numbers: dict[int, Numbers], of: Nu
         cells = labels(table.cells[position].iloc[gaps])
         std[gaps[cells.isin([*filter(is_error, cells.categories)])]] = 0
         if len(gaps := gaps[np.isnan(std[gaps])]):
-            where = f"{table.row} {listing(table.cells.index[gaps], 3)}"
-            notes.say(f"{table.names[position]} is empty in {where}, where the default accuracy applies")
+            notes.say(
+                f"{table.names[position]} is empty in {table.where_all(gaps)}, where the default accuracy applies"
+            )
     return std
 
 

@@ -12,16 +12,18 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.domains.power.readings.headers import MeterVocabulary, field_of, role_of
-from lightning_gtl.domains.power.readings.meanings import meanings_of, warn_of_ignored
-from lightning_gtl.domains.power.readings.naming import Naming, how_to_name
+from lightning_gtl.domains.power.readings.meanings import meanings_of
+from lightning_gtl.domains.power.readings.naming import Naming
 from lightning_gtl.domains.power.readings.places import PLACE_ROLES
 from lightning_gtl.domains.power.readings.rows import DESCRIBING, WHAT, Rows
-from lightning_gtl.domains.power.readings.settings import Notes, Options
+from lightning_gtl.domains.power.readings.settings import Options
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.tables.cells import folded, is_missing, labels, recoded, text
+from lightning_gtl.tables.cells import folded, is_missing, labels, recoded
+from lightning_gtl.tables.cleaning import warn_of_ignored
 from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.numerals import read_numbers
-from lightning_gtl.tables.table import Table
+from lightning_gtl.tables.roles import how_to_name
 
 EVERY_QUANTITY = "*"
 _YES, _NO = ("yes", "y", "true", "1", "x", "ja", "wahr"), ("no", "n", "false", "0", "", "nein", "falsch")
@@ -41,43 +43,34 @@ def read_mapping(options: Options, naming: Naming, notes: Notes) -> pd.DataFrame
             f"give {how_to_name('bus' if 'meter' in roles else 'meter')}"
         )
     used = {role: roles[role] for role in ("meter", *DESCRIBING, *_NUMERIC, "add") if role in roles}
-    table = replace(table, cells=table.cells[labels(table.cells[roles["meter"]]) != ""])
+    table = table.without(labels(table.cells[roles["meter"]]) == "")
     if not len(table.cells):
         raise InputError("the mapping lists no meter below its header")
+    warn_of_ignored(table, sorted({*range(len(table.names))} - {*used.values()}), "mapping's", notes.warn)
+    table.names = [f"the mapping's {name}" for name in table.names]
     mapping = pd.DataFrame({role: np.asarray(labels(table.cells[position])) for role, position in used.items()})
     numeric = {used[role]: role for role in _NUMERIC if role in used}
     for position, numbers in read_numbers(table, dict.fromkeys(numeric, False), options.decimal).items():
         role, values = numeric[position], numbers.values
         fits = np.isfinite(values) & {"factor": values != 0, "std": True, "interval_minutes": values > 0}[role]
-        _refuse(table, position, ~fits & (mapping[role] != ""), _NUMERIC[role])
+        table.refuse(position, ~fits & (mapping[role] != ""), _NUMERIC[role])
         mapping[role] = values
     for role in mapping.columns.intersection([*WHAT, "unit"]):
         # A dash is how a value in per unit has none.
         gaps = mapping[role].map(is_missing).astype(bool) & ~mapping[role].isin(["", "-" * (role == "unit")])
-        _refuse(table, used[role], gaps, f"a {role}")
+        table.refuse(used[role], gaps, f"a {role}")
     if "add" in used:
         words = mapping["add"].map(folded)
-        _refuse(table, used["add"], ~words.isin(_YES + _NO), "yes or no")
+        table.refuse(used["add"], ~words.isin(_YES + _NO), "yes or no")
         mapping["add"], places = words.isin(_YES), mapping.columns.intersection(PLACE_ROLES)
         # The sum that it belongs to would be short.
-        _refuse(table, used[places[0]], mapping["add"] & mapping[places].map(is_missing).all(axis=1), "a place")
-    warn_of_ignored(table, sorted({*range(len(table.names))} - {*used.values()}), "mapping's", notes)
+        table.refuse(used[places[0]], mapping["add"] & mapping[places].map(is_missing).all(axis=1), "a place")
     mapping = mapping.drop_duplicates()
     mapping.index = pd.Index([folded(meter) for meter in mapping["meter"]], dtype=object)
     if mapping.index.has_duplicates:
         raise InputError(f"the mapping lists the meter {listing(mapping['meter'][mapping.index.duplicated()])} twice")
     _report_empty_cells(mapping, notes)
     return mapping
-
-
-def _refuse(table: Table, position: int, faulty: pd.Series, wanted: str) -> None:
-    if faulty.any():
-        first = int(faulty.argmax())
-        cell = text(table.cells[position].iloc[first])[:40]
-        raise InputError(
-            f"the mapping's {table.names[position]} in {table.where(first)} is not {wanted}, but "
-            f"{repr(cell) if cell else 'empty'}"
-        )
 
 
 def _report_empty_cells(mapping: pd.DataFrame, notes: Notes) -> None:

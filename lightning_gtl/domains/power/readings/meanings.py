@@ -1,21 +1,15 @@
 """What each column of a table is, by its name or by the user's word."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from lightning_gtl.domains.power.readings.headers import Field, field_of, phase_of, role_of
 from lightning_gtl.domains.power.readings.naming import IGNORE
-from lightning_gtl.domains.power.readings.settings import Notes
-from lightning_gtl.errors import InputError, listing
-from lightning_gtl.tables.cells import folded, is_missing, labels, sample
-from lightning_gtl.tables.spans import are_clock_times
+from lightning_gtl.errors import InputError
+from lightning_gtl.tables.cells import folded, sample
 from lightning_gtl.tables.table import Table
-from lightning_gtl.tables.times import are_dates
-
-# These are also said of lines and of months.
-_BARE_WORDS = ("from", "to", "von", "bis", "start", "end", "begin", "beginn", "ende")
+from lightning_gtl.tables.time_columns import is_misnamed
 
 
 @dataclass
@@ -61,11 +55,10 @@ def meanings_of(table: Table, stated: dict[int, str], meter_of: Callable[[str], 
 
 
 def _looks_the_part(table: Table, position: int, role: str) -> bool:
-    column = table.cells[position]
     if role == "phase":
-        cells = sample(column)
+        cells = sample(table.cells[position])
         return 2 * sum(phase_of(cell) is not None for cell in cells) >= len(cells)
-    return folded(table.names[position]) not in _BARE_WORDS or are_dates(column) or are_clock_times(column)
+    return not is_misnamed(table, position)
 
 
 def _ignore_lone_phases(meanings: Meanings, stated: dict[int, str]) -> None:
@@ -80,16 +73,3 @@ def _ignore_lone_phases(meanings: Meanings, stated: dict[int, str]) -> None:
         if sizes[key] < 3 and position not in stated:
             del meanings.fields[position]
             meanings.ignored.append(position)
-
-
-def warn_of_ignored(table: Table, positions: list[int], whose: str, notes: Notes) -> None:
-    names = []
-    for position in positions:
-        name = table.names[position]
-        if name and not re.fullmatch(r"Unnamed: \d+", name):
-            names.append(name[:40])
-        # A first column without a name is a saved index.
-        elif position and not all(map(is_missing, labels(table.cells[position]).categories)):
-            names.append(f"number {position + 1}")
-    if names:
-        notes.warn(f"ignored the {whose} column {listing(names)}")

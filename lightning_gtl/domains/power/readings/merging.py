@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.domains.power.readings.series import Rejected, Series, concatenated
-from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.domains.power.readings.units import Scales
 from lightning_gtl.errors import listing
+from lightning_gtl.tables.notes import Notes
 
 # Values this near each other differ by rounding alone; those with a stated accuracy may differ by so many sigma.
 _ROUNDING, _SIGMAS = 1e-5, 4.0

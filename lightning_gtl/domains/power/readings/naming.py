@@ -20,29 +20,11 @@ from lightning_gtl.domains.power.readings.headers import (
 )
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.tables.cells import folded, text
+from lightning_gtl.tables.roles import column_number, columns_called, written_forms
 from lightning_gtl.tables.table import Header
 
 IGNORE = "ignore"
 _NUMERAL = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")
-
-
-def how_to_name(meaning: str) -> str:
-    return f"columns={{'{meaning}': NAME}} (--column '{meaning}=NAME')"
-
-
-def written_forms(name: str) -> set[str]:
-    """A row of units has added brackets to the name."""
-    return {folded(name), folded(name.rpartition(" [")[0] or name)}
-
-
-def _number(name: str) -> int | None:
-    return int(name[1:]) - 1 if re.fullmatch(r"#[1-9]\d{0,5}", name) else None
-
-
-def _positions(name: str, names: list[str]) -> list[int]:
-    found = [at for at, own in enumerate(names) if folded(name) == folded(own)]
-    found = found or [at for at, own in enumerate(names) if folded(name) in written_forms(own)]
-    return found or [at for at in range(len(names)) if at == _number(name)]
 
 
 class Naming:
@@ -64,7 +46,7 @@ class Naming:
         return bool(self._words and self._words & written_forms(name))
 
     def vocabulary(self, knows: Callable[[str], bool]) -> MeterVocabulary:
-        numbers = [number for pair in self.pairs for word in pair if (number := _number(word)) is not None]
+        numbers = [number for pair in self.pairs for word in pair if (number := column_number(word)) is not None]
         if numbers and len(numbers) >= len(self.pairs):
             return _ByNumber(knows, numbers)
         return MeterVocabulary(lambda name: self.mentions(name) or knows(name))
@@ -74,8 +56,8 @@ class Naming:
         stated, present = {}, {role_of(name) for name in names} | {None, "time", "value"}
         for pair in self.pairs:
             for meaning, name in (pair, pair[::-1]):
-                if role_of(meaning) not in present and not role_of(name) and _number(name) is None:
-                    for at in _positions(name, names):
+                if role_of(meaning) not in present and not role_of(name) and column_number(name) is None:
+                    for at in columns_called(name, names):
                         stated[at] = meaning
                         self._in_mapping.add(pair)
         return stated
@@ -84,13 +66,13 @@ class Naming:
         """Meanings by position. A quantity keeps the unit in its column's name, unless it has its own."""
         stated: dict[int, str] = {}
         for pair in self.pairs:
-            found = [(a, at) for a, b in (pair, pair[::-1]) if (at := _positions(b, names))]
+            found = [(a, at) for a, b in (pair, pair[::-1]) if (at := columns_called(b, names))]
             meant = [(_with_unit(meaning, names[at[0]], is_meter), at) for meaning, at in found]
             known = [(a, at) for a, at in meant if a == IGNORE or is_meter(a) or is_known(a)]
             if not known and pair in self._in_mapping:
                 continue
             if not known:
-                raise InputError(_unusable(pair, bool(_positions(pair[1], names)), names))
+                raise InputError(_unusable(pair, bool(columns_called(pair[1], names)), names))
             meaning, places = known[0]
             if len(places) > 1 and meaning != IGNORE:
                 numbers = " or ".join(f"#{at + 1}" for at in places[:4])
@@ -129,8 +111,9 @@ class _ByNumber(MeterVocabulary):
     numbers: list[int]
     separators = ",;\t| "
 
-    def find_header(self, rows: Sequence[Sequence[object]]) -> Header:
-        header, texts = super().find_header(rows), [[text(cell) for cell in row] for row in rows]
+    def find_names(self, rows: Sequence[Sequence[object]]) -> Header:
+        header = super().find_names(rows)
+        texts = [[text(cell) for cell in row] for row in rows]
         # Spaces split a header into words, some of them known, and may leave the rows below it whole.
         reached = any(len(row) > max(self.numbers) for row in texts[header.rows :])
         if header.known > 1 and reached and not any(map(_NUMERAL.fullmatch, header.names)):

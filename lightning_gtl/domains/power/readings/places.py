@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
-from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.tables.cells import combinations, folded, is_missing, text
-from lightning_gtl.tables.totals import is_total
+from lightning_gtl.tables.cleaning import is_total
+from lightning_gtl.tables.notes import Notes
 
 PLACE_ROLES = (
     *(kind + by for kind in ("bus", "line", "trafo") for by in ("", "_index", "_name")),

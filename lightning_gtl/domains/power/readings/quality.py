@@ -7,9 +7,10 @@ A reading is used if its flag is blank or a word such as `good`, `ok` or `valid`
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.domains.power.readings.settings import Notes, Options
+from lightning_gtl.domains.power.readings.settings import Options
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.tables.cells import folded, is_error, is_missing, text
+from lightning_gtl.tables.notes import Notes
 
 # 192 is OPC's code for a good value.
 _GOOD = {"good", "ok", "valid", "validated", "measured", "actual", "normal", "true", "yes", "192"}

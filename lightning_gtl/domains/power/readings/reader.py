@@ -20,13 +20,14 @@ from lightning_gtl.domains.power.readings.places import NO_PLACE, Places, locate
 from lightning_gtl.domains.power.readings.quality import bad_flags
 from lightning_gtl.domains.power.readings.rows import Rows
 from lightning_gtl.domains.power.readings.series import Rejected, Series, concatenated
-from lightning_gtl.domains.power.readings.settings import Notes, Options
+from lightning_gtl.domains.power.readings.settings import Options
 from lightning_gtl.domains.power.readings.steps import Schedule
 from lightning_gtl.domains.power.readings.sums import members
 from lightning_gtl.domains.power.readings.units import Scales, with_units
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.tables.cells import combinations
+from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.times import NO_TIME, REPEATED_HOUR, Clock, may_repeat, snapshots
 
 # A branch has its current where a bus has its voltage.

@@ -1,13 +1,10 @@
-"""What a user may state where a file leaves it open, and what the reader tells the user in return."""
+"""What a user may state where a file leaves it open."""
 
-import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 
-from lightning_gtl.errors import InputError, printable
+from lightning_gtl.errors import InputError
 from lightning_gtl.tables.times import Clock
-
-_MOST_REMARKS = 40
 
 
 @dataclass(frozen=True)
@@ -32,21 +29,3 @@ class Options:
         if minutes is not None and not (isinstance(minutes, Real) and 0 < float(minutes) < float("inf")):
             raise InputError(f"interval_minutes must be a number above 0, not {minutes!r}")
         Clock(self.day_first, self.timezone)
-
-
-@dataclass
-class Notes:
-    """How the input was understood. A remark on something lost or doubtful is also a warning."""
-
-    remarks: list[str] = field(default_factory=list)
-
-    def say(self, remark: str) -> None:
-        if remark not in self.remarks:
-            self.remarks.append(remark)
-
-    def warn(self, remark: str) -> None:
-        if len(self.remarks) >= _MOST_REMARKS:
-            remark = "there is more to say: see the rejected readings"
-        if remark not in self.remarks:
-            warnings.warn(printable(remark), stacklevel=2)
-        self.say(remark)

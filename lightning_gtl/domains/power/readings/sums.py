@@ -17,9 +17,9 @@ from lightning_gtl.domains.power.readings.mapping import EVERY_QUANTITY
 from lightning_gtl.domains.power.readings.merging import cells
 from lightning_gtl.domains.power.readings.places import Places
 from lightning_gtl.domains.power.readings.series import Rejected, Series, concatenated
-from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.errors import listing
 from lightning_gtl.tables.cells import recoded
+from lightning_gtl.tables.notes import Notes
 
 # The voltages of a bus's meters are averaged. Currents and angles of several meters make no whole.
 ADDED = ("p", "q", "vm")

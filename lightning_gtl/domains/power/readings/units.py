@@ -17,8 +17,8 @@ from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 from lightning_gtl.domains.power.readings.headers import STANDARD_UNITS, UNITS, Field
 from lightning_gtl.domains.power.readings.places import Places
 from lightning_gtl.domains.power.readings.series import Series
-from lightning_gtl.domains.power.readings.settings import Notes
 from lightning_gtl.errors import InputError, listing
+from lightning_gtl.tables.notes import Notes
 
 _ROOT_3 = np.sqrt(3)
 _USUAL_VOLTAGE = (0.77, 1.25)

@@ -11,14 +11,14 @@ import pandas as pd
 from lightning_gtl.data.graph import Structure, as_array, checked_operator
 from lightning_gtl.data.sources import read_fields
 from lightning_gtl.domains.sensors.readers.arrays import checked_positions
-from lightning_gtl.domains.sensors.readers.edges import EDGE_ROLES, edges_in, unnamed_edges
+from lightning_gtl.domains.sensors.readers.edges import SIZE_ROLES, edge_network
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.readers.network import Network, find, refuse_repeats
 from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, places_in
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
-from lightning_gtl.io.limits import file_kind
-from lightning_gtl.tables.columns import without_unused_rows
+from lightning_gtl.tables.cleaning import without_blank_rows
+from lightning_gtl.tables.edge_lists import named_edges, unnamed_edges
 from lightning_gtl.tables.files import read_table
 from lightning_gtl.tables.table import Table, Vocabulary
 
@@ -51,35 +51,38 @@ def positions_of(source: object, network: Network, reading: Reading) -> np.ndarr
     """From an array, or from a table of coordinates."""
     if isinstance(source, str | os.PathLike):
         with blaming(Path(source)):
-            if (places := places_in(_table(source, "positions", reading), reading, None)) is None:
+            if (places := places_in(_table(source, "positions", reading), reading, indexed=False)) is None:
                 raise InputError(f"it needs {_COORDINATES}")
             return places.positions(network, reading)
     if isinstance(source, pd.DataFrame) and (
-        places := places_in(_table(source, "positions", reading), reading, source.index)
+        places := places_in(_table(source, "positions", reading), reading, indexed=True)
     ):
         return places.positions(network, reading)
     return checked_positions(source, network)
 
 
 def _table(source: object, what: str, reading: Reading) -> Table:
-    table = read_table(source, what, Vocabulary(reading.knows(EDGE_ROLES + PLACE_ROLES)), reading.warn)
-    return table if isinstance(source, pd.DataFrame) else without_unused_rows(table)
+    knows = reading.roles.knows(("source", "target", *SIZE_ROLES, *PLACE_ROLES))
+    table = read_table(source, what, Vocabulary(knows), reading.warn)
+    return table if isinstance(source, pd.DataFrame) else without_blank_rows(table)
 
 
-def _network_in_table(table: Table, reading: Reading, index: pd.Index | None) -> Network | None:
-    if network := edges_in(table, reading):
-        return network
-    places = places_in(table, reading, index)
+def _network_in_table(table: Table, reading: Reading, indexed: bool) -> Network | None:
+    if edges := named_edges(table, reading.roles, SIZE_ROLES):
+        return edge_network(edges, reading)
+    places = places_in(table, reading, indexed)
     return places.network(reading) if places else None
 
 
 def _network_in_file(path: Path, reading: Reading) -> Network:
     table = _table(path, "graph", reading)
-    if network := _network_in_table(table, reading, None):
+    if network := _network_in_table(table, reading, indexed=False):
         return network
-    if file_kind(path) != "text" or len(table.names) > 3 or any(map(reading.knows(PLACE_ROLES[1:]), table.names)):
+    has_coordinate = any(map(reading.roles.knows(PLACE_ROLES[1:]), table.names))
+    may_be_places = len(table.names) + has_coordinate > 3
+    if may_be_places and not reading.roles.is_stated("source"):
         raise InputError(f"it {_NEEDS}, and has {listing(name[:40] for name in table.names)}")
-    return unnamed_edges(path, reading)
+    return edge_network(unnamed_edges(path, reading.roles, SIZE_ROLES, None, reading), reading)
 
 
 def _network_in_frame(frame: pd.DataFrame, reading: Reading) -> Network:
@@ -87,7 +90,7 @@ def _network_in_frame(frame: pd.DataFrame, reading: Reading) -> Network:
     if square and labels.is_unique and ((rows := find(labels, frame.index)) >= 0).all() and frame.index.is_unique:
         ids = None if labels.equals(pd.RangeIndex(len(labels))) else labels
         return Network(checked_operator(frame.to_numpy()[np.argsort(rows)]), ids=ids)
-    if network := _network_in_table(_table(frame, "graph", reading), reading, frame.index):
+    if network := _network_in_table(_table(frame, "graph", reading), reading, indexed=True):
         return network
     if not square:
         raise InputError(f"a graph's table {_NEEDS}, and has {listing(labels)}")

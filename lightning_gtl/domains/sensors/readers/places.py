@@ -8,13 +8,13 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from lightning_gtl.domains.sensors.readers.arrays import checked_positions
-from lightning_gtl.domains.sensors.readers.headers import Reading, refuse_cells
+from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.readers.network import Network, refuse_repeats
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.tables.columns import id_texts
+from lightning_gtl.tables.cleaning import sums_the_rest, totals_among_ids, without_totals
+from lightning_gtl.tables.ids import id_texts
 from lightning_gtl.tables.numerals import read_numbers
 from lightning_gtl.tables.table import Table
-from lightning_gtl.tables.totals import is_total, sums_the_rest
 
 PLACE_ROLES = ("sensor", "x", "y", "z", "latitude", "longitude")
 _NEAREST, _EARTH_KM = 8, 6371.0
@@ -43,52 +43,47 @@ class Places:
         return replace(network, operator=_nearest(points), positions=positions)
 
 
-def places_in(table: Table, reading: Reading, index: pd.Index | None) -> Places | None:
-    """None if the table has no coordinates. A DataFrame's ``index`` serves where no column has the ids."""
-    roles = {role: at[0] for role, at in reading.roles_in(dict(enumerate(table.names)), PLACE_ROLES).items()}
-    planar, stated = {"x", "y"} <= roles.keys(), {role for role, _ in reading.columns}
-    on_earth = {"latitude", "longitude"} <= roles.keys() and not (planar and "latitude" not in stated)
+def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
+    """None if the table has no coordinates. If it is ``indexed``, as a DataFrame is, its index may have the ids."""
+    roles = reading.roles.find(table.names, PLACE_ROLES)
+    planar = {"x", "y"} <= roles.keys()
+    on_earth = {"latitude", "longitude"} <= roles.keys() and (not planar or reading.roles.is_stated("latitude"))
     if not planar and not on_earth:
         return None
-    axes = [roles[role] for role in (("latitude", "longitude") if on_earth else ("x", "y", "z")) if role in roles]
+    # Degrees have no thousands.
+    axes = {roles[role]: on_earth for role in (("latitude", "longitude") if on_earth else "xyz") if role in roles}
     column = roles.get("sensor", None if 0 in roles.values() else 0)
-    labelled = index is not None and not index.equals(pd.RangeIndex(len(index)))
+    labelled = indexed and not table.cells.index.equals(pd.RangeIndex(len(table.cells)))
+    others = [name for at, name in enumerate(table.names) if name and at not in roles.values()]
     if column is not None and ("sensor" in roles or not labelled):
+        table = without_totals(table, _totals(table, column, axes, reading), "sensor", reading.warn)
         ids = ids_of(table.cells[column])
-        if ids.dtype == object:
-            rows = ~_totals(table, ids, dict.fromkeys(axes, on_earth), reading)
-            table, ids = replace(table, cells=table.cells[rows]), ids[rows]
-            refuse_cells(table, column, ids == "", "an id")
-    elif not labelled and (
-        others := [name for at, name in enumerate(table.names) if name and at not in roles.values()]
-    ):
+        table.refuse(column, ids == "", "an id")
+    elif others and not labelled:
         raise InputError(f"which of {listing(others)} has the sensors' ids? Name it id, or give --column sensor=NAME")
     else:
-        ids = pd.RangeIndex(len(table.cells)) if index is None else index
+        ids = table.cells.index if indexed else pd.RangeIndex(len(table.cells))
     if not len(ids):
         raise InputError("the coordinates have no rows")
-    # Degrees have no thousands.
-    numbers = read_numbers(table, dict.fromkeys(axes, on_earth), reading.decimal)
+    numbers = read_numbers(table, axes, reading.decimal)
     for axis, limit in zip(axes, (90, 360) if on_earth else (np.inf,) * 3, strict=False):
-        refuse_cells(table, axis, numbers[axis].unreadable, "a number")
-        refuse_cells(table, axis, np.abs(numbers[axis].values) > limit, f"within {limit} degrees")
+        table.refuse(axis, numbers[axis].unreadable, "a number")
+        table.refuse(axis, np.abs(numbers[axis].values) > limit, f"within {limit} degrees")
     frame = pd.DataFrame({axis: numbers[axis].values for axis in axes}, ids)
     if ids.has_duplicates:
         frame = frame[~frame.assign(id=ids).duplicated().to_numpy()]
     return Places(frame, on_earth)
 
 
-def _totals(table: Table, ids: pd.Index, axes: dict[int, bool], reading: Reading) -> np.ndarray:
+def _totals(table: Table, column: int, axes: dict[int, bool], reading: Reading) -> np.ndarray:
     """By row. SUM and ALL may be stations, so such a word counts only beside the others' sum or mean."""
-    found = np.array([*map(is_total, ids)], bool)
+    found = totals_among_ids(table.cells[column], lambda word: False)
     if found.any():
         points = np.stack([each.values for each in read_numbers(table, axes, reading.decimal).values()], axis=1)
         rest = points[~found]
         for row in np.flatnonzero(found):
             adds_up = any(sums_the_rest(points[row] * count, rest) for count in (1, len(rest)))
-            found[row] = "total" in ids[row].lower() or adds_up
-    if found.any():
-        reading.warn(f"the coordinates' {listing(ids[found])} holds totals, and is no sensor")
+            found[row] = adds_up or "total" in table.cells[column].iloc[row].lower()
     return found
 
 

@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.errors import InputError
-from lightning_gtl.tables.cells import text
-from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.numerals import read_numbers, report_unreadable
 from lightning_gtl.tables.table import Table
 
 _SENTINELS = (-99, -999, -9999, -99999, -999.9, -9999.9)
@@ -54,13 +53,7 @@ def values_in(table: Table, columns: list[int], reading: Reading) -> np.ndarray:
 
 def _parsed(distinct: _Distinct, reading: Reading) -> np.ndarray:
     numbers = read_numbers(distinct, {0: False}, reading.decimal)[0]
-    values = np.r_[numbers.values, np.nan][distinct.codes]
     if numbers.unreadable.any():
-        first, count = int(numbers.unreadable.argmax()), np.r_[numbers.unreadable, False][distinct.codes].sum()
-        cause = f"the value in {distinct.where(first)} is {text(distinct.cells[0].iloc[first])[:40]!r}"
-        if count > max(np.count_nonzero(~np.isnan(values)), 1):
-            raise InputError(f"{cause}: write plain numbers")
-        reading.warn(
-            f"{cause}, which is not a number and is taken as a gap" + f", as are {count - 1} more" * int(count > 1)
-        )
-    return values
+        repeats = np.bincount(distinct.codes[distinct.codes >= 0], minlength=len(numbers.values))
+        report_unreadable(distinct, 0, numbers, reading.warn, repeats)
+    return np.r_[numbers.values, np.nan][distinct.codes]
