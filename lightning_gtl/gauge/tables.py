@@ -86,8 +86,9 @@ class _Nodes:
         self.decimal = decimal
         self.notes = notes
         names = table.names
-        stated_label = ["label"] if roles.is_stated("label") else []
-        found = roles.find(names, ["id", "graph", "split", *stated_label])
+        # With a unit, as in "split (%)", a column is a feature.
+        sought = [role for role in ("graph", "split") if {*map(name_key, names)} & {*_NODE_NAMES[role]}]
+        found = roles.find(names, ["id", *sought, *filter(roles.is_stated, _NODE_NAMES)])
         # pandas leaves its index without a name.
         if "id" not in found and not cleaning.is_unnamed(names[0]):
             raise InputError(

@@ -61,9 +61,10 @@ def _separator(lines: list[str], vocabulary: Vocabulary) -> str:
     best = max(fits, key=fits.__getitem__)
     if any(fits[best]):
         return best
-    # Spaces split any title into words, so they need the header in the first line.
+    # Spaces split any title into words, so they need the header in the first line. Single letters may be ids.
     first = _header(filled[:1], " ", vocabulary)[0]
-    return " " if len(first.names) > 1 and 0 < first.known == _header(filled, " ", vocabulary)[0].known else best
+    is_worded = len(first.names) > 1 and max(map(len, first.names)) > 1
+    return " " if is_worded and 0 < first.known == _header(filled, " ", vocabulary)[0].known else best
 
 
 def _header(lines: list[str], separator: str, vocabulary: Vocabulary) -> tuple[Header, int]:

@@ -16,6 +16,7 @@ from lightning_gtl.tables.cells import is_missing, is_numeric, text
 HEAD = 200
 _TYPICAL = 20
 _DATE_OR_DECIMAL = re.compile(r"\W?\d+\W\d")
+_DATE = re.compile(r"\d+\W\w+\W\d")
 
 
 @dataclass
@@ -85,10 +86,12 @@ class Vocabulary:
         return Header(rows[best], sum(map(self.knows, filter(None, rows[best]))), best + 1)
 
     def are_units(self, names: list[str], cells: list[str], later: list[list[str]]) -> bool:
-        """Words above numbers, in a row that has no id."""
-        given = {(at, is_numeric(cell)) for row in later for at, cell in enumerate(row) if not is_missing(cell)}
-        words = [at for at, cell in enumerate(cells) if not is_missing(cell)]
-        bare = [at for at in words if cells[at][0] not in "[("]
-        if not any((at, True) in given for at in words) or any((at, False) in given for at in bare):
+        """Words above measured numbers, with no id before them and none above other words."""
+        below = [(cells[at], cell) for row in later for at, cell in enumerate(row[: len(cells)])]
+        below = [(unit, cell) for unit, cell in below if not is_missing(unit) and not is_missing(cell)]
+        if not below or any(unit[0] not in "[(" and not is_numeric(cell) for unit, cell in below):
             return False
-        return 0 not in bare or any(_DATE_OR_DECIMAL.match(row[0]) for row in later if row)
+        leading_word = not is_missing(cells[0]) and cells[0][0] not in "[("
+        has_id = leading_word and not any(_DATE.match(row[0]) for row in later if row)
+        measured = (is_numeric(cell) if unit[0] in "[(" else _DATE_OR_DECIMAL.match(cell) for unit, cell in below)
+        return not has_id and any(measured)
