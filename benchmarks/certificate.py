@@ -15,9 +15,11 @@ from scipy.stats import spearmanr
 
 import lightning_gtl as gtl
 from benchmarks.scenes import Scene, phasors, show, show_machine
-from lightning_gtl.certificate.calibration import Calibration, recalibrate
+from lightning_gtl.certificate.calibration import Calibration, PaperBound
 from lightning_gtl.certificate.distances import sinkhorn_wasserstein
 from lightning_gtl.certificate.evidence import Outcomes
+from lightning_gtl.certificate.risk import RiskModel, recalibrate, w_x_of
+from lightning_gtl.certificate.windows import judge_window
 from lightning_gtl.domains.power.feeders import generate_feeders
 from lightning_gtl.domains.power.operated_meters import OperatedMeters
 from lightning_gtl.domains.power.serving.snapshots import ByTwin
@@ -61,9 +63,10 @@ def stacked(rows: list[tuple[Any, ...]]) -> Outcomes:
 
 
 def rates(label: str, calibration: Calibration, graphs: Outcomes) -> dict[str, Any]:
-    w_x, rmse = calibration.w_x(graphs), graphs.student_risk.sqrt()
-    bound, paper = calibration.rmse_bound(graphs, w_x), calibration.risk_bound(w_x).sqrt()
-    certified = (w_x <= calibration.w_x_limit) & (graphs.misfit <= calibration.misfit_limit)
+    stats, rmse = RiskModel().stats(calibration, graphs), graphs.student_risk.sqrt()
+    bound = torch.tensor([calibration.bound(each) for each in stats])
+    paper = cast(PaperBound, calibration.paper).on_risk(w_x_of(calibration, graphs.student_latents)).sqrt()
+    certified = torch.tensor([judge_window(calibration, each).bound is not None for each in stats])
     shares = {"bound holds": rmse <= bound, "certified": certified, "holds if certified": (rmse <= bound)[certified]}
     row = {name: float(mask.double().mean()) for name, mask in (shares | {"paper's holds": rmse <= paper}).items()}
     row["|V| intervals"] = float(graphs.error_weights @ (graphs.errors[:, 0] <= calibration.interval_scale[0]).double())
@@ -80,9 +83,11 @@ def on_the_family(estimator: gtl.Estimator, calibration: Calibration) -> None:
         table.append(rates(f"draw {draw}", recalibrate(calibration, own), rest))
     show(f"Fresh synthetic grids, level {calibration.level}", table)
 
-    w_x = calibration.w_x(everything)
+    w_x = w_x_of(calibration, everything.student_latents)
     signals = {"W_x": w_x, "misfit": everything.misfit, "predicted variance": everything.predicted_risk}
-    signals["all three"] = calibration.rmse_bound(everything, w_x)
+    signals["all three"] = torch.tensor(
+        [calibration.bound(each) for each in RiskModel().stats(calibration, everything)]
+    )
     show(
         "Rank correlation with the true error",
         [{k: spearmanr(v, everything.student_risk)[0] for k, v in signals.items()}],

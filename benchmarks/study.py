@@ -17,9 +17,9 @@ from matplotlib.figure import Figure
 
 import lightning_gtl as gtl
 from benchmarks.scenes import show, show_machine
-from lightning_gtl.certificate.calibration import calibrate
 from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
 from lightning_gtl.certificate.evidence import collect_evidence
+from lightning_gtl.certificate.risk import calibrate
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.io.files import replacing
 from lightning_gtl.training import checkpoints

@@ -20,7 +20,6 @@ METRIC_TABLES = {
     "Each validation": ("`ModelCheckpoint` and `EarlyStopping` can monitor these.", metrics.METRICS),
     "Losses": ("Unweighted means over the epoch, under `train/`, `val/` and `test/`.", metrics.LOSSES),
     "By step": ("Every `log_every_n_steps`. Times and memory are the first process's.", metrics.BY_STEP),
-    "Sensor networks": ("Beside those above that apply.", metrics.SERIES_LOSSES | metrics.SERIES_METRICS),
     "GAUGE": ("Under `train/`, `val/` and `test/`, where they apply.", metrics.GAUGE_METRICS),
 }
 

@@ -17,6 +17,8 @@ from .inference.posterior import Posterior as Posterior
 from .nn.architecture import Architecture as Architecture
 from .nn.domain import Domain as Domain
 from .nn.losses import Objective as Objective
+from .nn.network import DualPathNetwork as DualPathNetwork
+from .nn.teacher import StateEmbedding as StateEmbedding
 from .report.dashboard import wandb_workspace as wandb_workspace
 from .training.callback import CertificateCallback as CertificateCallback
 from .training.collate import Collate as Collate
@@ -24,9 +26,9 @@ from .training.datamodules import GraphDataModule as GraphDataModule
 from .training.modules import DualPathModule as DualPathModule
 from .training.modules import StudentModule as StudentModule
 from .training.modules import TeacherModule as TeacherModule
-from .training.series.datamodules import SeriesDataModule as SeriesDataModule
-from .training.series.datamodules import SyntheticSeriesDataModule as SyntheticSeriesDataModule
-from .training.series.module import SeriesModule as SeriesModule
+from .training.series_data import SeriesDataModule as SeriesDataModule
+from .training.series_data import SyntheticSeriesDataModule as SyntheticSeriesDataModule
+from .training.series_module import SeriesModule as SeriesModule
 from .training.simulated import FeederDataModule as FeederDataModule
 from .training.simulated import GraphonDataModule as GraphonDataModule
 from .training.simulated import GridDataModule as GridDataModule

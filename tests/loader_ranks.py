@@ -25,7 +25,10 @@ def both_ranks(run, out):
             module, loader(rings(range(8, 17)), batch_size=2, shuffle=True), loader(rings(range(20, 29)), batch_size=1)
         )
         trainer.save_checkpoint(out / f"{name}.ckpt")
-        found[name] = {"seen": [name for name, _ in seen.train], "margin": module.calibration.margin}
+        found[name] = {
+            "seen": [name for name, _ in seen.train],
+            "margin": module.calibration.constants["series"].margin,
+        }
     found["test"] = trainer.test(module, loader(GRAPHS, batch_size=2), verbose=False)[0]
     found["predicted"] = [each["name"] for batch in trainer.predict(module, loader(GRAPHS)) for each in batch]
     found["nodes"] = trainer_with(**layout).predict(FinetuneModule(), FinetuneDataModule(planted(nodes=31), shots=2))

@@ -90,7 +90,7 @@ def test_another_grid_and_another_file_are_refused(site, tmp_path):
         with pytest.raises(gtl.InputError, match=f"site.safetensors: it is of another grid .*{cause}"):
             estimator.prepare(net, site=path)
     with pytest.raises(gtl.InputError, match="not a site's"):
-        estimator.prepare(substation(), site=BUNDLED)
+        estimator.prepare(substation(), site=BUNDLED["estimator"])
     with pytest.raises(gtl.InputError, match="is a site's"):
         gtl.Estimator.load(path)
     path.write_bytes(path.read_bytes()[:-8] + bytes(range(8)))

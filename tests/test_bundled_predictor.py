@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import laplacian
 
 import lightning_gtl as gtl
 from benchmarks.sensors.speed import cloud, harmonic
+from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.domains.sensors import serving as sensors
-from lightning_gtl.domains.sensors.sensor_file import BUNDLED, load_sensor_model
 from lightning_gtl.kernels import _layers
 from tests.sites import site
 
@@ -27,8 +27,8 @@ def predict():
 
 
 def test_the_file_is_small_and_keeps_its_teacher():
-    assert Path(BUNDLED).stat().st_size < 3e6
-    assert any(name.startswith("teacher.") for name in load_sensor_model(BUNDLED).network.state_dict())
+    assert Path(BUNDLED["predictor"]).stat().st_size < 3e6
+    assert any(name.startswith("teacher.") for name in load_model(BUNDLED["predictor"]).network.state_dict())
 
 
 def test_it_beats_harmonic_interpolation_and_with_a_history_nears_the_best_possible(predict):

@@ -7,12 +7,13 @@ import scipy.stats
 import torch
 
 import lightning_gtl as gtl
-from lightning_gtl.certificate.calibration import calibrate, conformal_quantile
+from lightning_gtl.certificate.calibration import conformal_quantile
 from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import local_geometry
 from lightning_gtl.certificate.distances import directions, sinkhorn_wasserstein, sliced_wasserstein
 from lightning_gtl.certificate.evidence import Evidence
-from lightning_gtl.certificate.verdict import judge
+from lightning_gtl.certificate.latent_verdict import judge
+from lightning_gtl.certificate.risk import calibrate
 from lightning_gtl.certificate.verification import verify
 
 
@@ -84,7 +85,7 @@ def test_algorithm_1_step_by_step():
     pairs = zip(reference.student_latents, reference.teacher_latents, strict=True)
     w_c = np.sqrt(np.mean([pot_sliced(*pair) ** 2 for pair in pairs]))
     w_x = np.array([pot_sliced(each, reference.student_latents.flatten(0, 1)) for each in unseen.student_latents])
-    floor, risk, k = reference.teacher_risk.mean().item(), unseen.student_risk.numpy(), calibration.lipschitz
+    floor, risk, k = reference.teacher_risk.mean().item(), unseen.student_risk.numpy(), calibration.paper.lipschitz
     quantile = np.quantile(w_x, 0.9, method="inverted_cdf")
     expected = {"success_rate": np.mean(risk <= 1e-6), "w_x_quantile": quantile, "w_c": w_c}
     expected |= {"quantile_bound": floor + k * (w_c + quantile), "pass_rate": np.mean(risk <= floor + k * (w_c + w_x))}
@@ -151,12 +152,12 @@ def test_the_screen_finds_the_shifted_candidates_farthest_first():
 
 def test_verdicts():
     calibration = calibrate(evidence(10, 0), evidence(30, 20), "sliced", 0.9)
-    familiar, fits = calibration.reference[::4].double(), torch.ones(20)
-    certified = judge(calibration, familiar, 4e-6 * fits, fits, unit=1.05)
-    signs = certified.w_x ** calibration.exponents[0] * 1.5 ** calibration.exponents[1]
+    familiar, fits = calibration.reference[::4].double(), np.ones(20)
+    certified = judge(calibration, familiar, 4e-6 * fits, fits)
+    signs = certified.w_x ** calibration.weights["w_x"] * 1.5 ** calibration.weights["misfit"]
     assert (certified.verdict, certified.bound_pu) == (
         "certified",
-        pytest.approx(1.05 * calibration.margin * 2e-3 * signs),
+        pytest.approx(calibration.constants["series"].margin * 2e-3 * signs),
     )
     for verdict, code, cause, arguments in [
         ("refused", "unlike_calibration", "unlike", (calibration, familiar + 9, fits, fits)),
@@ -166,13 +167,13 @@ def test_verdicts():
             "refused",
             "misfit_in_windows",
             "snapshots 9 to 16",
-            (calibration, familiar, fits, 0.5 + 1.5 * (torch.arange(20) // 8 == 1)),
+            (calibration, familiar, fits, 0.5 + 1.5 * (np.arange(20) // 8 == 1)),
         ),
         ("refused", "not_finite", "NaN", (calibration, familiar * np.nan, fits, fits)),
         ("refused", "not_finite", "NaN", (calibration, familiar, fits * np.nan, fits)),
         ("undecided", "too_few_snapshots", "at least 8 snapshots", (calibration, familiar[:7], fits[:7], fits[:7])),
         ("undecided", "no_calibration", "no calibration", (None, familiar, fits, fits)),
     ]:
-        certificate = judge(*arguments, unit=1)
+        certificate = judge(*arguments)
         assert (certificate.verdict, certificate.code, certificate.bound_pu) == (verdict, code, None)
         assert cause in certificate.reason

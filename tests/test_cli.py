@@ -30,7 +30,7 @@ def inputs(tmp_path_factory):
     exact_readings(in_use(net), [3, 8, 9], time="=1+<b>1").to_csv(folder / "readings.csv", index=False)
     (folder / "stranger.csv").write_text("time,bus,vm_pu\n0,404,1.0\n")
     (folder / "volts.csv").write_text("time,bus,vm_pu\n0,3,20150\n")
-    (folder / "cut.safetensors").write_bytes(BUNDLED.read_bytes()[:-100])
+    (folder / "cut.safetensors").write_bytes(BUNDLED["estimator"].read_bytes()[:-100])
     (folder / "broken.yaml").write_text("trainer: [")
     return folder
 
@@ -193,8 +193,8 @@ def test_the_two_stage_configs_chain(tmp_path, monkeypatch):
 
 
 def test_the_bundled_model_is_small_and_has_its_configs_architecture():
-    assert load_model(BUNDLED)[0].architecture == configure(["--config", "estimator"]).model._architecture
-    assert BUNDLED.stat().st_size < 5e6
+    assert load_model(BUNDLED["estimator"])[0].architecture == configure(["--config", "estimator"]).model._architecture
+    assert BUNDLED["estimator"].stat().st_size < 5e6
 
 
 def test_certify_has_an_exit_code_for_each_outcome(tmp_path, capsys):
@@ -273,7 +273,7 @@ def test_expand_trains_on_the_grid_that_the_run_does_not_cover(run, tmp_path, ca
 @pytest.mark.usefixtures("unchecked_shapes")
 @pytest.mark.slow
 def test_export_reproduces_the_network_on_a_feeder(paper, tmp_path, form):
-    model = paper if form == "paper" else BUNDLED
+    model = paper if form == "paper" else BUNDLED["estimator"]
     assert main(["export", "--model", str(model), "--out", str(tmp_path / "model.onnx")]) == 0
     (feeder,), network = generate_feeders(1, 1, gtl.FeederFamily(), seed=0), load_model(model)[0]
     graph = feeder.grid.graph(feeder.voltage, feeder.demand)

@@ -1,56 +1,51 @@
 """One conformance suite, over the package's domains and over one that it has never heard of."""
 
 import copy
+import json
 import pickle
 import re
 from dataclasses import asdict, replace
-from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 
 import lightning_gtl as gtl
+from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.certificate.reasons import REASONS
 from lightning_gtl.cli.main import main
 from lightning_gtl.data.batch import collate
 from lightning_gtl.deploy.model_file import load_model
 from lightning_gtl.domains.power.feeders import generate_feeders
-from lightning_gtl.nn.domain import BY_NAME
+from lightning_gtl.nn.registry import DOMAINS, NETWORKS
+from lightning_gtl.report import dashboard
+from lightning_gtl.report.figures import PICTURES
+from lightning_gtl.report.metrics import GRAPH_TABLE
 from lightning_gtl.report.page import render_report
-from tests.support import TINY, feeder_readings, fitted, small_feeders
+from lightning_gtl.training import loggers
+from tests.conformance import MODELS, each_model, fields, manuals, run_of, stations, trained
+from tests.devices import on_gpu
+from tests.golden import QUIET
+from tests.support import TINY, feeder_readings, fitted, randomised
 from tests.toy_domain import Rings, ring
 
 
-def fields(**options):
-    graphs = [ring(nodes, nodes) for nodes in range(12, 60)]
-    return gtl.GraphDataModule(graphs, gtl.Meters((0.4, 0.6)), validation=5, calibration=19, **options)
-
-
-MODELS = {
-    "grids": ({}, small_feeders),
-    "grids, direct": ({"conditioning": False}, small_feeders),
-    "fields": ({}, fields),
-    "fields, Gaussian": ({"diffusion_steps": 4}, fields),
-    "fields, direct": ({"form": "paper"}, fields),
-    "fields, by node": ({"form": "chebyshev"}, fields),
-    "toy": ({}, lambda **options: fields(domain=Rings, **options)),
-    "toy, by node": ({"form": "chebyshev"}, lambda **options: fields(domain=Rings, **options)),
-}
-each_model = pytest.mark.parametrize("name", MODELS)
-
-
-@cache
-def trained(name):
-    settings, data = MODELS[name]
-    module, callback, data = gtl.DualPathModule(gtl.Architecture(**TINY | settings)), gtl.CertificateCallback(), data()
-    fitted(module, data, callbacks=callback, check_val_every_n_epoch=2)
-    return module, callback.report, data.splits["validation"][:3]
+def sensor_batch(tasks):
+    graphs, times = [each.loaded() for each in tasks], np.arange(4)
+    graphs = [gtl.Graph(each.operator, each.history[-4:], history=each.history[:-4]) for each in graphs]
+    readings = [np.where(np.arange(each.nodes)[:, None] % 3, each.state, np.nan) for each in graphs]
+    return collate(graphs, [times] * len(graphs), readings, trained("sensors")[0].network.domain.observe)
 
 
 def batch_of(name, chosen=slice(None)):
     module, _, graphs = trained(name)
+    if name == "sensors":
+        return sensor_batch(graphs[chosen])
     readings = [
         gtl.Meters((0.7, 0.7), (1e-3,)).read(each.signal[:4], each.unit, np.random.default_rng(0)) for each in graphs
     ]
@@ -102,7 +97,10 @@ def test_baselines_are_estimates_and_the_domains_own_beat_the_mean(name):
         batch.node_mean((each - batch.target).square().sum(-1)).mean() for each in domain.baselines(batch).values()
     ]
     assert errors[0] > 0
-    assert len(errors) == 1 if "toy" in name else errors[1] < errors[0] / 3
+    if name == "sensors":
+        assert min(errors[1:]) < errors[0] / 3
+    else:
+        assert len(errors) == 1 if "toy" in name else errors[1] < errors[0] / 3
 
 
 @each_model
@@ -111,13 +109,18 @@ def test_a_model_certifies_in_its_own_words_and_deploys_as_it_was_trained(name, 
     module.save_model(tmp_path / "model")
     network, calibration = load_model(tmp_path / "model")
     torch.testing.assert_close(network(batch)[1].mean, posterior_of(name, batch).mean)
-    assert calibration.lipschitz == report["summary"]["lipschitz"]
+    assert calibration.paper.lipschitz == report["summary"]["lipschitz"]
     if "grids" in name:
         (feeder,) = generate_feeders(1, 4, gtl.FeederFamily(), seed=9)
         certificate = (
             gtl.Estimator.load(tmp_path / "model").estimate(feeder.to_pandapower(), feeder_readings(feeder)).certificate
         )
         assert report["tolerance"] == 0.004
+    elif name in ("sensors", "toy, with a history"):
+        graph = graphs[0].loaded()
+        readings = gtl.Meters((0.5, 0.5), (0,)).read(graph.signal, 1, np.random.default_rng(0))
+        readings = graph.signal if name == "sensors" else readings
+        certificate = gtl.Predictor.load(tmp_path / "model").predict(graph, readings).certificate
     else:
         readings = gtl.Meters((0.5, 0.5)).read(graphs[0].signal, 1, np.random.default_rng(0))
         found = gtl.Predictor.load(tmp_path / "model").predict(graphs[0].operator, readings)
@@ -128,7 +131,7 @@ def test_a_model_certifies_in_its_own_words_and_deploys_as_it_was_trained(name, 
             r"\bpu\b|_pu|grid |switch", repr(certificate) + re.sub('data:image[^"]*', "", render_report(report))
         )
     assert (certificate.verdict, certificate.code) == ("certified", "like_calibration")
-    assert f"the {network.domain.noun} and readings" in certificate.reason
+    assert ("the residuals" if name == "sensors" else f"the {network.domain.noun} and readings") in certificate.reason
     assert certificate.bound == certificate.bound_pu > 0
 
 
@@ -151,7 +154,7 @@ def test_the_toy_domain_learns_its_own_parameter_and_its_residuals_refuse_a_faul
 
 def test_a_file_never_imports_its_domain_and_a_domain_needs_its_own_name(tmp_path, monkeypatch):
     trained("toy")[0].save_model(tmp_path / "model")
-    monkeypatch.delitem(BY_NAME, "rings")
+    monkeypatch.delitem(DOMAINS.classes, "rings")
     with pytest.raises(gtl.InputError, match="domain 'rings', and files never import code"):
         gtl.Predictor.load(tmp_path / "model")
     (tmp_path / "own_rings.py").write_text("from tests.toy_domain import Rings\nclass Own(Rings): name = 'rings'")
@@ -215,10 +218,9 @@ def test_the_manuals_domain_and_one_that_gives_a_mean_alone_train_and_deploy(tmp
             assert decoded.shape[-1] == 3
             return gtl.Posterior(self.target_scaling.inverse(decoded.sum(-1, keepdim=True)))
 
-    example, graph = {"graphs": [ring(12, 0)]}, ring(30, 0)
-    exec(re.search("```python(.*?)```", (Path(__file__).parents[1] / "CONTRIBUTING.md").read_text(), re.S)[1], example)
+    graph = ring(30, 0)
     readings, errors = np.where(np.arange(30)[:, None] % 2, graph.state, np.nan), []
-    for domain in (example["Weather"], Bare):
+    for domain in (manuals["Weather"], Bare):
         module = gtl.DualPathModule(gtl.Architecture(**TINY))
         fitted(module, fields(domain=domain), callbacks=gtl.CertificateCallback(), max_epochs=1)
         module.save_model(tmp_path / "model")
@@ -235,9 +237,10 @@ def test_a_batch_moves_itself_and_a_domains_sparse_tensors_too():
     assert moved.physics["links"].is_sparse
 
 
-def test_a_certificate_that_the_first_release_pickled_has_its_bound():
-    certificate = object.__new__(gtl.Certificate)
-    vars(certificate).update(verdict="certified", reason="", bound_pu=0.25)
+def test_a_certificate_shows_its_bound_and_documents_every_code():
+    documented = set(re.findall(r"\| ``(\w+)`` (?=\|)", gtl.Certificate.__doc__)) - {"verdict", "code"}
+    assert documented == {each.code for each in REASONS.values()}
+    certificate = gtl.Certificate("certified", "", 0.25)
     assert asdict(pickle.loads(pickle.dumps(certificate)))["bound"] == 0.25
     assert "bound=0.25" in repr(certificate)
 
@@ -263,11 +266,12 @@ def test_the_network_exists_when_callbacks_are_set_up():
     assert 0 < weights[1].norm() < 0.9 * weights[0].norm()
 
 
-@pytest.mark.parametrize("package", ["nn", "inference", "certificate", "training"])
+@pytest.mark.parametrize("package", ["nn", "inference", "certificate", "deploy", "training"])
 def test_the_method_holds_no_branch_on_a_domain(package):
     text = "".join(path.read_text() for path in (Path(gtl.__file__).parent / package).rglob("*.py"))
     assert not re.findall(
-        r"(?:==|!=|\bis|\bis not|isinstance\(.*,) *(?:\w*(?:Grid|Field)Domain|\"grid\"|\"graph\")|\.domain *[=!]=", text
+        r"(?:==|!=|\bis|\bis not|isinstance\(.*,) *(?:\w*(?:Grid|Field|Sensor)Domain|\"grid\"|\"graph\")|\.domain *[=!]=",
+        text,
     )
 
 
@@ -301,3 +305,97 @@ def test_prepared_grids_results_and_modules_can_be_copied(copied):
     twin = copied(module)
     twin.load_state_dict(module.state_dict())
     assert twin.calibration is not None
+
+
+@each_model
+def test_every_model_gets_the_same_charts_and_callbacks(name):
+    _, callback, _, trainer = run_of(name)
+    _, first_callback, _, first_trainer = run_of("fields")
+    assert [*map(type, trainer.callbacks)] == [*map(type, first_trainer.callbacks)]
+    assert callback.report.keys() == first_callback.report.keys()
+    assert set(dashboard.media(callback.report)) >= {*dashboard.CHARTS, GRAPH_TABLE}
+    assert render_report(json.loads(json.dumps(callback.report, allow_nan=False))).count("<img") >= len(PICTURES) + 4
+
+
+@each_model
+def test_every_model_raises_the_same_alerts(name, monkeypatch):
+    module, data, alerts = copy.deepcopy(trained(name)[0]), run_of(name)[2], []
+    monkeypatch.setattr(loggers, "alert", lambda trainer, title, text: alerts.append(title))
+    # A perfect baseline, and a bound that is far too low.
+    monkeypatch.setattr(type(module.network.domain), "baselines", lambda _, batch: {"the truth": batch.target})
+    monkeypatch.setattr(Calibration, "bound", lambda *_: 1e-9)
+    Trainer(callbacks=gtl.CertificateCallback(), **QUIET).validate(module, datamodule=data, verbose=False)
+    assert alerts == ["The certificate's pass rate fell", "A baseline wins"]
+
+
+@each_model
+def test_the_trainer_predicts_what_the_model_file_does(name, tmp_path):
+    module, _, data, _ = run_of(name)
+    found = [each for batch in Trainer(**QUIET).predict(module, datamodule=data) for each in batch]
+    graphs = {graph.name: graph for graph in data.splits["test"] or data.splits["validation"]}
+    assert sorted(each["name"] for each in found) == sorted(graphs)
+    assert all((each["low"] <= each["values"]).all() and each["verdict"] != "undecided" for each in found[:1])
+    if "grids" not in name:
+        module.save_model(tmp_path / "model")
+        served = gtl.Predictor.load(tmp_path / "model").predict(graphs[found[0]["name"]].loaded(), found[0]["readings"])
+        np.testing.assert_allclose(found[0]["values"], served.values, rtol=1e-3, atol=1e-3)
+        assert found[0]["bound"] == pytest.approx(served.certificate.bound, rel=1e-2)
+
+
+@each_model
+def test_the_gradient_is_the_same_on_any_number_of_ranks(name):
+    module, gradients = copy.deepcopy(trained(name)[0]), {}
+    network, data = randomised(module.network).train(), MODELS[name][1](graphs_per_batch=6)
+    data.bind(network.architecture, network.channels)
+    # A global batch of five: uneven shares, and an empty one.
+    plan = data.training_batches(data.splits["train"][:5], epoch=1)
+    for ranks in (1, 2, 6):
+        network.zero_grad()
+        for rank in range(ranks):
+            (batch,) = replace(plan, graphs_per_batch=6 // ranks, rank=rank, ranks=ranks)
+            terms, _ = network.loss_terms(module.objective, data.host.on_host(batch), False)
+            (module.objective.total(terms).mean() * batch.weight / ranks).backward()
+        gradients[ranks] = torch.cat([each.grad.flatten() for each in network.parameters()])
+    for ranks in (2, 6):
+        assert (gradients[ranks] - gradients[1]).norm() < 1e-3 * gradients[1].norm()
+
+
+@each_model
+@on_gpu
+def test_every_model_trains_under_the_hardware_configs_settings(name):
+    overlay = yaml.safe_load((files("lightning_gtl.configs") / "eight-gpus.yaml").read_text())
+    module, data = MODELS[name][0](), MODELS[name][1](**dict.fromkeys(overlay["data"]["init_args"], 0))
+    settings = {key: overlay["trainer"][key] for key in ("accelerator", "precision")}
+    assert fitted(module, data, max_epochs=1, **settings).callback_metrics["val/loss"].isfinite()
+
+
+def test_a_newcomers_domain_reads_a_history_from_training_to_serving(tmp_path):
+    (module, _, _), graph = trained("toy, with a history"), stations(41)
+    module.save_model(tmp_path / "model")
+    predictor, readings = (
+        gtl.Predictor.load(tmp_path / "model"),
+        np.where(np.arange(41) % 2, graph.state[..., 0], np.nan),
+    )
+    found = [
+        predictor.predict(graph.operator, readings, history, descriptors=graph.descriptors)
+        for history in (graph.history[..., 0], None)
+    ]
+    errors = [np.std(each.values - graph.state[..., 0]) for each in found]
+    assert errors[0] < errors[1] / 3
+    assert [each.certificate.verdict for each in found] == ["certified", "refused"]
+    with pytest.raises(gtl.InputError, match="history have 2 real channels"):
+        predictor.predict(graph, readings, graph.history.repeat(2, axis=2))
+    trained("toy")[0].save_model(tmp_path / "other")
+    with pytest.raises(gtl.InputError, match="reads no history"):
+        gtl.Predictor.load(tmp_path / "other").predict(graph.operator, readings, graph.history)
+
+
+def test_a_newcomers_network_keeps_its_options_and_is_never_imported_by_a_file(tmp_path, monkeypatch):
+    trained("fields, own network")[0].save_model(tmp_path / "model")
+    network = load_model(tmp_path / "model").network
+    assert (type(network), len(network.filters), network.teacher) == (manuals["Diffusion"], 6, None)
+    with pytest.raises(gtl.InputError, match="takes no option hop"):
+        gtl.Architecture("diffusion", options={"hop": 2})
+    monkeypatch.delitem(NETWORKS.classes, "diffusion")
+    with pytest.raises(gtl.InputError, match=r"not 'diffusion'.*import the module that defines it"):
+        gtl.Predictor.load(tmp_path / "model")

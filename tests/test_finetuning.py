@@ -35,7 +35,7 @@ def test_an_untouched_module_is_the_file_with_its_calibration(file, tmp_path):
     gtl.DualPathModule.from_model(file).save_model(tmp_path / "copy")
     old, new = load_model(file), load_model(tmp_path / "copy")
     torch.testing.assert_close(new.network.state_dict(), old.network.state_dict(), rtol=0, atol=0)
-    assert new.calibration.margin == old.calibration.margin
+    assert new.calibration.constants == old.calibration.constants
     with pytest.raises(gtl.InputError, match="does not exist"):
         gtl.DualPathModule.from_model(tmp_path / "nowhere")
     with pytest.raises(gtl.InputError, match="an architecture of its own"):
@@ -87,7 +87,7 @@ def test_each_generation_gets_simulated_graphs_that_no_earlier_one_has_seen(tmp_
 def test_the_bundled_model_takes_on_the_meters_of_its_new_data(tmp_path):
     module = gtl.DualPathModule.from_model("estimator")
     before = trainer_with().validate(module, datamodule=small_feeders(), verbose=False)[0]["val/rmse"]
-    assert module.network.channels == load_model(BUNDLED).network.channels
+    assert module.network.channels == load_model(BUNDLED["estimator"]).network.channels
     trainer = fitted(module, small_feeders(), max_epochs=1)
     assert module.network.channels.accuracy[3] == 0.02
     assert trainer.callback_metrics["val/rmse"] < 1.1 * before
@@ -106,7 +106,7 @@ def test_expand_takes_the_bundled_model(tmp_path, file, capsys, monkeypatch):
     report, model = json.loads((out / "certificate.json").read_text()), load_model(out / "model.safetensors")
     assert (report["calibration_graphs"], report["history"][-1]["expansion/training_graphs"]) == (19, 8 + 16)
     assert model.network.generation == 1
-    assert model.calibration.margin != load_model(BUNDLED).calibration.margin
+    assert model.calibration.constants != load_model(BUNDLED["estimator"]).calibration.constants
     for source, cause in ((file, "not a model of power grids"), (out / "model.safetensors", "would overwrite")):
         assert main(["expand", str(source), str(grid), "--out", str(out)]) == 2
         assert cause in capsys.readouterr().err

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 import torch
 
 import lightning_gtl as gtl
-from lightning_gtl.certificate.calibration import calibrate
 from lightning_gtl.certificate.evidence import baseline_errors, batch_evidence
+from lightning_gtl.certificate.risk import calibrate
 from lightning_gtl.data.gaps import filled
 from lightning_gtl.data.sampling import Batches
 from lightning_gtl.domains.field.domain import FieldDomain

@@ -90,9 +90,8 @@ def check_report(report, run):
 
 def check_model(path, run):
     if run == "graph-run":
-        torch.testing.assert_close(
-            load_file(path), load_file(FORMAT_2 / run / "model.safetensors"), rtol=1e-3, atol=1e-4
-        )
+        weights = {name.removeprefix("domain."): each for name, each in load_file(path).items()}
+        torch.testing.assert_close(weights, load_file(FORMAT_2 / run / "model.safetensors"), rtol=1e-3, atol=1e-4)
         return
     found = golden.predicted(gtl.Predictor.load(path), *golden.sensor_inputs("plain+"))
     halfway = expected(f"on_sensors: format-2/{run}/halfway.ckpt: plain+")

@@ -14,7 +14,6 @@ from lightning_gtl.domains.power.meters import ACCURACY, GridMeters
 from lightning_gtl.domains.power.synthetic.family import simulate_grids
 from lightning_gtl.nn.architecture import Channels
 from lightning_gtl.nn.losses import consistency, local_consistency, loss_terms
-from lightning_gtl.nn.network import BY_FORM
 from tests.support import TINY, randomised
 
 FORMS = {"conditioned": {}, "anchored": {"conditioning": False}, "paper": {"form": "paper"}}
@@ -39,7 +38,7 @@ def batch_of(form, graphs=GRAPHS, readings=READINGS):
 def network_of(form, **sizes):
     torch.manual_seed(0)
     domain = domain_of(form, **sizes)
-    network = BY_FORM[domain.architecture.form or "anchored"](domain)
+    network = domain.architecture.network_class(domain)
     network.fit_scaling([batch_of(form)])
     return randomised(network)
 

@@ -13,10 +13,11 @@ from safetensors.torch import load_file
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
-from lightning_gtl.domains.sensors.sensor_file import BUNDLED, load_sensor_model
+from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.domains.sensors.synthetic.dynamics import DYNAMICS
 from lightning_gtl.domains.sensors.synthetic.layouts import LAYOUTS
-from lightning_gtl.report.metrics import BY_STEP, LOSSES, METRICS, SERIES_LOSSES, SERIES_METRICS
+from lightning_gtl.report.metrics import BY_STEP, LOSSES, METRICS
+from tests.conformance import fields
 from tests.devices import on_gpu
 from tests.sites import site
 from tests.support import fitted
@@ -48,7 +49,7 @@ def tuned(tmp_path_factory):
 
 
 def drawn(data, split):
-    return [data.draw(split, index, np.random.default_rng(index)) for index in range(30)]
+    return [data._draw(split, index, np.random.default_rng(index)) for index in range(30)]
 
 
 def test_blocks_follow_each_other_with_a_gap_and_no_task_sees_a_later_one():
@@ -65,7 +66,7 @@ def test_blocks_follow_each_other_with_a_gap_and_no_task_sees_a_later_one():
 
 def test_held_out_nodes_are_never_trained_on_and_alone_are_scored():
     data = own(held_out_nodes=0.25)
-    hidden = data.held_out[0]
+    hidden = data._draw.held_out[0]
     assert hidden.sum() == 4
     for task in drawn(data, "train"):
         assert np.isnan(np.concatenate([task.history, task.readings, task.truth])[:, hidden]).all()
@@ -81,7 +82,7 @@ def test_tables_are_read_by_the_options_and_codes_for_a_gap_are_left_out(tmp_pat
     pd.DataFrame(SITE.positions, columns=["x", "y"]).rename_axis("id").to_csv(tmp_path / "places.csv")
     options = {"graph": tmp_path / "places.csv", "columns": {"time": "Zeit"}, "day_first": True, "missing": [0]}
     with pytest.warns(UserWarning, match="1 stuck or wild values.*sensor 2: it read -9999"):
-        (series,) = gtl.SeriesDataModule(tmp_path / "values.csv", **options).series
+        (series,) = gtl.SeriesDataModule(tmp_path / "values.csv", **options)._draw.series
     np.testing.assert_array_equal(series.values[..., 0], table.where(table > 0))
     assert series.times.tolist() == table.index.tolist()
 
@@ -115,6 +116,9 @@ def test_a_few_graphs_take_turns():
         (lambda: fitted(gtl.SeriesModule(SMALL), own()), "architecture of its own"),
         (lambda: fitted(gtl.SeriesModule(), own(calibration=5), callbacks=gtl.CertificateCallback()), "at least 19"),
         (lambda: fitted(gtl.DualPathModule(gtl.Architecture(width=32)), own()), "gtl.SeriesModule"),
+        (lambda: fitted(gtl.DualPathModule(teacher=False), own()), "needs both paths"),
+        (lambda: fitted(gtl.TeacherModule(), own()), "gtl.SeriesModule"),
+        (lambda: fitted(gtl.SeriesModule(), fields()), "datamodule=SeriesDataModule"),
     ],
 )
 def test_bad_settings_name_their_cause(build, cause):
@@ -133,20 +137,21 @@ def test_every_kind_of_site_is_finite_and_seeded(dynamics):
 
 
 def test_the_command_fine_tunes_the_bundled_model_and_certifies_it(tuned):
-    before, after = load_file(BUNDLED), load_file(tuned / "model.safetensors")
+    before, after = load_file(BUNDLED["predictor"]), load_file(tuned / "model.safetensors")
     assert 0 < max((after[name] - before[name]).abs().max() for name in before) < 0.01
     found = gtl.Predictor.load(tuned / "model.safetensors").predict(SITE.graph, SITE.readings, VALUES)
     assert SITE.error(found.values) < found.certificate.bound_unread < 2.5 * SITE.error(found.values)
     assert json.loads((tuned / "certificate.json").read_text())["calibration_graphs"] == 19
     assert "anomaly kriging" in (tuned / "report.html").read_text("utf-8")
     assert main(["validate", "--config", str(tuned / "config.yaml")]) == 0
-    assert main(["predict", "--config", str(tuned / "config.yaml")]) == 2
+    assert main(["predict", "--config", str(tuned / "config.yaml")]) == 0
+    assert len(pd.read_csv(tuned / "predictions" / "predictions.csv")) == 3
 
 
 def test_a_checkpoint_gives_the_same_model_file(tuned, tmp_path):
     gtl.SeriesModule.load_from_checkpoint(tuned / "final.ckpt").save_model(tmp_path / "again.safetensors")
     assert (tmp_path / "again.safetensors").read_bytes() == (tuned / "model.safetensors").read_bytes()
-    with pytest.raises(gtl.InputError, match="SeriesModule"):
+    with pytest.raises(gtl.InputError, match="class that wrote it"):
         gtl.DualPathModule.load_from_checkpoint(tuned / "final.ckpt")
     with pytest.raises(gtl.InputError, match="Predictor"):
         gtl.Estimator.load(tuned / "model.safetensors")
@@ -154,7 +159,10 @@ def test_a_checkpoint_gives_the_same_model_file(tuned, tmp_path):
 
 @pytest.mark.parametrize("build", [gtl.DualPathModule, lambda: gtl.DualPathModule.from_model("predictor")])
 def test_the_dual_path_module_takes_series_and_uncalibrated_weights_are_not_certified(build, tmp_path):
-    fitted(module := build(), own(), max_epochs=1)
+    fitted(module := build(), own(), max_epochs=1).save_checkpoint(tmp_path / "last.ckpt")
+    assert type(module) is gtl.DualPathModule
+    loaded = gtl.SeriesModule.load_from_checkpoint(tmp_path / "last.ckpt")
+    torch.testing.assert_close(loaded.state_dict(), module.state_dict())
     module.save_model(tmp_path / "model.safetensors")
     found = gtl.Predictor.load(tmp_path / "model.safetensors").predict(SITE.graph, SITE.readings)
     assert (found.certificate.verdict, found.certificate.code) == ("undecided", "no_calibration")
@@ -167,17 +175,25 @@ def test_training_from_nothing_expands_logs_and_resumes(tmp_path):
         module = gtl.SeriesModule(SMALL, pretrained=None, learning_rate=0.02)
         family = gtl.SiteFamily((8, 16), dynamics=("demand",))
         data = gtl.SyntheticSeriesDataModule(family, **FEW, reference=10, pool=6, batch_size=2)
-        callbacks = [gtl.CertificateCallback(expansion_budget=2), ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)]
+        callbacks = [
+            gtl.CertificateCallback(expansion_budget=2, coverage_threshold=0),
+            ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1),
+        ]
         trainer = fitted(module, data, ckpt_path, callbacks=callbacks, max_epochs=4, enable_checkpointing=True)
-        return module, data.added, trainer.callback_metrics
+        return module, data.state_dict()["additions"], trainer.callback_metrics
 
     module, added, logged = fit()
-    assert [epoch for epoch, _ in added] == [1, 1, 2, 2, 3, 3]
-    losses = {f"{stage}/{name}" for stage in ("train", "val") for name in (*LOSSES, *SERIES_LOSSES)}
-    assert {*SERIES_METRICS, "val/error"} <= set(logged) <= {*METRICS, *SERIES_METRICS, *BY_STEP, *losses}
+    assert [(epoch, len(names)) for epoch, names in added] == [(1, 2), (2, 2), (3, 2)]
+    losses = {f"{stage}/{name}" for stage in ("train", "val") for name in LOSSES}
+    assert {"certificate/w_r", "val/error"} <= set(logged) <= {*METRICS, *BY_STEP, *losses}
     resumed, added_again, _ = fit(tmp_path / "epoch=1.ckpt")
     assert added_again == added
     torch.testing.assert_close(resumed.state_dict(), module.state_dict())
+
+
+def test_workers_prepare_the_same_tasks():
+    weights = [fitted(gtl.SeriesModule(), own(num_workers=count), max_epochs=1).model.state_dict() for count in (0, 2)]
+    torch.testing.assert_close(*weights)
 
 
 def test_training_lowers_the_error_on_its_own_tasks():
@@ -195,7 +211,7 @@ def test_two_ranks_share_the_tasks_and_write_one_certified_model(tmp_path):
     assert len(re.findall("Wrote model.safetensors", output)) == 1
     report = json.loads((tmp_path / "run/certificate.json").read_text())
     assert (report["calibration_graphs"], len(report["graphs"]["name"])) == (19, 6)
-    assert load_sensor_model(tmp_path / "run/model.safetensors").calibration is not None
+    assert load_model(tmp_path / "run/model.safetensors").calibration is not None
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])

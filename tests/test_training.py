@@ -130,7 +130,7 @@ def test_the_saved_calibration_is_of_the_final_weights(tmp_path):
     module.save_model(tmp_path / "certified.safetensors")
     calibration = load_model(tmp_path / "certified.safetensors")[1]
     stale, final = callback.report["history"]
-    assert stale["sinkhorn/w_c"] != calibration.w_c == final["sinkhorn/w_c"] > final["sliced/w_c"]
+    assert stale["sinkhorn/w_c"] != calibration.paper.w_c == final["sinkhorn/w_c"] > final["sliced/w_c"]
 
     module.load_state_dict({name: 1.01 * value for name, value in module.state_dict().items()})
     module.save_model(tmp_path / "tuned.safetensors")

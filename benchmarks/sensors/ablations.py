@@ -8,12 +8,15 @@ import pandas as pd
 from lightning.pytorch import seed_everything
 
 import lightning_gtl as gtl
+from benchmarks.sensors.scoring import MODEL, batch_of, errors_of
 from benchmarks.sensors.tasks import CONDITIONS, geometric_mean, real_networks, unseen_tasks
 from benchmarks.sensors.training import trained
 from benchmarks.study import Rows, Steps, quieten
-from lightning_gtl.domains.sensors.episodes import Trial, trial
-from lightning_gtl.domains.sensors.network import SensorNetwork
-from lightning_gtl.domains.sensors.scoring import scored
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.deploy.model_file import build_network
+from lightning_gtl.domains.sensors.domain import CHANNELS
+from lightning_gtl.domains.sensors.network import general
+from lightning_gtl.nn.network import DualPathNetwork
 
 LEARNING_RATE = 0.006
 VARIANTS: dict[str, dict] = {
@@ -26,12 +29,12 @@ VARIANTS: dict[str, dict] = {
 RIVALS = "kriging", "shrunk covariance"
 
 
-def ratios(network: SensorNetwork, sets: dict[str, list[Trial]]) -> Rows:
+def ratios(network: DualPathNetwork, sets: dict[str, list[Batch]]) -> Rows:
     row = {}
-    for name, trials in sets.items():
-        found = [scored(network, each) for each in trials]
+    for name, batches in sets.items():
+        found = [errors_of(network, each) for each in batches]
         for index, (condition, rival) in enumerate(zip(CONDITIONS, RIVALS, strict=True)):
-            shares = [(each.errors[index] + 1e-9) / (each.baselines[index][rival] + 1e-9) for each in found]
+            shares = [(each[index][MODEL] + 1e-9) / (each[index][rival] + 1e-9) for each in found]
             row[f"{name}, {condition}"] = geometric_mean(np.sqrt(shares))
     return [row]
 
@@ -45,9 +48,9 @@ def main() -> None:
     options = parser.parse_args()
     quieten()
     steps, data = Steps(options.out), gtl.SyntheticSeriesDataModule(train=options.train)
-    sets = {"synthetic": [trial(task) for task in unseen_tasks(options.tasks)]}
+    sets = {"synthetic": [batch_of(task) for task in unseen_tasks(options.tasks)]}
     if options.signals:
-        sets["real"] = [trial(task) for each in real_networks(options.signals) for task in each.tasks]
+        sets["real"] = [batch_of(task) for each in real_networks(options.signals) for task in each.tasks]
 
     def run(variant: str, seed: int) -> Rows:
         seed_everything(seed, verbose=False)
@@ -55,7 +58,8 @@ def main() -> None:
         return ratios(trained(module, data, options.epochs).network, sets)
 
     # An untrained decoder gives zeros, so its seed does not matter.
-    rows = [{"model": "untrained"} | ratios(SensorNetwork(gtl.SeriesArchitecture()), sets)[0]]
+    untrained = build_network(general(gtl.SeriesArchitecture()), CHANNELS, teacher=True, student=True)
+    rows = [{"model": "untrained"} | ratios(untrained, sets)[0]]
     for seed in range(options.seeds):
         rows += [{"model": name} | steps.step(f"{name} {seed}", run, name, seed)[0] for name in VARIANTS]
     steps.table("runs", rows)

@@ -3,20 +3,26 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from scipy.stats import mannwhitneyu
 
 from benchmarks.scenes import show
+from benchmarks.sensors.scoring import batch_of, evidence_of
 from benchmarks.sensors.tasks import real_networks, unseen_tasks
 from benchmarks.study import Rows
-from lightning_gtl.domains.sensors.episodes import Task, spoiled, trial
-from lightning_gtl.domains.sensors.scoring import scored
-from lightning_gtl.domains.sensors.sensor_file import BUNDLED, SensorModel, load_sensor_model
+from lightning_gtl.certificate.risk import w_x_of
+from lightning_gtl.certificate.windows import judge_window
+from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
+from lightning_gtl.domains.sensors.risk import stats_of
+from lightning_gtl.domains.sensors.screened import ScreenedSensors
+from lightning_gtl.domains.sensors.span_estimates import estimate_spans
+from lightning_gtl.domains.sensors.tasks import Task, spoiled
 
 # The last is the calibrated bound over the predicted RMSE, refused or not.
-SCORES = "W_r", "W_x", "all signs"
+SCORES = "W_r", "W_x", "all features"
 
 
 def auc(scores: pd.Series, positive: pd.Series) -> float:
@@ -24,20 +30,27 @@ def auc(scores: pd.Series, positive: pd.Series) -> float:
     return mannwhitneyu(scores[positive], scores[~positive]).statistic / pairs if pairs else np.nan
 
 
-def judged(model: SensorModel, tasks: list[Task]) -> pd.DataFrame:
+def judged(model: Model, tasks: list[Task]) -> pd.DataFrame:
     """Each task as it is, and with a fault: every third in another unit than its history, the others spoiled."""
     (network, calibration), rng, rows = model, np.random.default_rng(0), []
     assert calibration is not None
     for index, task in enumerate(tasks):
         scaled = replace(task, readings=task.readings * rng.choice([1.609, 1 / 1.609, 3.6]))
         for fault, own in (("none", task), ("unit", scaled) if index % 3 == 0 else ("sensors", spoiled(task, rng))):
+            batch = batch_of(own)
+            found = zip(
+                evidence_of(network, batch).spans,
+                estimate_spans(network, cast(ScreenedSensors, batch.screened)),
+                strict=True,
+            )
             # Without a history, another unit is no fault.
-            for outcome in scored(network, trial(own)).outcomes[fault == "unit" :]:
-                stretch, verdict = outcome.stretch, calibration.judge(outcome.stretch, False)
-                figures = {"W_r": verdict.w_r or 0.0, "W_x": calibration.w_x(outcome.codes), "rmse": outcome.rmse()}
-                margin = calibration.limits(stretch).margin[0]
-                figures["all signs"] = margin * calibration.expected(stretch) / stretch.predicted
-                bounds = {"predicted": stretch.predicted, "bound": verdict.bound_unread or np.nan}
+            for outcome, estimate in [*found][fault == "unit" :]:
+                stats, predicted = stats_of(calibration, outcome.residuals), outcome.residuals.predicted
+                w_x = float(w_x_of(calibration, estimate.student_codes[None]))
+                figures = {"W_r": stats.checks["w_r"], "W_x": w_x, "rmse": outcome.rmse()}
+                margin = calibration.constants[stats.kind].margin
+                figures["all features"] = margin * calibration.expected_rmse(stats) / predicted
+                bounds = {"predicted": predicted, "bound": judge_window(calibration, stats).bound or np.nan}
                 rows.append({"fault": fault, **figures, **bounds})
     return pd.DataFrame(rows)
 
@@ -59,7 +72,7 @@ def main() -> None:
     parser.add_argument("--signals", type=Path, metavar="DIR", help="real networks, as .npz files")
     parser.add_argument("--tasks", type=int, default=300, help="synthetic ones")
     options = parser.parse_args()
-    model, sets = load_sensor_model(BUNDLED), {"synthetic": unseen_tasks(options.tasks)}
+    model, sets = load_model(BUNDLED["predictor"]), {"synthetic": unseen_tasks(options.tasks)}
     if options.signals:
         sets["real"] = [task for network in real_networks(options.signals) for task in network.tasks]
     telling, rates = [], []

@@ -7,21 +7,23 @@ import pandas as pd
 
 import lightning_gtl as gtl
 from benchmarks.scenes import show
+from benchmarks.sensors.scoring import MODEL, batch_of, errors_of
 from benchmarks.sensors.tasks import CONDITIONS, geometric_mean, unseen_tasks
 from lightning_gtl.cli.main import main
-from lightning_gtl.domains.sensors.episodes import trial
-from lightning_gtl.domains.sensors.scoring import scored
-from lightning_gtl.domains.sensors.sensor_file import BUNDLED, load_sensor_model
+from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.io.files import replacing
 
 STATIONS, PAST, PRESENT = 60, 720, 96
 
 
 def show_errors(tasks: int) -> None:
-    network, rows = load_sensor_model(BUNDLED).network, []
-    for found in (scored(network, trial(task)) for task in unseen_tasks(tasks)):
-        for condition, error, rivals in zip(CONDITIONS, found.errors, found.baselines, strict=True):
-            rows.append(pd.Series({"bundled model": error, **rivals}, name=condition) ** 0.5 + 1e-9)
+    network, rows = load_model(BUNDLED["predictor"]).network, []
+    for task in unseen_tasks(tasks):
+        alone, with_history = errors_of(network, batch_of(task))
+        # Without a history, the estimates that need one repeat kriging.
+        alone = {name: error for name, error in alone.items() if name == "kriging" or error != alone["kriging"]}
+        for condition, errors in zip(CONDITIONS, (alone, with_history), strict=True):
+            rows.append(pd.Series(errors, name=condition).rename({MODEL: "bundled model"}) ** 0.5 + 1e-9)
     table = pd.DataFrame(rows).groupby(level=0).agg(geometric_mean).T.rename_axis("method").reset_index()
     show(
         f"RMSE at the unread nodes of {tasks} generated sensor networks, in their standard deviations:",

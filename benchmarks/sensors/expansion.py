@@ -10,29 +10,38 @@ from lightning.pytorch import seed_everything
 
 import lightning_gtl as gtl
 from benchmarks.sensors.ablations import LEARNING_RATE, ratios
+from benchmarks.sensors.scoring import batch_of
 from benchmarks.sensors.tasks import unseen_tasks
 from benchmarks.sensors.training import trained
 from benchmarks.study import Rows, Steps, quieten
-from lightning_gtl.certificate.windows import calibrate_series
-from lightning_gtl.domains.sensors.episodes import trial
-from lightning_gtl.domains.sensors.scoring import scored
-from lightning_gtl.training.series.certifying import candidates_by_w_r
-from lightning_gtl.training.series.tasks import Step
+from lightning_gtl.certificate.coverage import Coverage
+from lightning_gtl.certificate.distances import sliced_wasserstein
+from lightning_gtl.certificate.risk import risk_model_of
+from lightning_gtl.data.batch import Batch
+
+_REFERENCE_TASKS = 64
 
 
 @torch.no_grad()
-def rankings(module: gtl.SeriesModule, data: gtl.SyntheticSeriesDataModule, seed: int) -> dict[str, list[int]]:
-    """The pool's indices, best first."""
-    outcomes = [each for own in data.trials("calibration") for each in scored(module.network, own).outcomes]
-    calibration, w_x = calibrate_series(outcomes, outcomes, 0.9, None), []
-    for index in data.candidates():
-        step = Step.of([data.lesson(("pool", index))])
-        w_x.append(calibration.w_x(module.network.read_sites(step.scenes, step.operators)[1][-1]))
+def rankings(module: gtl.SeriesModule, data: gtl.SyntheticSeriesDataModule, seed: int) -> dict[str, list[str]]:
+    """The pool's names, best first."""
+    network, risk_model = module.network, risk_model_of(module.network.domain)
+    trained_on, pool = (
+        data.evaluation_batches(each) for each in (data.sample_of_training(0, _REFERENCE_TASKS), data.candidates())
+    )
+
+    def codes(batch: Batch) -> torch.Tensor:
+        return network.encode_readings(network.screen(batch))[-1, 0, :, : network.architecture.latent]
+
+    reference = torch.cat([codes(batch) for batch in trained_on])
+    w_x = {batch.names[-1]: float(sliced_wasserstein(codes(batch)[None], reference)) for batch in pool}
+    law = torch.stack([*risk_model.screening_samples(network, trained_on).values()])
+    w_r = Coverage("sliced", 0, 0).w_s(risk_model.screening_samples(network, pool), law)
     return {
         "none": [],
-        "random": np.random.default_rng(seed).permutation(len(w_x)).tolist(),
-        "W_x": np.argsort(w_x)[::-1].tolist(),
-        "W_r": [index for _, index in sorted(candidates_by_w_r(data, calibration), reverse=True)],
+        "random": np.random.default_rng(seed).permutation([*w_x]).tolist(),
+        "W_x": sorted(w_x, key=w_x.__getitem__, reverse=True),
+        "W_r": sorted(w_r, key=w_r.__getitem__, reverse=True),
     }
 
 
@@ -43,13 +52,13 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     quieten()
-    steps, sets = Steps(options.out), {"unseen": [trial(task) for task in unseen_tasks(options.tasks)]}
+    steps, sets = Steps(options.out), {"unseen": [batch_of(task) for task in unseen_tasks(options.tasks)]}
     sizes = {"train": options.train, "pool": options.pool, "calibration": 30}
     data = gtl.SyntheticSeriesDataModule(gtl.SiteFamily(dynamics=("weather",)), target_family=gtl.SiteFamily(), **sizes)
 
-    def fitted(added: list[int], seed: int) -> gtl.SeriesModule:
+    def fitted(added: list[str], seed: int) -> gtl.SeriesModule:
         seed_everything(seed, verbose=False)
-        data.added = [(0, index) for index in added[: options.budget]]
+        data.load_state_dict({"additions": [(0, added[: options.budget])]})
         return trained(gtl.SeriesModule(pretrained=None, learning_rate=LEARNING_RATE), data, options.epochs)
 
     def run(seed: int) -> Rows:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from lightning_gtl.domains.sensors.episodes import Task
+from lightning_gtl.domains.sensors.tasks import Task
 
 RIDGES = 0.01, 0.1, 0.5
 _NOISES = np.geomspace(1e-3, 10, 9)

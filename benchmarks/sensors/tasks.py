@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.domains.sensors.episodes import Task, synthetic_task
 from lightning_gtl.domains.sensors.series import read_series
 from lightning_gtl.domains.sensors.synthetic.family import SiteFamily
+from lightning_gtl.domains.sensors.tasks import Task, synthetic_task
 
 PAST_SHARE, LONGEST_HISTORY, SCORED_SNAPSHOTS, READ_SHARES = 0.7, 2000, 288, (0.2, 0.2, 0.5, 0.5)
 CONDITIONS = "alone", "history"

@@ -3,7 +3,7 @@
 from lightning.pytorch import Callback, Trainer
 
 import lightning_gtl as gtl
-from lightning_gtl.training.series.tasks import TaskData
+from lightning_gtl.training.series_data import TaskData
 
 
 def trained(module: gtl.SeriesModule, data: TaskData, epochs: int, *callbacks: Callback) -> gtl.SeriesModule:

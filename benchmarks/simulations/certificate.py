@@ -12,9 +12,9 @@ import lightning_gtl as gtl
 from benchmarks.simulations import protocol
 from benchmarks.simulations.accuracy import model_path
 from benchmarks.study import Rows
-from lightning_gtl.certificate.calibration import calibrate, recalibrate
-from lightning_gtl.certificate.distances import MEASURES
+from lightning_gtl.certificate.distances import MEASURES, measure
 from lightning_gtl.certificate.evidence import collect_evidence
+from lightning_gtl.certificate.risk import RiskModel, calibrate, recalibrate
 from lightning_gtl.deploy.model_file import load_model
 from lightning_gtl.domains.field.simulators import Family
 from lightning_gtl.nn.network import DualPathNetwork
@@ -47,11 +47,15 @@ def _distances(family: Family, network: DualPathNetwork) -> Rows:
     sets = data.sample_of_training(0, 64), data.splits["calibration"], tested
     reference, held_out, unseen = (collect_evidence(network, data.evaluation_batches(each)) for each in sets)
     error, rows = unseen.student_risk.sqrt(), []
-    plain = recalibrate(replace(calibrate(reference, held_out, "sliced", 0.95), exponents=[0.0, 0.0]), held_out)
-    fails = error > plain.rmse_bound(unseen, torch.ones_like(error))
+    plain = recalibrate(
+        replace(calibrate(reference, held_out, "sliced", 0.95), weights={"w_x": 0, "misfit": 0}), held_out
+    )
+    fails = error > torch.tensor([plain.bound(each) for each in RiskModel().stats(plain, unseen)])
     for name in (*MEASURES, "hidden sensors"):
         start = time.perf_counter()
-        sign = replace(plain, distance=name).w_x(unseen) if name in MEASURES else unseen.misfit
+        sign = (
+            measure(name, by_node=True)(unseen.student_latents, plain.reference) if name in MEASURES else unseen.misfit
+        )
         milliseconds = 1000 * (time.perf_counter() - start) / len(error)
         auc = mannwhitneyu(sign[fails], sign[~fails]).statistic / max(int(fails.sum() * (~fails).sum()), 1)
         found = {"rank correlation": spearmanr(sign, error).statistic, "AUC": auc, "failing": int(fails.sum())}

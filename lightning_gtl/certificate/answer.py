@@ -22,7 +22,7 @@ class Answer(TypedDict):
     units: str
     graphs: int
     error: float
-    training_error: float
+    training_error: float | None
     untrained_error: float | None
     baselines: dict[str, float]  # the best first
 
@@ -47,7 +47,11 @@ def in_units(errors: Tensor, domain: Domain | None) -> Tensor:
 
 
 def compare(
-    unseen: Scores, training: Scores, untrained: Tensor | None, baselines: Mapping[str, Tensor], domain: Domain | None
+    unseen: Scores,
+    training: Scores | None,
+    untrained: Tensor | None,
+    baselines: Mapping[str, Tensor],
+    domain: Domain | None,
 ) -> Answer:
     """``untrained`` and ``baselines`` are scores [G] on the ``unseen`` graphs."""
     own, words = unseen.errors[unseen.counted], domain or Domain
@@ -66,12 +70,14 @@ def compare(
     labelled = bool(domain and domain.channels.labelled)
     measure = "share of wrong classes" if labelled else "RMSE"
     measure += f" at unread {plural(words.node_noun)}" if unseen.at_unread.any() else ""
-    trained = float(in_units(training.errors[training.counted].mean(), domain))
+    trained = None if training is None else float(in_units(training.errors[training.counted].mean(), domain))
     against = " and ".join(str(each) for each in (best, start) if each)
     detail = (
         f"On {len(own)} unseen {plural(words.noun) if len(own) > 1 else words.noun} the {measure} is {error:.3g}"
-        f"{against and f', against {against}'}. On {plural(words.noun)} that were trained on it is {trained:.3g}."
+        f"{against and f', against {against}'}."
     )
+    if trained is not None:
+        detail += f" On {plural(words.noun)} that were trained on it is {trained:.3g}."
     if domain and not (domain.channels.pooled or unseen.at_unread.any()):
         detail += f" Every {words.node_noun} was read, so the errors are over all of them."
     if len(ranked) == 1:

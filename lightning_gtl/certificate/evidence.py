@@ -1,7 +1,7 @@
 """Run a network over graphs, and keep what the certificate needs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 
 import torch
 from torch import Tensor
@@ -20,13 +20,20 @@ _GAP = -1.0
 
 
 @dataclass
-class Signals:
-    """What deployment knows of G graphs, without any ground truth."""
+class Outcomes:
+    """What deployment knows of G graphs, and their errors. A risk is a mean squared error in the target's units."""
 
     student_latents: Tensor  # [G, n, d]: snapshot by snapshot, ``points`` of each
     predicted_risk: Tensor  # [G]: the mean predicted variance; 1 if the model predicts none
     misfit: Tensor  # [G]; 0 without conditioning
-    points: int = field(default=1, kw_only=True)
+    nodes: Tensor  # [G]
+    student_risk: Tensor  # [G], equation 35
+    errors: Tensor  # [graph by graph, each snapshot's nodes; Y]: absolute, in predicted standard deviations if any
+    _: KW_ONLY
+    points: int = 1
+    # [G, (risk, predicted risk, misfit)] of each graph's first snapshot, if the model conditions and there are no gaps.
+    alone: Tensor | None = None
+    spans: list = field(default_factory=list)  # by graph, what a domain's own risk model keeps
 
     @property
     def by_node(self) -> bool:
@@ -36,17 +43,6 @@ class Signals:
     @property
     def snapshots(self) -> int:
         return self.student_latents.shape[1] // self.points
-
-
-@dataclass
-class Outcomes(Signals):
-    """With the truth. A risk is a mean squared error in the target's own units."""
-
-    nodes: Tensor  # [G]
-    student_risk: Tensor  # [G], equation 35
-    errors: Tensor  # [graph by graph, each snapshot's nodes; Y]: absolute, in predicted standard deviations if any
-    # [G, (risk, predicted risk, misfit)] of each graph's first snapshot, if the model conditions and there are no gaps.
-    alone: Tensor | None = field(default=None, kw_only=True)
 
     @property
     def error_weights(self) -> Tensor:
@@ -118,11 +114,11 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
     scored, drawn = (deployed.mean, batch.target, batch.readings.isnan().all(-1)), (batch.positions, deployed.std)
     found, scored, drawn = to_device((found, scored, drawn), "cpu")
     scores = score(*scored, found["nodes"], batch.names, network.channels, *drawn)
-    return Evidence(names=batch.names, scores=scores, points=student.shape[2], **found)
+    return Evidence(names=batch.names, scores=scores, points=student.shape[2], spans=[], **found)
 
 
 def joined(parts: Sequence[Evidence]) -> Evidence:
-    keys = [each.name for each in fields(Evidence) if each.name not in ("names", "scores", "points")]
+    keys = [each.name for each in fields(Evidence) if each.name not in ("names", "scores", "points", "spans")]
     keys = [key for key in keys if all(getattr(part, key) is not None for part in parts)]
     names = [name for part in parts for name in part.names]
     tensors = {key: torch.cat([getattr(part, key) for part in parts]) for key in keys}
@@ -132,9 +128,9 @@ def joined(parts: Sequence[Evidence]) -> Evidence:
             f"the network gives NaN or infinity on {listing(faulty, 3)}, so it cannot be certified: "
             "try a lower learning_rate"
         )
-    return Evidence(
-        names=names, scores=joined_scores([part.scored for part in parts]), points=parts[0].points, **tensors
-    )
+    scores = joined_scores([part.scored for part in parts])
+    spans = [span for part in parts for span in part.spans]
+    return Evidence(names=names, scores=scores, points=parts[0].points, spans=spans, **tensors)
 
 
 @torch.no_grad()

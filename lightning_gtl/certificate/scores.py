@@ -47,11 +47,17 @@ class Scores:
     errors: Tensor  # [G]: the mean squared error, or the share of wrong classes
     at_unread: Tensor  # [G]; if False, the error is over all nodes
     worst: Case | None = None
+    repeats: Tensor | None = None  # [G]: marks a second try of a graph, as without its history
 
     @property
     def counted(self) -> Tensor:
-        """Fully read graphs count only if there are no others: their errors are of another kind."""
-        return self.at_unread if self.at_unread.any() else ~self.at_unread
+        """Each graph counts once. Fully read ones count only if there are no others, being of another kind."""
+        counted = self.at_unread if self.at_unread.any() else ~self.at_unread
+        return counted if self.repeats is None else counted & ~self.repeats
+
+    @property
+    def graphs(self) -> int:
+        return len(self.errors) - (0 if self.repeats is None else int(self.repeats.sum()))
 
     @property
     def worst_index(self) -> int:
@@ -163,5 +169,7 @@ def _rounded(values: Tensor) -> list[float | None]:
 
 def joined_scores(parts: Sequence[Scores]) -> Scores:
     whole = Scores(torch.cat([part.errors for part in parts]), torch.cat([part.at_unread for part in parts]))
+    if repeats := [part.repeats for part in parts if part.repeats is not None]:
+        whole.repeats = torch.cat(repeats)
     whole.worst = [part.worst for part in parts for _ in part.errors][whole.worst_index]
     return whole

@@ -1,16 +1,11 @@
-"""The certificate at deployment, from the student's latents and no ground truth."""
+"""The certificate that users get."""
 
-import math
-from dataclasses import dataclass, field
-from typing import Literal
-
-import torch
-from torch import Tensor
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.certificate.distances import measure
-from lightning_gtl.certificate.evidence import Signals
-from lightning_gtl.nn.domain import Domain
+from lightning_gtl.certificate.reasons import Kind, Verdict
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class Certificate:
         ('like_calibration', True)
     """
 
-    verdict: Literal["certified", "refused", "undecided"]
+    verdict: Kind
     reason: str
     bound_pu: float | None = field(default=None, repr=False)
     level: float | None = None
@@ -80,69 +75,14 @@ class Certificate:
     bound: float | None = field(default=property(lambda self: self.bound_pu), init=False)  # type: ignore[assignment]
 
 
-def _subsets(count: int, size: int) -> Tensor:
-    """Indices [subsets, size] of interleaved subsets, which together hold each of ``count`` >= ``size`` snapshots."""
-    number = math.ceil(count / size)
-    return (torch.arange(size * number) * count // (size * number)).view(size, number).T
+def certificate_of(verdict: Verdict, calibration: Calibration | None, **measured: Any) -> Certificate:
+    """``measured`` are further fields, such as ``w_x``."""
+    if calibration is not None:
+        measured |= {"level": calibration.level, "distance": calibration.distance}
+        measured |= vars(calibration.paper) if calibration.paper else {}
+    return Certificate(verdict.verdict, verdict.reason, verdict.bound, code=verdict.code, **measured)
 
 
-def _runs(count: int, size: int) -> Tensor:
-    """The starts of runs of ``size`` consecutive snapshots, which together hold them all."""
-    return torch.arange(0, count, size).clamp(max=count - size)
-
-
-def latent_distance(calibration: Calibration, latents: Tensor) -> Tensor:
-    """W_x [1] of the latents [snapshots, d] or [snapshots, points, d] of at least as many as were calibrated on."""
-    count, size = len(latents), calibration.snapshots
-    # Only consecutive snapshots are sure to sample different nodes.
-    indices = _runs(count, size)[:, None] + torch.arange(size) if calibration.points > 1 else _subsets(count, size)
-    subsets = latents[indices].flatten(1, -2)
-    return measure(calibration.distance, calibration.points > 1)(subsets, calibration.reference).mean(0, keepdim=True)
-
-
-def judge(
-    calibration: Calibration | None,
-    latents: Tensor,
-    variance: Tensor,
-    misfit: Tensor,
-    domain: Domain | type[Domain] = Domain,
-    unit: float = 1.0,
-    failing_windows: float = 0.02,
-) -> Certificate:
-    """The verdict on one graph, from each snapshot's latents, mean predicted variance and misfit.
-
-    It speaks in the ``domain``'s words, and its bound is multiplied by ``unit``.
-    """
-    if calibration is None:
-        reason = "the model has no calibration: train it with CertificateCallback"
-        return Certificate("undecided", reason, code="no_calibration")
-    terms = {name: getattr(calibration, name) for name in ("level", "distance", "teacher_risk", "lipschitz", "w_c")}
-    if not all(each.isfinite().all() for each in (latents, variance, misfit)):
-        return Certificate("refused", "the model gave NaN or infinity on these readings", code="not_finite", **terms)
-    mean_misfit = terms["misfit"] = float(misfit.mean())
-    count, size, unfit = len(latents), calibration.snapshots, f"the readings do not fit the {domain.noun}"
-    # A mean over few snapshots strays further than those that the limit was set on.
-    limit = calibration.misfit_limit * math.sqrt(max(1, size / count))
-    if not mean_misfit <= limit:
-        reason = f"{unfit} (misfit {mean_misfit:.3g}, limit {limit:.3g}): check {domain.hypotheses}"
-        return Certificate("refused", reason, code="misfit", **terms)
-    if count < size:
-        reason = f"a verdict needs at least {size} snapshots, and there are {count}"
-        return Certificate("undecided", reason, code="too_few_snapshots", **terms)
-    # A fault that lasts a while hides in the mean over all snapshots. In a long run a few windows fail by chance.
-    starts = _runs(count, size)
-    failing = starts[misfit.unfold(0, size, 1)[starts].mean(1) > calibration.misfit_limit]
-    if len(failing) > failing_windows * len(starts):
-        reason = (
-            f"{unfit} in {len(failing)} of {len(starts)} runs of {size} snapshots, first in "
-            f"snapshots {failing[0] + 1} to {failing[0] + size}: check {domain.hypotheses} at that time"
-        )
-        return Certificate("refused", reason, code="misfit_in_windows", **terms)
-    signals = Signals(latents[None], variance.mean(0, keepdim=True), misfit.mean(0, keepdim=True))
-    w_x = latent_distance(calibration, latents)
-    terms["w_x"], inputs = float(w_x), f"the {domain.noun} and readings"
-    evidence = f"those calibrated on ({calibration.distance} W_x {float(w_x):.3g}, limit {calibration.w_x_limit:.3g})"
-    if not w_x <= calibration.w_x_limit:
-        return Certificate("refused", f"{inputs} are unlike {evidence}", code="unlike_calibration", **terms)
-    bound = unit * float(calibration.rmse_bound(signals, w_x))
-    return Certificate("certified", f"{inputs} are like {evidence}", bound, code="like_calibration", **terms)
+def as_json(certificate: Certificate) -> str:
+    """The certificate.json of an estimate."""
+    return json.dumps(asdict(certificate), indent=2) + "\n"

@@ -5,7 +5,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from lightning_gtl.certificate.calibration import fewest_graphs, recalibrate
+from lightning_gtl.certificate.calibration import fewest_graphs
+from lightning_gtl.certificate.risk import recalibrate
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.deploy.model_file import save_model
 from lightning_gtl.domains.power.estimator import Estimator

@@ -1,11 +1,10 @@
 """``gtl estimate``."""
 
-import json
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from lightning_gtl.certificate.verdict import as_json
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.domains.power.estimator import Estimator
@@ -43,7 +42,7 @@ def estimate(
         *tables, verdict, html = (outputs.enter_context(replacing(out / name)) for name in _FILES)
         for name, path in zip(_TABLES, tables, strict=True):
             write_csv(getattr(result, name), path)
-        verdict.write_text(json.dumps(asdict(result.certificate), indent=2) + "\n", encoding="utf-8")
+        verdict.write_text(as_json(result.certificate), encoding="utf-8")
         html.write_text(page, encoding="utf-8")
 
     solved = result.bus["vm_pu"].notna().to_numpy().reshape(len(table.times), -1)

@@ -8,14 +8,14 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.cli import LightningArgumentParser
 
 from lightning_gtl.cli import runs
-from lightning_gtl.cli.fit import FitCLI, method_of
+from lightning_gtl.cli.fit import FitCLI
 from lightning_gtl.cli.notices import warn
 from lightning_gtl.cli.predictions import PredictionWriter
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
-from lightning_gtl.io.tensor_file import GAUGE, SERIES
+from lightning_gtl.io.tensor_file import DUAL_PATH, GAUGE
 from lightning_gtl.io.yaml_files import read_yaml
-from lightning_gtl.nn.own_parts import import_named
+from lightning_gtl.nn.registry import import_named
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.datamodules import GraphDataModule
@@ -36,8 +36,8 @@ class _PredictCLI(FitCLI):
 
 def restore(module: PathModule, checkpoint: dict[str, Mapping]) -> None:
     """Without the data, and without the files that the run started from. A config may import code."""
-    parts = [module.hparams.get("student"), *module.hparams.get("architecture", {}).values()]
-    for part in (each for each in parts if isinstance(each, dict)):
+    parts = [module.hparams.get("student"), *(module.hparams.get("architecture") or {}).values()]
+    for part in (each for each in parts if isinstance(each, dict) and "class_path" in each):
         import_named(part["class_path"].rpartition(".")[0])
     module.on_load_checkpoint(checkpoint)
     module.load_state_dict(checkpoint["state_dict"])
@@ -71,7 +71,7 @@ def evaluate(command: str, arguments: list[str]) -> None:
         if path == runs.LAST and not (path := checkpoints.newest([folder], warn)):
             raise InputError(f"{folder} holds no checkpoint")
         checkpoint = checkpoints.read(path := path or folder / runs.CHECKPOINT, "the checkpoint")
-        checkpoints.own_entry(checkpoint, method_of(cli) if isinstance(module, DeployableModule) else GAUGE)
+        checkpoints.own_entry(checkpoint, DUAL_PATH if isinstance(module, DeployableModule) else GAUGE)
         if isinstance(module, PathModule):
             restore(module, checkpoint)
             if isinstance(data, GraphDataModule) and command != "predict":
@@ -79,10 +79,6 @@ def evaluate(command: str, arguments: list[str]) -> None:
                 module.leave_out_trained(data)
         options = {}
         if command == "predict":
-            if method_of(cli) == SERIES:
-                raise InputError(
-                    f"predict with the run's model: gtl predict GRAPH READINGS --model {folder / runs.MODEL}"
-                )
             check_folder(out := Path(cli.config["out"] or folder / "predictions"))
             vars(trainer)["callbacks"].append(PredictionWriter(out))
             options = {"return_predictions": False}

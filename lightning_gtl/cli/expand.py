@@ -23,13 +23,13 @@ from lightning_gtl.cli.notices import say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
+from lightning_gtl.deploy.model_file import BUNDLED
 from lightning_gtl.domains.power.domain import GridDomain
 from lightning_gtl.domains.power.pandapower_net import read_network
 from lightning_gtl.domains.power.synthetic.family import simulate_on
 from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.files import check_folder, existing_file
 from lightning_gtl.training import checkpoints
-from lightning_gtl.training.pretrained import BUNDLED_NAME
 
 # Each grid is simulated under this many load laws, and judged by most of them.
 _VARIANTS = 16
@@ -72,7 +72,7 @@ def _finished_run(run: Path, settings: list[str]) -> tuple[fit.FitCLI, int]:
 
 
 def _model_file(path: Path, settings: list[str], epochs: int) -> fit.FitCLI:
-    source = BUNDLED_NAME if str(path) == BUNDLED_NAME and not path.exists() else path.absolute()
+    source = path if str(path) in BUNDLED and not path.exists() else path.absolute()
     own = [f"--model.pretrained={source}", f"--trainer.check_val_every_n_epoch={epochs}", "--trainer.devices=1"]
     cli = fit.configure([*FROM_A_FILE, *settings, *own])
     cli.datamodule.draw_for(cli.model.generation())

@@ -9,7 +9,7 @@ from lightning_gtl.io.files import check_folder
 
 
 def export(model: Path | None, out: Path) -> None:
-    model = model or BUNDLED
+    model = model or BUNDLED["estimator"]
     check_folder(out.parent)
     if out.resolve() == model.resolve():
         raise InputError(f"the export would overwrite the model {model}: choose another --out")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 
+from lightning_gtl.certificate.answer import plural
 from lightning_gtl.cli.notices import say
 from lightning_gtl.cli.runs import (
     CHECKPOINT,
@@ -19,14 +20,12 @@ from lightning_gtl.cli.runs import (
 )
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import replacing
-from lightning_gtl.io.tensor_file import DUAL_PATH, SERIES
+from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.report.page import render_report
-from lightning_gtl.training import modules  # noqa: F401 (a config may name its classes in short)
+from lightning_gtl.training import series_module  # noqa: F401 (a config may name its classes in short)
 from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.callback import CertificateCallback
 from lightning_gtl.training.datamodules import GraphDataModule
-from lightning_gtl.training.series.module import SeriesModule
-from lightning_gtl.training.series.tasks import TaskData
 
 
 class FitCLI(RunCLI):
@@ -62,22 +61,17 @@ def _write_outputs(module: DeployableModule, folder: Path, config: str | None) -
         module.save_model(folder / MODEL)
     if config is None:
         (folder / CONFIG).unlink(missing_ok=True)
-    # A sensor network's task is tried with and without its history.
-    summary, unit = report["summary"], "trials" if isinstance(module, SeriesModule) else "graphs"
+    summary = report["summary"]
     say(
         report["answer"]["headline"],
-        f"On {len(report['graphs']['name'])} unseen {unit}: RMSE {summary['risk'] ** 0.5:.3g}, "
+        f"On {report['answer']['graphs']} unseen {plural(report['noun'])}: RMSE {summary['risk'] ** 0.5:.3g}, "
         f"{summary['conformal_pass_rate']:.0%} within their bound (target {report['level']:.0%}).",
         f"Wrote model.safetensors, certificate.json and report.html into {folder}",
     )
 
 
-def method_of(cli: RunCLI) -> str | None:
-    return SERIES if isinstance(cli.model, SeriesModule) or isinstance(cli.datamodule, TaskData) else DUAL_PATH
-
-
 def run(cli: FitCLI, with_config: bool = True) -> None:
-    train(cli, method_of(cli), _write_outputs, with_config)
+    train(cli, DUAL_PATH, _write_outputs, with_config)
 
 
 def fit(arguments: list[str]) -> GraphDataModule:

@@ -1,13 +1,12 @@
 """``gtl predict GRAPH READINGS``."""
 
-import json
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.certificate.verdict import as_json
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.deploy.predictor import Predictor
@@ -63,8 +62,7 @@ def predict(
         *tables, verdict, html = (outputs.enter_context(replacing(out / name)) for name in _FILES)
         for table, path in zip((result.estimates(), result.windows, result.findings), tables, strict=True):
             write_csv(table, path, exact=("value", "low", "high", "reading", "start", "end", "index"))
-        terms = {name: term for name, term in asdict(found.certificate).items() if name != "bound_pu"}
-        verdict.write_text(json.dumps(terms, indent=2) + "\n", encoding="utf-8")
+        verdict.write_text(as_json(found.certificate), encoding="utf-8")
         html.write_text(page, encoding="utf-8")
     for note in result.notes:
         if note not in warned:

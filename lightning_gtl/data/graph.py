@@ -59,6 +59,7 @@ class Structure:
 
     has_descriptors = True
     positions: np.ndarray | None = None
+    history: np.ndarray | None = None
 
     def __init__(
         self,
@@ -67,6 +68,7 @@ class Structure:
         unit: Values | None,
         name: str,
         positions: Values | None = None,
+        history: Values | None = None,
     ) -> None:
         self.name = name
         try:
@@ -82,6 +84,10 @@ class Structure:
             raise self._fault("unit must be positive")
         if positions is not None:
             self.positions = self._checked_positions(positions)
+        if history is not None:
+            earlier = as_array(history, self._own("history"))
+            earlier = earlier[..., None] if earlier.ndim == 2 else earlier
+            self.history = real_channels(self.checked("history", earlier, (*earlier.shape[:1], self.nodes), gaps=True))
         self.physics: NamedTuple | None = None  # arrays that a simulator leaves for its domain
 
     @cached_property
@@ -165,6 +171,7 @@ class Graph(Structure):
         descriptors: [N, channels]: what tells the nodes apart, such as coordinates. Default: diffused log degree.
         positions: [N, 1 to 3]: where the nodes lie, in any unit and from any origin. Only their layout counts, so if
             a graph's absolute size or place matters, give them as descriptors too.
+        history: [earlier snapshots, N, signal channels], with any gaps: for a ``Domain`` that ``reads_history``.
         signal: [snapshots, N, channels]: what a perfect meter reads; NaN where none can stand. Default: the state.
         target: What the decoder returns: [snapshots, N, channels], or [snapshots, channels] for the whole graph.
             Default: the state.
@@ -196,13 +203,14 @@ class Graph(Structure):
         *,
         descriptors: Values | None = None,
         positions: Values | None = None,
+        history: Values | None = None,
         signal: Values | None = None,
         target: Values | None = None,
         labels: Values | None = None,
         unit: Values | None = None,
         name: str = "",
     ) -> None:
-        super().__init__(operator, descriptors, unit, name, positions)
+        super().__init__(operator, descriptors, unit, name, positions, history)
         if state is None:
             if not (signal is None and target is None and labels is None):
                 raise self._fault("a signal, a target or labels need a state")
@@ -229,6 +237,8 @@ class Graph(Structure):
         self.target = real_channels(self.checked("target", target, leading, gaps=True))
         if self.unit.shape[1] not in (1, self.signal.shape[2]):
             raise self._fault(f"unit has {self.unit.shape[1]} channels and the signal has {self.signal.shape[2]}")
+        if self.history is not None and self.history.shape[2] != self.signal.shape[2]:
+            raise self._fault(f"history has {self.history.shape[2]} channels and the signal has {self.signal.shape[2]}")
         gaps = {part: np.isnan(getattr(self, part)) for part in ("state", "target", "signal")}
         for part in ("state", "target"):
             if gaps[part].all():

@@ -36,7 +36,7 @@ class Observation(Generic[Physics]):
         metered: The nodes that the student reads.
         present: False past a snapshot's own meters.
         positions: If the graphs have any: about the centre of each graph's bounding box, in halves of its diagonal.
-        history: If the domain has any: H earlier snapshots of the same nodes, NaN where they are unknown.
+        history: If the domain ``reads_history``: H earlier snapshots, the latest last. NaN where they are unknown.
         pyramid: For a network that filters over all nodes: the graphs' axes and coarsened levels. Not public.
 
     Examples:

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,18 @@ _SORTED_TOGETHER = 32
 
 def seed_of(graph: Graph, seed: int) -> list[int]:
     return [seed, 1, zlib.crc32(graph.name.encode())]
+
+
+class Share(NamedTuple):
+    members: np.ndarray
+    counted: int  # how many of them are this rank's own
+    weight: float  # their share of the global batch, times the number of ranks
+
+
+def share_of(everyone: np.ndarray, rank: int, ranks: int) -> Share:
+    """A rank's part of a global batch. One with none must still take the step, so it repeats another's at no weight."""
+    own = everyone[rank::ranks]
+    return Share(own if len(own) else everyone[:1], len(own), len(own) * ranks / len(everyone))
 
 
 @dataclass
@@ -77,10 +90,13 @@ class Batches(Dataset[Batch]):
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Batch:
-        everyone = self.members[index]
-        own = everyone[self.rank :: self.ranks]
-        # A rank with no graph left must still take the step, so it takes one that counts for nothing.
-        graphs = [self.graphs[member].loaded() for member in (own if len(own) else everyone[:1])]
+        own, counted, weight = share_of(self.members[index], self.rank, self.ranks)
+        batch = self.collated([self.graphs[member] for member in own])
+        batch.counted, batch.weight = counted, torch.tensor(weight)
+        return batch
+
+    def collated(self, graphs: Sequence[Graph]) -> Batch:
+        graphs = [graph.loaded() for graph in graphs]
         snapshots, readings, seeds = [], [], []
         for graph in graphs:
             key, usable = seed_of(graph, self.seed), graph.usable
@@ -93,6 +109,5 @@ class Batches(Dataset[Batch]):
             readings.append((staying(self.meters) if self.meters_stay else self.meters).read_graph(graph, chosen, rng))
             seeds.append(rng.integers(2**62))
         batch = collate(graphs, snapshots, readings, self.observe)
-        batch.seeds, batch.counted = torch.from_numpy(np.array(seeds)), len(own)
-        batch.weight = torch.tensor(len(own) * self.ranks / len(everyone))
+        batch.seeds = torch.from_numpy(np.array(seeds))
         return batch

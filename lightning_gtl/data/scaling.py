@@ -10,10 +10,10 @@ class Standardizer(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, stored: bool = True) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(channels))
-        self.register_buffer("std", torch.ones(channels))
+        self.register_buffer("mean", torch.zeros(channels), stored)
+        self.register_buffer("std", torch.ones(channels), stored)
         self._moments: Tensor | float = 0.0
 
     def update(self, values: Tensor) -> None:

@@ -80,10 +80,10 @@ def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
 
 def export_onnx(network: DualPathNetwork, path: Path) -> float:
     """Write the file if onnxruntime reproduces torch on other sizes than the traced one. Returns the largest gap."""
-    if network.architecture.by_node:
+    if not network.exports_to_onnx:
         raise InputError(
-            "ONNX has no sparse products for the filters of the form 'chebyshev': serve this model with Predictor, "
-            "or train one with the form 'anchored'"
+            f"ONNX has no sparse products for the filters of the form {network.form!r}: serve this model with "
+            "Predictor, or train one with the form 'anchored'"
         )
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
         raise InputError(f"export needs {', '.join(missing)}: pip install 'lightning-gtl[onnx]'")

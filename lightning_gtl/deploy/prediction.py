@@ -7,8 +7,9 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from lightning_gtl.certificate.findings import findings_table
-from lightning_gtl.certificate.series_verdict import WINDOW_COLUMNS
 from lightning_gtl.certificate.verdict import Certificate
+
+WINDOW_COLUMNS = ["start", "end", "verdict", "bound", "bound_unread", "w_r", "reason"]
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def thinned(
     kept = np.union1d(central[~np.isin(tiles, sensors).any(axis=1)], sensors)
     descriptors = structure.descriptors[kept] if structure.has_descriptors else None
     operator = _between_cells(structure.operator, places, kept)
-    sample = Structure(operator, descriptors, structure.unit[kept], structure.name, structure.positions[kept])
+    history = None if structure.history is None else structure.history[:, kept]
+    sample = Structure(operator, descriptors, structure.unit[kept], structure.name, structure.positions[kept], history)
     return Thinned(sample, kept, _inverse_distances(places, kept))
 
 

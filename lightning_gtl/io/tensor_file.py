@@ -5,18 +5,18 @@ The metadata key `lightning_gtl` holds JSON with `format`, `versions`, `sha256`,
 | `method` | Metadata | Tensors |
 |---|---|---|
 | None: the dual path | `architecture`, `channels`, `calibration`, `generation` | Student, decoder, scaling, domain |
-| | A calibration's `alone` is for a single snapshot | `reference_latents` |
-| `series` | `architecture`, `calibration` | Teacher, student, decoder |
+| | | `reference_latents`; for sensor networks the teacher |
 | `site` | `layout`, a SHA-256 of the buses' labels and the branches' ends | By bus: `mean` (P, Q in MVA), `ratings` |
 | | | `covariance` (PP, PQ, QQ), `loadings` (factors, 2), `share` (against the network's prior), `slack_law` |
 | `gauge` | `architecture`, `pretrained_on`, and after fine-tuning `task` | `backbone.*`, and the heads' |
 
 A checkpoint has the same under the same key, without `versions` and `sha256`, and with `trained_on`, the topologies
-that it has seen. A sensor network's also has `first_calibration`, the pretrained model's. The optional top-level key
-`optimizer_classes` names the optimizer.
+that it has seen, and `first_calibration`, the pretrained model's. The optional top-level key `optimizer_classes` names
+the optimizer.
 
-Format 3 adds the form "chebyshev", with the architecture's `levels` and `axes`, the channels' `positions`, and the
-calibration's `points` and `floors`.
+In format 4 a calibration has `weights` on named features, `constants` for each kind of window, and the `paper`'s terms,
+and a domain's tensors begin with `domain.`. Earlier formats have flat calibrations, and give sensor networks the method
+`series` and no `channels`. Format 3 adds the form "chebyshev", with `levels`, `axes`, `positions` and `points`.
 
 Format 2 is format 1 with `sha256`: the SHA-256 of `json.dumps([metadata, layout], sort_keys=True)`, followed by the
 tensors' bytes in the order of their names. `metadata` is the JSON without `sha256`, and `layout` maps each name to
@@ -31,7 +31,7 @@ tensors' bytes in the order of their names. `metadata` is the JSON without `sha2
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
 
@@ -46,24 +46,24 @@ from lightning_gtl.io.files import PathLike, check_format, existing_file, replac
 from lightning_gtl.io.limits import check_limit
 
 # Of model files. Checkpoints and cached shards count their own.
-FORMAT = 3
+FORMAT = 4
 KEY = "lightning_gtl"
 # Files of the dual path name no method.
 DUAL_PATH: Final[None] = None
 GAUGE: Final = "gauge"
-SERIES: Final = "series"
+SERIES: Final = "series"  # up to format 3, the dual path's files of sensor networks
 SITE: Final = "site"
 _OWNERS = {
     DUAL_PATH: "the dual path's (gtl fit, Estimator, Predictor)",
     GAUGE: "GAUGE's (gtl gauge, Gauge)",
-    SERIES: "a sensor network's (SeriesModule, Predictor)",
     SITE: "a site's (gtl adapt, and site= or --site)",
 }
 _CHECKSUM = "sha256"
 
 
 def check_method(description: Mapping[str, Any], method: str | None, what: str) -> None:
-    if (found := description.get("method")) != method:
+    found = DUAL_PATH if description.get("method") == SERIES else description.get("method")
+    if found != method:
         raise InputError(f"{what} is {_OWNERS.get(found, f'of the method {found}')}, not {_OWNERS[method]}")
 
 
@@ -103,13 +103,6 @@ def _read(path: Path, what: str) -> tuple[str, dict[str, Tensor]]:
             return text, {name: file.get_tensor(name).clone() for name in names}
     except SafetensorError as error:
         raise InputError(f"{what} is truncated, or is not safetensors ({error})") from error
-
-
-def is_of_method(path: PathLike, method: str) -> bool:
-    """By the header alone. A file that cannot be read is left for ``reading_model`` to explain."""
-    with suppress(Exception), safe_open(existing_file(path, "the model file"), framework="pt") as file:
-        return json.loads(file.metadata()[KEY]).get("method") == method
-    return False
 
 
 @contextmanager

@@ -1,14 +1,20 @@
 """The settings that fix a network's shape."""
 
 import json
+import sys
 from dataclasses import dataclass, fields
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
+from msgspec import Meta
 from torch import Tensor
 
 from lightning_gtl.data.axes import MOST_AXES
 from lightning_gtl.data.descriptors import ENCODINGS, Encoding
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, listing, refusing
+from lightning_gtl.nn.registry import NETWORKS
+
+if TYPE_CHECKING:
+    from lightning_gtl.nn.network import DualPathNetwork
 
 # A class_path, and perhaps init_args.
 Part = dict[str, Any]
@@ -25,23 +31,6 @@ _POOLED_SETTINGS = (
     "diffusion_steps",
     *_OWN_PARTS,
 )
-
-
-class Form(NamedTuple):
-    """What the code around a network must know of it, and the defaults that suit it."""
-
-    by_node: bool = False  # each node has a latent, and not the whole graph one
-    spectral: bool = False  # the descriptors are eigenvectors, and there are weights for each node index
-    order: int = 4
-    learning_rate: float = 2e-3
-    nodes_per_batch: int = 8192
-
-
-FORMS = {
-    "chebyshev": Form(by_node=True, order=6, learning_rate=1e-2, nodes_per_batch=1536),
-    "anchored": Form(),
-    "paper": Form(spectral=True),
-}
 
 
 def _checked_part(name: str, part: Part) -> Part:
@@ -95,6 +84,7 @@ class Architecture:
 
     Args:
         form: "chebyshev" is for a simulator's fields, "anchored" for grids, and "paper" is the published model.
+            ``SeriesArchitecture`` describes "series". A ``DualPathNetwork`` of your own adds its form.
         conditioning: Whether the readings reach the estimate of "anchored" past the latent too. The domain decides how:
             grids condition a decoded prior through the physics, and other graphs spread the readings along the edges.
         latent: Dimension of the shared latent. In "chebyshev" it is the width on the graph itself.
@@ -116,13 +106,14 @@ class Architecture:
             Default: enough to bring the largest training graph down to 192 nodes or fewer.
         axes: In "chebyshev", for graphs without positions: up to 3 columns of the descriptors that stand in for them.
             Distances on the graph are added to fewer than two. Default: those that change little along the edges.
+        options: Plain values, for a network of your own that lists their names.
 
     Examples:
         >>> import lightning_gtl as gtl
         >>> module = gtl.DualPathModule(gtl.Architecture(width=48, heads=2, descriptors=("random_walk",)))
     """
 
-    form: Literal["chebyshev", "anchored", "paper"] | None = None
+    form: str | None = None
     conditioning: bool = True
     latent: int = 32
     width: int = 64
@@ -140,6 +131,7 @@ class Architecture:
     decoder: Part | None = None
     levels: int = 0
     axes: tuple[int, ...] | None = None
+    options: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         given: object = self.descriptors
@@ -149,8 +141,11 @@ class Architecture:
         for name in _OWN_PARTS:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, _checked_part(name, getattr(self, name)))
-        if self.form not in (None, *FORMS):
-            raise InputError(f"form must be one of {', '.join(FORMS)}, not {self.form!r}")
+        if self.options is not None:
+            with refusing(f"options must be plain values by name, not {self.options!r}", TypeError, ValueError):
+                object.__setattr__(self, "options", json.loads(json.dumps({**self.options})))
+            if unknown := sorted(self.options.keys() - set(self.network_class.option_names)):
+                raise InputError(f"the form {self.form!r} takes no option {listing(unknown)}")
         for field in fields(self):
             value, least = getattr(self, field.name), int(field.default != 0)
             counts = field.type is int or (field.type == int | None and value is not None)
@@ -184,21 +179,21 @@ class Architecture:
         return all(own[name] == other[name] or (name in _OPEN and own[name] == _OPEN[name]) for name in own)
 
     @property
-    def traits(self) -> Form:
-        return FORMS[self.form or "anchored"]
+    def network_class(self) -> "type[DualPathNetwork]":
+        return NETWORKS.find(self.form or "anchored")
 
     @property
     def terms(self) -> int:
-        return self.order or self.traits.order
+        return self.order or self.network_class.default_order
 
     @property
     def by_node(self) -> bool:
-        return self.traits.by_node
+        return self.form is not None and self.network_class.by_node
 
     @property
     def spectral(self) -> bool:
         """Whether the descriptors are eigenvectors."""
-        return self.traits.spectral
+        return self.network_class.spectral
 
     @property
     def conditioned(self) -> bool:
@@ -228,7 +223,7 @@ class Channels:
     signal: int
     descriptors: int
     target: int
-    accuracy: tuple[float, ...]  # of the meters, as the domain takes it
+    accuracy: tuple[Annotated[float, Meta(ge=0, le=sys.float_info.max)], ...]  # of the meters, as the domain takes it
     labelled: bool = False  # the target is one-hot classes
     pooled: bool = False  # it belongs to the whole graph, and every node repeats it
     described: bool = True  # the graphs brought descriptors of their own

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Generic, Literal, cast
+from typing import TYPE_CHECKING, ClassVar, Generic, cast
 
 import numpy as np
 import torch
@@ -17,15 +17,20 @@ from lightning_gtl.data.graph import Graph, Structure
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.observation import Observation, Physics, Screened, stack
 from lightning_gtl.data.operators import undirected
+from lightning_gtl.data.padding import padded
 from lightning_gtl.data.pyramid import stacked
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.registry import DOMAINS
+
+if TYPE_CHECKING:
+    from lightning_gtl.certificate.risk import RiskModel
+    from lightning_gtl.deploy.serving import Serving
 
 LEAST_STD = 1e-3
 _GRAPHS_FOR_AXES = 16
-BY_NAME: dict[str, type["Domain"]] = {}
 
 
 class Domain(nn.Module, Generic[Physics]):
@@ -47,6 +52,7 @@ class Domain(nn.Module, Generic[Physics]):
         outputs: The decoder's channels at each node. Default: the target's.
         clue_channels: The width of the screen's clues.
         decoder_reads_clues: Whether the decoder gets them, as the student does.
+        reads_history: Whether observations get the graphs' ``history``, and ``Predictor`` takes one.
         screens_on_host: Whether ``screen`` runs on the CPU, before a batch is moved. It then gets no trained weights.
         signal_scaling, target_scaling: Standardise by the training data's ``mean`` and ``std``; ``inverse`` undoes it.
 
@@ -61,9 +67,14 @@ class Domain(nn.Module, Generic[Physics]):
     name: ClassVar[str]
     noun, units, hypotheses = "graph", "the target's units", "their units and nodes, and the meters"
     node_noun = "node"
-    default_form: ClassVar[Literal["chebyshev", "anchored"]] = "chebyshev"
+    default_form: ClassVar[str] = "chebyshev"
     target_names: tuple[str, ...] = ()
     clue_channels, decoder_reads_clues, screens_on_host = 0, False, False
+    reads_history = False
+    risk_model: "ClassVar[RiskModel | None]" = None
+    serving: "ClassVar[Serving | None]" = None
+    served_elsewhere = ""  # why ``Predictor`` does not take its models
+    stores_scaling = True
     # For a network of node latents, by channel: 1 if the target is what the meters read, and their noise's variance.
     is_signal: Tensor
     meter_variance: Tensor
@@ -73,13 +84,14 @@ class Domain(nn.Module, Generic[Physics]):
         if not isinstance(inspect.getattr_static(cls, "describe"), classmethod | staticmethod):
             raise InputError(f"{cls.__name__}.describe needs @classmethod: its result sizes the network")
         if "name" in vars(cls):
-            BY_NAME[cls.name] = cls
+            DOMAINS.add(cls.name, cls)
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:
         super().__init__()
         self.architecture, self.channels = architecture, channels
         self.outputs: int = getattr(self, "outputs", channels.target)
-        self.signal_scaling, self.target_scaling = Standardizer(channels.signal), Standardizer(channels.target)
+        self.signal_scaling = Standardizer(channels.signal, self.stores_scaling)
+        self.target_scaling = Standardizer(channels.target, self.stores_scaling)
         if architecture.by_node and channels.reconstructs:
             self.register_buffer("is_signal", torch.zeros(channels.target))
             self.register_buffer("meter_variance", torch.zeros(channels.target))
@@ -185,6 +197,10 @@ class Domain(nn.Module, Generic[Physics]):
         observation = stack(structures, descriptors, physics, times, readings)
         if self.architecture.by_node:
             observation.pyramid = stacked([self.hierarchy_of(each) for each in structures])
+        if self.reads_history:
+            unknown = np.full((1, observation.node_mask.shape[1], self.channels.signal), np.nan)
+            latest_first = [unknown if each.history is None else each.history[::-1] for each in structures]
+            observation.history = padded(latest_first, fill=np.nan).flip(1)
         return observation
 
     def on_host(self, batch: Batch) -> Batch:

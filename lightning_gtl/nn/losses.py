@@ -1,6 +1,7 @@
 """The training objective of section 4.3, with its optional terms."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +10,10 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.domain import Domain
-from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.noise import seeded_normal
+
+if TYPE_CHECKING:
+    from lightning_gtl.nn.network import DualPathNetwork
 
 _LIPSCHITZ_STEP = 0.05
 
@@ -36,6 +39,8 @@ class Objective:
             latent is not decoded, and it learns from the consistency alone.
         ceiling: If above 0, a graph whose reconstruction loss is k times this counts 1 / k in that loss and in
             ``likelihood``. For data with faults that no model could see.
+        interval: On sensor networks, weight of the interval score. They take only this, ``consistency`` and
+            ``likelihood``.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -53,6 +58,7 @@ class Objective:
     likelihood: float = 0.1
     teacher: float = 1.0
     ceiling: float = 0.0
+    interval: float = 0.02
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -61,7 +67,7 @@ class Objective:
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
         """The weighted sum, of the terms' own shape."""
-        weights = {"student": 1.0, **asdict(self)}
+        weights = {"student": 1.0, "error": 1.0, **asdict(self)}
         return torch.stack([weights[name] * value for name, value in terms.items()]).sum(0)
 
 
@@ -138,7 +144,7 @@ def _scored_on(batch: Batch, snapshots: int) -> Batch:
 
 
 def loss_terms(
-    network: DualPathNetwork, objective: Objective, batch: Batch, following: bool = False
+    network: "DualPathNetwork", objective: Objective, batch: Batch, following: bool = False
 ) -> tuple[dict[str, Tensor], Posterior]:
     """The unweighted terms [G], in standardised units, and the deployed path's posterior.
 

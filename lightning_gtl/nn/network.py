@@ -1,6 +1,6 @@
 """What every network is: two encoders, their shared decoder and its domain, as one module."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, MutableMapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -10,32 +10,33 @@ from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.observation import Observation, Screened
+from lightning_gtl.data.pyramid import SAMPLED_NODES
+from lightning_gtl.data.sampling import NODES_PER_BATCH
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.domain_trial import try_domain
 from lightning_gtl.nn.filters import FilterBlock
+from lightning_gtl.nn.losses import Objective, loss_terms
 from lightning_gtl.nn.noise import seeded_normal
+from lightning_gtl.nn.registry import NETWORKS
 from lightning_gtl.nn.teacher import TeacherInput
 
-BY_FORM: dict[str, Callable[..., "DualPathNetwork"]] = {}
 _BATCHES_FITTED_ON = 32
-# Format 1 names these parts of a domain as if they were the network's.
-_UNPREFIXED = ("signal_scaling.", "target_scaling.", "prior.")
 
 
-def _rename(state: dict[str, Tensor], old: str, new: str) -> None:
-    for key in [key for key in state if key.startswith(tuple(old + part for part in _UNPREFIXED))]:
-        state[new + key.removeprefix(old)] = state.pop(key)
+def rename_weights(state: MutableMapping[str, Tensor], prefix: str) -> None:
+    """Up to format 3, files name these parts of a domain as if they were the network's."""
+    if f"{prefix}domain.signal_scaling.mean" in state:
+        return
+    parts = tuple(f"{prefix}{part}." for part in ("signal_scaling", "target_scaling", "prior"))
+    for key in [key for key in state if key.startswith(parts)]:
+        state[f"{prefix}domain.{key.removeprefix(prefix)}"] = state.pop(key)
 
 
-def _as_stored(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
-    _rename(state, f"{prefix}domain.", prefix)
-
-
-def _as_built(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
-    _rename(state, prefix, f"{prefix}domain.")
+def _rename_on_load(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
+    rename_weights(state, prefix)
 
 
 def _completed(decoded: Tensor, first: Tensor) -> Tensor:
@@ -46,29 +47,49 @@ def _completed(decoded: Tensor, first: Tensor) -> Tensor:
 
 
 class DualPathNetwork(nn.Module):
-    """A subclass with a ``form`` registers itself, and is built with the domain and the keywords ``teacher`` and
-    ``student``. A teacher-only run has no student, and a deployed model has no teacher.
+    """A student that reads the meters, a teacher that reads the state, and the decoder of their latents.
 
-    Latents are [G, S, latent], or for a form ``by_node`` [G, S, N, latent].
+    A subclass with a ``form`` is found by ``Architecture(form=...)``, and is built with the domain and the keywords
+    ``teacher`` and ``student``. It sets those parts only if they are asked for: a teacher-only run has no student, and
+    a deployed model has no teacher. CONTRIBUTING.md has an example.
+
+    Attributes:
+        form: Stored in model files, and finds the class again.
+        by_node: Whether latents are [G, S, N, latent], and not [G, S, latent].
+        option_names: What it reads from ``architecture.options``.
+        default_order, default_learning_rate, default_nodes_per_batch: For what the user leaves open.
+        architecture, channels, domain: ``channels`` has the widths ``signal``, ``descriptors`` and ``target``.
+        student, teacher, decoder: Modules. A model file leaves out the teacher.
     """
 
     form: ClassVar[str]
-    generation = 0  # how many fine-tuning runs lie behind its weights
+    by_node: ClassVar[bool] = False
+    option_names: ClassVar[tuple[str, ...]] = ()
+    default_order: ClassVar[int] = 4
+    default_learning_rate: ClassVar[float] = 2e-3
+    default_nodes_per_batch: ClassVar[int] = NODES_PER_BATCH
     decoder: nn.Module
+
+    spectral: ClassVar[bool] = False  # the descriptors are eigenvectors, and there are weights for each node index
+    uses_muon: ClassVar[bool] = False
+    exports_to_onnx: ClassVar[bool] = False
+    deploys_teacher: ClassVar[bool] = False  # since it reads a history, which deployment has too
+    only_domain: ClassVar[str | None] = None
+    generation = 0  # how many fine-tuning runs lie behind its weights
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "form" in vars(cls):
-            BY_FORM[cls.form] = cls
+            NETWORKS.add(cls.form, cls)
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
         super().__init__()
         self.architecture, self.channels = domain.architecture, domain.channels
-        self.domain, self.descriptor_scaling = domain, Standardizer(self.channels.descriptors)
-        self.teacher: TeacherInput | None = None
+        self.domain = domain
+        self.descriptor_scaling = Standardizer(self.channels.descriptors, domain.stores_scaling)
+        self.teacher: nn.Module | None = None
         self.student: nn.Module | None = None
-        self.register_state_dict_post_hook(_as_stored)
-        self.register_load_state_dict_pre_hook(_as_built)
+        self.register_load_state_dict_pre_hook(_rename_on_load)
 
     def fit_scaling(self, batches: Iterable[Batch]) -> None:
         """Take the statistics from training batches: readings over metered nodes, the rest over all nodes."""
@@ -84,12 +105,13 @@ class DualPathNetwork(nn.Module):
         domain.fit_constants(first)
 
     def fit_teacher_scaling(self, batches: Iterable[Batch]) -> None:
-        if self.teacher is not None:
-            for batch in batches:
-                state = torch.view_as_real(batch.state)
-                if batch.state_gaps is not None:
-                    state = state.masked_fill(batch.state_gaps[..., None], torch.nan)
-                self.teacher.scaling.update(state.flatten(1))
+        inputs = [each for each in self.modules() if isinstance(each, TeacherInput)]
+        for batch in batches if inputs else ():
+            state = torch.view_as_real(batch.state)
+            if batch.state_gaps is not None:
+                state = state.masked_fill(batch.state_gaps[..., None], torch.nan)
+            for each in inputs:
+                each.scaling.update(state.flatten(1))
 
     def assume_accuracy(self, accuracy: tuple[float, ...]) -> None:
         """Keep the weights, and take the meters for others."""
@@ -124,7 +146,21 @@ class DualPathNetwork(nn.Module):
 
     def law(self, latent: Tensor, observation: Observation, snapshots: int) -> Float[Tensor, "G S points latent"]:
         """The samples that each snapshot gives of its graph's law, if that is taken over so many ``snapshots``."""
-        return latent[:, :, None]
+        if observation.pyramid is None:
+            return latent[:, :, None]
+        # A few nodes from all over the graph, and in the next snapshot others.
+        stride = min(snapshots, SAMPLED_NODES // 2)
+        starts = stride * torch.arange(SAMPLED_NODES // stride, device=latent.device)
+        places = starts + observation.times[..., None] % stride
+        nodes = observation.pyramid.sampled.gather(1, places.flatten(1)).view_as(places)
+        return latent.gather(2, nodes[..., None].expand(-1, -1, -1, latent.shape[3]))
+
+    def loss_terms(self, objective: Objective, batch: Batch, following: bool) -> tuple[dict[str, Tensor], Posterior]:
+        return loss_terms(self, objective, batch, following)
+
+    def training_resolution(self) -> list[float] | None:
+        """If far finer meshes should be thinned: the training graphs' mean and most nodes, and the share read."""
+        return None
 
     def shared_parts(self) -> list[nn.Module]:
         """What the teacher's latents depend on, besides the teacher."""
@@ -144,6 +180,14 @@ class DualPathNetwork(nn.Module):
         read = ~values.isnan()
         return torch.cat([self.architecture.tamed(values.where(read, 0)), read.to(values.dtype)], dim=-1)
 
+    def readings_at_nodes(
+        self, screened: Screened, noise: float, seeds: Tensor | None
+    ) -> Float[Tensor, "G S N channels"]:
+        """The standardised readings with 0 where there is none, and then which were read: twice the signal's width."""
+        metered = self.metered_values(screened, noise, seeds)
+        at_nodes = metered.new_zeros(*metered.shape[:2], screened.node_mask.shape[1], metered.shape[3])
+        return at_nodes.scatter(2, screened.metered[..., None].expand_as(metered), metered)
+
     def posteriors(self, latents: Sequence[Tensor], screened: Screened, with_std: bool = True) -> list[Posterior]:
         """Of each latent. Only the first is sure to have its ``std``."""
         first, *others = (self.decode(latent, screened) for latent in latents)
@@ -159,4 +203,5 @@ class DualPathNetwork(nn.Module):
         return latent, self.posteriors([latent], screened)[0]
 
     def described(self, descriptors: Tensor) -> Tensor:
+        """The descriptors, standardised."""
         return self.architecture.tamed(self.descriptor_scaling(descriptors))

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.observation import Observation, Screened
-from lightning_gtl.data.pyramid import SAMPLED_NODES, Pyramid
-from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.data.pyramid import Pyramid
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.filters import FilterBlock, Magnetic, MultilevelFilters, Waves
 from lightning_gtl.nn.network import DualPathNetwork
-from lightning_gtl.nn.teacher import TeacherInput
+from lightning_gtl.nn.teacher import StateEmbedding
 
 # Few nodes are read, so at 1 the readings would be faint beside the other inputs.
 _READING_GAIN = 3.0
@@ -38,24 +37,16 @@ class _Embedding(nn.Module):
         return self.linear(features.flatten(0, 1)).float()
 
 
-class _StateEmbedding(TeacherInput):
-    def __init__(self, architecture: Architecture, data: Channels) -> None:
-        super().__init__(architecture, data)
-        self.linear = nn.Linear(2 * data.state, architecture.latent, bias=False)
-
-    def forward(self, batch: Batch, snapshots: int) -> Tensor:
-        """[G * N, snapshots, latent]."""
-        rows, shape = self.scaling(torch.view_as_real(batch.state).flatten(1)), batch.target.shape[:3]
-        state = rows.new_zeros(shape.numel(), rows.shape[1]).index_copy(0, batch.slot, rows).unflatten(0, shape)
-        return self.linear(state[:, :snapshots].transpose(1, 2).flatten(0, 1))
-
-
 class ChebyshevNetwork(DualPathNetwork):
     """The student carries the readings across the graph, on its coarsened levels. The teacher has the state at every
     node, and so needs only the last block of filters, which the two share. It trains on one snapshot of each graph.
     """
 
     form = "chebyshev"
+    by_node = uses_muon = True
+    default_order = 6
+    default_learning_rate = 1e-2
+    default_nodes_per_batch = 1536
     resolution: Tensor  # of the training graphs: their mean and most nodes, and the mean share that is read
 
     def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
@@ -77,7 +68,7 @@ class ChebyshevNetwork(DualPathNetwork):
                 domain.count_axes(), widths[: architecture.levels], blocks, architecture.terms
             )
         if teacher:
-            self.teacher = _StateEmbedding(architecture, channels)
+            self.teacher = StateEmbedding(architecture, channels)
 
     def fit_scaling(self, batches: Iterable[Batch]) -> None:
         counts = []
@@ -93,7 +84,8 @@ class ChebyshevNetwork(DualPathNetwork):
     def encode_state(self, batch: Batch) -> Tensor:
         beside_student = self.training and torch.is_grad_enabled() and self.student is not None
         snapshots = 1 if beside_student else batch.target.shape[1]
-        x = self._embedded(self.screen(batch), snapshots) + self.get_submodule("teacher")(batch, snapshots)
+        state = self.get_submodule("teacher")(batch, snapshots).transpose(1, 2).flatten(0, 1)
+        x = self._embedded(self.screen(batch), snapshots) + state
         return self._latents(x, self.waves(_pyramid(batch).levels[0]), batch)
 
     def encode_readings(self, screened: Screened, noise: float = 0.0, seeds: Tensor | None = None) -> Tensor:
@@ -106,22 +98,15 @@ class ChebyshevNetwork(DualPathNetwork):
         # The nodes come first in memory.
         return self.decoder(latent.transpose(1, 2)).transpose(1, 2).float()
 
-    def law(self, latent: Tensor, observation: Observation, snapshots: int) -> Tensor:
-        """Each snapshot gives a few nodes from all over the graph, and the next one others."""
-        stride = min(snapshots, SAMPLED_NODES // 2)
-        starts = stride * torch.arange(SAMPLED_NODES // stride, device=latent.device)
-        places = starts + observation.times[..., None] % stride
-        nodes = _pyramid(observation).sampled.gather(1, places.flatten(1)).view_as(places)
-        return latent.gather(2, nodes[..., None].expand(-1, -1, -1, latent.shape[3]))
+    def training_resolution(self) -> list[float]:
+        return self.resolution.tolist()
 
     def shared_parts(self) -> list[nn.Module]:
         return [self.embedding, self.shared]
 
     def _embedded(self, screened: Screened, snapshots: int, noise: float = 0.0, seeds: Tensor | None = None) -> Tensor:
-        metered = _READING_GAIN * self.metered_values(screened, noise, seeds)[:, :snapshots]
-        index = screened.metered[:, :snapshots, :, None].expand_as(metered)
-        readings = metered.new_zeros(*metered.shape[:2], screened.node_mask.shape[1], metered.shape[3])
-        changing = torch.cat([readings.scatter(2, index, metered), screened.clues[:, :snapshots]], dim=-1)
+        readings = _READING_GAIN * self.readings_at_nodes(screened, noise, seeds)
+        changing = torch.cat([readings, screened.clues], dim=-1)[:, :snapshots]
         return self.embedding(changing, self.described(screened.descriptors), _pyramid(screened).axes)
 
     def _latents(self, x: Tensor, magnetic: Magnetic, observation: Observation) -> Tensor:

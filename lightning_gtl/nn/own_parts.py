@@ -1,30 +1,16 @@
 """A user's own teacher, student or decoder, named by ``class_path``. ``Architecture`` gives their contracts."""
 
-import os
 import sys
-from importlib import import_module
 
 from torch import Tensor, nn
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.architecture import Architecture, Channels, Part
+from lightning_gtl.nn.registry import TRUSTED, import_named, trusted_modules
 from lightning_gtl.nn.teacher import TeacherInput
 
-TRUSTED = "LIGHTNING_GTL_IMPORT"
 _OURS = "lightning_gtl.gauge"
-
-
-def trusted_modules() -> list[str]:
-    return [name.strip() for name in os.environ.get(TRUSTED, "").split(",") if name.strip()]
-
-
-def import_named(module: str) -> None:
-    """Only for a module that the user has named. One that a file names could run anything."""
-    try:
-        import_module(module)
-    except ImportError as error:
-        raise InputError(f"{module} cannot be imported ({error}): is it on PYTHONPATH?") from error
 
 
 def _create(part: Part | None, **sizes: int) -> nn.Module:

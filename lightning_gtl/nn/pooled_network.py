@@ -19,6 +19,7 @@ class AnchoredNetwork(DualPathNetwork):
     """The student attends over the meters, and each node is decoded from the latent and its own descriptors."""
 
     form = "anchored"
+    exports_to_onnx = True
     built_in_decoder: ClassVar[type[nn.Module]] = AnchoredDecoder
 
     def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
@@ -54,4 +55,5 @@ class PaperNetwork(AnchoredNetwork):
     """The published model, whose student and decoder have weights for each node index."""
 
     form = "paper"
+    spectral = True
     built_in_decoder = QueryDecoder

@@ -28,6 +28,24 @@ class TeacherInput(nn.Module):
         return torch.cat([x, descriptors[:, None].expand(*batch.target.shape[:3], -1).flatten(0, 2)[batch.slot]], dim=1)
 
 
+class StateEmbedding(TeacherInput):
+    """For a teacher of your own: each node's standardised state, mapped linearly to the architecture's ``latent``.
+
+    Args:
+        architecture, data: The network's ``architecture`` and ``channels``.
+    """
+
+    def __init__(self, architecture: Architecture, data: Channels) -> None:
+        super().__init__(architecture, data)
+        self.linear = nn.Linear(2 * data.state, architecture.latent, bias=False)
+
+    def forward(self, batch: Batch, snapshots: int | None = None) -> Tensor:
+        """[G, S, N, latent], of the first ``snapshots`` or of all."""
+        rows, shape = self.scaling(torch.view_as_real(batch.state).flatten(1)), batch.target.shape[:3]
+        state = rows.new_zeros(shape.numel(), rows.shape[1]).index_copy(0, batch.slot, rows).unflatten(0, shape)
+        return self.linear(state[:, :snapshots])
+
+
 class Teacher(TeacherInput):
     """A Chebyshev stack, attention pooling over the nodes, and an MLP."""
 

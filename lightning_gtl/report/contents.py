@@ -5,7 +5,7 @@ from typing import TypedDict
 from lightning_gtl.certificate.answer import UNTRAINED, Answer
 from lightning_gtl.certificate.scores import Case
 
-REPORT_FORMAT = 1
+REPORT_FORMAT = 2
 
 
 class Report(TypedDict):
@@ -19,7 +19,8 @@ class Report(TypedDict):
     node_noun: str
     units: str
     target_names: list[str]  # of the channels, if the domain names them
-    snapshots: int
+    snapshots: int | None  # of each graph, if they have equally many
+    bounds_unread: bool  # whether risks and bounds are of the unread values, and not of all
     calibration_graphs: int
     summary: dict[str, float]
     graphs: dict[str, list]  # by column

@@ -208,7 +208,11 @@ def training_figures(report: Report, curves: Curves) -> dict[str, dict[str, Figu
     tables = [pd.DataFrame(rows) for rows in (report["history"], curves.steps, curves.speed[1:] or curves.speed)]
     for caption, lines in LINES.items():
         for rows in tables:
-            if lines.on_page and next(iter(lines.labels)) in rows and (report["teacher"] or lines.section != PAPER):
+            if (
+                lines.on_page
+                and rows.columns.isin(lines.labels).any()
+                and (report["teacher"] or lines.section != PAPER)
+            ):
                 y_label = error_label(report["answer"]) if caption == ERRORS else ""
                 sections[lines.section][caption] = _finished(_lines(rows, lines, y_label))
     return sections

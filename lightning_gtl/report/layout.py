@@ -37,7 +37,9 @@ LINES = {
     "Loss": Lines(TRAINING, {"step/loss": "loss"}),
     "Learning rate": Lines(TRAINING, {"step/learning_rate": "learning rate"}),
     "Gradient norm": Lines(TRAINING, {"step/gradient_norm": "before clipping"}, log=True),
-    "Reconstruction losses": Lines(TRAINING, {"val/student": "student", "val/teacher": "teacher"}),
+    "Reconstruction losses": Lines(
+        TRAINING, {"val/student": "student", "val/teacher": "teacher", "val/error": "deployed"}
+    ),
     "Size of the training set": Lines(TRAINING, {"expansion/training_graphs": "trained on"}),
     "Share of the pool covered": Lines(TRAINING, {"expansion/coverage": "covered"}, on_page=False),
     "Milliseconds a step": Lines(

@@ -12,6 +12,8 @@ LOSSES = {
     "likelihood": "With conditioning: negative log-likelihood of the true voltages under the estimate.",
     "local": "If weighted: local consistency.",
     "lipschitz": "If weighted: the decoder's squared slope.",
+    "error": "On sensor networks, for `student`: the mean squared error over that of the fixed estimates' mix.",
+    "interval": "On sensor networks: the interval score of the 95% intervals, in standard deviations.",
 }
 
 METRICS = {
@@ -26,6 +28,7 @@ METRICS = {
     "certificate/w_c": "Distance between the two paths' latent laws, as an RMS over the reference graphs.",
     "certificate/w_s": "Mean distance of a validation graph's teacher latents from their reference law.",
     "certificate/w_x": "The same for the student's.",
+    "certificate/w_r": "On sensor networks: mean distance of a task's residuals from the calibration's law.",
     "certificate/alignment": "Mean distance between a snapshot's two latents.",
     "certificate/success_rate": "Share of graphs within the tolerance.",
     "certificate/w_x_quantile": "W_x at the level's quantile.",
@@ -56,13 +59,6 @@ METRICS = {
     "expansion/coverage": "At a round of expansion: share of the pool that is covered or was added.",
     "expansion/added": "At a round of expansion: graphs added.",
 }
-
-# Sensor networks log these too, beside those of the above that apply to them.
-SERIES_LOSSES = {
-    "error": "The mean squared error at unread nodes, over that of the fitted priors' mix.",
-    "interval": "The interval score of the 95% intervals, in standard deviations.",
-}
-SERIES_METRICS = {"certificate/w_r": "Mean distance of a validation task's residuals from the calibration's law."}
 
 # Of both methods. They go straight to the loggers, so no monitor sees them.
 BY_STEP = {

@@ -14,7 +14,7 @@ from lightning_gtl.domains.power.serving.health import FINDING
 from lightning_gtl.errors import listing
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.substructures import Substructures
-from lightning_gtl.report.contents import Report, distance_label, error_label, errors_by_method
+from lightning_gtl.report.contents import Report, distance_label, error_label
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.figures import training_figures
 from lightning_gtl.report.gauge_figures import drawn_nodes
@@ -46,11 +46,6 @@ def _render(template: str, figures: dict[str, Figure], **values: object) -> str:
 
 def render_report(report: Report, curves: Curves | None = None) -> str:
     """The page of a training run, from the contents of its certificate.json and its steps."""
-    if report.get("method") == "series":
-        tasks = [dict(zip(report["graphs"], row, strict=True)) for row in zip(*report["graphs"].values(), strict=True)]
-        return _render(
-            "series_training.html", {}, report=report, tasks=tasks, errors=errors_by_method(report["answer"])
-        )
     graphs, curves = pd.DataFrame(report["graphs"]).sort_values("unread_error", ascending=False), curves or Curves()
     return _render(
         "training.html",

@@ -4,20 +4,23 @@ import time
 from dataclasses import asdict, replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 
 from lightning_gtl.certificate.answer import answer_metrics, compare, in_units, in_words
-from lightning_gtl.certificate.calibration import Calibration, calibrate
+from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
 from lightning_gtl.certificate.distances import DISTANCES
-from lightning_gtl.certificate.evidence import Evidence
+from lightning_gtl.certificate.latent_verdict import judge
+from lightning_gtl.certificate.risk import calibrate
 from lightning_gtl.certificate.scores import with_intervals
-from lightning_gtl.certificate.verdict import Certificate, judge
+from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.certificate.verification import verify
+from lightning_gtl.deploy.model_file import read_calibration
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.report.contents import REPORT_FORMAT, Report
@@ -33,8 +36,6 @@ from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.expansion import Expansion, is_ending
 from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
-from lightning_gtl.training.series.certifying import SeriesCertificate
-from lightning_gtl.training.series.module import SeriesModule
 
 # A user's own module has no domain to ask.
 _PLAIN_TOLERANCE = 0.004
@@ -48,7 +49,7 @@ class CertificateCallback(Callback):
 
     Under ``answer/`` it sets the model's error on unseen graphs beside the untrained model's and the baselines'.
 
-    On sensor networks only ``level``, ``expansion_budget`` and ``expand_every`` apply.
+    On sensor networks the bound is on the unread values, and expansion measures W_r in place of W_s.
 
     It calibrates at each validation, and once more at the end if the weights have moved. A calibration counts only for
     the weights that it was made on. Too few calibration graphs, a collapsed latent or NaN stop the run. With the form
@@ -71,7 +72,8 @@ class CertificateCallback(Callback):
         distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
         level: The share of unseen graphs on which the bound must hold.
         tolerance: The RMSE, in the target's units, within which a graph counts as a success. Default: the domain's,
-            which is 0.004 pu on grids and a tenth of the target's standard deviation on other graphs.
+            which is 0.004 pu on grids, half the readings' standard deviation on sensor networks, and a tenth of the
+            target's on other graphs.
         reference_graphs: How many training graphs make up the reference laws.
         local_geometry: Whether to log neighbourhood preservation and the latent set's connectivity too.
         expansion_budget: The most pool graphs added in one round; 0 turns expansion off.
@@ -146,16 +148,11 @@ class CertificateCallback(Callback):
         if calibration is not None and (not len(latents) or latents.shape[1:] != calibration.reference.shape[1:]):
             expected = f"[snapshots, {calibration.reference.shape[1]}]"
             raise InputError(f"student_latents must be {expected}, not {list(latents.shape)}")
-        return judge(calibration, latents, torch.ones(len(latents)), torch.zeros(len(latents)))
+        return judge(calibration, latents, np.ones(len(latents)), np.zeros(len(latents)))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         averaging.follow_averages(trainer)
-        if isinstance(pl_module, SeriesModule):
-            self._subject = None
-            averaging.put_first(
-                trainer, SeriesCertificate(self._level, self._expansion.budget, self._expansion.every, self)
-            )
-        elif not isinstance(pl_module, PathModule):
+        if not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
             self._subject = UsersOwn(trainer, pl_module, self._own_calibration())
@@ -189,8 +186,8 @@ class CertificateCallback(Callback):
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or self._subject is None:
             return
-        metrics, reference = self._certify(self._subject) if self._is_wanted(trainer, self._subject) else ({}, None)
-        if not (metrics := metrics | self._expand(trainer, self._subject, reference)):
+        metrics = self._certify(self._subject) if self._is_wanted(trainer, self._subject) else {}
+        if not (metrics := metrics | self._expand(trainer, self._subject)):
             return
         # Every rank logs rank 0's figures, so that monitors decide alike everywhere.
         for name, value in trainer.strategy.broadcast(metrics).items():
@@ -216,8 +213,7 @@ class CertificateCallback(Callback):
         self.report = state_dict["report"]
         self._rivals.untrained, self.curves = state_dict.get("untrained"), Curves(**state_dict.get("curves", {}))
         if "calibration" in state_dict:
-            constants = state_dict["calibration"] | {"reference": state_dict["calibration"]["reference"].cpu()}
-            self._restored = bytes.fromhex(state_dict["weights"]), Calibration(**constants)
+            self._restored = bytes.fromhex(state_dict["weights"]), read_calibration(state_dict["calibration"])
             if isinstance(self._subject, UsersOwn):
                 self._subject.calibrated = self._restored
 
@@ -229,10 +225,10 @@ class CertificateCallback(Callback):
         """Certify if the weights have moved since the last validation, and give the final answer."""
         if self._subject is None:
             return
-        # The first release's reports have no answer.
-        if any(gathered(trainer, not (self._subject.calibration and "answer" in (self.report or {})))):
+        is_current = self._subject.calibration and self.report and self.report.get("format") == REPORT_FORMAT
+        if any(gathered(trainer, not is_current)):
             module.eval()
-            metrics = self._certify(self._subject)[0]
+            metrics = self._certify(self._subject)
             module.train()
             loggers.publish_metrics(trainer, metrics)
             self._record(trainer, metrics)
@@ -246,22 +242,26 @@ class CertificateCallback(Callback):
             if answer["code"] in ("baseline_wins", "no_clear_gain"):
                 loggers.alert(trainer, answer["headline"].partition(":")[0], in_words(answer))
 
-    def _certify(self, subject: BuiltIn | UsersOwn) -> tuple[dict[str, float], Evidence]:
+    def _certify(self, subject: BuiltIn | UsersOwn) -> dict[str, float]:
         start = time.monotonic()
         reference, held_out, unseen = map(subject.evidence, ("reference", "calibration", "validation"))
-        calibration = subject.calibration = calibrate(reference, held_out, self._distance, self._level)
+        risk_model, first = subject.risk_model, subject.first_calibration
+        calibration = subject.calibration = calibrate(
+            reference, held_out, self._distance, self._level, risk_model, first
+        )
         tolerance = self._tolerance or (subject.domain.tolerance if subject.domain else _PLAIN_TOLERANCE)
-        verification = verify(calibration, reference, held_out, unseen, tolerance)
+        verification = verify(calibration, reference, held_out, unseen, tolerance, risk_model)
         verification.summary |= subject.diagnostics()
-        if self._local_geometry:
+        if self._local_geometry and unseen.target_distances.numel():
             verification.summary |= local_geometry(unseen)
         baselines = self._rivals.baselines(subject, unseen.names)
         untrained = self._rivals.before_training(subject, unseen.names)
-        answer = compare(unseen.scored, reference.scored, untrained, baselines, subject.domain)
+        trained = reference.scored if subject.trains_on_reference else None
+        answer = compare(unseen.scored, trained, untrained, baselines, subject.domain)
         best = baselines.get(next(iter(answer["baselines"]), ""))
         columns = {"unread_error": unseen.scored.errors, "baseline_error": best, "untrained_error": untrained}
         for name, errors in columns.items():
-            if errors is not None:
+            if errors is not None and errors.isfinite().all():
                 verification.graphs[name] = in_units(errors, subject.domain).tolist()
         metrics, words = answer_metrics(answer) | {"certificate/level": self._level}, subject.domain or Domain
         metrics |= {f"certificate/{name}": value for name, value in verification.summary.items()}
@@ -278,8 +278,9 @@ class CertificateCallback(Callback):
             "node_noun": words.node_noun,
             "units": words.units,
             "target_names": list(words.target_names),
-            "snapshots": calibration.snapshots,
-            "calibration_graphs": len(held_out.names),
+            "snapshots": None if unseen.spans else calibration.snapshots,
+            "bounds_unread": risk_model.bounds_unread,
+            "calibration_graphs": held_out.scored.graphs,
             "summary": verification.summary,
             "graphs": verification.graphs,
             "worst": with_intervals(unseen.scored.worst, calibration.interval_scale),
@@ -287,7 +288,7 @@ class CertificateCallback(Callback):
             "history": self.report["history"] if self.report else [],
         }
         self._allowance.spend(seconds := time.monotonic() - start)
-        return metrics | ({"certificate/seconds": seconds} if subject.by_node else {}), reference
+        return metrics | ({"certificate/seconds": seconds} if subject.by_node else {})
 
     def _is_wanted(self, trainer: Trainer, subject: BuiltIn | UsersOwn) -> bool:
         """Certificates over nodes take as long as an epoch, so some validations go without."""
@@ -295,14 +296,13 @@ class CertificateCallback(Callback):
             return True
         return is_ending(trainer) or self._allowance.allows(trainer)
 
-    def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn, reference: Evidence | None) -> dict[str, float]:
+    def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn) -> dict[str, float]:
         history = self.report["history"] if self.report else []
         if not (self._expansion.is_due(trainer, history) and subject.has_candidates):
             return {}
-        law = subject.screening_law() if reference is None or subject.by_node else reference.teacher_latents
         distance = "nearest" if subject.screens_geometry else self._distance
         coverage = replace(self.coverage, distance=distance, by_node=subject.by_node)
-        return self._expansion.expand(trainer, subject, coverage, law, history)
+        return self._expansion.expand(trainer, subject, coverage, subject.screening_law(), history)
 
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:
         logged = {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith("val/")}

@@ -12,8 +12,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.certificate.diagnostics import jacobian_lipschitz
-from lightning_gtl.certificate.evidence import Evidence, baseline_errors, batch_evidence, joined, teacher_latents
+from lightning_gtl.certificate.evidence import Evidence, baseline_errors, joined
+from lightning_gtl.certificate.risk import RiskModel, risk_model_of
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.errors import InputError
@@ -31,6 +31,15 @@ class BuiltIn:
     def __init__(self, trainer: Trainer, module: PathModule, data: GraphDataModule, reference_graphs: int) -> None:
         self._trainer, self._module, self._data = trainer, module, data
         self._reference_graphs, self.has_teacher = reference_graphs, module.network.teacher is not None
+        self.trains_on_reference = "reference" not in data.splits
+
+    @property
+    def risk_model(self) -> RiskModel:
+        return risk_model_of(self.domain)
+
+    @property
+    def first_calibration(self) -> Calibration | None:
+        return self._module.first_calibration
 
     @property
     def domain(self) -> Domain:
@@ -57,12 +66,12 @@ class BuiltIn:
     def evidence(self, split: str) -> Evidence:
         """Of "reference", "calibration" or "validation": computed in shares, and whole on every rank."""
         if split == "reference":
-            graphs = self._data.sample_of_training(self._trainer.current_epoch, self._reference_graphs)
+            graphs = self._data.reference_graphs(self._trainer.current_epoch, self._reference_graphs)
         else:
             graphs = self._data.splits[split]
         network, scored = self._module.network, split != "calibration"
         batches = map(self._data.host.on_host, self._share(graphs, "Certifying"))
-        share = [batch_evidence(network, batch, scored) for batch in batches]
+        share = [self.risk_model.evidence(network, batch, scored) for batch in batches]
         return joined(undealt(self._trainer, share))
 
     def baselines(self) -> dict[str, Tensor]:
@@ -86,9 +95,9 @@ class BuiltIn:
         network, data = self._module.network, self._data
         if not self.screens_geometry:
             most = _SCREENED_SNAPSHOTS if self.by_node else None
-            return teacher_latents(network, self._share(graphs, "Screening", most))
+            return self.risk_model.screening_samples(network, self._share(graphs, "Screening", most))
         blank = [graph.loaded().blank(data.splits["train"][0].loaded()) for graph in graphs]
-        return teacher_latents(network, self._share(blank, "Screening", 1), by_student=True)
+        return self.risk_model.screening_samples(network, self._share(blank, "Screening", 1), by_student=True)
 
     def add(self, names: list[str]) -> None:
         self._data.add(names, first_epoch=self._trainer.current_epoch + 1)
@@ -98,7 +107,7 @@ class BuiltIn:
 
     def diagnostics(self) -> dict[str, float]:
         probe = replace(self._data.evaluation_batches(self._data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
-        return {"jacobian_lipschitz": jacobian_lipschitz(self._module.network, map(self._data.host.on_host, probe))}
+        return self.risk_model.diagnostics(self._module.network, map(self._data.host.on_host, probe))
 
     @property
     def calibration(self) -> Calibration | None:
@@ -117,7 +126,9 @@ class BuiltIn:
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
 
-    domain, has_teacher = None, True
+    domain = first_calibration = None
+    risk_model = RiskModel()
+    has_teacher = trains_on_reference = True
     by_node = screens_geometry = False
 
     def __init__(self, trainer: Trainer, module: LightningModule, calibrated: tuple[bytes, Calibration | None]) -> None:

@@ -1,9 +1,9 @@
 """This package's entry in a Lightning checkpoint. It holds only what a weights-only load accepts."""
 
 import hashlib
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,16 +12,15 @@ import torch
 from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities import rank_zero_warn
 
-from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.deploy import migrations
+from lightning_gtl.deploy.model_file import Description
 from lightning_gtl.errors import InputError, refusing
 from lightning_gtl.io.array_files import checked_as_zip
 from lightning_gtl.io.files import PathLike, check_format, existing_file
 from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, check_method
-from lightning_gtl.nn.architecture import Architecture, Channels
-from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.nn.network import rename_weights
 
-FORMAT = 3  # it has what a model file of that number has; there was no format 2
-STUDENT = "network.student."
+FORMAT = 4  # it has what a model file of that number has
 Loaded = TypeVar("Loaded")
 
 
@@ -83,18 +82,6 @@ def newest(folders: Iterable[Path], warn: Callable[[str], object] = rank_zero_wa
     return None
 
 
-def describe(
-    checkpoint: dict[str, Any], network: DualPathNetwork, calibration: Calibration | None, seen: set[str]
-) -> None:
-    checkpoint[KEY] = {
-        "format": FORMAT,
-        "architecture": asdict(network.architecture),
-        "channels": asdict(network.channels),
-        "calibration": None if calibration is None else asdict(calibration),
-        "trained_on": sorted(seen),
-    }
-
-
 def own_entry(checkpoint: Any, method: str | None) -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or KEY not in checkpoint:
         raise InputError("the checkpoint was not written by a lightning-gtl module")
@@ -103,15 +90,17 @@ def own_entry(checkpoint: Any, method: str | None) -> dict[str, Any]:
     return checkpoint[KEY]
 
 
-def description(checkpoint: Any) -> tuple[Architecture, Channels, Calibration | None]:
-    entry = own_entry(checkpoint, DUAL_PATH)
-    architecture, channels = Architecture(**entry["architecture"]), Channels(**entry["channels"])
-    calibration = None
-    if entry["calibration"] is not None:
-        calibration = Calibration(**entry["calibration"])
-        calibration = replace(calibration, reference=calibration.reference.cpu())
-        calibration.check(architecture.latent, channels.target)
-    return architecture, channels, calibration
+def description(checkpoint: Any) -> Description:
+    """It also brings the checkpoint to today's format, in place."""
+    checkpoint[KEY] = {"trained_on": []} | migrations.description(own_entry(checkpoint, DUAL_PATH))
+    rename_weights(checkpoint["state_dict"], "network.")
+    callbacks = checkpoint.get("callbacks", {})
+    # Up to format 3, sensor networks had a callback of their own, and scored the untrained model with a history alone.
+    if (errors := callbacks.pop("SeriesCertificate", {}).get("untrained")) and "CertificateCallback" in callbacks:
+        names = [f"validation-{index}{end}" for index in range(len(errors)) for end in (" without history", "")]
+        both = [each for error in errors for each in (math.nan, error)]
+        callbacks["CertificateCallback"]["untrained"] = {"names": names, "errors": both, "baselines": {}}
+    return Description.read(checkpoint[KEY])
 
 
 def trained_on(checkpoint: dict[str, Any]) -> set[str]:
@@ -119,5 +108,5 @@ def trained_on(checkpoint: dict[str, Any]) -> set[str]:
     return set(checkpoint[KEY]["trained_on"])
 
 
-def has_student(checkpoint: dict[str, Any]) -> bool:
-    return any(name.startswith(STUDENT) for name in checkpoint["state_dict"])
+def holds(checkpoint: Mapping[str, Any], part: str) -> bool:
+    return any(name.startswith(f"network.{part}.") for name in checkpoint["state_dict"])

@@ -14,7 +14,7 @@ from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches, seed_of
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.deploy.model_file import Model
-from lightning_gtl.deploy.predictor import check_inputs, predicted
+from lightning_gtl.deploy.serving import check_inputs, serving_of
 from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.nn.architecture import Architecture
 from lightning_gtl.nn.domain import Domain
@@ -117,7 +117,7 @@ class Collated:
             check_inputs(model.network, graph, graph.signal.shape[2])
             rng = np.random.default_rng(seed_of(graph, self.collate.seed))
             readings = self.collate.meters.read_graph(graph, np.arange(graph.snapshots), rng)[:, : graph.nodes]
-            prediction = predicted(model, graph, readings)
+            prediction = serving_of(model.network).predict(model, graph, readings)
             arrays = {"readings": readings.astype(np.float32), **vars(prediction)}
             tensors = {name: torch.from_numpy(each) for name, each in arrays.items() if isinstance(each, np.ndarray)}
             verdict = {name: getattr(prediction.certificate, name) for name in ("verdict", "bound", "reason")}

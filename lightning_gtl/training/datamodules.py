@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_gtl.certificate.calibration import conformal_rank
@@ -24,13 +24,15 @@ from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches
 from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
-from lightning_gtl.deploy.model_file import find_domain
 from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError, listing, require_at_least
-from lightning_gtl.nn.architecture import Architecture, Channels, Form
+from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
+from lightning_gtl.nn.network import DualPathNetwork
+from lightning_gtl.nn.registry import DOMAINS
 from lightning_gtl.training.collate import Collate, Collated, conformed
-from lightning_gtl.training.loader import Built, Loader, drawn_epoch
+from lightning_gtl.training.dealing import DealtData
+from lightning_gtl.training.loader import Built, Loader
 from lightning_gtl.training.pool import Simulations
 from lightning_gtl.training.ranks import gathered
 
@@ -38,7 +40,7 @@ ATTACHED = "lightning_gtl_data"
 _STRUCTURE, _SIMULATED = ("descriptors", "positions"), ("state", "signal", "target")
 
 
-class GraphDataModule(LightningDataModule):
+class GraphDataModule(DealtData):
     """Your own graphs, split by topology.
 
     The split is a seeded hash of the topology, so isomorphic graphs never land in two splits. It depends on all the
@@ -51,7 +53,7 @@ class GraphDataModule(LightningDataModule):
     | or ``operator`` [N, N], or what ``scipy.sparse.save_npz`` writes | The operator as a matrix |
     | ``state`` or ``x`` [snapshots, N, channels] | As in ``Graph``. An ``x`` of [N, channels] is one snapshot |
     | ``target``, ``labels`` or ``y`` | Likewise. A ``y`` of whole numbers is labels |
-    | ``descriptors`` or ``pos``, ``positions``, ``signal``, ``unit``, ``name`` | Likewise |
+    | ``descriptors`` or ``pos``, ``positions``, ``history``, ``signal``, ``unit``, ``name`` | Likewise |
 
     Args:
         graphs: A folder of .npz files, or any mix of ``Graph``, PyTorch Geometric ``Data`` and such paths. Those that
@@ -85,6 +87,7 @@ class GraphDataModule(LightningDataModule):
     """
 
     _accuracy: tuple[float, ...] = ()
+    default_model: str | None = None  # that a module without an architecture starts from
 
     def __init__(
         self,
@@ -105,11 +108,11 @@ class GraphDataModule(LightningDataModule):
         num_workers: int = 0,
         domain: type[Domain] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(seed, num_workers)
         self._own_pool: Iterable[object] = pool if isinstance(pool, Iterable) else ()
         pool = 0 if isinstance(pool, Iterable) else pool
         self._simulations = simulate and Simulations(simulate, cache_root(cache_dir))
-        require_at_least(0, calibration=calibration, test=test, pool=pool, seed=seed, num_workers=num_workers)
+        require_at_least(0, calibration=calibration, test=test, pool=pool)
         require_at_least(1, validation=validation, graphs_per_batch=graphs_per_batch)
         if nodes_per_batch is not None:
             require_at_least(1, nodes_per_batch=nodes_per_batch)
@@ -124,7 +127,6 @@ class GraphDataModule(LightningDataModule):
         self._nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
         self._given_limits = graphs_per_batch, nodes_per_batch
         self._evaluation_snapshots = evaluation_snapshots or EVALUATION_SNAPSHOTS
-        self._seed, self._num_workers = seed, num_workers
         self._additions: list[tuple[int, list[str]]] = []
         self._reserved: dict[str, set[str]] = {"train": set(), "val": set()}  # topologies that a stage must not see
         self._level: float | None = None  # of this stage's certificate
@@ -137,7 +139,7 @@ class GraphDataModule(LightningDataModule):
 
     @property
     def nodes_per_batch(self) -> int:
-        return self._nodes_per_batch or self._form.nodes_per_batch
+        return self._nodes_per_batch or self._default_nodes
 
     @nodes_per_batch.setter
     def nodes_per_batch(self, nodes: int) -> None:
@@ -152,27 +154,24 @@ class GraphDataModule(LightningDataModule):
     def batch_size(self, size: int) -> None:
         require_at_least(1, batch_size=size)
         graphs, nodes = self._given_limits
-        nodes = nodes or self._form.nodes_per_batch
+        nodes = nodes or self._default_nodes
         self.graphs_per_batch, self.nodes_per_batch = size, max(nodes, nodes * size // graphs)
 
     def setup(self, stage: str) -> None:
-        if self.trainer is not None:
-            # Otherwise every epoch would repeat the first one's draws, and ignore added graphs.
-            self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
-            if any(gathered(self.trainer, "splits" not in vars(self))):
-                vars(self).setdefault("splits", self._split(together=True))
+        super().setup(stage)
+        if self.trainer is not None and any(gathered(self.trainer, "splits" not in vars(self))):
+            vars(self).setdefault("splits", self._split(together=True))
 
     def train_dataloader(self) -> Loader:
-        epoch = drawn_epoch(self.trainer)
-        return self._loader(self.training_batches(self.training_graphs(epoch), epoch))
+        return self._dealt_loader(self.training_batches(self.training_graphs(self._epoch), self._epoch))
 
     def val_dataloader(self) -> Loader:
-        return self._loader(self.evaluation_batches(self.splits["validation"]))
+        return self._dealt_loader(self.evaluation_batches(self.splits["validation"]))
 
     def test_dataloader(self) -> Loader:
         if not self.splits["test"]:
             raise InputError("there are no test graphs: set the DataModule's test to 1 or more")
-        return self._loader(replace(self.evaluation_batches(self.splits["test"]), meters=self.test_meters))
+        return self._dealt_loader(replace(self.evaluation_batches(self.splits["test"]), meters=self.test_meters))
 
     def predict_dataloader(self) -> Loader:
         """The test graphs, or without any the validation graphs. Each goes to one rank."""
@@ -202,15 +201,16 @@ class GraphDataModule(LightningDataModule):
     # The rest serves this package's modules and callback, and is not public.
 
     @property
-    def _form(self) -> Form:
-        return self.host.architecture.traits if "host" in vars(self) else Form()
+    def _default_nodes(self) -> int:
+        network = self.host.architecture.network_class if "host" in vars(self) else DualPathNetwork
+        return network.default_nodes_per_batch
 
     def _use_domain(self, domain: type[Domain] | None) -> None:
         self.domain = domain or FieldDomain
         name = getattr(self.domain, "name", None)
         if not (isinstance(name, str) and isinstance(self.domain, type) and issubclass(self.domain, Domain)):
             raise InputError(f"domain must be a subclass of Domain that has a name, not {domain!r}")
-        if find_domain(name) is not self.domain:
+        if DOMAINS.find(name) is not self.domain:
             raise InputError(f"the domain {self.domain.__name__} needs a name of its own: {name!r} is another's")
 
     def draw_for(self, generation: int) -> bool:
@@ -282,6 +282,8 @@ class GraphDataModule(LightningDataModule):
     def bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
         """Data that does not state its meters' accuracy takes that of the ``trained`` network."""
         self._level = None
+        if (only := architecture.network_class.only_domain) not in (None, self.domain.name):
+            raise InputError(f"the form {architecture.form!r} is for a {only}: use datamodule=SeriesDataModule(series)")
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
         if trained is None:
             architecture = self.domain.settled_architecture(architecture, self.splits["train"])
@@ -295,7 +297,7 @@ class GraphDataModule(LightningDataModule):
 
     def host_for(self, architecture: Architecture, channels: Channels) -> Domain:
         with torch.random.fork_rng(devices=[]):
-            self.host = find_domain(channels.domain).build(architecture, channels)
+            self.host = DOMAINS.find(channels.domain).build(architecture, channels)
         return self.host
 
     def replay(self, added: list[Graph], count: int, epoch: int) -> None:
@@ -360,6 +362,10 @@ class GraphDataModule(LightningDataModule):
         graphs = self.training_graphs(epoch)
         return heapq.nsmallest(count, graphs, key=lambda graph: hashlib.sha256(graph.name.encode()).digest())
 
+    def reference_graphs(self, epoch: int, count: int) -> list[Graph]:
+        """Those that give the reference laws, and shape the bound."""
+        return self.sample_of_training(epoch, count)
+
     def candidates(self) -> list[Graph]:
         taken = {name for _, names in self._additions for name in names}
         return [graph for graph in self.splits["pool"] if graph.name not in taken]
@@ -386,10 +392,9 @@ class GraphDataModule(LightningDataModule):
         )
 
     def dealt(self, batches: Batches) -> Batches:
-        trainer = self.trainer
-        return batches if trainer is None else replace(batches, rank=trainer.global_rank, ranks=trainer.world_size)
+        return replace(batches, rank=self._rank, ranks=self._ranks)
 
-    def _loader(self, batches: Batches) -> Loader:
+    def _dealt_loader(self, batches: Batches) -> Loader:
         return Loader(self.dealt(batches), self._num_workers, self.host.on_host, len(batches.graphs))
 
 

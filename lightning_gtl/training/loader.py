@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar, cast
 
-from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader, Dataset
 
 Item = TypeVar("Item")
@@ -37,11 +36,6 @@ class Built(Generic[Item]):
 
     def __getitem__(self, index: int) -> Item:
         return self.build(index)
-
-
-def drawn_epoch(trainer: Trainer | None) -> int:
-    """The epoch whose batches are due. Overfitting repeats the first one's."""
-    return 0 if trainer is None or trainer.overfit_batches else trainer.current_epoch  # type: ignore[attr-defined]
 
 
 def _unchanged(batch: Item) -> Item:

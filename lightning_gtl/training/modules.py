@@ -3,29 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import nn
 
 from lightning_gtl.data.sampling import Batches
-from lightning_gtl.domains.sensors import sensor_file
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, SERIES, is_of_method
+from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.nn.architecture import Architecture, Channels, Part
-from lightning_gtl.nn.losses import Objective
-from lightning_gtl.nn.own_parts import import_named
+from lightning_gtl.nn.registry import import_named
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.datamodules import GraphDataModule
-from lightning_gtl.training.path_module import PathModule, holds_teacher
+from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.pretrained import Pretrained, read_pretrained
-from lightning_gtl.training.series.module import SeriesModule
-from lightning_gtl.training.series.tasks import TaskData
 from lightning_gtl.training.sources import source_of
 
 _SCALING_GRAPHS = 1000
+_STUDENT = "network.student."
 _FINE_TUNING_RATE, _FOLLOWING_STEPS = 3e-4, 200
 
 
@@ -65,8 +62,7 @@ class _FromScratch(PathModule):
 class DualPathModule(_FromScratch):
     """Trains teacher, student and decoder together.
 
-    The data decides the network. Given a ``SeriesDataModule``, it becomes a ``SeriesModule``, as torch's lazy modules
-    become their final class.
+    The data decides the network. Given a ``SeriesDataModule``, it fine-tunes the bundled model of sensor networks.
 
     Without a teacher, the student stands in for it in the certificate, so W_c is 0.
 
@@ -102,7 +98,7 @@ class DualPathModule(_FromScratch):
         Args:
             architecture: The form and sizes of the network.
             teacher: Without one, the student and the decoder train alone, and expansion screens the student's latents.
-            pretrained: A model file, a .ckpt file or "estimator", to fine-tune. It brings its own architecture.
+            pretrained: A model file, a .ckpt file, "estimator" or "predictor", to fine-tune with its architecture.
             **kwargs: ``objective``, ``learning_rate``, ``weight_decay``, ``backend`` and ``compile``.
         """
         super().__init__(architecture, **kwargs)
@@ -112,10 +108,10 @@ class DualPathModule(_FromScratch):
 
     @classmethod
     def from_model(cls, source: PathLike, *, learning_rate: float = _FINE_TUNING_RATE, **kwargs: Any) -> Self:
-        """Fine-tune a model file, a .ckpt file, or "estimator", the bundled model of grids.
+        """Fine-tune a model file, a .ckpt file, or a bundled model: "estimator" or "predictor".
 
-        A sensor network's model file, or "predictor", gives a ``SeriesModule``. Where another file has no teacher, it
-        gets a new one. With a pooled latent, that first follows the student for 200 steps, and moves nothing else.
+        Where the file has no teacher, it gets a new one. With a pooled latent, that first follows the student for 200
+        steps, and moves nothing else.
 
         The architecture and the scaling are the file's, and its calibration holds until the weights move. Calibration
         graphs must be new to the weights. A checkpoint lists the topologies that it has seen, and those are left out. A
@@ -124,8 +120,6 @@ class DualPathModule(_FromScratch):
         Args:
             **kwargs: ``teacher``, ``objective``, ``weight_decay``, ``backend`` and ``compile``.
         """
-        if source == sensor_file.BUNDLED_NAME or is_of_method(source, SERIES):
-            return cast(Self, SeriesModule(pretrained=cast(Path, source), learning_rate=learning_rate, **kwargs))
         module = cls(
             pretrained=source if isinstance(source, str) else Path(source), learning_rate=learning_rate, **kwargs
         )
@@ -133,16 +127,9 @@ class DualPathModule(_FromScratch):
         return module
 
     def configure_callbacks(self) -> list[Callback]:
-        if not isinstance(source_of(self.trainer), TaskData):
-            return super().configure_callbacks()
-        settings = self._architecture, self.objective, self.has_teacher
-        if (
-            type(self) is not DualPathModule
-            or hasattr(self, "network")
-            or settings != (Architecture(), Objective(), True)
-        ):
-            raise InputError("this module is made for other data: train on series with gtl.SeriesModule")
-        return SeriesModule.adopting(self, self._pretrained).configure_callbacks()
+        if isinstance(data := source_of(self.trainer), GraphDataModule) and self._architecture == Architecture():
+            self._pretrained = self._pretrained or data.default_model
+        return super().configure_callbacks()
 
     def generation(self) -> int:
         # Not in the constructor, so that a checkpoint loads without the file.
@@ -154,17 +141,20 @@ class DualPathModule(_FromScratch):
         super().on_load_checkpoint(checkpoint)
         self._unmet = None
 
-    def _open(self, found: Pretrained) -> None:
+    def _open(self, pretrained: Pretrained) -> None:
+        found = pretrained.description
         if self._architecture != Architecture() and not self._architecture.allows(found.architecture):
             raise InputError(f"{self._pretrained} has an architecture of its own, so give none: {found.architecture}")
         self._build(found.architecture, found.channels)
-        found.load_into(self.network)
-        self.network.generation, self._trained_on, self._unmet = found.generation + 1, found.trained_on or set(), found
+        pretrained.load_into(self.network)
+        self.network.generation = found.generation + 1
+        self._trained_on = pretrained.trained_on or set()
+        self._unmet = pretrained
         # A teacher of node latents shares its filters, which have nothing to catch up on.
-        is_new = self.has_teacher and not found.has_teacher
+        is_new = self.has_teacher and not pretrained.has_teacher
         self.following_steps = _FOLLOWING_STEPS * (is_new and not found.architecture.by_node)
         if found.calibration is not None:
-            self.calibration = found.calibration
+            self.calibration = self.first_calibration = found.calibration
 
     def _meet(self, data: GraphDataModule, found: Channels) -> None:
         network, calibration = self.network, self.calibration
@@ -257,17 +247,15 @@ class StudentModule(PathModule):
 
     def _create_network(self, data: GraphDataModule) -> None:
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
-        architecture, channels, _ = checkpoints.description(checkpoint)
-        if not holds_teacher(checkpoint):
-            raise InputError(f"the checkpoint {self._teacher_checkpoint} is of a run without a teacher")
+        found = checkpoints.description(checkpoint)
+        if not checkpoints.holds(checkpoint, "teacher") or found.architecture.network_class.deploys_teacher:
+            raise InputError(f"the checkpoint {self._teacher_checkpoint} is of a run without a teacher of states")
         _import_parts(self._student)
-        self._build(replace(architecture, student=self._student or architecture.student), channels)
+        self._build(replace(found.architecture, student=self._student or found.architecture.student), found.channels)
         self._trained_on = checkpoints.trained_on(checkpoint)
-        self.network.generation = checkpoint[KEY].get("generation", 0)
-        fresh = {name: value for name, value in self.state_dict().items() if name.startswith(checkpoints.STUDENT)}
-        kept = {
-            name: value for name, value in checkpoint["state_dict"].items() if not name.startswith(checkpoints.STUDENT)
-        }
+        self.network.generation = found.generation
+        fresh = {name: value for name, value in self.state_dict().items() if name.startswith(_STUDENT)}
+        kept = {name: value for name, value in checkpoint["state_dict"].items() if not name.startswith(_STUDENT)}
         self.load_state_dict(kept | fresh)
 
     def _build(self, architecture: Architecture, channels: Channels) -> None:

@@ -11,10 +11,10 @@ from torch.utils.data import DataLoader
 from lightning_gtl.certificate.calibration import fewest_graphs
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.splits import split_by_topology
-from lightning_gtl.deploy.model_file import find_domain
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
+from lightning_gtl.nn.registry import DOMAINS
 from lightning_gtl.training.collate import Collate, Collated, conformed, evaluated, with_classes
 from lightning_gtl.training.datamodules import ATTACHED, GraphDataModule
 from lightning_gtl.training.sources import flattened, indices_of, loaders_of, source_of
@@ -49,6 +49,7 @@ class LoaderData(GraphDataModule):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(())
         self.trainer = self._trainer = trainer
+        self._rank, self._ranks = trainer.global_rank, trainer.world_size
         self._collates: list[Collate] = []
         self._listed: Sequence[int] | None = None
         self._streamed: dict[int, int] = {}  # graphs of the latest epoch
@@ -61,7 +62,7 @@ class LoaderData(GraphDataModule):
         if trained is not None and not self._fitting:
             return self.host_for(architecture, trained)
         graphs, collate = self.splits["train"], self._collates[0]
-        self._use_domain(collate.domain or (find_domain(trained.domain) if trained else None))
+        self._use_domain(collate.domain or (DOMAINS.find(trained.domain) if trained else None))
         classes = collate.classes or (trained.target if trained else max(each.target.shape[-1] for each in graphs))
         graphs[:] = [with_classes(graph, classes) for graph in graphs]
         host = super().bind(architecture, trained)

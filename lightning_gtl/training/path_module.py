@@ -15,14 +15,14 @@ from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph, as_array
 from lightning_gtl.data.transfer import Tree
-from lightning_gtl.deploy.model_file import Model, build_network, save_model
-from lightning_gtl.deploy.predictor import checked_readings, structure_of
+from lightning_gtl.deploy.model_file import Description, Model, build_network, read_calibration, save_model
+from lightning_gtl.deploy.serving import checked_readings, structure_of
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import KEY
-from lightning_gtl.nn.architecture import Architecture, Channels, Form
-from lightning_gtl.nn.losses import Objective, loss_terms, squared_error
+from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.losses import Objective, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.training import averaging, checkpoints
 from lightning_gtl.training.base import DeployableModule
@@ -38,7 +38,7 @@ _BETAS, _GRADIENT_NORM = (0.9, 0.98), 1.0
 
 def _losses(network: DualPathNetwork, objective: Objective, batch: Batch, following: bool) -> dict[str, Tensor]:
     """Per graph: each term, the total, and the deployed path's RMSE."""
-    terms, deployed = loss_terms(network, objective, batch, following)
+    terms, deployed = network.loss_terms(objective, batch, following)
     rmse = squared_error(deployed.mean.detach(), batch.target, batch).sqrt()
     return terms | {"loss": objective.total(terms), "rmse": rmse}
 
@@ -57,10 +57,6 @@ def _without_cudnn_attention() -> Iterator[None]:
         yield
     finally:
         torch.backends.cuda.enable_cudnn_sdp(enabled)
-
-
-def holds_teacher(checkpoint: Mapping[str, Mapping[str, Tensor]]) -> bool:
-    return any(name.startswith("network.teacher.") for name in checkpoint["state_dict"])
 
 
 class PathModule(DeployableModule):
@@ -87,7 +83,9 @@ class PathModule(DeployableModule):
             backend: The back end of ``cheb_conv`` and ``cheb_filter``.
             compile: Whether the training step goes through ``torch.compile``.
         """
-        super().__init__(Form().learning_rate if learning_rate is None else learning_rate, weight_decay)
+        super().__init__(
+            DualPathNetwork.default_learning_rate if learning_rate is None else learning_rate, weight_decay
+        )
         self._learning_rate = learning_rate
         # Checkpoints load weights-only, so they keep dataclasses as dicts and hand them back that way.
         self.objective = Objective(**objective) if isinstance(objective, Mapping) else objective
@@ -98,12 +96,13 @@ class PathModule(DeployableModule):
         self._trained_on: set[str] = set()
         self._collated: set[str] = set()  # those of them that other ranks have not heard of
         self.following_steps = 0
+        self.first_calibration: Calibration | None = None  # the pretrained model's
 
     @property
     def learning_rate(self) -> float:
         if self._learning_rate is not None:
             return self._learning_rate
-        return (self.network.architecture.traits if hasattr(self, "network") else Form()).learning_rate
+        return getattr(self, "network", DualPathNetwork).default_learning_rate
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
@@ -148,7 +147,7 @@ class PathModule(DeployableModule):
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
     def default_optimizer(self) -> torch.optim.Optimizer:
-        if not self.network.architecture.by_node:
+        if not self.network.uses_muon:
             return super().default_optimizer()
         return Muon(self.trainable(), self.learning_rate, _BETAS, weight_decay=self._weight_decay, foreach=True)
 
@@ -223,7 +222,7 @@ class PathModule(DeployableModule):
                     return network(batch)[1]
                 return network.posteriors([network.encode_state(batch)], network.screen(batch))[0]
             case (graph, readings) if self.has_student:
-                structure = graph.loaded() if isinstance(graph, Graph) else structure_of(graph, None)
+                structure = graph.loaded() if isinstance(graph, Graph) else structure_of(graph, {})
                 values = checked_readings(network, structure, as_array(readings))
                 observation = domain.observe([structure], [np.arange(len(values))], [values])
                 return network.deployed(network.screen_from_host(observation))[1]
@@ -231,18 +230,22 @@ class PathModule(DeployableModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoints.describe(checkpoint, self.network, self._calibration_of(checkpoint["state_dict"]), self._trained_on)
-        checkpoint[KEY] |= {"generation": self.network.generation, "following_steps": self.following_steps}
+        checkpoint[KEY] = asdict(Description.of(self.network, self._calibration_of(checkpoint["state_dict"]))) | {
+            "format": checkpoints.FORMAT,
+            "trained_on": sorted(self._trained_on),
+            "following_steps": self.following_steps,
+            "first_calibration": self.first_calibration and asdict(self.first_calibration),
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        architecture, channels, calibration = checkpoints.description(checkpoint)
-        self._calibrated = checkpoints.fingerprint(checkpoint["state_dict"]), calibration
+        found = checkpoints.description(checkpoint)
+        architecture, channels, first = found.architecture, found.channels, checkpoint[KEY].get("first_calibration")
+        self._calibrated = checkpoints.fingerprint(checkpoint["state_dict"]), found.calibration
+        self.first_calibration = first and read_calibration(first)
         self._trained_on = checkpoints.trained_on(checkpoint)
-        if checkpoints.has_student(checkpoint) != self.has_student:
+        if self.has_student != (architecture.network_class.deploys_teacher or checkpoints.holds(checkpoint, "student")):
             holds = "has no student" if self.has_student else "has a student"
             raise InputError(f"the checkpoint {holds}, so it is not a {type(self).__name__}'s")
-        if holds_teacher(checkpoint) != self.has_teacher:
-            raise InputError(f"the checkpoint's run had teacher={not self.has_teacher}, and so must this module")
         if not hasattr(self, "network"):
             self._build(architecture, channels)
         elif architecture != self.network.architecture and self._leaves_open(architecture):
@@ -251,7 +254,9 @@ class PathModule(DeployableModule):
             self.network.assume_accuracy(channels.accuracy)
         if (architecture, channels) != (self.network.architecture, self.network.channels):
             raise InputError(f"the checkpoint has another architecture or other data: {architecture}, {channels}")
-        self.network.generation = checkpoint[KEY].get("generation", 0)
+        if checkpoints.holds(checkpoint, "teacher") != (self.network.teacher is not None):
+            raise InputError(f"the checkpoint's run had teacher={not self.has_teacher}, and so must this module")
+        self.network.generation = found.generation
         self.following_steps = checkpoint[KEY].get("following_steps", 0)
         if self._trainer is not None and (data := vars(self.trainer).get(ATTACHED)):
             data.draw_for(self.network.generation)
@@ -314,5 +319,7 @@ class PathModule(DeployableModule):
         raise NotImplementedError
 
     def _build(self, architecture: Architecture, channels: Channels) -> None:
+        if architecture.network_class.deploys_teacher and not (self.has_teacher and self.has_student):
+            raise InputError(f"the form {architecture.form!r} needs both paths: train it with gtl.SeriesModule")
         self.network = build_network(architecture, channels, teacher=self.has_teacher, student=self.has_student)
         self.network.use_backend(self._backend)

@@ -6,24 +6,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.deploy.model_file import BUNDLED, load_model
+from lightning_gtl.deploy.model_file import BUNDLED, Description, load_model
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.io.tensor_file import KEY
-from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.teacher import Teacher
 from lightning_gtl.training import checkpoints
 
-BUNDLED_NAME = "estimator"
-
 
 class Pretrained(NamedTuple):
-    architecture: Architecture
-    channels: Channels
+    description: Description
     weights: dict[str, Tensor]
-    calibration: Calibration | None
-    generation: int
     trained_on: set[str] | None  # a model file does not say
 
     @property
@@ -33,20 +25,17 @@ class Pretrained(NamedTuple):
     @torch.no_grad()
     def load_into(self, network: DualPathNetwork) -> None:
         """Parts that are not stored keep their initial weights."""
-        if isinstance(network.teacher, Teacher) and self.calibration is not None:
+        if isinstance(network.teacher, Teacher) and (calibration := self.description.calibration) is not None:
             # A new teacher starts from the student's mean latent, which the decoder knows.
-            network.teacher.head[-1].get_parameter("bias").copy_(self.calibration.reference.mean(0))
+            network.teacher.head[-1].get_parameter("bias").copy_(calibration.reference.mean(0))
         network.load_state_dict({name: self.weights.get(name, own) for name, own in network.state_dict().items()})
 
 
 def read_pretrained(source: PathLike) -> Pretrained:
     if Path(source).suffix == ".ckpt":
         checkpoint = checkpoints.read(source, "the pretrained checkpoint")
-        architecture, channels, calibration = checkpoints.description(checkpoint)
+        found = checkpoints.description(checkpoint)
         weights = {name.removeprefix("network."): each for name, each in checkpoint["state_dict"].items()}
-        generation = checkpoint[KEY].get("generation", 0)
-        return Pretrained(architecture, channels, weights, calibration, generation, checkpoints.trained_on(checkpoint))
-    network, calibration = load_model(BUNDLED if source == BUNDLED_NAME else source)
-    return Pretrained(
-        network.architecture, network.channels, network.state_dict(), calibration, network.generation, None
-    )
+        return Pretrained(found, weights, checkpoints.trained_on(checkpoint))
+    network, calibration = load_model(BUNDLED.get(source, source) if isinstance(source, str) else source)
+    return Pretrained(Description.of(network, calibration), network.state_dict(), None)

@@ -51,9 +51,12 @@ class GridDomain(Domain[GridPhysics]):
     node_noun, target_names = "bus", ("real part of the voltage, less 1", "imaginary part of the voltage")
     tolerance = 0.004
     default_form = "anchored"
+    served_elsewhere = "for power grids: open it with Estimator.load"
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:
         super().__init__(architecture, channels)
+        if len(channels.accuracy) != len(ACCURACY):
+            raise InputError(f"a grid's meters cannot have the accuracy {channels.accuracy}")
         self.accuracy = np.array(channels.accuracy, dtype=float)
 
     @classmethod

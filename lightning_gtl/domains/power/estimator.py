@@ -9,6 +9,7 @@ from jaxtyping import Complex
 from numpy.typing import ArrayLike
 
 from lightning_gtl.certificate.findings import findings_table
+from lightning_gtl.certificate.reasons import REASONS
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
 from lightning_gtl.domains.power.domain import ConditionedGrid, GridDomain
 from lightning_gtl.domains.power.flows import long_table
@@ -22,7 +23,7 @@ from lightning_gtl.domains.power.serving.estimation import Estimation
 from lightning_gtl.domains.power.serving.health import meter_table, remarks
 from lightning_gtl.domains.power.serving.site_file import load_site, save_site
 from lightning_gtl.domains.power.serving.variants import Variants
-from lightning_gtl.domains.power.serving.verdicts import REVERSED, verdicts
+from lightning_gtl.domains.power.serving.verdicts import verdicts
 from lightning_gtl.domains.power.states import State, read_states
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
@@ -64,9 +65,9 @@ class Estimator:
     @classmethod
     def load(cls, path: PathLike | None = None) -> Self:
         """Open a model file, or the bundled model."""
-        model = load_model(BUNDLED if path is None else path)
+        model = load_model(BUNDLED["estimator"] if path is None else path)
         if not isinstance(model.network.domain, GridDomain):
-            raise InputError(f"the model in {path} was not trained on power grids")
+            raise InputError(f"the model in {path} was not trained on power grids: open it with Predictor.load")
         return cls(model)
 
     def prepare(self, grid: "pandapowerNet | PathLike", site: PathLike | None = None) -> "PreparedGrid":
@@ -143,7 +144,7 @@ class PreparedGrid:
         net, table, notes = self.bound.net, self.read(readings, **options), Notes()
         found = Estimation(self._variants, table, self._states(states, table, options, notes))
         certificate, windows = verdicts(found)
-        doubts = [REVERSED] if found.signs_reversed else mostly_rejected(table, found.reason)
+        doubts = [REASONS["signs_reversed"].words] if found.signs_reversed else mostly_rejected(table, found.reason)
         if not found.solved.all():
             doubts.append(
                 f"no reading can be used at {listing(table.times[~found.solved], 3)}, where the result is NaN"

@@ -1,48 +1,45 @@
 """What a sensor network's model is trained on. Every term counts only values that were not read."""
 
-from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.calibration import INTERVAL_LEVEL
-from lightning_gtl.domains.sensors.episodes import Lesson
-from lightning_gtl.domains.sensors.network import Estimate
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.domains.sensors.screened import ScreenedSensors, SensorPosterior
 
-# Past this multiple of its task's mean, a squared error grows only linearly: one freak may not decide a step.
-_FREAK = 100.0
-
-
-def _terms(found: Estimate, truth: Tensor, size: float) -> Tensor:
-    known = ~truth.isnan()
-    error = truth.nan_to_num() - found.mean
-    squared = torch.nn.functional.huber_loss(error / size**0.5, torch.zeros_like(error), "none", _FREAK**0.5) * 2
-    error, tail = error.detach(), (1 - INTERVAL_LEVEL) / 2
-    # The Gaussian deviance, whose best variance is the mean squared error under any law.
-    surprise = (error / found.std).square()
-    deviance = (
-        surprise.where(surprise < _FREAK, _FREAK * (1 + (surprise.clamp(min=_FREAK) / _FREAK).log()))
-        + 2 * (found.std / size**0.5).log()
-    )
-    missed = (error - found.above).relu() + (-error - found.below).relu()
-    interval = (found.above + found.below + missed / tail) / found.std.detach().clamp(min=0.1 * size**0.5)
-    return (torch.stack([squared, deviance, interval]) * known).sum((1, 2)) / known.sum()
+# Past this multiple of its task's mean, a squared error grows only linearly: one outlier may not decide a step.
+_OUTLIER = 100.0
 
 
-def loss_terms(lessons: Sequence[Lesson], estimates: Sequence[Estimate], consistency: float) -> dict[str, Tensor]:
-    """By lesson. ``estimates`` are in the order of the lessons' scenes.
+def _filled(like: Tensor, values: list[float]) -> Tensor:
+    """On its device, with no copy from the host."""
+    return torch.stack([like.new_full((), each) for each in values])
 
-    "error" is the mean squared error, over that of the fitted priors.
+
+def loss_terms(posterior: SensorPosterior, student: Tensor, teacher: Tensor, batch: Batch) -> dict[str, Tensor]:
+    """By row, weighted so that their mean is that over the tasks. The codes are [G, N, code].
+
+    "error" is the mean squared error, over that of the fixed estimates' mix.
     """
-    rows, waiting = [], iter(estimates)
-    for each in lessons:
-        found = [next(waiting) for _ in each.scenes]
-        own = torch.stack(
-            [_terms(estimate, each.truth, size) for estimate, size in zip(found, each.sizes, strict=True)]
-        )
-        predicted, taught = found[0].student_codes, found[-1].teacher_codes
-        gap = (predicted - (predicted if taught is None else taught).detach()).square().mean()
-        rows.append(torch.cat([own.mean(0), gap[None]]))
-    error, likelihood, interval, gap = torch.stack(rows).unbind(1)
-    loss = error + 0.1 * likelihood + 0.02 * interval + consistency * gap
-    return {"error": error, "likelihood": likelihood, "interval": interval, "consistency": gap, "loss": loss}
+    screened = cast(ScreenedSensors, batch.screened)
+    size = _filled(posterior.mean, screened.reference_errors).sqrt()[:, None, None, None]
+    error = batch.at_known(batch.target - posterior.mean) / size
+    std, below, above = (each / size for each in (cast(Tensor, posterior.std), posterior.below, posterior.above))
+    squared = 2 * torch.nn.functional.huber_loss(error, torch.zeros_like(error), "none", _OUTLIER**0.5)
+    # The Gaussian deviance, whose best variance is the mean squared error under any law.
+    surprise = (error.detach() / std).square()
+    tamed = surprise.where(surprise < _OUTLIER, _OUTLIER * (1 + (surprise.clamp(min=_OUTLIER) / _OUTLIER).log()))
+    missed = (error.detach() - above).relu() + (-error.detach() - below).relu()
+    interval = (above + below + missed / ((1 - INTERVAL_LEVEL) / 2)) / std.detach().clamp(min=0.1)
+    by_value = {"error": squared, "likelihood": tamed + 2 * std.log(), "interval": interval}
+    terms = {name: batch.target_mean(values) for name, values in by_value.items()}
+
+    # The student's codes without the history learn the teacher's with it.
+    counts = screened.rows_by_task
+    pairs = zip(student.split(counts), teacher.detach().split(counts), strict=True)
+    gaps = torch.cat([(own[0] - taught[-1]).square().mean(-1).expand(len(own), -1) for own, taught in pairs])
+    terms["consistency"] = batch.node_mean(gaps[:, None])[:, 0]
+    weights = _filled(gaps, [sum(counts) / len(counts) / count for count in counts for _ in range(count)])
+    return {name: (weights * values).float() for name, values in terms.items()}

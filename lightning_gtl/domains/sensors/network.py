@@ -1,22 +1,31 @@
 """The teacher, the student and the decoder of sensor networks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from lightning_gtl.domains.sensors.features import ESTIMATES, SITE_CLUES, SNAPSHOT_CLUES, SpanFeatures
+from lightning_gtl.data.batch import Batch
+from lightning_gtl.data.observation import Screened
+from lightning_gtl.domains.sensors.domain import OUTPUTS, SensorDomain
+from lightning_gtl.domains.sensors.features import ESTIMATES, SITE_CLUES, SNAPSHOT_CLUES
 from lightning_gtl.domains.sensors.gated_diffusion import DIFFUSED, GatedDiffusion
-from lightning_gtl.domains.sensors.geometry import BASES, Operators
 from lightning_gtl.domains.sensors.history_baselines import NODE_STATISTICS
-from lightning_gtl.domains.sensors.priors import mixed
+from lightning_gtl.domains.sensors.losses import loss_terms
+from lightning_gtl.domains.sensors.screened import ScreenedSensors, SensorPosterior, stacked, unstacked
 from lightning_gtl.errors import InputError, require_at_least
-from lightning_gtl.inference.kriging import Kriging
-from lightning_gtl.inference.variance_components import LEAST_NOISE
+from lightning_gtl.inference.posterior import Posterior
+from lightning_gtl.nn.architecture import Architecture
 from lightning_gtl.nn.chebyshev import ChebyshevStack, ComplexChebyshevStack
+from lightning_gtl.nn.domain import Domain
+from lightning_gtl.nn.losses import Objective
+from lightning_gtl.nn.network import DualPathNetwork
 
-_NORMAL_95 = 1.96
+_BY_GRAPH = OUTPUTS["bases"] + OUTPUTS["empirical"] + OUTPUTS["level"]
+_BY_SNAPSHOT = SensorDomain.outputs - OUTPUTS["noise"] - _BY_GRAPH
+_CORRECTION = [*OUTPUTS].index("correction")
 _SLOPE_UNIT = 0.2
 
 
@@ -50,16 +59,8 @@ class SeriesArchitecture:
             raise InputError(f"width must be even, not {self.width}")
 
 
-@dataclass
-class Estimate:
-    """Of one scene, in its standardised units. All but the codes are [T, N]."""
-
-    mean: Tensor
-    std: Tensor
-    below: Tensor  # the distances to the ends of the 95% interval, before calibration
-    above: Tensor
-    student_codes: Tensor  # [N, code]
-    teacher_codes: Tensor | None
+def general(sizes: SeriesArchitecture) -> Architecture:
+    return Architecture(SensorNetwork.form, latent=sizes.code, options=asdict(sizes))
 
 
 def _head(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -69,96 +70,87 @@ def _head(inputs: int, width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, width), nn.SiLU(), last)
 
 
-def _bounded(logarithm: Tensor, most: float = 4.0) -> Tensor:
-    return (most * (logarithm / most).tanh()).exp()
+class SensorNetwork(DualPathNetwork):
+    """A span has one latent [1, N, ...] for all its snapshots: the student's codes, the teacher's, and a hidden state.
 
+    Without a history, the student's codes stand in for the teacher's.
+    """
 
-class SensorNetwork(nn.Module):
-    def __init__(self, architecture: SeriesArchitecture) -> None:
-        super().__init__()
-        self.architecture, width, code, order = architecture, architecture.width, architecture.code, architecture.order
-        if architecture.teacher:
+    form = "series"
+    option_names = tuple(each.name for each in fields(SeriesArchitecture))
+    deploys_teacher = True
+    only_domain = SensorDomain.name
+
+    def __init__(self, domain: Domain, *, teacher: bool = True, student: bool = True) -> None:
+        super().__init__(domain)
+        sizes = SeriesArchitecture(**self.architecture.options or {"code": self.architecture.latent})
+        width, code, order = sizes.width, sizes.code, sizes.order
+        if code != self.architecture.latent:
+            raise InputError(f"the option code ({code}) must equal latent ({self.architecture.latent})")
+        if sizes.teacher:
             self.teacher_input = nn.Linear(NODE_STATISTICS, width)
-            self.teacher = ComplexChebyshevStack(width, architecture.site_layers, order)
+            self.teacher = ComplexChebyshevStack(width, sizes.site_layers, order)
             self.teacher_code = nn.Sequential(nn.Linear(width, code), nn.LayerNorm(code, elementwise_affine=False))
         self.site_input = nn.Linear(SITE_CLUES, width)
-        self.site_student = ChebyshevStack(width, architecture.site_layers, order)
+        self.site_student = ChebyshevStack(width, sizes.site_layers, order)
         self.student_code = nn.Linear(width, code)
         self.code_input = nn.Sequential(nn.Linear(code, width), nn.SiLU(), nn.Linear(width, width))
         self.snapshot_input = nn.Linear(SNAPSHOT_CLUES, width)
         self.relay = GatedDiffusion(width) if order > 1 else None
-        self.snapshot_student = ChebyshevStack(width, architecture.snapshot_layers, order)
-        # By graph: the kernel's weights, the empirical covariance's, and the levels'. By node: noise and mixture.
-        self.graph_decoder = _head(width, width, BASES + 2)
+        self.snapshot_student = ChebyshevStack(width, sizes.snapshot_layers, order)
+        self.graph_decoder = _head(width, width, _BY_GRAPH)
+        # A node's noise, and its weights on the fixed estimates.
         self.node_decoder = _head(width, width, 1 + len(ESTIMATES))
-        self.snapshot_decoder = _head(width, width, 7 + len(ESTIMATES))
-        # A mixture stays between its estimates. These slopes on them, and on the relayed readings, can go beyond.
+        self.snapshot_decoder = _head(width, width, _BY_SNAPSHOT)
+        # A mixture stays between its estimates. These slopes on them, and on the diffused readings, can go beyond.
         self.slope_decoder = _head(width, width, len(ESTIMATES) + DIFFUSED * (order > 1))
-        # Scenes are in single precision, whatever torch's default is.
+        # The features are in single precision, whatever torch's default is.
         self.float()
 
-    def read_sites(
-        self, scenes: Sequence[SpanFeatures], operators: Operators
-    ) -> tuple[Tensor, list[Tensor], list[Tensor | None]]:
-        """The nodes' hidden states [all nodes, width], then by scene the student's codes and the teacher's."""
-        sizes = [len(each.site_clues) for each in scenes]
-        hidden = self.site_input(torch.cat([each.site_clues for each in scenes]))
-        hidden = self.site_student(hidden, (operators.along, operators.against))
-        predicted, taught = self.student_code(hidden).split(sizes), list[Tensor | None]([None] * len(scenes))
-        if self.architecture.teacher and operators.magnetic is not None:
-            node_statistics = torch.cat([each.node_statistics for each in scenes if each.node_statistics is not None])
-            codes = self.teacher_code(self.teacher(self.teacher_input(node_statistics), operators.magnetic))
-            parts = iter(
-                codes.split([len(each.node_statistics) for each in scenes if each.node_statistics is not None])
-            )
-            taught = [None if each.node_statistics is None else next(parts) for each in scenes]
-        used = [own if code is None else code.to(own.dtype) for own, code in zip(predicted, taught, strict=True)]
-        return hidden + self.code_input(torch.cat(used)), list(predicted), taught
+    def fit_scaling(self, batches: Iterable[Batch]) -> None:
+        """Each span has its own."""
 
-    def forward(
-        self, scenes: Sequence[SpanFeatures], operators: Operators, bases: Tensor | None = None
-    ) -> list[Estimate]:
-        """The scenes have equally many snapshots. ``bases`` are a single scene's, if they are at hand."""
-        sizes, (site, predicted, taught) = [len(each.site_clues) for each in scenes], self.read_sites(scenes, operators)
-        hints = torch.cat([each.estimates.float().asinh() for each in scenes], dim=1)
-        clues = torch.cat([each.snapshot_clues.float() for each in scenes], dim=1)
+    def encode_readings(self, screened: Screened, noise: float = 0.0, seeds: Tensor | None = None) -> Tensor:
+        sensors = cast(ScreenedSensors, screened)
+        operators = sensors.physics
+        hidden = self.site_input(torch.cat([each.site_clues for each in sensors.features]))
+        hidden = self.site_student(hidden, (operators.along, operators.against))
+        codes = taught = self.student_code(hidden)
+        if self.teacher is not None and operators.magnetic is not None:
+            statistics = [each.node_statistics for each in sensors.features if each.node_statistics is not None]
+            read = self.teacher_code(self.teacher(self.teacher_input(torch.cat(statistics)), operators.magnetic))
+            of_teacher = iter(read.to(codes.dtype).split([*map(len, statistics)]))
+            pairs = zip(sensors.features, codes.split(sensors.sizes), strict=True)
+            taught = torch.cat([own if each.node_statistics is None else next(of_teacher) for each, own in pairs])
+        latent = torch.cat([codes, taught, hidden + self.code_input(taught)], dim=1)
+        return stacked(latent[None].split(sensors.sizes, dim=1))
+
+    def decode(self, latent: Tensor, screened: Screened) -> Tensor:
+        sensors = cast(ScreenedSensors, screened)
+        features, operators, sizes = sensors.features, sensors.physics, sensors.sizes
+        site = torch.cat(unstacked(latent[..., 2 * self.architecture.latent :], sizes), dim=1)[0]
+        hints = torch.cat([each.estimates.float().asinh() for each in features], dim=1)
+        clues = torch.cat([each.snapshot_clues.float() for each in features], dim=1)
         hidden = self.snapshot_input(torch.cat([clues, hints], dim=2)) + site
         if self.relay is not None:
-            relayed, hidden = self.relay(scenes, operators, hidden)
-            hints = torch.cat([hints, relayed], dim=2)
+            diffused, hidden = self.relay(features, operators, hidden)
+            hints = torch.cat([hints, diffused], dim=2)
         hidden = self.snapshot_student(hidden, (operators.along, operators.against))
-        beyond = (_SLOPE_UNIT * self.slope_decoder(hidden).float() * hints).sum(2).split(sizes, dim=1)
-        by_graph = self.graph_decoder(torch.stack([each.mean(0) for each in site.split(sizes)])).float()
-        by_node = self.node_decoder(site).float().split(sizes)
-        by_snapshot = self.snapshot_decoder(hidden).float().split(sizes, dim=1)
-        with torch.autocast(site.device.type, enabled=False):
-            return [
-                Estimate(*_posterior(scene, bases, *decoded), student, teacher)
-                for scene, student, teacher, *decoded in zip(
-                    scenes, predicted, taught, by_graph, by_node, by_snapshot, beyond, strict=True
-                )
-            ]
 
+        by_graph = [self.graph_decoder(each.mean(0)).float().expand(len(each), -1) for each in site.split(sizes)]
+        noise, logits = self.node_decoder(site).float().split([1, len(ESTIMATES)], dim=1)
+        steady = torch.cat([noise, torch.cat(by_graph)], dim=1).expand(len(hidden), -1, -1)
+        outputs = torch.cat([self.snapshot_decoder(hidden).float(), steady], dim=2)
+        outputs[..., _BY_SNAPSHOT - len(ESTIMATES) : _BY_SNAPSHOT] += logits
+        outputs[..., _CORRECTION] += (_SLOPE_UNIT * self.slope_decoder(hidden).float() * hints).sum(2)
+        return stacked(outputs.split(sizes, dim=1))
 
-def _posterior(
-    scene: SpanFeatures, bases: Tensor | None, by_graph: Tensor, by_node: Tensor, by_snapshot: Tensor, beyond: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The decoded prior is a mixture: of one Gaussian that is conditioned here, and of those that the scene holds."""
-    prior, deviation = scene.prior, scene.deviation
-    shift, stretch, correction, spread, below, above, logit = by_snapshot[..., :7].unbind(2)
-    weights = prior.weights[:-1] * _bounded(by_graph[:BASES])
-    covariance, variance = mixed(scene.around.bases() if bases is None else bases, weights), weights.sum()
-    if prior.empirical is not None and prior.empirical_variance is not None:
-        covariance = covariance + _bounded(by_graph[-2]) * prior.empirical
-        variance = variance + _bounded(by_graph[-2]) * prior.empirical_variance
-    noise = prior.weights[-1] * _bounded(by_node[:, 0]) + 0.1 * LEAST_NOISE * variance
-    centre = prior.centre.lerp(prior.level, (by_graph[-1] - 1).sigmoid()) + deviation * shift
-    scale, kriging = prior.scale * _bounded(stretch, 2.0), Kriging(covariance, noise, scene.around.tiles, scene.gaps)
-    conditioned = centre + scale * kriging.mean((scene.values.nan_to_num() - centre) / scale)
-    conditioned_std = scale * kriging.variance(variance.expand_as(noise)).sqrt()
-    logits = torch.cat([logit[..., None], scene.logits + by_node[:, 1:] + by_snapshot[..., 7:]], dim=2)
-    departures = torch.cat([((conditioned - scene.reference) / deviation)[..., None], scene.estimates.float()], dim=2)
-    mean = scene.reference + deviation * ((logits.softmax(2) * departures).sum(2) + correction + beyond)
-    std = deviation * (conditioned_std.detach() / deviation) ** 0.3 * _bounded(spread)
-    reach = _NORMAL_95 * std.detach()
-    return mean, std, reach * _bounded(below), reach * _bounded(above)
+    def loss_terms(self, objective: Objective, batch: Batch, following: bool) -> tuple[dict[str, Tensor], Posterior]:
+        screened = self.screen(batch)
+        latent, posterior = self.deployed(screened)
+        student, teacher = latent[:, 0, :, : 2 * self.architecture.latent].float().chunk(2, dim=2)
+        terms = loss_terms(cast(SensorPosterior, posterior), student, teacher, batch)
+        if screened.physics.magnetic is None:
+            # DDP waits for every parameter's gradient, and a batch without a history gives the teacher none.
+            terms["consistency"] = terms["consistency"] + 0 * sum(each.sum() for each in self.parameters())
+        return terms, posterior

@@ -134,7 +134,7 @@ class FinetuneDataModule(SampledData):
         return self._loader(count, partial(self.step, np.array_split(items, count), None))
 
     def step(self, batches: list[np.ndarray], epoch: int | None, index: int) -> Step:
-        (items, weight), graph = self._share(batches[index]), self.graph
+        (items, _, weight), graph = self._share(batches[index]), self.graph
         rng = self._rng(epoch or 0, index, self._rank)
         if graph.node_graph is not None:
             sample = some_graphs(graph, self.x, items)

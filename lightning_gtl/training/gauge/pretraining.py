@@ -133,7 +133,7 @@ class PretrainDataModule(SampledData):
         samples, weights = [], []
         for place, order in orders.items():
             graph, prepared, size = self._graphs[place], self._prepared[place], min(self._global_batch, len(order))
-            seeds, weight = self._share(order[(index * size + np.arange(size)) % len(order)])
+            seeds, _, weight = self._share(order[(index * size + np.arange(size)) % len(order)])
             rng = self._rng(draw, place, index, self._rank)
             nodes, neighbours = sample_neighbours(graph.adjacency, seeds, self._fanouts, rng)
             if isinstance(prepared, Unified):

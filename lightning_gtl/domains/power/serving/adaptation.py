@@ -6,11 +6,12 @@ from typing import cast
 import numpy as np
 from tqdm.auto import tqdm
 
+from lightning_gtl.certificate.calibration import SERIES
+from lightning_gtl.certificate.reasons import REASONS
 from lightning_gtl.domains.power.readings import Readings
 from lightning_gtl.domains.power.serving.bound_model import BoundModel
 from lightning_gtl.domains.power.serving.snapshots import Update
 from lightning_gtl.domains.power.serving.variants import Part
-from lightning_gtl.domains.power.serving.verdicts import REVERSED
 from lightning_gtl.domains.power.site import ROUNDS, SitePrior, learn_site, perturbation
 from lightning_gtl.domains.power.slack_law import slack_law
 from lightning_gtl.domains.power.solver.passes import NO_BRANCHES, condition_loosely
@@ -31,7 +32,8 @@ class _Past:
             values, std = self.rows.of(table, snapshots[chunk])
             prior, weight, found = cast(Update, bound.solver.solve(self.rows.system, values, std, False)[1])
             # A snapshot that does not fit the net would teach its fault.
-            limit = np.inf if bound.model.calibration is None else 2 * bound.model.calibration.misfit_limit
+            calibration = bound.model.calibration
+            limit = np.inf if calibration is None else 2 * calibration.constants[SERIES].limits["misfit"]
             if (sound := weight.any(axis=(1, 2)) & (found.misfit <= limit)).any():
                 self.chunks.append([each[sound] for each in (prior, values, weight, found.voltage, found.taps)])
 
@@ -78,7 +80,7 @@ def adapted(parts: list[Part], table: Readings) -> SitePrior:
     for bound, snapshots, *_ in parts:
         if bound is not None and len(own := snapshots[chosen[snapshots]]):
             if len(own) >= FEWEST and bound.signs_seem_reversed(table, bound.rows(table), own):
-                raise InputError(f"the history cannot be used: {REVERSED}")
+                raise InputError(f"the history cannot be used: {REASONS['signs_reversed'].words}")
             pasts.append(_Past(bound, table, own))
     sound = sum(len(chunk[0]) for past in pasts for chunk in past.chunks)
     if sound < max(FEWEST, chosen.sum() / 2):

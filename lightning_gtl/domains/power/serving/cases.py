@@ -9,6 +9,7 @@ import torch
 
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.certificate.evidence import Outcomes
+from lightning_gtl.certificate.risk import SNAPSHOT
 from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.domains.power.estimator import Estimator
 from lightning_gtl.domains.power.serving.estimation import Estimation
@@ -81,5 +82,5 @@ def calibration_samples(cases: dict[Path, Case], calibration: Calibration, by_bl
                 (latents[block], *means, torch.tensor(errors.shape[1]), risk[block].mean(), errors[block].flatten(0, 1))
             )
     *by_sample, by_value = zip(*samples, strict=True)
-    single = torch.stack(alone) if calibration.alone else None
+    single = torch.stack(alone) if SNAPSHOT in calibration.constants else None
     return Outcomes(*map(torch.stack, by_sample), errors=torch.cat(by_value), alone=single)  # type: ignore[misc]

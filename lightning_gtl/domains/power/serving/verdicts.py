@@ -1,23 +1,18 @@
-"""The verdicts on a grid's estimate: one for each window, and one for the whole."""
-
-from dataclasses import replace
-from typing import NamedTuple
+"""The verdicts on a grid's estimate: the calibration's, with what the findings add."""
 
 import numpy as np
 import pandas as pd
 import torch
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.certificate.evidence import Signals
-from lightning_gtl.certificate.verdict import Certificate, judge, latent_distance
+from lightning_gtl.certificate.latent_verdict import judge_whole, latent_distance, window_stats
+from lightning_gtl.certificate.reasons import Verdict
+from lightning_gtl.certificate.verdict import Certificate, certificate_of
+from lightning_gtl.certificate.windows import combine, judge_window
 from lightning_gtl.domains.power.domain import GridDomain
 from lightning_gtl.domains.power.serving.estimation import Estimation
 from lightning_gtl.errors import listing
 
-REVERSED = (
-    "the readings fit the grid better with their signs reversed: P and Q are load-positive, "
-    "or with generation_positive (--generation-positive) the opposite"
-)
 # The share of the windows that may be refused by chance.
 _ODD_WINDOWS = 0.05
 # A fault's effect is itself an estimate.
@@ -34,13 +29,8 @@ _NAMES = {
 }
 # No bound is given where one of these moves the voltages by more than the bound without it.
 _UNBOUNDED = ("switch", "impedance", "clock")
-
-
-class _Verdict(NamedTuple):
-    verdict: str
-    code: str
-    reason: str
-    bound_pu: float | None = None
+# These causes hold for every window.
+_OF_THE_WHOLE = ("not_finite", "w_x", "signs_reversed")
 
 
 def _kinds(estimation: Estimation, spans: list[slice]) -> list[list[str]]:
@@ -57,93 +47,70 @@ def _named(kinds: list[str]) -> str:
     return listing(name for kind, name in _NAMES.items() if kind in kinds)
 
 
-def _as_calibrated(calibration: Calibration, variance: np.ndarray, misfit: np.ndarray, w_x: float | None) -> _Verdict:
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))
+
+
+def _as_calibrated(calibration: Calibration, variance: np.ndarray, misfit: np.ndarray, w_x: float | None) -> Verdict:
     """On a window's solved snapshots, before any finding."""
-    count, size, (variances, misfits) = len(misfit), calibration.snapshots, map(torch.from_numpy, (variance, misfit))
-    if not count:
-        return _Verdict("undecided", "too_few_snapshots", "no snapshot has an estimate")
-    limit = calibration.misfit_limit * np.sqrt(max(1, size / count))
-    if count < size and calibration.alone:
-        limit = min(limit, max(calibration.alone[1], calibration.misfit_limit))
-    if not misfit.mean() <= limit:
-        evidence = f"misfit {misfit.mean():.3g}, limit {limit:.3g}"
-        return _Verdict(
-            "refused", "misfit", f"the readings do not fit the grid ({evidence}): check {GridDomain.hypotheses}"
-        )
-    if count >= size:
-        signals = Signals(torch.empty(0), variances.mean(0, keepdim=True), misfits.mean(0, keepdim=True))
-        bound = calibration.rmse_bound(signals, torch.tensor([w_x], dtype=torch.float64))
-    elif calibration.alone:
-        bound = calibration.alone[0] * calibration.expected_alone(variances, misfits).square().mean().sqrt()
-    else:
-        reason = f"a verdict needs at least {size} snapshots, and there are {count}"
-        return _Verdict("undecided", "too_few_snapshots", reason)
-    return _Verdict("certified", "like_calibration", "the readings fit the grid", float(bound))
+    if not len(misfit):
+        return Verdict.of("no_estimate")
+    return judge_window(calibration, window_stats(calibration, variance, misfit, w_x, singly=True), GridDomain)
 
 
-def _with_findings(found: _Verdict, kinds: list[str], effect: float, alive: np.ndarray) -> _Verdict:
+def _allowing_for(found: Verdict, kinds: list[str], effect: float) -> Verdict:
+    if found.bound is None:
+        return found.adding(f"; the findings name {_named(kinds)}" if kinds else "")
+    widened = found._replace(bound=float(np.hypot(found.bound, effect)))
+    return widened.adding(f", and the bound allows for {_named(kinds)}" if kinds else "")
+
+
+def _with_findings(found: Verdict, kinds: list[str], effect: float, alive: np.ndarray) -> Verdict:
     if dead := [name for name in dict.fromkeys(alive) if name]:
-        reason = f"{listing(dead, 3)} is dead in the net, but its readings are not: check the switch states"
-        return _Verdict("refused", "dead_element_is_live", reason)
+        return Verdict.of("dead_element_is_live", elements=listing(dead, 3))
     if "outage" in kinds:
-        return _Verdict("refused", "outage", "the readings show an outage that the net does not have: see the findings")
+        return Verdict.of("outage")
     unbounded = [kind for kind in kinds if kind in _UNBOUNDED]
-    if found.bound_pu is None:
-        return found._replace(reason=f"{found.reason}; the findings name {_named(kinds)}") if kinds else found
-    if unbounded and effect > found.bound_pu:
-        return _Verdict("refused", "fault_found", f"the readings show {_named(unbounded)}: see the findings")
-    reason = f"{found.reason}, and the bound allows for {_named(kinds)}" if kinds else found.reason
-    return found._replace(reason=reason, bound_pu=float(np.hypot(found.bound_pu, effect)))
-
-
-def _overall(
-    whole: Certificate, found: list[_Verdict], starts: pd.Index, estimation: Estimation, effect: float
-) -> Certificate:
-    """From the verdict that the calibration alone gives."""
-    refused = [index for index, each in enumerate(found) if each.verdict == "refused"]
-    codes = ["dead_element_is_live"] + ["outage"] * estimation.sure_outage
-    decisive, kinds = [k for k in refused if found[k].code in codes], [each.kind for each in estimation.findings]
-    if whole.code == "too_few_snapshots" or (len(found) == 1 and (refused or whole.verdict == "refused")):
-        return replace(whole, **found[(refused or [0])[0]]._asdict())
-    if decisive or (whole.verdict == "certified" and len(refused) > _ODD_WINDOWS * len(found)):
-        first = (decisive or refused)[0]
-        reason = f"{len(refused)} of {len(found)} windows are refused, and from {starts[first]} {found[first].reason}"
-        code = found[first].code.replace("misfit", "misfit_in_windows")
-        return replace(whole, verdict="refused", code=code, reason=reason, bound_pu=None)
-    if whole.bound_pu is None:
-        return replace(whole, reason=f"{whole.reason}; the findings name {_named(kinds)}") if kinds else whole
-    reason = f"{whole.reason}, and the bound allows for {_named(kinds)}" if kinds else whole.reason
-    reason += f"; {len(refused)} of {len(found)} windows are refused" * bool(refused)
-    return replace(whole, reason=reason, bound_pu=float(np.hypot(whole.bound_pu, effect)))
+    if unbounded and found.bound is not None and effect > found.bound:
+        return Verdict.of("fault_found", faults=_named(unbounded))
+    return _allowing_for(found, kinds, effect)
 
 
 def verdicts(estimation: Estimation) -> tuple[Certificate, pd.DataFrame]:
     """``result.certificate`` and ``result.windows``."""
-    (network, calibration), solved, times = estimation.stated.model, estimation.solved, estimation.table.times
+    calibration, solved, spans = estimation.stated.model.calibration, estimation.solved, estimation.windows
     unit = float(np.nanmax(np.abs(estimation.stated.idle_voltage)))
-    latent, variance, misfit = map(estimation.signals, ("latent", "variance", "misfit"))
-    latents, variances, misfits = (torch.from_numpy(each[solved]) for each in (latent, variance, misfit))
-    whole = judge(calibration, latents, variances, misfits, network.domain, unit, failing_windows=1.0)
+    latents = torch.from_numpy(estimation.signals("latent")[solved])
+    variance = unit**2 * estimation.signals("variance")
+    misfit = estimation.signals("misfit")
+    whole, measured = judge_whole(calibration, latents, variance[solved], misfit[solved], GridDomain)
     if estimation.signs_reversed:
-        whole = replace(whole, verdict="refused", code="signs_reversed", reason=REVERSED, bound_pu=None)
-    spans = estimation.windows
-    if calibration is None or whole.code in ("not_finite", "unlike_calibration", "signs_reversed"):
-        found = [_Verdict(whole.verdict, whole.code, whole.reason)] * len(spans)
-    else:
+        whole = Verdict.of("signs_reversed")
+    parts = [whole] * len(spans)
+    if calibration is not None and whole.cause not in _OF_THE_WHOLE:
         # Consecutive snapshots are too alike for a law of their own, so W_x is the whole series'.
-        w_x = whole.w_x
-        if w_x is None and solved.sum() >= calibration.snapshots:
-            w_x = float(latent_distance(calibration, latents))
-        found = [
-            _as_calibrated(calibration, unit**2 * variance[span][solved[span]], misfit[span][solved[span]], w_x)
-            for span in spans
+        w_x = measured["w_x"] or latent_distance(calibration, latents)
+        parts = [
+            _as_calibrated(calibration, variance[span][solved[span]], misfit[span][solved[span]], w_x) for span in spans
         ]
-    kinds, effect = _kinds(estimation, spans), _EFFECT_MARGIN * unit * estimation.effect
-    found = [
-        _with_findings(each, own, float(np.sqrt(np.mean(effect[span] ** 2))), estimation.live_but_dead[span])
-        for each, own, span in zip(found, kinds, spans, strict=True)
+    effect = _EFFECT_MARGIN * unit * estimation.effect
+    parts = [
+        _with_findings(each, kinds, _rms(effect[span]), estimation.live_but_dead[span])
+        for each, kinds, span in zip(parts, _kinds(estimation, spans), spans, strict=True)
     ]
-    starts, ends = times[[span.start for span in spans]], times[[span.stop - 1 for span in spans]]
-    whole = _overall(whole, found, starts, estimation, float(np.sqrt(np.mean(effect[solved] ** 2))))
-    table = pd.DataFrame(found).astype({"bound_pu": float}).assign(start=starts, end=ends)
-    return whole, table[["start", "end", "verdict", "bound_pu", "reason"]]
+    starts = estimation.table.times[[span.start for span in spans]]
+    refused = [each for each in parts if each.verdict == "refused"]
+    if whole.cause == "too_few_snapshots" or (len(parts) == 1 and (refused or whole.verdict == "refused")):
+        whole = (refused or parts)[0]
+    else:
+        whole = _allowing_for(whole, [each.kind for each in estimation.findings], _rms(effect[solved]))
+        decisive = ["dead_element_is_live"] + ["outage"] * estimation.sure_outage
+        whole = combine(whole, parts, lambda index: f"from {starts[index]}", {"refused": _ODD_WINDOWS}, decisive)
+    table = {
+        "start": starts,
+        "end": estimation.table.times[[span.stop - 1 for span in spans]],
+        "verdict": [each.verdict for each in parts],
+        "bound_pu": np.array([each.bound for each in parts], dtype=float),
+        "reason": [each.reason for each in parts],
+    }
+    return certificate_of(whole, calibration, **measured), pd.DataFrame(table)

@@ -1,24 +1,105 @@
-"""Your own series, and the synthetic family."""
+"""The DataModules of sensor networks: your own series, and the synthetic family."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
+import torch
 from lightning.pytorch.utilities import rank_zero_warn
+from tqdm.auto import tqdm
 
-from lightning_gtl.domains.sensors.episodes import Task, synthetic_task, task_within
+from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.meters import Meters
+from lightning_gtl.data.sampling import Batches
+from lightning_gtl.data.transfer import map_tensors
+from lightning_gtl.domains.sensors.batches import Prepared, TaskBatches, TaskGraph
+from lightning_gtl.domains.sensors.domain import CHANNELS, SensorDomain
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.screen import screen_record
 from lightning_gtl.domains.sensors.series import Series, read_series
 from lightning_gtl.domains.sensors.synthetic.draws import Rng
 from lightning_gtl.domains.sensors.synthetic.family import SiteFamily
+from lightning_gtl.domains.sensors.tasks import SeriesTasks, SyntheticTasks, Task
 from lightning_gtl.errors import InputError, printable, require_at_least
+from lightning_gtl.nn.architecture import Architecture, Channels
+from lightning_gtl.nn.domain import Domain
 from lightning_gtl.tables.times import Clock
-from lightning_gtl.training.series.tasks import Split, TaskData
+from lightning_gtl.training.datamodules import GraphDataModule
+from lightning_gtl.training.loader import Loader
+from lightning_gtl.training.ranks import shows_progress
 
-_FEWEST_TO_TRAIN_ON, _FEWEST_NODES = 20, 5
+# In this order, which is part of each task's seed.
+_SPLITS = "train", "validation", "calibration", "reference", "test", "pool"
+
+
+class TaskData(GraphDataModule):
+    """A task depends on the seed, its split and its index alone. A rank keeps those that it has met in memory."""
+
+    default_model = "predictor"
+    _kept_snapshots = 16  # of a training task
+    _draw: Callable[[str, int, Rng], Task]
+
+    def __init__(self, counts: Mapping[str, int], read_share: tuple[float, float], **settings: Any) -> None:
+        require_at_least(1, batch_size=settings["graphs_per_batch"], snapshots=settings["snapshots_per_graph"])
+        require_at_least(1, train=counts["train"], validation=counts["validation"])
+        require_at_least(0, **counts)
+        if len(read_share) != 2 or not 0 < read_share[0] <= read_share[1] < 1:
+            raise InputError(f"read_share must be a range between 0 and 1, not {read_share}")
+        # A task's signal is its readings.
+        super().__init__((), Meters(rate=(1, 1), noise=(0,)), domain=SensorDomain, **settings)
+        self._counts = counts
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if "added" in state_dict:  # up to format 3
+            state_dict = {"additions": [(epoch, [f"pool-{index}"]) for epoch, index in state_dict["added"]]}
+        super().load_state_dict(state_dict)
+
+    def draw_for(self, generation: int) -> bool:
+        return True
+
+    def bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
+        self._level = None
+        return self.host_for(architecture, CHANNELS)
+
+    def reference_graphs(self, epoch: int, count: int) -> list[Graph]:
+        return self.splits["reference"] or self.splits["calibration"]
+
+    def training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
+        batches = self.evaluation_batches(graphs)
+        return replace(
+            batches, graphs_per_batch=self.graphs_per_batch, snapshots=self._snapshots_per_graph, epoch=epoch
+        )
+
+    def evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
+        return TaskBatches(graphs, self.meters, 1, 1, self.host.observe, self._seed)
+
+    def _split(self, together: bool) -> dict[str, list[Graph]]:
+        def task(split: str, index: int) -> TaskGraph:
+            kept = max(self._kept_snapshots, self._snapshots_per_graph) if split in ("train", "pool") else None
+            seed = [self._seed, _SPLITS.index(split), index, 1]
+            return TaskGraph(f"{split}-{index}", partial(self._draw, split, index), seed, kept)
+
+        return {split: [task(split, index) for index in range(self._counts.get(split, 0))] for split in _SPLITS}
+
+    def _dealt_loader(self, batches: Batches) -> Loader:
+        """Workers prepare the tasks that are new to this rank. A step's batch is then too cheap to hand over."""
+        batches = self.dealt(batches)
+        own = {index for everyone in batches.members for index in self._share(everyone).members}
+        tasks = [task for index in sorted(own) if (task := cast(TaskGraph, batches.graphs[index])).cached is None]
+        prepared: Iterable[Prepared] = self._loader(len(tasks), partial(_prepared, tasks)) if tasks else []
+        shown = tqdm(prepared, desc="Preparing", leave=False, delay=2, disable=not shows_progress(self.trainer))
+        with torch.inference_mode(False):
+            for task, found in zip(tasks, shown, strict=True):
+                # A worker's tensors lie in shared memory, of which each holds a file open.
+                task.cached = map_tensors(torch.clone, found) if self._num_workers else found
+        return Loader(batches, 0, items=len(batches.graphs))
+
+
+def _prepared(tasks: Sequence[TaskGraph], index: int) -> Prepared:
+    return tasks[index].prepared()
 
 
 class SeriesDataModule(TaskData):
@@ -44,6 +125,7 @@ class SeriesDataModule(TaskData):
         batch_size: Tasks in a step, for each process.
         snapshots: Of each task, in a step.
         seed: Of the tasks and the held-out nodes.
+        num_workers: Processes that prepare the tasks.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -52,7 +134,7 @@ class SeriesDataModule(TaskData):
         >>> data = gtl.SeriesDataModule((ring, values), held_out_nodes=0.2)
     """
 
-    kept_snapshots = 48
+    _kept_snapshots = 48
 
     def __init__(
         self,
@@ -77,10 +159,12 @@ class SeriesDataModule(TaskData):
         batch_size: int = 4,
         snapshots: int = 8,
         seed: int = 0,
+        num_workers: int = 0,
     ) -> None:
-        counts: dict[Split, int] = {"train": train, "calibration": calibration, "validation": validation}
-        counts |= {"test": validation * (test_share > 0), "reference": calibration, "pool": 0}
-        super().__init__(counts, read_share, batch_size, snapshots, seed)
+        counts = {"train": train, "calibration": calibration, "validation": validation}
+        counts |= {"test": validation * (test_share > 0), "reference": calibration}
+        batches = {"graphs_per_batch": batch_size, "snapshots_per_graph": snapshots}
+        super().__init__(counts, read_share, **batches, seed=seed, num_workers=num_workers)
         if series is None:
             raise InputError("name a series, as in: gtl fit --config series --data.series FILE")
         shares = calibration_share, validation_share, test_share
@@ -91,23 +175,9 @@ class SeriesDataModule(TaskData):
         require_at_least(0, gap=gap or 0)
         named = [(role, str(name)) for role, names in (columns or {}).items() for name in np.atleast_1d(names)]
         reading = Reading(named, Clock(day_first, timezone), decimal, missing, undirected)
-        self.series = [_screened(each, missing) for each in read_series(series, graph, reading)]
+        screened = [_screened(each, missing) for each in read_series(series, graph, reading)]
         reading.refuse_unused_columns()
-        self.blocks = [_blocks(each, shares, gap) for each in self.series]
-        sizes, rng = [len(each.sensors) for each in self.series], np.random.default_rng(seed)
-        self.held_out = [rng.permutation(nodes) < held_out_nodes * nodes for nodes in sizes]
-        if (fewest := min(int((~each).sum()) for each in self.held_out)) < _FEWEST_NODES:
-            raise InputError(f"a series has {fewest} nodes to train on, and it takes {_FEWEST_NODES}")
-
-    def draw(self, split: Split, index: int, rng: Rng) -> Task:
-        own, block = index % len(self.series), "train" if split == "reference" else split
-        series, times = self.series[own], self.blocks[own][block]
-        if (task := task_within(series, rng, self._read_share, times, self.held_out[own], block != "train")) is None:
-            raise InputError(
-                f"{series.name or 'the series'} has too few readings that vary in its {block} block, snapshots "
-                f"{times.start + 1} to {times.stop}: cut off the empty part, or change the shares"
-            )
-        return task
+        self._draw = SeriesTasks(screened, shares, gap, held_out_nodes, read_share, seed)
 
 
 def _screened(series: Series, missing: Sequence[float]) -> Series:
@@ -119,21 +189,6 @@ def _screened(series: Series, missing: Sequence[float]) -> Series:
         count, sensor = np.isnan(values).sum() - np.isnan(known).sum(), series.sensors[first.place]
         rank_zero_warn(printable(f"{count} stuck or wild values are left out, as at sensor {sensor}: {first.evidence}"))
     return replace(series, values=values)
-
-
-def _blocks(series: Series, shares: tuple[float, float, float], gap: int | None) -> dict[str, range]:
-    count = len(series.values)
-    gap = min(48, max(1, count // 100)) if gap is None else gap
-    later = [max(1, round(share * count)) for share in shares if share]
-    if (training := count - sum(later) - gap * len(later)) < _FEWEST_TO_TRAIN_ON:
-        raise InputError(
-            f"{series.name or 'the series'} is too short: of its {count} snapshots, {max(training, 0)} are left "
-            f"to train on, and it takes {_FEWEST_TO_TRAIN_ON}. The bundled model needs no training"
-        )
-    sizes = [training, *later]
-    starts = accumulate((size + gap for size in sizes), initial=0)
-    names = "train", "calibration", "validation", "test"
-    return {name: range(start, start + size) for name, start, size in zip(names, starts, sizes, strict=False)}
 
 
 class SyntheticSeriesDataModule(TaskData):
@@ -149,6 +204,7 @@ class SyntheticSeriesDataModule(TaskData):
         batch_size: Tasks in a step, for each process.
         snapshots: Of each task, in a step.
         seed: Of the tasks.
+        num_workers: Processes that prepare the tasks.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -170,13 +226,10 @@ class SyntheticSeriesDataModule(TaskData):
         batch_size: int = 8,
         snapshots: int = 4,
         seed: int = 0,
+        num_workers: int = 0,
     ) -> None:
-        counts: dict[Split, int] = {"train": train, "calibration": calibration, "validation": validation}
-        super().__init__(
-            counts | {"test": test, "reference": reference, "pool": pool}, read_share, batch_size, snapshots, seed
-        )
-        self._family, self._target_family = family, target_family or family
-
-    def draw(self, split: Split, index: int, rng: Rng) -> Task:
-        family, taught = self._family if split == "train" else self._target_family, split in ("train", "pool")
-        return synthetic_task(family, rng, self._read_share, with_past=not taught or index % 2 == 0, faults=not taught)
+        counts = {"train": train, "calibration": calibration, "validation": validation}
+        counts |= {"test": test, "reference": reference, "pool": pool}
+        batches = {"graphs_per_batch": batch_size, "snapshots_per_graph": snapshots}
+        super().__init__(counts, read_share, **batches, seed=seed, num_workers=num_workers)
+        self._draw = SyntheticTasks(family, target_family or family, read_share)

@@ -1,24 +1,22 @@
 """Tasks to train and calibrate on: a span of a series, some of its sensors, and what came before."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 from scipy.sparse.csgraph import dijkstra
-from torch import Tensor
 
-from lightning_gtl.data.transfer import map_tensors
-from lightning_gtl.domains.sensors.features import SpanFeatures, span_features
-from lightning_gtl.domains.sensors.geometry import Geometry
 from lightning_gtl.domains.sensors.history_baselines import FEWEST_SNAPSHOTS
 from lightning_gtl.domains.sensors.series import Series
-from lightning_gtl.domains.sensors.spans import FEWEST_SENSORS, Span, priors_for, read_span, screened_history
+from lightning_gtl.domains.sensors.spans import FEWEST_SENSORS
 from lightning_gtl.domains.sensors.synthetic.draws import Rng, log_uniform, remembering
 from lightning_gtl.domains.sensors.synthetic.family import SiteFamily
+from lightning_gtl.errors import InputError
 
 _MOST_NODES, _LONGEST_SPAN, _LONGEST_HISTORY = 256, 288, 1500
 _FAULTY, _TRIES = 0.12, 50
+_FEWEST_TO_TRAIN_ON, _FEWEST_NODES = 20, 5
 
 
 @dataclass
@@ -38,28 +36,6 @@ class Task:
         varies = read.any(0).sum() >= FEWEST_SENSORS and np.nanstd(self.readings) > 0
         has_past = self.history is None or (~np.isnan(self.history)).any(1).sum() >= FEWEST_SNAPSHOTS
         return bool(varies and has_past and (~np.isnan(self.truth)).any())
-
-
-@dataclass
-class Lesson:
-    """Some snapshots of a task, for training."""
-
-    name: str
-    scenes: list[SpanFeatures]  # without the history, and then with it if there is one
-    truth: Tensor  # [S, N], standardised as the scenes are
-    sizes: list[float]  # the mean squared errors of their references, over the whole task
-
-    def at(self, times: Tensor) -> "Lesson":
-        return replace(self, scenes=[each.at(times) for each in self.scenes], truth=self.truth[times])
-
-
-@dataclass
-class Trial:
-    """A whole task as deployment reads it, for calibration and scores."""
-
-    name: str
-    spans: list[Span]  # without the history, and with it
-    truth: np.ndarray
 
 
 def _length(rng: Rng) -> int:
@@ -155,43 +131,59 @@ def _part_of(operator: sp.csr_array, rng: Rng) -> np.ndarray:
     return np.sort(np.argsort(hops, kind="stable")[:_MOST_NODES])
 
 
-def _kept(scene: SpanFeatures) -> SpanFeatures:
-    """With the largest tensors at half their size, and out of inference mode."""
-    scene = replace(
-        scene, estimates=scene.estimates.clamp(-1e4, 1e4).half(), snapshot_clues=scene.snapshot_clues.half()
-    )
-    with torch.inference_mode(False):
-        return map_tensors(torch.clone, scene)
+@dataclass(frozen=True)
+class SyntheticTasks:
+    family: SiteFamily
+    target_family: SiteFamily
+    read_share: tuple[float, float]
+
+    def __call__(self, split: str, index: int, rng: Rng) -> Task:
+        family = self.family if split == "train" else self.target_family
+        is_held_out = split not in ("train", "pool")
+        return synthetic_task(family, rng, self.read_share, is_held_out or index % 2 == 0, faults=is_held_out)
 
 
-def lesson(task: Task, rng: Rng, snapshots: int) -> Lesson:
-    geometry = Geometry(task.operator, task.positions)
-    histories: list[np.ndarray | None] = [None] if task.history is None else [None, task.history]
-    whole = span_features(geometry, priors_for(geometry, task.readings), task.readings, histories)
-    truth = torch.from_numpy((task.truth - whole[0].offset) / whole[0].unit).float()
-    scored = rng.permutation(np.flatnonzero(~np.isnan(task.truth).all(1)))
-    times = torch.from_numpy(np.resize(scored, snapshots))
-    return Lesson(
-        task.name, [_kept(each.at(times)) for each in whole], truth[times], [_size(each, truth) for each in whole]
-    )
+class SeriesTasks:
+    """Each series is cut in time into blocks for training, calibration, validation and perhaps a test."""
+
+    def __init__(
+        self,
+        series: list[Series],
+        shares: tuple[float, float, float],
+        gap: int | None,
+        held_out_nodes: float,
+        read_share: tuple[float, float],
+        seed: int,
+    ) -> None:
+        self.series, self.read_share = series, read_share
+        self.blocks = [_blocks(each, shares, gap) for each in series]
+        rng = np.random.default_rng(seed)
+        self.held_out = [rng.permutation(len(each.sensors)) < held_out_nodes * len(each.sensors) for each in series]
+        if (fewest := min(int((~each).sum()) for each in self.held_out)) < _FEWEST_NODES:
+            raise InputError(f"a series has {fewest} nodes to train on, and it takes {_FEWEST_NODES}")
+
+    def __call__(self, split: str, index: int, rng: Rng) -> Task:
+        own = index % len(self.series)
+        block = "train" if split == "reference" else split
+        series, times = self.series[own], self.blocks[own][block]
+        if (task := task_within(series, rng, self.read_share, times, self.held_out[own], block != "train")) is None:
+            raise InputError(
+                f"{series.name or 'the series'} has too few readings that vary in its {block} block, snapshots "
+                f"{times.start + 1} to {times.stop}: cut off the empty part, or change the shares"
+            )
+        return task
 
 
-def trial(task: Task) -> Trial:
-    geometry = Geometry(task.operator, task.positions)
-    past = None if task.history is None else screened_history(task.history)[0]
-    spans = [read_span(geometry, task.readings, history)[0] for history in (None, past)]
-    return Trial(task.name, [replace(each, scene=_kept(each.scene)) for each in spans], task.truth)
-
-
-def lessons_of(trial: Trial, snapshots: int) -> list[Lesson]:
-    """One for each span, of evenly spaced snapshots."""
-    scored, found = np.flatnonzero(~np.isnan(trial.truth).all(1)), []
-    times = torch.from_numpy(scored[np.linspace(0, len(scored) - 1, snapshots).astype(int)])
-    for scene in (each.scene for each in trial.spans):
-        truth = torch.from_numpy((trial.truth - scene.offset) / scene.unit).float()
-        found.append(Lesson(trial.name, [scene], truth, [_size(scene, truth)]).at(times))
-    return found
-
-
-def _size(scene: SpanFeatures, truth: Tensor) -> float:
-    return float((scene.reference - truth).square().nanmean()) + 1e-6
+def _blocks(series: Series, shares: tuple[float, float, float], gap: int | None) -> dict[str, range]:
+    count = len(series.values)
+    gap = min(48, max(1, count // 100)) if gap is None else gap
+    later = [max(1, round(share * count)) for share in shares if share]
+    if (training := count - sum(later) - gap * len(later)) < _FEWEST_TO_TRAIN_ON:
+        raise InputError(
+            f"{series.name or 'the series'} is too short: of its {count} snapshots, {max(training, 0)} are left "
+            f"to train on, and it takes {_FEWEST_TO_TRAIN_ON}. The bundled model needs no training"
+        )
+    sizes = [training, *later]
+    starts = accumulate((size + gap for size in sizes), initial=0)
+    names = "train", "calibration", "validation", "test"
+    return {name: range(start, start + size) for name, start, size in zip(names, starts, sizes, strict=False)}

@@ -1,0 +1,143 @@
+"""From a graph and its readings to a ``Prediction``. By default each snapshot is estimated alone."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from lightning_gtl.certificate.hiding import checked_by_hiding
+from lightning_gtl.certificate.latent_verdict import judge
+from lightning_gtl.certificate.reasons import Verdict
+from lightning_gtl.data.graph import Structure, as_array, real_channels
+from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS
+from lightning_gtl.data.sources import read_fields
+from lightning_gtl.data.transfer import to_device
+from lightning_gtl.deploy.model_file import Model
+from lightning_gtl.deploy.prediction import Prediction
+from lightning_gtl.deploy.thinning import Thinned, thinned
+from lightning_gtl.errors import InputError, listing
+from lightning_gtl.io.graph_files import Fields
+from lightning_gtl.nn.network import DualPathNetwork
+
+# Nodes times snapshots predicted at once.
+_CHUNK = 2**15
+
+
+class Serving:
+    """A domain that reads its snapshots together has a subclass as its ``serving``."""
+
+    def inputs(
+        self, network: DualPathNetwork, graph: object, readings: object, given: Fields
+    ) -> tuple[Structure, np.ndarray]:
+        """The checked graph and readings [snapshots, nodes, channels]. ``given`` are ``predict``'s other arguments."""
+        if given.get("history") is not None and not network.domain.reads_history:
+            raise InputError("this model's domain reads no history: the bundled Predictor.load() does")
+        values = as_array(readings)
+        structure = structure_of(graph, given)
+        return structure, checked_readings(network, structure, values[..., None] if values.ndim == 2 else values)
+
+    @torch.inference_mode()
+    def predict(self, model: Model, structure: Structure, values: np.ndarray) -> Prediction:
+        """The network may be on any device."""
+        resolution = model.network.training_resolution()
+        sample = resolution and thinned(structure, ~np.isnan(values).all(axis=2), *resolution)
+        if not sample:
+            return _predicted(model, structure, values)
+        return _on_all_nodes(_predicted(model, sample.structure, values[:, sample.kept]), sample, model.network)
+
+
+def serving_of(network: DualPathNetwork) -> Serving:
+    return network.domain.serving or Serving()
+
+
+def _on_all_nodes(found: Prediction, sample: Thinned, network: DualPathNetwork) -> Prediction:
+    """No calibration graph shows what lies between the sample's nodes, so there is no bound."""
+    if found.certificate.verdict == "certified":
+        refusal = Verdict.of("finer_mesh", kept=len(sample.kept), nodes=sample.interpolation.shape[0])
+        unbounded = replace(found.certificate, bound_pu=None, bound_unread=None)
+        found = replace(
+            found, certificate=replace(unbounded, verdict="refused", code=refusal.code, reason=refusal.reason)
+        )
+    if network.channels.pooled:
+        return found
+    values, low, high = map(sample.spread, (found.values, found.low, found.high))
+    return Prediction(values, low, high, None if found.labels is None else values.argmax(-1), found.certificate)
+
+
+def _predicted(model: Model, structure: Structure, values: np.ndarray) -> Prediction:
+    network, calibration = model
+    judged = calibration.snapshots if calibration else EVALUATION_SNAPSHOTS
+    parts, size = [], max(1, _CHUNK // structure.nodes)
+    for times in np.split(np.arange(len(values)), range(size, len(values), size)):
+        observation = network.domain.observe([structure], [times], [values[times]])
+        screened = network.screen_from_host(observation)
+        latent, found = network.deployed(screened)
+        latent = network.law(latent, screened, judged)
+        latent, found = to_device((latent, checked_by_hiding(network, screened, found, judged)), "cpu")
+        std = torch.ones_like(found.mean) if found.std is None else found.std
+        parts.append((latent, found.mean, std, torch.zeros(1, len(times)) if found.misfit is None else found.misfit))
+    latents, mean, std, misfit = (torch.cat(each, dim=1)[0] for each in zip(*parts, strict=True))
+    variance = torch.ones(len(mean)) if found.std is None else std.square().sum(-1).mean(1)
+    certificate = judge(calibration, latents, variance.double().numpy(), misfit.double().numpy(), network.domain)
+    if certificate.bound is not None and (share := unread_share(network, values)):
+        # The unread nodes' squared errors are a part of all nodes'.
+        certificate = replace(certificate, bound_unread=certificate.bound / share**0.5)
+    margin = std * torch.tensor(np.nan if calibration is None else calibration.interval_scale)
+    where = 0 if network.channels.pooled else slice(None)
+    values, low, high = (each[:, where].numpy().copy() for each in (mean, mean - margin, mean + margin))
+    if network.channels.labelled:
+        return Prediction(values, low.clip(0, 1), high.clip(0, 1), values.argmax(-1), certificate)
+    return Prediction(values, low, high, None, certificate)
+
+
+def unread_share(network: DualPathNetwork, readings: np.ndarray) -> float:
+    return 0.0 if network.channels.pooled else float(np.isnan(readings).all(axis=2).mean())
+
+
+def checked_readings(network: DualPathNetwork, structure: Structure, readings: np.ndarray) -> np.ndarray:
+    readings = structure.checked("readings", readings, (*readings.shape[:1], structure.nodes), gaps=True)
+    readings = real_channels(readings)
+    check_inputs(network, structure, readings.shape[2])
+    if len(empty := np.flatnonzero(np.isnan(readings).all(axis=(1, 2)))):
+        raise InputError(f"snapshot {listing(empty, 3)} has no reading")
+    return readings
+
+
+def check_inputs(network: DualPathNetwork, structure: Structure, signal: int) -> None:
+    channels, architecture = network.channels, network.architecture
+    architecture.check_size(structure.nodes, "the graph")
+    if structure.has_descriptors != channels.described and not architecture.spectral:
+        how, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
+        raise InputError(f"the model was trained {how} the graphs' own descriptors: {remedy}")
+    axes = 0 if structure.positions is None else structure.positions.shape[1]
+    if architecture.by_node and axes != channels.positions:
+        how = f"with positions on {channels.positions} axes" if channels.positions else "without positions"
+        raise InputError(f"the model was trained {how}, and this graph has {f'them on {axes}' if axes else 'none'}")
+    found = network.domain.describe(structure, architecture).shape[1]
+    for what, own, trained in (
+        ("readings", signal, channels.signal),
+        ("descriptors", found, channels.descriptors),
+        ("values of the history", signal if structure.history is None else structure.history.shape[2], signal),
+    ):
+        if own != trained:
+            raise InputError(f"the {what} have {own} real channels, and the model was trained on {trained}")
+
+
+def structure_of(graph: object, given: Fields) -> Structure:
+    """What is ``given``, and is not None, goes before what the graph carries."""
+    fields: Fields = {"operator": graph}
+    if isinstance(graph, Structure):
+        own = graph.descriptors if graph.has_descriptors else None
+        fields = {
+            "operator": graph.operator,
+            "descriptors": own,
+            "positions": graph.positions,
+            "history": graph.history,
+        }
+    elif isinstance(graph, str | os.PathLike) or hasattr(graph, "num_edges"):
+        fields = read_fields(graph)[0]
+    descriptors, positions, history = (
+        fields.get(name) if given.get(name) is None else given[name] for name in ("descriptors", "positions", "history")
+    )
+    return Structure(fields["operator"], descriptors, None, "", positions, history)
