@@ -54,7 +54,7 @@ def one_seed(seed: int, conditioning: bool) -> list[dict[str, Any]]:
     def scored(method: str, module: gtl.DualPathModule, added: list[gtl.Graph]) -> dict[str, Any]:
         row = {"seed": seed, "method": method, "added from the uncovered part": sum(g.name in wanted for g in added)}
         for part, members in (("old part", splits["test"]), ("uncovered part", new[:TEST])):
-            risk = collect_evidence(module.network.eval(), screened.evaluation_batches(members)).student_risk
+            risk = collect_evidence(module.network.eval(), screened._evaluation_batches(members)).student_risk
             row[part] = float(risk.mean().sqrt())
         return row
 

@@ -39,7 +39,7 @@ def main() -> None:
         )
         trainer.fit(module, datamodule=data)
         rmse = (
-            collect_evidence(module.network.eval(), data.evaluation_batches(data.splits["test"]))
+            collect_evidence(module.network.eval(), data._evaluation_batches(data.splits["test"]))
             .student_risk.sqrt()
             .numpy()
         )

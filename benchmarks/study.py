@@ -109,10 +109,10 @@ class Study(Steps):
 def certified(module: LightningModule, data: gtl.GraphDataModule, graphs: list[gtl.Graph], epoch: int) -> Rows:
     """The certificate's terms on each test graph, each row with the constants. Those come from calibration graphs."""
     network: Any = module.network
-    sets = data.sample_of_training(epoch, 64), data.splits["calibration"], graphs
-    reference, held_out, unseen = (collect_evidence(network, data.evaluation_batches(each)) for each in sets)
+    sets = data._sample_of_training(epoch, 64), data.splits["calibration"], graphs
+    reference, held_out, unseen = (collect_evidence(network, data._evaluation_batches(each)) for each in sets)
     found = verify(calibrate(reference, held_out, "sliced", 0.95), reference, held_out, unseen, tolerance=1.0)
-    probe = data.evaluation_batches(data.splits["calibration"][:8])
+    probe = data._evaluation_batches(data.splits["calibration"][:8])
     probe.snapshots = 1
     summary = found.summary | {"jacobian_lipschitz": jacobian_lipschitz(network, probe)}
     constants = {

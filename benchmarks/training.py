@@ -57,8 +57,8 @@ def certification_and_screening() -> None:
     data, network = cli.datamodule, cli.model.network.eval()
     pool = gtl.FeederDataModule(train=1, validation=1, calibration=0, test=0, pool=10000, snapshots=16).splits["pool"]
     start = time.perf_counter()
-    sets = (pool, data.sample_of_training(0, 64))
-    candidates, reference = (teacher_latents(network, data.evaluation_batches(each)) for each in sets)
+    sets = (pool, data._sample_of_training(0, 64))
+    candidates, reference = (teacher_latents(network, data._evaluation_batches(each)) for each in sets)
     law, coverage = torch.stack([*reference.values()]), Coverage("sliced", threshold=None, quantile=0.9)
     found = coverage.uncovered(coverage.w_s(candidates, law), law)
     show("Screening 10,000 simulated candidates", [{"seconds": time.perf_counter() - start, "uncovered": len(found)}])

@@ -45,7 +45,7 @@ def by_hand(module, data):
     """Graph by graph, through the deployed network."""
     found = {}
     for graph in data.splits["validation"]:
-        (batch,) = data.evaluation_batches([graph])
+        (batch,) = data._evaluation_batches([graph])
         with torch.no_grad():
             estimate = module.network.eval()(batch)[1].mean[0].numpy()
         found[graph.name] = estimate, graph.target, batch.readings[0, ..., 0].isnan().numpy()

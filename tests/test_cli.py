@@ -278,7 +278,7 @@ def test_export_reproduces_the_network_on_a_feeder(paper, tmp_path, form):
     (feeder,), network = generate_feeders(1, 1, gtl.FeederFamily(), seed=0), load_model(model)[0]
     graph = feeder.grid.graph(feeder.voltage, feeder.demand)
     readings = gtl.Meters().read(graph.signal, graph.unit, np.random.default_rng(0))
-    seen = network.domain.screen(network.domain.observe([graph], [np.arange(1)], [readings]))
+    seen = network.domain.screen(network.domain._observe([graph], [np.arange(1)], [readings]))
     latent = network.encode_readings(seen)
     decoded = network.decoder(latent, network.described(seen.descriptors), seen.node_mask)
     expected = network(seen)[1].mean if form == "paper" else shaped(decoded)

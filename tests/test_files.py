@@ -57,7 +57,9 @@ def test_a_format_3_model_gives_what_it_gave_when_written(name):
 
 def test_a_format_3_checkpoint_holds_its_model_and_a_shard_its_positions(tmp_path):
     gtl.DualPathModule.load_from_checkpoint(FORMAT_3 / "positions.ckpt").save_model(tmp_path / "model")
-    torch.testing.assert_close(load_file(tmp_path / "model"), load_file(FORMAT_3 / "positions.safetensors"))
+    stored, saved = (load_model(each) for each in (FORMAT_3 / "positions.safetensors", tmp_path / "model"))
+    torch.testing.assert_close(saved.network.state_dict(), stored.network.state_dict())
+    assert saved.calibration.constants == stored.calibration.constants
     (graph,) = read_shard(FORMAT_3 / "shard.safetensors")
     np.testing.assert_array_equal(graph.positions, np.load(FORMAT_3 / "positions.npz")["positions"])
 
@@ -65,7 +67,7 @@ def test_a_format_3_checkpoint_holds_its_model_and_a_shard_its_positions(tmp_pat
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda tensors, metadata: metadata.update(format=4), "has format 4, and this release reads up to 3"),
+        (lambda tensors, metadata: metadata.update(format=5), "has format 5, and this release reads up to 4"),
         (lambda tensors, metadata: metadata.pop("channels"), "is damaged"),
         (lambda tensors, metadata: tensors.pop("decoder.output.bias"), "decoder.output.bias"),
         (lambda tensors, metadata: tensors["decoder.output.bias"].fill_(np.nan), "holds NaN"),

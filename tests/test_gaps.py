@@ -28,8 +28,8 @@ def test_the_teacher_gets_the_neighbours_mean_and_else_the_snapshots():
 
 def test_only_known_values_count():
     architecture = gtl.Architecture(**TINY)
-    domain = FieldDomain.build(architecture, FieldDomain.channels_of(GRAPHS[0], architecture, ()))
-    batch = Batches(GRAPHS, gtl.Meters(), len(GRAPHS), 5, domain.observe, 0)[0]
+    domain = FieldDomain._build(architecture, FieldDomain._channels_of(GRAPHS[0], architecture, ()))
+    batch = Batches(GRAPHS, gtl.Meters(), len(GRAPHS), 5, domain._observe, 0)[0]
     network = randomised(AnchoredNetwork(domain))
     network.fit_scaling([batch])
     values = np.concatenate([graph.state.reshape(-1, 2) for graph in GRAPHS])

@@ -22,14 +22,6 @@ from lightning_gtl.training import lightning_private as private
 from lightning_gtl.training import spawn_results
 
 PACKAGE = Path(__file__).parents[1] / "lightning_gtl"
-NOT_YET_CONVERTED = {
-    "cli/evaluate.py",
-    "training/checkpoints.py",
-    "training/datamodules.py",
-    "training/own_loaders.py",
-    "training/path_module.py",
-    "training/series/module.py",
-}
 
 
 def trainer_with(*callbacks, **options):
@@ -220,4 +212,4 @@ def test_no_other_file_uses_lightnings_private_state(lightnings_names):
         path.relative_to(PACKAGE).as_posix(): [*private_uses(path.read_text(), *lightnings_names)] for path in paths
     }
     assert uses.pop("training/lightning_private.py")
-    assert {name: found for name, found in uses.items() if found and name not in NOT_YET_CONVERTED} == {}
+    assert {name: found for name, found in uses.items() if found} == {}

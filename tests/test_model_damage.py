@@ -75,7 +75,7 @@ def test_an_impossible_calibration_is_refused(tmp_path, write, name, value):
     metadata, tensors = parts(FIXTURES / "format-1" / GRID)
     metadata["calibration"][name] = value
     write(tmp_path / "model", metadata, tensors)
-    with pytest.raises(gtl.InputError, match="model:? (is damaged|the calibration is damaged)"):
+    with pytest.raises(gtl.InputError, match=r"model:? (is damaged|the calibration is damaged)"):
         load_model(tmp_path / "model")
 
 
@@ -125,7 +125,8 @@ def test_an_untrained_output_layer_is_no_damage_but_a_zeroed_one_is(tmp_path):
     [
         (GRID, "architecture", "width", 2**40, "far larger"),
         (GRID, "architecture", "student_layers", 10**9, "far larger"),
-        (GRID, "architecture", "latent", 5, "by its description"),
+        (GRID, "architecture", "latent", 5, "latents of width 5"),
+        (GRID, "architecture", "width", 4, "by its description"),
         (GRID, "channels", "descriptors", 2**40, "far larger"),
         (GRID, "channels", "accuracy", [0.1], "accuracy"),
         (GAUGE, "architecture", "layers", 10**9, "far larger"),

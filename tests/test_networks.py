@@ -28,11 +28,11 @@ READINGS = [
 def domain_of(form, **sizes):
     architecture = gtl.Architecture(**TINY | FORMS[form] | sizes)
     descriptors = GridDomain.describe(GRAPHS[0], architecture).shape[1]
-    return GridDomain.build(architecture, Channels("grid", 2, 4, descriptors, 2, ACCURACY))
+    return GridDomain._build(architecture, Channels("grid", 2, 4, descriptors, 2, ACCURACY))
 
 
 def batch_of(form, graphs=GRAPHS, readings=READINGS):
-    return collate(graphs, [np.arange(len(each)) for each in readings], readings, domain_of(form).observe)
+    return collate(graphs, [np.arange(len(each)) for each in readings], readings, domain_of(form)._observe)
 
 
 def network_of(form, **sizes):

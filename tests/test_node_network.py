@@ -24,13 +24,13 @@ from tests.support import randomised
 
 def batch_of(domain, graphs, rate=0.15):
     readings = [read(graph, rate) for graph in graphs]
-    return collate(graphs, [np.arange(graphs[0].snapshots)] * len(graphs), readings, domain.observe)
+    return collate(graphs, [np.arange(graphs[0].snapshots)] * len(graphs), readings, domain._observe)
 
 
 def network_for(graphs, trained=True, **settings):
     torch.manual_seed(0)
-    architecture = FieldDomain.settled_architecture(gtl.Architecture(**NARROW | {"levels": 3} | settings), graphs)
-    channels = FieldDomain.channels_of(graphs[0], architecture, ())
+    architecture = FieldDomain._settled_architecture(gtl.Architecture(**NARROW | {"levels": 3} | settings), graphs)
+    channels = FieldDomain._channels_of(graphs[0], architecture, ())
     network = build_network(architecture, channels, teacher=True, student=True)
     network.fit_scaling([batch_of(network.domain, graphs)])
     return randomised(network) if trained else network.eval()
@@ -86,9 +86,9 @@ def test_descriptors_are_axes_only_if_they_are_smooth():
     graph = mesh(200, 0)
     noise = np.random.default_rng(0).standard_normal((200, 1))
     described = gtl.Graph(graph.operator, graph.state, descriptors=np.c_[noise, graph.positions, 0 * noise])
-    assert FieldDomain.settled_architecture(gtl.Architecture(), [described]).axes == (1, 2)
+    assert FieldDomain._settled_architecture(gtl.Architecture(), [described]).axes == (1, 2)
     with pytest.raises(gtl.InputError, match="axes names column 4, and the graphs have 4"):
-        FieldDomain.settled_architecture(gtl.Architecture(axes=(4,)), [described])
+        FieldDomain._settled_architecture(gtl.Architecture(axes=(4,)), [described])
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.4])
@@ -144,7 +144,7 @@ def test_the_filters_alone_carry_a_reading_hundreds_of_hops():
     torch.nn.init.zeros_(network.student.token[-1].weight)
     readings = np.full((1, 4000, 1), np.nan)
     readings[0, 0] = 1
-    observation = network.domain.observe([graph], [np.arange(1)], [readings])
+    observation = network.domain._observe([graph], [np.arange(1)], [readings])
     observation.readings.requires_grad_()
     network(observation)[1].mean[0, 0, 4 * 300].backward()
     assert observation.readings.grad[0, 0, 0].abs() > 0

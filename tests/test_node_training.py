@@ -131,7 +131,7 @@ def test_a_far_finer_mesh_is_estimated_as_well_as_a_coarse_one_but_gets_no_bound
 def test_among_far_more_sensors_than_in_training_it_falls_back_on_kriging():
     graph, domain = mesh(3000, 7), trained()[0].network.domain
     readings = read(graph, 0.2)
-    kriged = domain.baselines(domain.observe([graph], [np.arange(4)], [readings]))["kriging"][0].numpy()
+    kriged = domain.baselines(domain._observe([graph], [np.arange(4)], [readings]))["kriging"][0].numpy()
     limit = 1.2 * unread_rmse(SimpleNamespace(values=kriged), graph, readings)
     assert unread_rmse(predictor().predict(graph, readings), graph, readings) < limit
 
@@ -295,7 +295,7 @@ def test_only_chosen_graphs_are_simulated_and_a_resumed_run_simulates_none_again
     whole = expanding(tmp_path, solver := Solver())
     assert len(solver.calls) == len(set(solver.calls)) == 2
     assert solver.calls[0].startswith("narrow")
-    assert len(whole.datamodule.training_graphs(2)) == 14
+    assert len(whole.datamodule._training_graphs(2)) == 14
     resumed = expanding(tmp_path, again := Solver(), tmp_path / "epoch=0.ckpt")
     assert again.calls == []
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)

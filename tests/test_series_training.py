@@ -142,7 +142,8 @@ def test_the_command_fine_tunes_the_bundled_model_and_certifies_it(tuned):
     found = gtl.Predictor.load(tuned / "model.safetensors").predict(SITE.graph, SITE.readings, VALUES)
     assert SITE.error(found.values) < found.certificate.bound_unread < 2.5 * SITE.error(found.values)
     assert json.loads((tuned / "certificate.json").read_text())["calibration_graphs"] == 19
-    assert "anomaly kriging" in (tuned / "report.html").read_text("utf-8")
+    assert "anomaly kriging" in json.loads((tuned / "certificate.json").read_text())["answer"]["baselines"]
+    assert "over the unread values" in (tuned / "report.html").read_text("utf-8")
     assert main(["validate", "--config", str(tuned / "config.yaml")]) == 0
     assert main(["predict", "--config", str(tuned / "config.yaml")]) == 0
     assert len(pd.read_csv(tuned / "predictions" / "predictions.csv")) == 3

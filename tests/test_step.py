@@ -54,15 +54,15 @@ def test_bf16_tracks_full_precision(form):
 
 def test_the_physics_keeps_its_precision_under_autocast():
     network = network_of("conditioned")
-    batch, decoded = network.domain.on_host(batch_of("conditioned")), torch.randn(3, 2, 1, 16)
+    batch, decoded = network.domain._on_host(batch_of("conditioned")), torch.randn(3, 2, 1, 16)
     decoded = decoded.expand(-1, -1, batch.node_mask.shape[1], -1)
     with torch.autocast("cpu", torch.bfloat16):
         found = network.domain.condition(decoded, batch.screened)
-        loss = network.domain.prior_loss(found, batch)
+        loss = network.domain._prior_loss(found, batch)
     expected = network.domain.condition(decoded, batch.screened)
     torch.testing.assert_close(
         (found.mean, found.std, loss),
-        (expected.mean, expected.std, network.domain.prior_loss(expected, batch)),
+        (expected.mean, expected.std, network.domain._prior_loss(expected, batch)),
         rtol=0,
         atol=0,
     )
@@ -91,7 +91,7 @@ def test_the_step_never_reads_a_value_from_the_device(form, monkeypatch):
     # Meta tensors have no values, so anything that would make the host wait for them raises.
     monkeypatch.setattr(pooling, "SEGMENT_CSR", None)
     network, objective = network_of(form).train(), gtl.Objective(local=0.1, lipschitz=0.1)
-    batch = to_device(network.domain.on_host(batch_of(form)), "meta")
+    batch = to_device(network.domain._on_host(batch_of(form)), "meta")
     objective.total(loss_terms(network.to("meta"), objective, batch)[0]).mean().backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 

@@ -43,7 +43,7 @@ def test_the_sparse_update_is_the_dense_one(sizes, monkeypatch):
     monkeypatch.setattr("lightning_gtl.domains.power.screening.MOST_NODES", 2 * MOST_NODES)
     structures, values = zip(*(metered(*size, seed) for seed, size in enumerate(sizes)), strict=True)
     domain = domain_of("conditioned")
-    grids = domain.screen(domain.observe(structures, [np.arange(2)] * len(sizes), values))
+    grids = domain.screen(domain._observe(structures, [np.arange(2)] * len(sizes), values))
     assert grids.sparse.taps[:, 1].any()
     nodes = grids.node_mask.shape[1]
     assert set((grids.dense.reading[grids.dense.reading >= 4 * nodes] % 4).tolist()) >= {0, 2, 3}

@@ -20,7 +20,7 @@ def gradients(network, objective, batch, **options):
 def test_an_unweighted_or_following_teacher_gives_the_other_parts_no_gradient():
     module, data = gtl.DualPathModule(gtl.Architecture(**TINY | {"diffusion_steps": 2})), fields()
     fitted(module, data, max_steps=1, limit_val_batches=0)
-    network, batch = randomised(module.network), data.evaluation_batches(data.splits["train"])[0]
+    network, batch = randomised(module.network), data._evaluation_batches(data.splits["train"])[0]
     unweighted = gradients(network, gtl.Objective(teacher=0, consistency=0, regulariser=0), batch)
     following = gradients(network, gtl.Objective(regulariser=0), batch, following=True)
     half, whole = (gradients(network, gtl.Objective(teacher=w, consistency=0, regulariser=0), batch) for w in (0.5, 1))
@@ -38,7 +38,7 @@ def test_such_a_run_expands_certifies_deploys_and_loads(options, tmp_path):
     module, data = gtl.DualPathModule(gtl.Architecture(**TINY), **options), fields(pool=4)
     callback = gtl.CertificateCallback(coverage_threshold=0, expansion_budget=2)
     trainer = fitted(module, data, callbacks=callback)
-    assert len(data.candidates()) == 2
+    assert len(data._candidates()) == 2
     assert "val/teacher" not in trainer.callback_metrics
     assert callback.report["teacher"] == (callback.report["summary"]["w_c"] > 1e-6) == ("teacher" not in options)
     assert "<html" in render_report(callback.report)

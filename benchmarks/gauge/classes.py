@@ -57,8 +57,8 @@ def scores(model: Gauge, graph: FeatureGraph) -> Rows:
     y, x, blank = np.asarray(graph.y), evaluation.plain_features(graph), evaluation.untrained(model)
     with seeded(0, torch.device("cpu")):
         blank.weigher = Head(**(model.weigher or Head()).settings)
-    views, blank_views = model.views(graph), blank.views(graph)
-    plain = [model.embed_graph(graph), evaluation.two_hop(graph.adjacency, x - x.mean(axis=0)), torch.tensor(x)]
+    views, blank_views = model._views(graph), blank._views(graph)
+    plain = [model._embed_graph(graph), evaluation.two_hop(graph.adjacency, x - x.mean(axis=0)), torch.tensor(x)]
     turn = np.pi * rankdata(graph.adjacency.sum(axis=1)) / graph.nodes
     units = [_unit(z - z.mean(axis=0)) for z in (*map(np.asarray, plain), np.c_[np.cos(turn), np.sin(turn)])]
     splits = {
@@ -71,10 +71,10 @@ def scores(model: Gauge, graph: FeatureGraph) -> Rows:
     found = defaultdict(list)
     for shots, (train, test) in ((shots, split) for shots, own in splits.items() for split in own):
         labels = np.where(np.isin(np.arange(graph.nodes), train), y, -1)
-        chances = model.chances(views, labels).numpy()
-        guesses = {"GAUGE": chances.argmax(axis=1), "untrained": blank.chances(blank_views, labels).argmax(1).numpy()}
+        chances = model._chances(views, labels).numpy()
+        guesses = {"GAUGE": chances.argmax(axis=1), "untrained": blank._chances(blank_views, labels).argmax(1).numpy()}
         if shots == "5":
-            guesses["untrained backbone"] = model.chances(blank_views, labels).argmax(1).numpy()
+            guesses["untrained backbone"] = model._chances(blank_views, labels).argmax(1).numpy()
         guesses |= weighted_by_loss(units, train, y[train])
         for name, z, unit in zip(_BASELINES, plain, units, strict=False):
             guesses[name] = nearest_prototype(z, train, y[train])

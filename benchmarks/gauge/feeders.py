@@ -44,8 +44,8 @@ def worst_buses() -> Rows:
             margins.append((bus["vm_high_pu"] - bus["vm_pu"]).to_numpy().reshape(scene.voltage.shape))
         graph, node, error = grid_graph(network, name), network.buses.node, np.mean(squares, axis=(0, 1))
         predictors = {
-            "Dirichlet error": model.graph_errors(graph).numpy()[node],
-            "Dirichlet error, untrained": untrained(model).graph_errors(graph).numpy()[node],
+            "Dirichlet error": model._graph_errors(graph).numpy()[node],
+            "Dirichlet error, untrained": untrained(model)._graph_errors(graph).numpy()[node],
             "hops from the slack": shortest_path(graph.adjacency, indices=np.flatnonzero(network.grid.slack)).min(0)[
                 node
             ],

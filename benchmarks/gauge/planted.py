@@ -47,16 +47,16 @@ def best_recovery(graph: FeatureGraph, errors: np.ndarray, members: np.ndarray) 
 
 
 def _both(model: Gauge, graph: FeatureGraph) -> dict[str, Substructures]:
-    median = float(np.nanmedian(model.graph_errors(graph).numpy()))
+    median = float(np.nanmedian(model._graph_errors(graph).numpy()))
     taus = {"default": None, "median error": max(median + 1e-4, 0.05)}
-    return {name: model.graph_substructures(graph, tau, 3) for name, tau in taus.items()}
+    return {name: model._graph_substructures(graph, tau, 3) for name, tau in taus.items()}
 
 
 def main() -> None:
     model, rows = Gauge.load(), []
     for names in [*([name] for name in SHAPES), list(SHAPES)]:
         for graph, members in (planted(names, seed) for seed in range(_GRAPHS)):
-            case, errors = "alone" if len(names) == 1 else "all four", model.graph_errors(graph).numpy()
+            case, errors = "alone" if len(names) == 1 else "all four", model._graph_errors(graph).numpy()
             rows += [(case, "hindsight", name, best_recovery(graph, errors, nodes)) for name, nodes in members.items()]
             for tau, found in _both(model, graph).items():
                 rows += [(case, tau, name, recovery(found, nodes)) for name, nodes in members.items()]

@@ -34,7 +34,7 @@ GIN_EPOCHS_PER_EPOCH = 4
 class NoBackbone(Gauge):
     """The unified features, as the bundled backbone gets them."""
 
-    def embed_graph(self, graph: FeatureGraph, own_weight: float | None = None) -> torch.Tensor:
+    def _embed_graph(self, graph: FeatureGraph, own_weight: float | None = None) -> torch.Tensor:
         unification = FeatureMap.fit(graph, self.architecture.width)
         own, diffused = unification.apply(graph)
         return torch.from_numpy(diffused + (unification.own_weight if own_weight is None else own_weight) * own)
@@ -100,7 +100,7 @@ def _probes(bench: Bench, graph: FeatureGraph, shots: int) -> dict[str, list[flo
         evaluation.plain_features(graph),
     )
     smoothed = _unit(evaluation.two_hop(graph.adjacency, _unit(x)).numpy())
-    embeddings = {name: model.embed_graph(graph).numpy() for name, model in bench.frozen.items()}
+    embeddings = {name: model._embed_graph(graph).numpy() for name, model in bench.frozen.items()}
     found = evaluation.prototype_accuracy(
         {"two-hop, prototype": evaluation.two_hop(graph.adjacency, x - x.mean(axis=0))}, graph, splits
     )
@@ -143,7 +143,7 @@ def links(bench: Bench) -> Rows:
 def _transfer(bench: Bench, graph: FeatureGraph) -> dict[str, list[float]]:
     y, found, splits = np.asarray(graph.y), {}, evaluation.few_shot_splits(graph, 5, SPLITS)
     for name, model in bench.backbones.items():
-        z, errors = model.embed_graph(graph), model.graph_errors(graph).numpy()
+        z, errors = model._embed_graph(graph), model._graph_errors(graph).numpy()
         found[f"effective rank: {name}"], found[f"Dirichlet error: {name}"] = (
             [float(effective_rank(z))],
             [np.nanmean(errors)],

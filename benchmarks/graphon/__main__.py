@@ -73,7 +73,7 @@ class Graphon:
 
     def scored(self, estimate: Callable[[gtl.Graph, Batch], Mapping[str, Any]]) -> Rows:
         """``estimate`` takes a graph and a batch of it alone, and gives each method's risk."""
-        batches = replace(self.data.evaluation_batches([]), snapshots=self.size.scored_snapshots)
+        batches = replace(self.data._evaluation_batches([]), snapshots=self.size.scored_snapshots)
         return [
             {"method": method, "name": graph.name, "nodes": graph.nodes, "risk": float(risk)}
             for graph in self.tests
@@ -124,7 +124,7 @@ class Graphon:
 
     def meter(self, rate: float) -> None:
         self.data.meters = gtl.Meters((rate, rate), (NOISE,))
-        self.data.bind(gtl.Architecture())
+        self.data._bind(gtl.Architecture())
 
 
 def with_family(rows: Rows) -> pd.DataFrame:

@@ -31,7 +31,7 @@ def by_teacher(network: Any, prepared: gtl.PreparedGrid, past: pd.DataFrame, sit
     power[:, node] = (past["p_mw"] + 1j * past["q_mvar"]).to_numpy().reshape(-1, buses)[chosen]
     slack = np.abs(phasors(past)).reshape(-1, buses)[chosen, :1] / site.net.ext_grid.vm_pu.iloc[0]
     graph = grid.graph(voltage := power_flow(grid, power, slack), grid.power(voltage))
-    batch = collate([graph], [np.arange(len(chosen))], [graph.signal], network.domain.observe)
+    batch = collate([graph], [np.arange(len(chosen))], [graph.signal], network.domain._observe)
     outputs = shaped(network.decode(network.encode_state(batch), network.screen(batch))[0].double())
     prior = prior_columns(outputs, torch.from_numpy(grid.system.rating)).numpy()
     step = perturbation(prior, rng)

@@ -35,7 +35,7 @@ def rmse(trained: Any, data: gtl.FeederDataModule, shuffle: bool = False) -> flo
         order = rng.permutation(graph.nodes)
         if shuffle:
             graph, readings = renumbered(graph, order), readings[:, order]
-        batch = collate([graph], [snapshots], [readings], network.domain.observe)
+        batch = collate([graph], [snapshots], [readings], network.domain._observe)
         errors.append(squared_error(network(batch)[1].mean, batch.target, batch))
     return float(torch.cat(errors).mean().sqrt())
 

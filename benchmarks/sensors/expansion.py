@@ -27,7 +27,7 @@ def rankings(module: gtl.SeriesModule, data: gtl.SyntheticSeriesDataModule, seed
     """The pool's names, best first."""
     network, risk_model = module.network, risk_model_of(module.network.domain)
     trained_on, pool = (
-        data.evaluation_batches(each) for each in (data.sample_of_training(0, _REFERENCE_TASKS), data.candidates())
+        data._evaluation_batches(each) for each in (data._sample_of_training(0, _REFERENCE_TASKS), data._candidates())
     )
 
     def codes(batch: Batch) -> torch.Tensor:

@@ -42,10 +42,10 @@ def _tested(family: Family) -> dict[str, list[gtl.Graph]]:
 def _distances(family: Family, network: DualPathNetwork) -> Rows:
     """A bound fails here if it does so without any distance, so that each is asked the same question."""
     data = gtl.GraphDataModule(protocol.graphs(family, "train", protocol.TRAINING_GRAPHS), protocol.METERS)
-    data.bind(network.architecture, network.channels)
+    data._bind(network.architecture, network.channels)
     tested = [graph for graphs in _tested(family).values() for graph in graphs]
-    sets = data.sample_of_training(0, 64), data.splits["calibration"], tested
-    reference, held_out, unseen = (collect_evidence(network, data.evaluation_batches(each)) for each in sets)
+    sets = data._sample_of_training(0, 64), data.splits["calibration"], tested
+    reference, held_out, unseen = (collect_evidence(network, data._evaluation_batches(each)) for each in sets)
     error, rows = unseen.student_risk.sqrt(), []
     plain = recalibrate(
         replace(calibrate(reference, held_out, "sliced", 0.95), weights={"w_x": 0, "misfit": 0}), held_out

@@ -18,7 +18,7 @@ def _timed(family: Family) -> Rows:
     data = gtl.GraphDataModule(protocol.graphs(family, "train", _GRAPHS), protocol.METERS)
     modules = [gtl.DualPathModule(teacher=teacher) for teacher in (True, False)]
     optimizers = [protocol.fit(module, data, None, 0, max_steps=2).optimizers[0] for module in modules]
-    batches, seconds = data.training_batches(data.splits["train"], epoch=0), []
+    batches, seconds = data._training_batches(data.splits["train"], epoch=0), []
     for index in list(range(len(batches))) * _ROUNDS:
         for module, optimizer in zip(modules, optimizers, strict=True):
             start = time.perf_counter()

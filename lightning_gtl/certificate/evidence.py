@@ -81,7 +81,7 @@ class Evidence(Outcomes):
 @torch.no_grad()
 def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool = True) -> Evidence:
     """Calibration never reads the teacher's risk, so without ``score_teacher`` that is left at 0."""
-    batch = network.moved(network.domain.on_host(batch))
+    batch = network.moved(network.domain._on_host(batch))
     screened = network.screen(batch)
     batch = replace(batch, screened=screened)
     student = network.encode_readings(screened)
@@ -92,7 +92,7 @@ def batch_evidence(network: DualPathNetwork, batch: Batch, score_teacher: bool =
     taught = [deployed] if teacher is student else taught
     deployed = checked_by_hiding(network, screened, deployed, batch.target.shape[1])
     student, teacher = (network.law(each, batch, batch.target.shape[1]) for each in (student, teacher))
-    errors, ones = network.domain.errors(deployed, batch.target).abs(), student.new_ones(len(student))
+    errors, ones = network.domain._errors(deployed, batch.target).abs(), student.new_ones(len(student))
     if deployed.std is not None:
         errors = errors / deployed.std
     if batch.known is not None:
@@ -156,7 +156,7 @@ def teacher_latents(network: DualPathNetwork, batches: Iterable[Batch], by_stude
 
     def encoded(batch: Batch) -> Tensor:
         if by_student or network.architecture.by_node:
-            batch = network.domain.on_host(batch)
+            batch = network.domain._on_host(batch)
         batch = network.moved(batch)
         latent = network.encode_readings(network.screen(batch)) if by_student else network.encode_state(batch)
         return network.law(latent, batch, batch.target.shape[1]).flatten(1, 2)

@@ -150,7 +150,7 @@ class RiskModel:
 
 
 def risk_model_of(domain: Domain | type[Domain] | None) -> RiskModel:
-    return (domain and domain.risk_model) or RiskModel()
+    return (domain and domain._risk_model) or RiskModel()
 
 
 def error_ratios(calibration: Calibration, stats: Sequence[WindowStats], errors: Sequence[float]) -> Tensor:

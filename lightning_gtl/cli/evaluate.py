@@ -75,12 +75,12 @@ def evaluate(command: str, arguments: list[str]) -> None:
         if isinstance(module, PathModule):
             restore(module, checkpoint)
             if isinstance(data, GraphDataModule) and command != "predict":
-                data.draw_for(module.generation())
-                module.leave_out_trained(data)
+                data._draw_for(module._generation())
+                module._leave_out_trained(data)
         options = {}
         if command == "predict":
             check_folder(out := Path(cli.config["out"] or folder / "predictions"))
-            vars(trainer)["callbacks"].append(PredictionWriter(out))
+            trainer.callbacks.append(PredictionWriter(out))  # type: ignore[attr-defined]
             options = {"return_predictions": False}
         with runs.as_the_ranks_end():
             found = getattr(trainer, command)(module, datamodule=data, ckpt_path=path, weights_only=True, **options)

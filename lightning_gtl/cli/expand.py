@@ -65,7 +65,7 @@ def _finished_run(run: Path, settings: list[str]) -> tuple[fit.FitCLI, int]:
     if not module.has_student or getattr(data, "domain", None) is not GridDomain:
         raise InputError(f"{run} is not a run of a student on power grids")
     restore(module, checkpoint)
-    data.draw_for(module.generation())
+    data._draw_for(module._generation())
     data.load_state_dict(checkpoint[type(data).__qualname__])
     module.learning_rate *= _RATE_SHARE
     return cli, checkpoint["epoch"] + 1
@@ -75,7 +75,7 @@ def _model_file(path: Path, settings: list[str], epochs: int) -> fit.FitCLI:
     source = path if str(path) in BUNDLED and not path.exists() else path.absolute()
     own = [f"--model.pretrained={source}", f"--trainer.check_val_every_n_epoch={epochs}", "--trainer.devices=1"]
     cli = fit.configure([*FROM_A_FILE, *settings, *own])
-    cli.datamodule.draw_for(cli.model.generation())
+    cli.datamodule._draw_for(cli.model._generation())
     if not isinstance(cli.model.network.domain, GridDomain):
         raise InputError(f"{path} is not a model of power grids")
     return cli
@@ -94,17 +94,17 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
         cli, finished = _finished_run(run, settings) if run.is_dir() else (_model_file(run, settings, epochs), 0)
         module, data, callback = cli.model, cli.datamodule, fit.certificate_callback(cli.trainer)
         network, old = module.network.eval(), module.calibration
-        data.host_for(network.architecture, network.channels)
+        data._host_for(network.architecture, network.channels)
         # A model file keeps the student's latents on its training graphs.
         if not finished and old is not None:
             law = old.reference.unflatten(0, (-1, old.snapshots))
         else:
-            reference = data.sample_of_training(finished, callback.reference_graphs)
-            law = torch.stack([*teacher_latents(network, data.evaluation_batches(reference)).values()])
+            reference = data._sample_of_training(finished, callback.reference_graphs)
+            law = torch.stack([*teacher_latents(network, data._evaluation_batches(reference)).values()])
         own = {path: _simulated(path, max(_SNAPSHOTS, law.shape[1])) for path in grids}
         for path, graphs in own.items():
             network.architecture.check_size(graphs[0].nodes, str(path))
-        batches = data.evaluation_batches([graph for graphs in own.values() for graph in graphs])
+        batches = data._evaluation_batches([graph for graphs in own.values() for graph in graphs])
         candidates = teacher_latents(network, replace(batches, snapshots=law.shape[1]))
         found = callback.coverage.uncovered(callback.coverage.w_s(candidates, law), law)
         rank = {name: place for place, name in enumerate(found)}
@@ -118,7 +118,7 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
             return
 
         added = [graph for path in chosen for graph in own[path]]
-        data.replay(added, max(_LEAST_REPLAY, _REPLAY * len(added)), finished)
+        data._replay(added, max(_LEAST_REPLAY, _REPLAY * len(added)), finished)
         module.train()
         # No config could repeat this run, so it gets none.
         fit.run(cli, with_config=False)

@@ -217,8 +217,8 @@ class WriteOutputs(Callback):
             raise InputError("nothing was trained, so no model was written: raise max_epochs or max_steps")
         # A run resumed from its last epoch has had no training to end.
         for callback in callbacks_of(trainer, Callback):
-            if hasattr(callback, "catch_up"):
-                callback.catch_up(trainer, pl_module)
+            if hasattr(callback, "_catch_up"):
+                callback._catch_up(trainer, pl_module)
         with naming_full_disk(path := (folder := Path(trainer.default_root_dir)) / CHECKPOINT):
             trainer.save_checkpoint(path, weights_only=False)
         if trainer.is_global_zero:

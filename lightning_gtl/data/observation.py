@@ -37,7 +37,7 @@ class Observation(Generic[Physics]):
         present: False past a snapshot's own meters.
         positions: If the graphs have any: about the centre of each graph's bounding box, in halves of its diagonal.
         history: If the domain ``reads_history``: H earlier snapshots, the latest last. NaN where they are unknown.
-        pyramid: For a network that filters over all nodes: the graphs' axes and coarsened levels. Not public.
+        pyramid: For a network that filters over all nodes: the graphs' axes and coarsened levels.
 
     Examples:
         >>> import lightning_gtl as gtl

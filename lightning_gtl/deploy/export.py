@@ -58,7 +58,7 @@ class _OneSnapshot(nn.Module):
             residuals=readings[None, None],
         )
         latent = network.encode_readings(screened)
-        return latent[0, 0], network.domain.exported(network.decode(latent, screened), screened)[0, 0]
+        return latent[0, 0], network.domain._exported(network.decode(latent, screened), screened)[0, 0]
 
 
 def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:

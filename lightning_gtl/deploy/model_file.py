@@ -67,7 +67,7 @@ def read_calibration(stored: Mapping[str, Any]) -> Calibration:
 
 
 def build_network(architecture: Architecture, channels: Channels, *, teacher: bool, student: bool) -> DualPathNetwork:
-    domain = DOMAINS.find(channels.domain).build(architecture, channels)
+    domain = DOMAINS.find(channels.domain)._build(architecture, channels)
     return architecture.network_class(domain, teacher=teacher, student=student)
 
 

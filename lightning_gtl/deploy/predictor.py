@@ -45,8 +45,8 @@ class Predictor:
     def load(cls, path: PathLike | None = None) -> "Predictor":
         """Open a model file, or the bundled model."""
         model = load_model(BUNDLED["predictor"] if path is None else path)
-        if model.network.domain.served_elsewhere:
-            raise InputError(f"the model in {path} is {model.network.domain.served_elsewhere}")
+        if model.network.domain._served_elsewhere:
+            raise InputError(f"the model in {path} is {model.network.domain._served_elsewhere}")
         return cls(model)
 
     def predict(

@@ -48,7 +48,7 @@ class Serving:
 
 
 def serving_of(network: DualPathNetwork) -> Serving:
-    return network.domain.serving or Serving()
+    return network.domain._serving or Serving()
 
 
 def _on_all_nodes(found: Prediction, sample: Thinned, network: DualPathNetwork) -> Prediction:
@@ -70,7 +70,7 @@ def _predicted(model: Model, structure: Structure, values: np.ndarray) -> Predic
     judged = calibration.snapshots if calibration else EVALUATION_SNAPSHOTS
     parts, size = [], max(1, _CHUNK // structure.nodes)
     for times in np.split(np.arange(len(values)), range(size, len(values), size)):
-        observation = network.domain.observe([structure], [times], [values[times]])
+        observation = network.domain._observe([structure], [times], [values[times]])
         screened = network.screen_from_host(observation)
         latent, found = network.deployed(screened)
         latent = network.law(latent, screened, judged)

@@ -68,7 +68,7 @@ def prototype_accuracy(embeddings: Mapping[str, Tensor], graph: FeatureGraph, sp
 def few_shot(models: Mapping[str, Gauge], graph: FeatureGraph, shots: int, splits: int) -> Scores:
     """Accuracy of the nearest prototype, in percent."""
     chosen, x = few_shot_splits(graph, shots, splits), plain_features(graph)
-    embeddings = {name: model.embed_graph(graph) for name, model in models.items()}
+    embeddings = {name: model._embed_graph(graph) for name, model in models.items()}
     return prototype_accuracy(
         embeddings | {TWO_HOP: two_hop(graph.adjacency, x - x.mean(axis=0)), RAW: torch.tensor(x)}, graph, chosen
     )
@@ -83,8 +83,8 @@ def classified(model: Gauge, graph: FeatureGraph, splits: list[Split]) -> Scores
     except InputError as error:
         warnings.warn(f"{CLASSIFY} is left out: {error}", stacklevel=2)
         return {}
-    views = model.views(graph)
-    right = (model.chances(views, labels).argmax(1).cpu().numpy() == y for labels in shown)
+    views = model._views(graph)
+    right = (model._chances(views, labels).argmax(1).cpu().numpy() == y for labels in shown)
     return {CLASSIFY: [100 * each[split.test].mean() for each, split in zip(right, splits, strict=True)]}
 
 
@@ -95,7 +95,7 @@ def link_prediction(models: Mapping[str, Gauge], graph: FeatureGraph, splits: in
         x = np.random.default_rng(0).standard_normal((graph.nodes, _REDUCED), np.float32)
     for seed in range(splits):
         seen, pairs, linked = split_edges(graph, HELD_OUT_EDGES, seed)
-        scores = {name: cosines(model.embed_graph(seen, own_weight=0), pairs) for name, model in models.items()}
+        scores = {name: cosines(model._embed_graph(seen, own_weight=0), pairs) for name, model in models.items()}
         scores[TWO_HOP] = cosines(two_hop(seen.adjacency, x - x.mean(axis=0)), pairs)
         shared = seen.adjacency[pairs[0]] * seen.adjacency[pairs[1]]
         scores[ADAMIC_ADAR] = shared @ (1 / np.log(np.diff(seen.adjacency.indptr).clip(min=2)))

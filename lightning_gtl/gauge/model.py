@@ -111,7 +111,7 @@ class Gauge:
             >>> Gauge.load().embed(x, [[0, 1, 2], [1, 2, 3]], edge_weight=[1, 5, 1]).shape
             torch.Size([4, 128])
         """
-        return self.embed_graph(feature_graph(x, edge_index, None, edge_weight), own_weight)
+        return self._embed_graph(feature_graph(x, edge_index, None, edge_weight), own_weight)
 
     def classify(
         self, x: Features, edge_index: ArrayLike, labels: ArrayLike, *, edge_weight: ArrayLike | None = None
@@ -143,7 +143,7 @@ class Gauge:
         given = as_labels(labels)
         # Without features, nodes after the last edge show only in the labels.
         graph = feature_graph(x, edge_index, len(given) if x is None else None, edge_weight)
-        return self.classify_graph(graph, given)
+        return self._classify_graph(graph, given)
 
     def errors(
         self, x: Features, edge_index: ArrayLike, *, edge_weight: ArrayLike | None = None
@@ -164,7 +164,7 @@ class Gauge:
             >>> Gauge.load().errors(np.eye(3), [[0], [1]]).isnan()
             tensor([False, False,  True])
         """
-        return self.graph_errors(feature_graph(x, edge_index, None, edge_weight))
+        return self._graph_errors(feature_graph(x, edge_index, None, edge_weight))
 
     def substructures(
         self,
@@ -191,7 +191,7 @@ class Gauge:
             >>> Gauge.load().substructures(None, star).components["nodes"].tolist()
             [17]
         """
-        return self.graph_substructures(feature_graph(x, edge_index, None, edge_weight), tau, min_nodes)
+        return self._graph_substructures(feature_graph(x, edge_index, None, edge_weight), tau, min_nodes)
 
     def predict(
         self, x: Features, edge_index: ArrayLike, batch: ArrayLike | None = None
@@ -221,18 +221,16 @@ class Gauge:
             ['a', 'a', 'b', 'b']
         """
         graph = feature_graph(x, edge_index)
-        return self.predict_graph(graph if batch is None else as_collection(graph, batch))
-
-    # The rest serves this package, and is not public.
+        return self._predict_graph(graph if batch is None else as_collection(graph, batch))
 
     def save(self, path: PathLike) -> None:
         write_model(path, *described(self.network, self.pretrained_on, self.weigher))
 
     @property
-    def device(self) -> torch.device:
+    def _device(self) -> torch.device:
         return next(self.backbone.parameters()).device
 
-    def embed_graph(self, graph: FeatureGraph, own_weight: float | None = None) -> Tensor:
+    def _embed_graph(self, graph: FeatureGraph, own_weight: float | None = None) -> Tensor:
         if own_weight is not None and not 0 <= own_weight < 1e6:
             raise InputError(f"own_weight must be from 0 to below 1e6, not {own_weight}")
         if not self.architecture.residual:
@@ -244,25 +242,25 @@ class Gauge:
         final = self._encode(diffused, graph)[0].final
         return with_own(
             final,
-            to_device(torch.from_numpy(own), self.device),
+            to_device(torch.from_numpy(own), self._device),
             unification.own_weight if own_weight is None else own_weight,
         )
 
-    def classify_graph(self, graph: FeatureGraph, labels: np.ndarray) -> Tensor:
+    def _classify_graph(self, graph: FeatureGraph, labels: np.ndarray) -> Tensor:
         check_task(labels, graph.nodes)
-        with torch.autocast(self.device.type, enabled=False), torch.autocast("cpu", enabled=False):
-            return self.chances(self.views(graph), labels)
+        with torch.autocast(self._device.type, enabled=False), torch.autocast("cpu", enabled=False):
+            return self._chances(self._views(graph), labels)
 
     @torch.no_grad()
-    def views(self, graph: FeatureGraph) -> Views:
+    def _views(self, graph: FeatureGraph) -> Views:
         unification = FeatureMap.fit(graph, WIDTH)
-        own, diffused = self.backbone_inputs(graph, unification)
+        own, diffused = self._backbone_inputs(graph, unification)
         views = Views.of(graph, unification, self._encode(diffused, graph)[0].final.float().cpu())
         if self._weigher.settings["frames"]:
             return views.with_frames(to_device(self._encode(own, graph)[0], "cpu"))
         return views
 
-    def backbone_inputs(self, graph: FeatureGraph, fitted: FeatureMap | None = None) -> Unified:
+    def _backbone_inputs(self, graph: FeatureGraph, fitted: FeatureMap | None = None) -> Unified:
         """``fitted`` spares the unification, if it has the backbone's width."""
         shape = self.architecture
         if not shape.residual:
@@ -270,28 +268,28 @@ class Gauge:
         return (fitted if fitted and shape.width == WIDTH else FeatureMap.fit(graph, shape.width)).apply(graph)
 
     @torch.no_grad()
-    def chances(self, views: Views, labels: np.ndarray) -> Tensor:
+    def _chances(self, views: Views, labels: np.ndarray) -> Tensor:
         shots, classes = shots_of(labels)
-        views, shots, columns = to_device((views, shots, torch.from_numpy(classes)), self.device)
+        views, shots, columns = to_device((views, shots, torch.from_numpy(classes)), self._device)
         found = self._weigher(views, shots)[-1].softmax(dim=1).index_copy(0, shots.nodes, shots.wanted)
         return found.new_zeros(len(labels), classes[-1] + 1).index_copy(1, columns, found)
 
     @cached_property
     def _weigher(self) -> Head:
         """The bundled one serves any backbone: it judges each view by what it finds on the graph at hand."""
-        return self.weigher or cast(Head, Gauge.load(device=self.device).weigher)
+        return self.weigher or cast(Head, Gauge.load(device=self._device).weigher)
 
-    def graph_errors(self, graph: FeatureGraph) -> Tensor:
+    def _graph_errors(self, graph: FeatureGraph) -> Tensor:
         # Not the diffused features, which follow from the neighbours' by construction.
         shape = self.architecture
         x = FeatureMap.fit(graph, shape.width).own(graph) if shape.residual else self._projected(graph)
         encoded, neighbours = self._encode(x, graph)
         return dirichlet_errors(encoded, neighbours).where(neighbours.degree > 0, torch.nan)
 
-    def graph_substructures(self, graph: FeatureGraph, tau: float | None, min_nodes: int) -> Substructures:
-        return find_substructures(graph, self.graph_errors(graph).cpu().numpy(), tau, min_nodes)
+    def _graph_substructures(self, graph: FeatureGraph, tau: float | None, min_nodes: int) -> Substructures:
+        return find_substructures(graph, self._graph_errors(graph).cpu().numpy(), tau, min_nodes)
 
-    def predict_graph(self, graph: FeatureGraph) -> Tensor:
+    def _predict_graph(self, graph: FeatureGraph) -> Tensor:
         if self.tuned is None:
             raise InputError("this model is only pre-trained, so it has nothing to predict: run gtl gauge finetune")
         x, task = self.tuned.inputs.apply(graph), self.tuned.inputs.task
@@ -302,7 +300,7 @@ class Gauge:
             )
         else:
             samples = (whole_graph(graph, x, nodes) for nodes in [np.arange(graph.nodes)])
-        outputs = torch.cat([self.tuned(to_device(sample, self.device))[0] for sample in samples])
+        outputs = torch.cat([self.tuned(to_device(sample, self._device))[0] for sample in samples])
         return outputs if task.classes is None else outputs.softmax(dim=1)
 
     def _projected(self, graph: FeatureGraph) -> np.ndarray:
@@ -310,8 +308,8 @@ class Gauge:
         return randomly_projected(x, standardising(x), fixed_signs(np.arange(x.shape[1]), self.architecture.inputs))
 
     def _encode(self, x: np.ndarray, graph: FeatureGraph) -> tuple[Encoded, Neighbours]:
-        neighbours = Neighbours.from_scipy(graph.adjacency).to(self.device)
-        return self.backbone(to_device(torch.from_numpy(x), self.device), neighbours), neighbours
+        neighbours = Neighbours.from_scipy(graph.adjacency).to(self._device)
+        return self.backbone(to_device(torch.from_numpy(x), self._device), neighbours), neighbours
 
 
 def described(

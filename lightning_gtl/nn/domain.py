@@ -71,10 +71,10 @@ class Domain(nn.Module, Generic[Physics]):
     target_names: tuple[str, ...] = ()
     clue_channels, decoder_reads_clues, screens_on_host = 0, False, False
     reads_history = False
-    risk_model: "ClassVar[RiskModel | None]" = None
-    serving: "ClassVar[Serving | None]" = None
-    served_elsewhere = ""  # why ``Predictor`` does not take its models
-    stores_scaling = True
+    _risk_model: "ClassVar[RiskModel | None]" = None
+    _serving: "ClassVar[Serving | None]" = None
+    _served_elsewhere = ""  # why ``Predictor`` does not take its models
+    _stores_scaling = True
     # For a network of node latents, by channel: 1 if the target is what the meters read, and their noise's variance.
     is_signal: Tensor
     meter_variance: Tensor
@@ -90,14 +90,14 @@ class Domain(nn.Module, Generic[Physics]):
         super().__init__()
         self.architecture, self.channels = architecture, channels
         self.outputs: int = getattr(self, "outputs", channels.target)
-        self.signal_scaling = Standardizer(channels.signal, self.stores_scaling)
-        self.target_scaling = Standardizer(channels.target, self.stores_scaling)
+        self.signal_scaling = Standardizer(channels.signal, self._stores_scaling)
+        self.target_scaling = Standardizer(channels.target, self._stores_scaling)
         if architecture.by_node and channels.reconstructs:
             self.register_buffer("is_signal", torch.zeros(channels.target))
             self.register_buffer("meter_variance", torch.zeros(channels.target))
 
     @classmethod
-    def build(cls, architecture: Architecture, channels: Channels) -> "Domain":
+    def _build(cls, architecture: Architecture, channels: Channels) -> "Domain":
         """A domain with several models picks its subclass here."""
         if architecture.diffusion_steps:
             raise InputError(
@@ -120,7 +120,7 @@ class Domain(nn.Module, Generic[Physics]):
 
     def condition(self, decoded: Float[Tensor, "G S N outputs"], screened: Screened[Physics]) -> Posterior:
         """The posterior, from the decoder's outputs and the readings."""
-        decoded = self.pooled(decoded, screened)
+        decoded = self._pooled(decoded, screened)
         if not self.channels.labelled:
             return Posterior(self.target_scaling.inverse(decoded), None, screened.residuals)
         chance = decoded.softmax(-1)
@@ -137,10 +137,8 @@ class Domain(nn.Module, Generic[Physics]):
         """The RMSE that counts as a success, unless the user sets one: a tenth of the target's standard deviation."""
         return 0.1 * float(self.target_scaling.std.norm())
 
-    # The rest is not public.
-
     @classmethod
-    def settled_architecture(cls, architecture: Architecture, graphs: Sequence[Graph]) -> Architecture:
+    def _settled_architecture(cls, architecture: Architecture, graphs: Sequence[Graph]) -> Architecture:
         """With what it left open decided for these training graphs."""
         form = architecture.form or ("anchored" if architecture.asks_for_pooling else cls.default_form)
         architecture = replace(architecture, form=form)
@@ -157,13 +155,13 @@ class Domain(nn.Module, Generic[Physics]):
         levels = architecture.levels or levels_for(max(each.nodes for each in graphs))
         return replace(architecture, levels=levels, axes=columns or ())
 
-    def count_axes(self) -> int:
+    def _count_axes(self) -> int:
         return self.channels.positions or count_derived(self.architecture.axes or ())
 
-    def hierarchy_of(self, structure: Structure) -> Hierarchy:
+    def _hierarchy_of(self, structure: Structure) -> Hierarchy:
         return structure.hierarchy(self.architecture.levels, self.architecture.axes or ())
 
-    def fit_constants(self, batches: Sequence[Batch]) -> None:
+    def _fit_constants(self, batches: Sequence[Batch]) -> None:
         """From a few training batches, once the scaling is known."""
         if self.architecture.by_node and self.channels.reconstructs:
             self.is_signal.copy_(torch.tensor([each.signal_is_target for each in batches]).all(0))
@@ -171,7 +169,7 @@ class Domain(nn.Module, Generic[Physics]):
             self.meter_variance.copy_(noise.square().nanmean(0).nan_to_num())
 
     @classmethod
-    def channels_of(cls, graph: Graph, architecture: Architecture, accuracy: tuple[float, ...]) -> Channels:
+    def _channels_of(cls, graph: Graph, architecture: Architecture, accuracy: tuple[float, ...]) -> Channels:
         arrays = graph.state, graph.signal, cls.describe(graph, architecture), graph.target
         state, signal, descriptors, target = (each.shape[-1] for each in arrays)
         task = graph.labelled, graph.pooled, graph.has_descriptors
@@ -179,11 +177,11 @@ class Domain(nn.Module, Generic[Physics]):
         return Channels(cls.name, state, signal, descriptors, target, accuracy, *task, positions)
 
     @classmethod
-    def accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
+    def _accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
         """What ``Channels`` keeps of them."""
         return ()
 
-    def observe(
+    def _observe(
         self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
     ) -> Observation[Physics]:
         descriptors = [self.describe(each, self.architecture) for each in structures]
@@ -196,41 +194,41 @@ class Domain(nn.Module, Generic[Physics]):
         physics = self.gather(structures, max(each.nodes for each in structures))
         observation = stack(structures, descriptors, physics, times, readings)
         if self.architecture.by_node:
-            observation.pyramid = stacked([self.hierarchy_of(each) for each in structures])
+            observation.pyramid = stacked([self._hierarchy_of(each) for each in structures])
         if self.reads_history:
             unknown = np.full((1, observation.node_mask.shape[1], self.channels.signal), np.nan)
             latest_first = [unknown if each.history is None else each.history[::-1] for each in structures]
             observation.history = padded(latest_first, fill=np.nan).flip(1)
         return observation
 
-    def on_host(self, batch: Batch) -> Batch:
+    def _on_host(self, batch: Batch) -> Batch:
         """The batch, ready to be moved to a device."""
         return replace(batch, screened=self.screen(batch)) if self.screens_on_host and not batch.screened else batch
 
-    def condition_each(self, decodings: Sequence[Tensor], screened: Screened, with_std: bool) -> list[Posterior]:
+    def _condition_each(self, decodings: Sequence[Tensor], screened: Screened, with_std: bool) -> list[Posterior]:
         """An override may share work, and leave out any ``std`` but the first's ``with_std``."""
         found = [self.condition(decoded, screened) for decoded in decodings]
         return [replace(each, residuals=screened.residuals) if each.residuals is None else each for each in found]
 
-    def signal(self, observation: Observation) -> Tensor:
+    def _signal(self, observation: Observation) -> Tensor:
         """The readings as the student gets them, before they are standardised."""
         return observation.readings
 
-    def pooled(self, decoded: Tensor, observation: Observation) -> Tensor:
+    def _pooled(self, decoded: Tensor, observation: Observation) -> Tensor:
         """For a target of the whole graph, the nodes' mean at every node."""
         if not self.channels.pooled:
             return decoded
         mask = observation.node_mask[:, None, :, None]
         return (decoded.where(mask, 0).sum(2, keepdim=True) / mask.sum(2, keepdim=True)).expand_as(decoded)
 
-    def errors(self, posterior: Posterior, target: Tensor) -> Tensor:
+    def _errors(self, posterior: Posterior, target: Tensor) -> Tensor:
         """Along the axes that ``posterior.std`` refers to."""
         return posterior.mean.detach() - target
 
-    def prior_loss(self, posterior: Posterior, batch: Batch) -> Tensor | None:
+    def _prior_loss(self, posterior: Posterior, batch: Batch) -> Tensor | None:
         """By graph: how badly the decoder's prior alone explains the true state."""
         return None
 
-    def exported(self, decoded: Tensor, screened: Screened) -> Tensor:
+    def _exported(self, decoded: Tensor, screened: Screened) -> Tensor:
         """What an ONNX file returns. It has no ``physics`` to condition with."""
         return decoded

@@ -120,10 +120,10 @@ def _latent_terms(domain: Domain, objective: Objective, latent: Tensor, batch: B
 def _posterior_terms(domain: Domain, objective: Objective, posterior: Posterior, batch: Batch) -> dict[str, Tensor]:
     """Each decoded path adds to these."""
     scale, terms = domain.target_scaling.std, {}
-    if objective.prior and (loss := domain.prior_loss(posterior, batch)) is not None:
+    if objective.prior and (loss := domain._prior_loss(posterior, batch)) is not None:
         terms["prior"] = loss
     if posterior.std is not None and posterior.log_probability is None:
-        errors = batch.at_known(domain.errors(posterior, batch.target))
+        errors = batch.at_known(domain._errors(posterior, batch.target))
         terms["likelihood"] = batch.target_mean((errors / posterior.std).square() / 2 + (posterior.std / scale).log())
     return terms
 

@@ -86,7 +86,7 @@ class DualPathNetwork(nn.Module):
         super().__init__()
         self.architecture, self.channels = domain.architecture, domain.channels
         self.domain = domain
-        self.descriptor_scaling = Standardizer(self.channels.descriptors, domain.stores_scaling)
+        self.descriptor_scaling = Standardizer(self.channels.descriptors, domain._stores_scaling)
         self.teacher: nn.Module | None = None
         self.student: nn.Module | None = None
         self.register_load_state_dict_pre_hook(_rename_on_load)
@@ -95,14 +95,14 @@ class DualPathNetwork(nn.Module):
         """Take the statistics from training batches: readings over metered nodes, the rest over all nodes."""
         domain, first = self.domain, []
         for index, batch in enumerate(batches):
-            domain.signal_scaling.update(domain.signal(domain.on_host(batch).screened or batch))
+            domain.signal_scaling.update(domain._signal(domain._on_host(batch).screened or batch))
             domain.target_scaling.update(batch.target.flatten(0, 2)[batch.slot])
             if not index:
                 try_domain(domain, batch)
             self.descriptor_scaling.update(batch.descriptors[batch.node_mask])
             self.fit_teacher_scaling([batch])
             first += [batch] * (index < _BATCHES_FITTED_ON)
-        domain.fit_constants(first)
+        domain._fit_constants(first)
 
     def fit_teacher_scaling(self, batches: Iterable[Batch]) -> None:
         inputs = [each for each in self.modules() if isinstance(each, TeacherInput)]
@@ -173,7 +173,7 @@ class DualPathNetwork(nn.Module):
 
     def metered_values(self, screened: Screened, noise: float, seeds: Tensor | None) -> Float[Tensor, "G S M channels"]:
         """At the meters: the standardised readings with 0 for a gap, and then which were read."""
-        values = self.domain.signal_scaling(screened.at_meters(self.domain.signal(screened)))
+        values = self.domain.signal_scaling(screened.at_meters(self.domain._signal(screened)))
         if noise and seeds is not None:
             places = screened.metered * values.shape[1] + torch.arange(values.shape[1], device=values.device)[:, None]
             values = values + noise * seeded_normal(seeds, places, values.shape[3])
@@ -191,7 +191,7 @@ class DualPathNetwork(nn.Module):
     def posteriors(self, latents: Sequence[Tensor], screened: Screened, with_std: bool = True) -> list[Posterior]:
         """Of each latent. Only the first is sure to have its ``std``."""
         first, *others = (self.decode(latent, screened) for latent in latents)
-        return self.domain.condition_each([first, *(_completed(each, first) for each in others)], screened, with_std)
+        return self.domain._condition_each([first, *(_completed(each, first) for each in others)], screened, with_std)
 
     def forward(self, observation: Observation) -> tuple[Tensor, Posterior]:
         """The deployed path: the student's latents, and the posterior."""

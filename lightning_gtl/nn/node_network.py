@@ -53,8 +53,8 @@ class ChebyshevNetwork(DualPathNetwork):
         super().__init__(domain)
         architecture, channels, latent = self.architecture, self.channels, self.architecture.latent
         changing = 2 * channels.signal + domain.clue_channels
-        self.embedding = _Embedding(changing, channels.descriptors, domain.count_axes(), latent)
-        self.waves = Waves(domain.count_axes(), latent)
+        self.embedding = _Embedding(changing, channels.descriptors, domain._count_axes(), latent)
+        self.waves = Waves(domain._count_axes(), latent)
         self.register_buffer("resolution", torch.ones(3))
         self.shared = FilterBlock(latent, architecture.terms)
         self.decoder = nn.Linear(latent, domain.outputs)
@@ -65,7 +65,7 @@ class ChebyshevNetwork(DualPathNetwork):
             widths = [latent, (latent + architecture.width) // 2, *[architecture.width] * architecture.levels]
             blocks = architecture.student_layers
             self.student = MultilevelFilters(
-                domain.count_axes(), widths[: architecture.levels], blocks, architecture.terms
+                domain._count_axes(), widths[: architecture.levels], blocks, architecture.terms
             )
         if teacher:
             self.teacher = StateEmbedding(architecture, channels)

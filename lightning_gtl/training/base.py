@@ -116,10 +116,11 @@ class GuardedModule(LightningModule):
     def load_from_checkpoint(cls, checkpoint_path: PathLike | IO[bytes], *args: Any, **kwargs: Any) -> Self:
         try:
             return checkpoints.load_checked(super().load_from_checkpoint, checkpoint_path, *args, **kwargs)
-        except TypeError:
-            # Lightning hands another method's settings to the constructor before any hook can refuse them.
+        except TypeError as error:
+            # Lightning hands another module's settings to the constructor before any hook can refuse them.
             if isinstance(checkpoint_path, str | Path) and Path(checkpoint_path).is_file():
                 checkpoints.own_entry(checkpoints.read(checkpoint_path, "the checkpoint"), cls._method)
+                raise InputError(f"load the checkpoint with the class that wrote it ({error})") from error
             raise
 
     def configure_callbacks(self) -> list[Callback]:

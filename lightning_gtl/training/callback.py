@@ -179,7 +179,7 @@ class CertificateCallback(Callback):
         self.on_train_epoch_start(trainer, pl_module)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if isinstance(pl_module, PathModule) and attached_data(trainer).has_grown(trainer.current_epoch):
+        if isinstance(pl_module, PathModule) and attached_data(trainer)._has_grown(trainer.current_epoch):
             objective = pl_module.objective
             pl_module.objective = replace(objective, lipschitz=max(objective.lipschitz, self._lipschitz))
 
@@ -200,7 +200,7 @@ class CertificateCallback(Callback):
             self._charted_at = time.monotonic()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.catch_up(trainer, pl_module)
+        self._catch_up(trainer, pl_module)
         if self.report is not None and isinstance(pl_module, PathModule):
             loggers.publish_model(trainer, pl_module.save_model, self.report)
 
@@ -221,7 +221,7 @@ class CertificateCallback(Callback):
         """This package's modules keep their calibration themselves."""
         return self._subject.calibrated if isinstance(self._subject, UsersOwn) else self._restored
 
-    def catch_up(self, trainer: Trainer, module: LightningModule) -> None:
+    def _catch_up(self, trainer: Trainer, module: LightningModule) -> None:
         """Certify if the weights have moved since the last validation, and give the final answer."""
         if self._subject is None:
             return

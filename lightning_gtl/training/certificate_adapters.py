@@ -51,26 +51,26 @@ class BuiltIn:
 
     @property
     def has_candidates(self) -> bool:
-        return bool(self._data.candidates())
+        return bool(self._data._candidates())
 
     @property
     def screens_geometry(self) -> bool:
-        return not all(graph.snapshots for graph in self._data.candidates())
+        return not all(graph.snapshots for graph in self._data._candidates())
 
     @classmethod
     def of(cls, trainer: Trainer, module: PathModule, reference_graphs: int, level: float) -> Self | None:
         """None if this stage has no graphs to certify with."""
         data = attached_data(trainer)
-        return cls(trainer, module, data, reference_graphs) if data.hold_out(level) else None
+        return cls(trainer, module, data, reference_graphs) if data._hold_out(level) else None
 
     def evidence(self, split: str) -> Evidence:
         """Of "reference", "calibration" or "validation": computed in shares, and whole on every rank."""
         if split == "reference":
-            graphs = self._data.reference_graphs(self._trainer.current_epoch, self._reference_graphs)
+            graphs = self._data._reference_graphs(self._trainer.current_epoch, self._reference_graphs)
         else:
             graphs = self._data.splits[split]
         network, scored = self._module.network, split != "calibration"
-        batches = map(self._data.host.on_host, self._share(graphs, "Certifying"))
+        batches = map(self._data._host._on_host, self._share(graphs, "Certifying"))
         share = [self.risk_model.evidence(network, batch, scored) for batch in batches]
         return joined(undealt(self._trainer, share))
 
@@ -82,11 +82,11 @@ class BuiltIn:
 
     def pool(self) -> dict[str, Tensor]:
         """The latents by which this rank's share of the remaining candidates is screened."""
-        return self._screened(self._data.candidates())
+        return self._screened(self._data._candidates())
 
     def screening_law(self) -> Tensor:
         """The same of the reference graphs: [G, n, d], whole on every rank."""
-        graphs = self._data.sample_of_training(self._trainer.current_epoch, self._reference_graphs)
+        graphs = self._data._sample_of_training(self._trainer.current_epoch, self._reference_graphs)
         latents = ChainMap(*gathered(self._trainer, self._screened(graphs)))
         return torch.stack([latents[graph.name] for graph in graphs])
 
@@ -100,14 +100,14 @@ class BuiltIn:
         return self.risk_model.screening_samples(network, self._share(blank, "Screening", 1), by_student=True)
 
     def add(self, names: list[str]) -> None:
-        self._data.add(names, first_epoch=self._trainer.current_epoch + 1)
+        self._data._add(names, first_epoch=self._trainer.current_epoch + 1)
 
     def training_graphs(self, reference: Evidence) -> int:
-        return self._data.training_count(self._trainer.current_epoch)
+        return self._data._training_count(self._trainer.current_epoch)
 
     def diagnostics(self) -> dict[str, float]:
-        probe = replace(self._data.evaluation_batches(self._data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
-        return self.risk_model.diagnostics(self._module.network, map(self._data.host.on_host, probe))
+        probe = replace(self._data._evaluation_batches(self._data.splits["validation"][:_JACOBIAN_GRAPHS]), snapshots=1)
+        return self.risk_model.diagnostics(self._module.network, map(self._data._host._on_host, probe))
 
     @property
     def calibration(self) -> Calibration | None:
@@ -118,7 +118,7 @@ class BuiltIn:
         self._module.calibration = calibration
 
     def _share(self, graphs: Sequence[Graph], work: str, most_snapshots: int | None = None) -> Iterable[Batch]:
-        batches = self._data.dealt(self._data.evaluation_batches(graphs))
+        batches = self._data._dealt(self._data._evaluation_batches(graphs))
         batches = replace(batches, snapshots=min(batches.snapshots, most_snapshots or batches.snapshots)).own()
         return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(self._trainer))
 

@@ -4,12 +4,10 @@ import hashlib
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.utilities import rank_zero_warn
 
 from lightning_gtl.deploy import migrations
@@ -44,14 +42,6 @@ def load_checked(load: Callable[..., Loaded], path: object, *args: object, **kwa
         if not checked_as_zip(Path(path)):
             return load(path, *args, **kwargs)
     return load(path, *args, **kwargs)
-
-
-def guard(strategy: Strategy) -> None:
-    vars(strategy)["load_checkpoint"] = partial(_load_by, strategy)
-
-
-def _load_by(strategy: Strategy, *args: Any, **kwargs: object) -> dict[str, object]:
-    return load_checked(partial(type(strategy).load_checkpoint, strategy), *args, **kwargs)
 
 
 def fingerprint(weights: Mapping[str, torch.Tensor]) -> bytes:

@@ -105,10 +105,10 @@ class Collated:
         """On the host. With a ``draw`` it is for training."""
         collate, graphs = self.collate, [conformed(graph, domain) for graph in self.graphs]
         snapshots = collate.snapshots_per_graph if draw is not None else evaluated(graphs, collate.evaluation_snapshots)
-        batches = Batches(graphs, collate.meters, len(graphs), snapshots, domain.observe, collate.seed, draw)
+        batches = Batches(graphs, collate.meters, len(graphs), snapshots, domain._observe, collate.seed, draw)
         batches.meters_stay = draw is None and domain.architecture.by_node
         batches.members = [np.arange(len(graphs))]
-        return domain.on_host(batches[0])
+        return domain._on_host(batches[0])
 
     def predictions(self, model: Model) -> list[dict[str, object]]:
         """Plain dicts, because Lightning cannot move frozen dataclasses."""
@@ -149,7 +149,7 @@ def conformed(graph: Graph, domain: Domain) -> Graph:
     expected = domain.channels
     domain.architecture.check_size(graph.nodes, graph.name)
     graph = with_classes(graph, expected.target) if expected.labelled else graph
-    found = vars(domain.channels_of(graph, domain.architecture, expected.accuracy))
+    found = vars(domain._channels_of(graph, domain.architecture, expected.accuracy))
     if other := [
         f"{name} {found[name]}, not {value}" for name, value in vars(expected).items() if found[name] != value
     ]:

@@ -87,7 +87,7 @@ class GraphDataModule(DealtData):
     """
 
     _accuracy: tuple[float, ...] = ()
-    default_model: str | None = None  # that a module without an architecture starts from
+    _default_model: str | None = None  # that a module without an architecture starts from
 
     def __init__(
         self,
@@ -163,26 +163,26 @@ class GraphDataModule(DealtData):
             vars(self).setdefault("splits", self._split(together=True))
 
     def train_dataloader(self) -> Loader:
-        return self._dealt_loader(self.training_batches(self.training_graphs(self._epoch), self._epoch))
+        return self._dealt_loader(self._training_batches(self._training_graphs(self._epoch), self._epoch))
 
     def val_dataloader(self) -> Loader:
-        return self._dealt_loader(self.evaluation_batches(self.splits["validation"]))
+        return self._dealt_loader(self._evaluation_batches(self.splits["validation"]))
 
     def test_dataloader(self) -> Loader:
         if not self.splits["test"]:
             raise InputError("there are no test graphs: set the DataModule's test to 1 or more")
-        return self._dealt_loader(replace(self.evaluation_batches(self.splits["test"]), meters=self.test_meters))
+        return self._dealt_loader(replace(self._evaluation_batches(self.splits["test"]), meters=self.test_meters))
 
     def predict_dataloader(self) -> Loader:
         """The test graphs, or without any the validation graphs. Each goes to one rank."""
         name = "test" if self.splits["test"] else "validation"
         collate = Collate(self.test_meters if name == "test" else self.meters, seed=self._seed)
-        plan = self.dealt(self.evaluation_batches(self.splits[name]))
+        plan = self._dealt(self._evaluation_batches(self.splits[name]))
         shares = [[plan.graphs[index] for index in each[plan.rank :: plan.ranks]] for each in plan.members]
         return Loader(Built(len(shares), lambda index: collate(shares[index])), 0)
 
     def on_before_batch_transfer(self, batch: Batch | Collated, dataloader_idx: int) -> Batch | Collated:
-        return self.host.on_host(batch) if isinstance(batch, Batch) else batch
+        return self._host._on_host(batch) if isinstance(batch, Batch) else batch
 
     def state_dict(self) -> dict[str, Any]:
         run = {"simulations": self._simulations.run} if self._simulations else {}
@@ -198,11 +198,9 @@ class GraphDataModule(DealtData):
             )
         self._additions = [(epoch, list(names)) for epoch, names in state_dict["additions"]]
 
-    # The rest serves this package's modules and callback, and is not public.
-
     @property
     def _default_nodes(self) -> int:
-        network = self.host.architecture.network_class if "host" in vars(self) else DualPathNetwork
+        network = self._host.architecture.network_class if "_host" in vars(self) else DualPathNetwork
         return network.default_nodes_per_batch
 
     def _use_domain(self, domain: type[Domain] | None) -> None:
@@ -213,7 +211,7 @@ class GraphDataModule(DealtData):
         if DOMAINS.find(name) is not self.domain:
             raise InputError(f"the domain {self.domain.__name__} needs a name of its own: {name!r} is another's")
 
-    def draw_for(self, generation: int) -> bool:
+    def _draw_for(self, generation: int) -> bool:
         """Provide graphs that no earlier generation of a model has trained on, and say whether that can be done."""
         return False
 
@@ -275,46 +273,46 @@ class GraphDataModule(DealtData):
                     raise InputError(f"{graph.name} has {own} {part} channels, but {graphs[0].name} has {first}")
 
     @cached_property
-    def host(self) -> Domain:
+    def _host(self) -> Domain:
         """The domain without trained weights, for building batches. The module sets it through ``bind``."""
-        return self.bind(Architecture("anchored"))
+        return self._bind(Architecture("anchored"))
 
-    def bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
+    def _bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
         """Data that does not state its meters' accuracy takes that of the ``trained`` network."""
         self._level = None
         if (only := architecture.network_class.only_domain) not in (None, self.domain.name):
             raise InputError(f"the form {architecture.form!r} is for a {only}: use datamodule=SeriesDataModule(series)")
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
         if trained is None:
-            architecture = self.domain.settled_architecture(architecture, self.splits["train"])
+            architecture = self.domain._settled_architecture(architecture, self.splits["train"])
         architecture.check_size(largest.nodes, largest.name)
         if not (architecture.by_node or all(graph.snapshots for graph in self.splits["pool"])):
             raise InputError(f"the form {architecture.form!r} cannot rank a pool without states: use 'chebyshev'")
-        accuracy = self._accuracy or (trained.accuracy if trained else self.domain.accuracy_of(self.meters))
-        return self.host_for(
-            architecture, self.domain.channels_of(self.splits["train"][0].loaded(), architecture, accuracy)
+        accuracy = self._accuracy or (trained.accuracy if trained else self.domain._accuracy_of(self.meters))
+        return self._host_for(
+            architecture, self.domain._channels_of(self.splits["train"][0].loaded(), architecture, accuracy)
         )
 
-    def host_for(self, architecture: Architecture, channels: Channels) -> Domain:
+    def _host_for(self, architecture: Architecture, channels: Channels) -> Domain:
         with torch.random.fork_rng(devices=[]):
-            self.host = DOMAINS.find(channels.domain).build(architecture, channels)
-        return self.host
+            self._host = DOMAINS.find(channels.domain)._build(architecture, channels)
+        return self._host
 
-    def replay(self, added: list[Graph], count: int, epoch: int) -> None:
+    def _replay(self, added: list[Graph], count: int, epoch: int) -> None:
         """Start anew, on the ``added`` graphs and ``count`` of those that were trained on by that epoch."""
         taken = {graph.topology for graph in added}
         kept = {name: [each for each in graphs if each.topology not in taken] for name, graphs in self.splits.items()}
-        self.splits = kept | {"train": self.sample_of_training(epoch, count), "pool": added}
+        self.splits = kept | {"train": self._sample_of_training(epoch, count), "pool": added}
         self._additions = [(0, [graph.name for graph in added])]
 
-    def hold_out(self, level: float) -> bool:
+    def _hold_out(self, level: float) -> bool:
         """Whether a certificate can be made in this stage. Raises if one should be, and cannot."""
         conformal_rank(len(self.splits["calibration"]), level)
         self._level, self._reserved["val"] = level, {graph.topology for graph in self.splits["calibration"]}
         self._reserved["train"] = self._reserved["val"] | {graph.topology for graph in self.splits["validation"]}
         return True
 
-    def leave_out(self, trained_on: set[str]) -> None:
+    def _leave_out(self, trained_on: set[str]) -> None:
         """Of the held-out splits, the topologies that the weights have seen."""
         for name in ("calibration", "validation", "test"):
             unseen = [graph for graph in self.splits[name] if graph.topology not in trained_on]
@@ -326,7 +324,7 @@ class GraphDataModule(DealtData):
         if self._level is not None:
             conformal_rank(len(self.splits["calibration"]), self._level)
 
-    def admitted(self, graphs: Sequence[Graph]) -> Sequence[Graph]:
+    def _admitted(self, graphs: Sequence[Graph]) -> Sequence[Graph]:
         """Those of a ``Collate``'s batch that the certificate has not reserved."""
         stage = self.trainer and self.trainer.state.fn == "fit" and ("train" if self.trainer.training else "val")
         kept = [graph for graph in graphs if not (stage and graph.topology in self._reserved[stage])]
@@ -335,13 +333,13 @@ class GraphDataModule(DealtData):
             rank_zero_warn("training skips graphs that share a topology with a validation or calibration graph")
         return kept
 
-    def training_count(self, epoch: int) -> int:
-        return len(self.training_graphs(epoch))
+    def _training_count(self, epoch: int) -> int:
+        return len(self._training_graphs(epoch))
 
-    def has_grown(self, epoch: int) -> bool:
+    def _has_grown(self, epoch: int) -> bool:
         return any(names for first_epoch, names in self._additions if first_epoch <= epoch)
 
-    def training_graphs(self, epoch: int) -> list[Graph]:
+    def _training_graphs(self, epoch: int) -> list[Graph]:
         added = {name for first_epoch, names in self._additions if first_epoch <= epoch for name in names}
         self._simulate_chosen(added)
         return self.splits["train"] + [graph for graph in self.splits["pool"] if graph.name in added]
@@ -355,49 +353,49 @@ class GraphDataModule(DealtData):
                 [pool[index] for index in due], self.splits["train"][0].loaded(), self.trainer
             )
             for index, graph in zip(due, solved, strict=True):
-                pool[index] = conformed(graph, self.host)
+                pool[index] = conformed(graph, self._host)
 
-    def sample_of_training(self, epoch: int, count: int) -> list[Graph]:
+    def _sample_of_training(self, epoch: int, count: int) -> list[Graph]:
         # By a hash of the name: the sample holds still between epochs, and added graphs get their fair share.
-        graphs = self.training_graphs(epoch)
+        graphs = self._training_graphs(epoch)
         return heapq.nsmallest(count, graphs, key=lambda graph: hashlib.sha256(graph.name.encode()).digest())
 
-    def reference_graphs(self, epoch: int, count: int) -> list[Graph]:
+    def _reference_graphs(self, epoch: int, count: int) -> list[Graph]:
         """Those that give the reference laws, and shape the bound."""
-        return self.sample_of_training(epoch, count)
+        return self._sample_of_training(epoch, count)
 
-    def candidates(self) -> list[Graph]:
+    def _candidates(self) -> list[Graph]:
         taken = {name for _, names in self._additions for name in names}
         return [graph for graph in self.splits["pool"] if graph.name not in taken]
 
-    def add(self, names: list[str], first_epoch: int) -> None:
+    def _add(self, names: list[str], first_epoch: int) -> None:
         self._additions.append((first_epoch, names))
         self._simulate_chosen(set(names))
 
-    def training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
+    def _training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
         return replace(
-            self.evaluation_batches(graphs), snapshots=self._snapshots_per_graph, epoch=epoch, meters_stay=False
+            self._evaluation_batches(graphs), snapshots=self._snapshots_per_graph, epoch=epoch, meters_stay=False
         )
 
-    def evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
+    def _evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
         return Batches(
             graphs,
             self.meters,
             self.graphs_per_batch,
             self._evaluation_snapshots,
-            self.host.observe,
+            self._host._observe,
             self._seed,
             nodes_per_batch=self.nodes_per_batch,
-            meters_stay=self.host.architecture.by_node,
+            meters_stay=self._host.architecture.by_node,
         )
 
-    def dealt(self, batches: Batches) -> Batches:
+    def _dealt(self, batches: Batches) -> Batches:
         return replace(batches, rank=self._rank, ranks=self._ranks)
 
     def _dealt_loader(self, batches: Batches) -> Loader:
-        return Loader(self.dealt(batches), self._num_workers, self.host.on_host, len(batches.graphs))
+        return Loader(self._dealt(batches), self._num_workers, self._host._on_host, len(batches.graphs))
 
 
 def attached_data(trainer: Trainer) -> GraphDataModule:
     """As ``own_loaders.attach`` left it. The Trainer's own ``datamodule`` outlives the call that it was passed to."""
-    return vars(trainer).get(ATTACHED) or vars(trainer)["datamodule"]
+    return getattr(trainer, ATTACHED, None) or trainer.datamodule  # type: ignore[attr-defined]

@@ -32,7 +32,7 @@ def _import_parts(*parts: Part | None) -> None:
 
 
 def _scaling_batches(data: GraphDataModule) -> Batches:
-    return data.training_batches(data.sample_of_training(0, _SCALING_GRAPHS), epoch=0)
+    return data._training_batches(data._sample_of_training(0, _SCALING_GRAPHS), epoch=0)
 
 
 class _FromScratch(PathModule):
@@ -49,7 +49,7 @@ class _FromScratch(PathModule):
     def _create_network(self, data: GraphDataModule) -> None:
         architecture = self._architecture
         _import_parts(architecture.teacher, architecture.student, architecture.decoder)
-        host = data.bind(
+        host = data._bind(
             architecture if self.has_student else replace(architecture, form=architecture.form or "anchored")
         )
         self._build(host.architecture, host.channels)
@@ -123,19 +123,19 @@ class DualPathModule(_FromScratch):
         module = cls(
             pretrained=source if isinstance(source, str) else Path(source), learning_rate=learning_rate, **kwargs
         )
-        module.generation()
+        module._generation()
         return module
 
     def configure_callbacks(self) -> list[Callback]:
         if isinstance(data := source_of(self.trainer), GraphDataModule) and self._architecture == Architecture():
-            self._pretrained = self._pretrained or data.default_model
+            self._pretrained = self._pretrained or data._default_model
         return super().configure_callbacks()
 
-    def generation(self) -> int:
+    def _generation(self) -> int:
         # Not in the constructor, so that a checkpoint loads without the file.
         if self._pretrained is not None and not hasattr(self, "network"):
             self._open(read_pretrained(self._pretrained))
-        return super().generation()
+        return super()._generation()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -161,13 +161,13 @@ class DualPathModule(_FromScratch):
         if not network.generation or replace(found, accuracy=network.channels.accuracy) != network.channels:
             return
         if self.trainer.state.fn != "fit":
-            data.host_for(network.architecture, network.channels)
+            data._host_for(network.architecture, network.channels)
             return
         if found != network.channels:
             network.assume_accuracy(found.accuracy)
             self._calibrated, calibration = (b"", None), None
         if self._unmet is not None:
-            if self._unmet.trained_on is None and not data.draw_for(network.generation):
+            if self._unmet.trained_on is None and not data._draw_for(network.generation):
                 rank_zero_warn(
                     "a model file does not list its training graphs: certify only on graphs that are new to it"
                 )
@@ -228,9 +228,9 @@ class StudentModule(PathModule):
         self._student = Architecture(student=student).student
         self._remember(teacher_checkpoint=str(teacher_checkpoint), train_decoder=train_decoder, student=self._student)
 
-    def generation(self) -> int:
+    def _generation(self) -> int:
         if hasattr(self, "network"):
-            return super().generation()
+            return super()._generation()
         checkpoint = checkpoints.read(self._teacher_checkpoint, "the teacher checkpoint")
         return checkpoints.own_entry(checkpoint, DUAL_PATH).get("generation", 0)
 

@@ -48,7 +48,7 @@ class LoaderData(GraphDataModule):
 
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(())
-        self.trainer = self._trainer = trainer
+        self.trainer = self._owner = trainer
         self._rank, self._ranks = trainer.global_rank, trainer.world_size
         self._collates: list[Collate] = []
         self._listed: Sequence[int] | None = None
@@ -56,25 +56,25 @@ class LoaderData(GraphDataModule):
 
     @property
     def _fitting(self) -> bool:
-        return self._trainer.state.fn == "fit"
+        return self._owner.state.fn == "fit"
 
-    def bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
+    def _bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
         if trained is not None and not self._fitting:
-            return self.host_for(architecture, trained)
+            return self._host_for(architecture, trained)
         graphs, collate = self.splits["train"], self._collates[0]
         self._use_domain(collate.domain or (DOMAINS.find(trained.domain) if trained else None))
         classes = collate.classes or (trained.target if trained else max(each.target.shape[-1] for each in graphs))
         graphs[:] = [with_classes(graph, classes) for graph in graphs]
-        host = super().bind(architecture, trained)
+        host = super()._bind(architecture, trained)
         collate.architecture = host.architecture
         for graph in graphs:
             conformed(graph, host)
         return host
 
-    def hold_out(self, level: float) -> bool:
+    def _hold_out(self, level: float) -> bool:
         if not self._fitting:
             return False
-        trainer, splits, fewest = self._trainer, self.splits, fewest_graphs(level)
+        trainer, splits, fewest = self._owner, self.splits, fewest_graphs(level)
         unseen = self._read(loaders_of(trainer, "validation"), _MOST_HELD_OUT)
         if own := getattr(source_of(trainer), "calibration_dataloader", None):
             held_out = self._read(flattened(own()), _MOST_HELD_OUT)
@@ -90,30 +90,32 @@ class LoaderData(GraphDataModule):
                 "your DataModule a calibration_dataloader, or train without CertificateCallback"
             )
         splits |= {"calibration": held_out, "validation": unseen}
-        super().hold_out(level)
+        super()._hold_out(level)
         for name, graphs, stage in (("validation", unseen, "val"), ("train", splits["train"], "train")):
-            splits[name] = [conformed(each, self.host) for each in graphs if each.topology not in self._reserved[stage]]
+            splits[name] = [
+                conformed(each, self._host) for each in graphs if each.topology not in self._reserved[stage]
+            ]
             if not splits[name]:
                 raise InputError(
                     f"no {name} graphs are left: the certificate needs training, validation and calibration graphs, "
                     "each of topologies that the others lack"
                 )
-        splits["calibration"], collate = [conformed(graph, self.host) for graph in held_out], self._collates[-1]
-        self.meters, collate.architecture = collate.meters, self.host.architecture
+        splits["calibration"], collate = [conformed(graph, self._host) for graph in held_out], self._collates[-1]
+        self.meters, collate.architecture = collate.meters, self._host.architecture
         self._evaluation_snapshots = evaluated([*chain(*splits.values())], collate.evaluation_snapshots)
         return True
 
-    def admitted(self, graphs: Sequence[Graph]) -> Sequence[Graph]:
-        trainer, kept = self._trainer, super().admitted(graphs)
+    def _admitted(self, graphs: Sequence[Graph]) -> Sequence[Graph]:
+        trainer, kept = self._owner, super()._admitted(graphs)
         if trainer.training:
             self._streamed = {trainer.current_epoch: self._streamed.get(trainer.current_epoch, 0) + len(kept)}
         return kept
 
-    def training_count(self, epoch: int) -> int:
-        return len(self._listed) if self._listed else sum(self._streamed.values()) * self._trainer.world_size
+    def _training_count(self, epoch: int) -> int:
+        return len(self._listed) if self._listed else sum(self._streamed.values()) * self._owner.world_size
 
     def _split(self, together: bool) -> dict[str, list[Graph]]:
-        loaders = loaders_of(self._trainer)
+        loaders = loaders_of(self._owner)
         if self._fitting and len(loaders) > 1:
             raise InputError("training takes one DataLoader: join the data sets with ConcatDataset or ChainDataset")
         if not (graphs := self._read(loaders, _SAMPLED)):
@@ -127,7 +129,7 @@ class LoaderData(GraphDataModule):
         """Rank 0's, since a stream may give each rank its own."""
         with torch.random.fork_rng(devices=[]):
             graphs = [graph for loader in loaders for graph in islice(self._graphs(loader, most), most)]
-        return self._trainer.strategy.broadcast(graphs)
+        return self._owner.strategy.broadcast(graphs)
 
     def _graphs(self, loader: Iterable[object], most: int) -> Iterator[Graph]:
         for batch in _peeked(loader, most):
@@ -141,5 +143,6 @@ class LoaderData(GraphDataModule):
 def attach(trainer: Trainer) -> GraphDataModule:
     """The data of the stage that is starting."""
     source = source_of(trainer)
-    vars(trainer)[ATTACHED] = data = source if isinstance(source, GraphDataModule) else LoaderData(trainer)
+    data = source if isinstance(source, GraphDataModule) else LoaderData(trainer)
+    setattr(trainer, ATTACHED, data)
     return data

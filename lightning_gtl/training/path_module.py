@@ -25,7 +25,7 @@ from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import Objective, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.training import averaging, checkpoints
-from lightning_gtl.training.base import DeployableModule
+from lightning_gtl.training.base import DeployableModule, trainer_of, writes_files
 from lightning_gtl.training.collate import Collated
 from lightning_gtl.training.datamodules import ATTACHED, GraphDataModule, attached_data
 from lightning_gtl.training.muon import Muon
@@ -123,27 +123,27 @@ class PathModule(DeployableModule):
             raise InputError("a teacher cannot be deployed: distil its checkpoint with StudentModule first")
         if not hasattr(self, "network"):
             raise InputError("there is no model to save before the first fit")
-        if self._trainer is None or self.trainer.is_global_zero:
+        if writes_files(self):
             save_model(path, self.network, self.calibration)
 
     def configure_callbacks(self) -> list[Callback]:
         # The last hook before the data is set up.
         if isinstance(data := source_of(self.trainer), GraphDataModule):
-            data.draw_for(self.generation())
+            data._draw_for(self._generation())
         return super().configure_callbacks()
 
-    def generation(self) -> int:
-        """How many fine-tuning runs lie behind the weights, this one included. Not public."""
+    def _generation(self) -> int:
+        """How many fine-tuning runs lie behind the weights, this one included."""
         return self.network.generation if hasattr(self, "network") else 0
 
     def build(self) -> None:
         data = attach(self.trainer)
-        data.draw_for(self.generation())
+        data._draw_for(self._generation())
         if not hasattr(self, "network"):
             self._create_network(data)
-        found = data.bind(self.network.architecture, self.network.channels).channels
+        found = data._bind(self.network.architecture, self.network.channels).channels
         self._meet(data, found)
-        if data.host.channels != self.network.channels:
+        if data._host.channels != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
 
     def default_optimizer(self) -> torch.optim.Optimizer:
@@ -164,15 +164,14 @@ class PathModule(DeployableModule):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         # By now a checkpoint has been read, whose run may have split the data another way.
-        self.leave_out_trained(attached_data(self.trainer))
+        self._leave_out_trained(attached_data(self.trainer))
 
-    def leave_out_trained(self, data: GraphDataModule) -> None:
-        """Not public."""
-        data.leave_out(self._trained_on)
+    def _leave_out_trained(self, data: GraphDataModule) -> None:
+        data._leave_out(self._trained_on)
 
     def on_train_epoch_start(self) -> None:
         self._trained_on |= {
-            graph.topology for graph in attached_data(self.trainer).training_graphs(self.current_epoch)
+            graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
         }
         super().on_train_epoch_start()
 
@@ -217,14 +216,14 @@ class PathModule(DeployableModule):
         network, domain = self.network, self.network.domain
         match inputs:
             case (Batch() | Collated() as given,):
-                batch = network.moved(domain.on_host(given) if isinstance(given, Batch) else given.batch(domain))
+                batch = network.moved(domain._on_host(given) if isinstance(given, Batch) else given.batch(domain))
                 if self.has_student:
                     return network(batch)[1]
                 return network.posteriors([network.encode_state(batch)], network.screen(batch))[0]
             case (graph, readings) if self.has_student:
                 structure = graph.loaded() if isinstance(graph, Graph) else structure_of(graph, {})
                 values = checked_readings(network, structure, as_array(readings))
-                observation = domain.observe([structure], [np.arange(len(values))], [values])
+                observation = domain._observe([structure], [np.arange(len(values))], [values])
                 return network.deployed(network.screen_from_host(observation))[1]
         raise InputError("forward takes a batch from gtl.Collate or a DataModule, or for a student (graph, readings)")
 
@@ -258,9 +257,9 @@ class PathModule(DeployableModule):
             raise InputError(f"the checkpoint's run had teacher={not self.has_teacher}, and so must this module")
         self.network.generation = found.generation
         self.following_steps = checkpoint[KEY].get("following_steps", 0)
-        if self._trainer is not None and (data := vars(self.trainer).get(ATTACHED)):
-            data.draw_for(self.network.generation)
-            data.host_for(architecture, channels)
+        if data := getattr(trainer_of(self), ATTACHED, None):
+            data._draw_for(self.network.generation)
+            data._host_for(architecture, channels)
 
     def _leaves_open(self, architecture: Architecture) -> bool:
         """Whether this module's own settings allow a checkpoint's, which its data would have decided otherwise."""
@@ -270,7 +269,7 @@ class PathModule(DeployableModule):
         """Lightning reads a checkpoint only after the network was built, and copied for averaging."""
         channels = self.network.channels
         self._build(architecture, channels if architecture.by_node else replace(channels, positions=0))
-        if self._trainer is not None:
+        if trainer_of(self):
             for averager in averaging.averagers(self.trainer):
                 averager.setup(self.trainer, self, "fit" if self.trainer.state.fn == "fit" else "validate")
 
@@ -279,7 +278,7 @@ class PathModule(DeployableModule):
 
     def _drawn(self, collated: Collated, loader: int) -> Batch | Collated:
         trainer, data = self.trainer, attached_data(self.trainer)
-        graphs = data.admitted(collated.graphs[: self._padding.unrepeated(trainer, loader, len(collated))])
+        graphs = data._admitted(collated.graphs[: self._padding.unrepeated(trainer, loader, len(collated))])
         if trainer.predicting:
             return Collated(graphs, collated.collate)
         draw = None
@@ -289,7 +288,7 @@ class PathModule(DeployableModule):
             self._trained_on |= topologies
         # A rank with no graph left must still take the step, so it takes one that counts for nothing.
         stand_in = data.splits["train"] if trainer.training else collated.graphs
-        batch = Collated(graphs or stand_in[:1], collated.collate).batch(data.host, draw)
+        batch = Collated(graphs or stand_in[:1], collated.collate).batch(data._host, draw)
         batch.counted, batch.weight = len(graphs), torch.tensor(float(bool(graphs)))
         return batch
 

@@ -38,7 +38,7 @@ _SPLITS = "train", "validation", "calibration", "reference", "test", "pool"
 class TaskData(GraphDataModule):
     """A task depends on the seed, its split and its index alone. A rank keeps those that it has met in memory."""
 
-    default_model = "predictor"
+    _default_model = "predictor"
     _kept_snapshots = 16  # of a training task
     _draw: Callable[[str, int, Rng], Task]
 
@@ -57,24 +57,24 @@ class TaskData(GraphDataModule):
             state_dict = {"additions": [(epoch, [f"pool-{index}"]) for epoch, index in state_dict["added"]]}
         super().load_state_dict(state_dict)
 
-    def draw_for(self, generation: int) -> bool:
+    def _draw_for(self, generation: int) -> bool:
         return True
 
-    def bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
+    def _bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
         self._level = None
-        return self.host_for(architecture, CHANNELS)
+        return self._host_for(architecture, CHANNELS)
 
-    def reference_graphs(self, epoch: int, count: int) -> list[Graph]:
+    def _reference_graphs(self, epoch: int, count: int) -> list[Graph]:
         return self.splits["reference"] or self.splits["calibration"]
 
-    def training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
-        batches = self.evaluation_batches(graphs)
+    def _training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
+        batches = self._evaluation_batches(graphs)
         return replace(
             batches, graphs_per_batch=self.graphs_per_batch, snapshots=self._snapshots_per_graph, epoch=epoch
         )
 
-    def evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
-        return TaskBatches(graphs, self.meters, 1, 1, self.host.observe, self._seed)
+    def _evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
+        return TaskBatches(graphs, self.meters, 1, 1, self._host._observe, self._seed)
 
     def _split(self, together: bool) -> dict[str, list[Graph]]:
         def task(split: str, index: int) -> TaskGraph:
@@ -86,7 +86,7 @@ class TaskData(GraphDataModule):
 
     def _dealt_loader(self, batches: Batches) -> Loader:
         """Workers prepare the tasks that are new to this rank. A step's batch is then too cheap to hand over."""
-        batches = self.dealt(batches)
+        batches = self._dealt(batches)
         own = {index for everyone in batches.members for index in self._share(everyone).members}
         tasks = [task for index in sorted(own) if (task := cast(TaskGraph, batches.graphs[index])).cached is None]
         prepared: Iterable[Prepared] = self._loader(len(tasks), partial(_prepared, tasks)) if tasks else []

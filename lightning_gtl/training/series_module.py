@@ -63,7 +63,7 @@ class SeriesModule(DualPathModule):
     def save_model(self, path: PathLike) -> None:
         """Write the model file for ``Predictor``, with the calibration if it is of these weights."""
         # No data is needed to know the network's channels.
-        self.generation()
+        self._generation()
         if not hasattr(self, "network"):
             self._build(self._architecture, CHANNELS)
         super().save_model(path)

@@ -31,7 +31,7 @@ SIMULATORS = 1
 class SimulatedData(GraphDataModule):
     _generation = 0
 
-    def draw_for(self, generation: int) -> bool:
+    def _draw_for(self, generation: int) -> bool:
         if generation != self._generation:
             self._generation, self._additions = generation, []
             vars(self).pop("splits", None)
@@ -122,7 +122,7 @@ class FeederDataModule(SimulatedData):
             domain=GridDomain,
             **kwargs,
         )
-        self._accuracy = GridDomain.accuracy_of(meters)
+        self._accuracy = GridDomain._accuracy_of(meters)
         self.test_meters = replace(meters, rate=(test_metering, test_metering))
         self._family, self._meter_slack = family, meter_slack
         self._keep(train, snapshots, cache_dir, kind="feeders", family=asdict(family), meter_slack=meter_slack)
@@ -221,11 +221,11 @@ class GridDataModule(SimulatedData):
             splits |= {"validation": fresh[:first], "calibration": fresh[first:count]}
         return splits
 
-    def training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
-        return replace(super().training_batches(graphs, epoch), meters=self.meters)
+    def _training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
+        return replace(super()._training_batches(graphs, epoch), meters=self.meters)
 
-    def evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
-        batches, meters = super().evaluation_batches(graphs), self.meters
+    def _evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
+        batches, meters = super()._evaluation_batches(graphs), self.meters
         return (
             replace(batches, meters=replace(meters, lasting=UNDETECTED))
             if isinstance(meters, OperatedMeters)

@@ -44,7 +44,7 @@ def accuracy(chances, y, given):
 @pytest.mark.parametrize("shots", [4, 50], ids=["dual", "primal"])
 def test_a_labelled_node_is_scored_as_if_it_had_no_label(model, shots):
     graph = read_graph(planted(180))
-    seen, given = model.views(graph), first(graph.y, shots)
+    seen, given = model._views(graph), first(graph.y, shots)
     found = evidence.from_labels(seen, labels.shots_of(given)[0])[..., 0].numpy()
     given[0] = -1
     without = evidence.from_labels(seen, labels.shots_of(given)[0])[..., 0].numpy()
@@ -59,7 +59,7 @@ def test_a_labelled_node_is_scored_as_if_it_had_no_label(model, shots):
 
 
 def test_guesses_are_refitted_without_the_nodes_own(model):
-    seen = model.views(read_graph(planted(180)))
+    seen = model._views(read_graph(planted(180)))
     guesses = torch.from_numpy(np.random.default_rng(0).dirichlet([1, 2, 3], 180).T).float()
     found, shares = evidence.from_guesses(seen, guesses)[VIEWS:, :, 0], guesses.mean(1).numpy()
     for place, z in enumerate(seen.vectors.double().numpy()):
@@ -73,7 +73,7 @@ def test_echoes_are_the_diagonals_of_powers_even_where_all_nodes_look_alike(mode
     monkeypatch.setattr(evidence, "_MOST_EXACT", most)
     graph, nodes = feature_graph(None, np.c_[ring(400), ring(400, 2)]), np.arange(300)
     expected = [np.linalg.matrix_power(graph.adjacency.toarray() / 4, step).diagonal()[nodes] for step in range(1, 17)]
-    assert np.abs(evidence.echoes(model.views(graph), torch.from_numpy(nodes)).numpy() - expected).mean() < error
+    assert np.abs(evidence.echoes(model._views(graph), torch.from_numpy(nodes)).numpy() - expected).mean() < error
 
 
 def test_the_chebyshev_views_equal_powers_of_the_weighted_adjacency(model):
@@ -82,7 +82,7 @@ def test_the_chebyshev_views_equal_powers_of_the_weighted_adjacency(model):
     own, adjacency = views.FeatureMap.fit(graph, views.WIDTH).projected(graph), graph.adjacency.toarray()
     step, one = adjacency / np.sqrt(np.outer(adjacency.sum(0), adjacency.sum(0))), np.eye(90)
     low = np.linalg.matrix_power((one + step) / 2, 4)
-    found = dict(zip(views.NAMES, model.views(graph).vectors, strict=True))
+    found = dict(zip(views.NAMES, model._views(graph).vectors, strict=True))
     for name, matrix in {
         "neighbours": step,
         "two steps": step @ step,
@@ -139,10 +139,10 @@ def test_the_chances_are_calibrated_and_beat_an_untrained_head_on_new_graphs(mod
     torch.manual_seed(0)
     blank, found = Gauge(model.backbone, [], Head()), []
     for graph in (tasks.synthetic(np.random.default_rng([7, seed])) for seed in range(14)):
-        seen, order = model.views(graph), np.random.default_rng(0).permutation(graph.nodes)
+        seen, order = model._views(graph), np.random.default_rng(0).permutation(graph.nodes)
         for shots in (1, 5):
             given = first(graph.y[order], shots)[order.argsort()]
-            ours, theirs = model.chances(seen, given), blank.chances(seen, given)
+            ours, theirs = model._chances(seen, given), blank._chances(seen, given)
             found.append([ours.amax(1)[given < 0].mean(), *(accuracy(each, graph.y, given) for each in (ours, theirs))])
     confidence, trained, untrained = np.mean(found, axis=0)
     assert confidence == pytest.approx(trained, abs=0.05)
@@ -241,10 +241,10 @@ def test_a_head_trains_resumes_and_leaves_the_backbone_alone(model, tmp_path, ca
     assert torch.load(tmp_path / "run/final.ckpt")["global_step"] == 18
     trained, graph = Gauge.load(tmp_path / "run/model.safetensors"), read_graph(planted(within=1 / 3, seed=1))
     assert (trained.weigher.settings["rounds"], "own" in trained.pretrained_on) == (2, True)
-    assert trained.embed_graph(graph).equal(model.embed_graph(graph))
+    assert trained._embed_graph(graph).equal(model._embed_graph(graph))
     assert trained.weigher.rounds[0].channel.bias.any()
     given = first(graph.y, 5)
-    assert not trained.classify_graph(graph, given).allclose(model.classify_graph(graph, given))
+    assert not trained._classify_graph(graph, given).allclose(model._classify_graph(graph, given))
     assert main([*command, "--model.rounds=1"]) == 2
     assert "with these settings" in capsys.readouterr().err
 
@@ -258,18 +258,18 @@ def test_a_backbone_may_train_with_the_head_and_its_frames(model, tmp_path):
     # The task that it trained on.
     graph = tasks.synthetic(np.random.default_rng([0, 1, 0]))
     before, after = (
-        sum(pretraining_terms(*each._encode(each.backbone_inputs(graph).own, graph), graph.nodes).values())
+        sum(pretraining_terms(*each._encode(each._backbone_inputs(graph).own, graph), graph.nodes).values())
         for each in (start, trained)
     )
     assert after < before
-    errors = trained.graph_errors(graph)
-    torch.testing.assert_close(trained.views(graph).of_nodes[:, 3], 2 * errors.nan_to_num() - 1)
-    assert trained.classify_graph(graph, first(graph.y, 2)).isfinite().all()
+    errors = trained._graph_errors(graph)
+    torch.testing.assert_close(trained._views(graph).of_nodes[:, 3], 2 * errors.nan_to_num() - 1)
+    assert trained._classify_graph(graph, first(graph.y, 2)).isfinite().all()
 
 
 def test_changing_the_backbones_view_equals_building_all_anew(model):
     graph, other = read_graph(planted()), Gauge.load(FORMAT_1 / "residual.safetensors")
-    final = other._encode(other.backbone_inputs(graph).diffused, graph)[0].final
-    changed, expected = model.views(graph).with_transported(final), other.views(graph)
+    final = other._encode(other._backbone_inputs(graph).diffused, graph)[0].final
+    changed, expected = model._views(graph).with_transported(final), other._views(graph)
     for name in ("vectors", "precision", "leverage", "of_views"):
         torch.testing.assert_close(getattr(changed, name), getattr(expected, name), atol=1e-4, rtol=1e-3)

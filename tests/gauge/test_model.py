@@ -110,7 +110,7 @@ def test_held_out_links_are_found_from_the_edges_alone(model, x):
     seen, pairs, linked = split_edges(read_graph({"x": x, "edge_index": edges, "num_nodes": 400}), 0.1, 0)
     assert not seen.adjacency[pairs[0], pairs[1]].any()
     assert [tuple(sorted(pair)) in {*map(tuple, edges.T)} for pair in pairs.T] == linked.tolist()
-    assert probes.area_under_roc(probes.cosines(model.embed_graph(seen), pairs), linked) > 0.95
+    assert probes.area_under_roc(probes.cosines(model._embed_graph(seen), pairs), linked) > 0.95
 
 
 def test_a_collections_unlinked_pairs_are_within_its_graphs():
@@ -121,7 +121,7 @@ def test_a_collections_unlinked_pairs_are_within_its_graphs():
 
 def test_pretraining_lowers_the_error_on_an_unseen_graph(model):
     graph = read_graph(planted(600))
-    assert model.graph_errors(graph).nanmean() < 0.9 * evaluation.untrained(model).graph_errors(graph).nanmean()
+    assert model._graph_errors(graph).nanmean() < 0.9 * evaluation.untrained(model)._graph_errors(graph).nanmean()
 
 
 def test_substructures_are_the_components_below_tau(model):

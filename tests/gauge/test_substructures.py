@@ -17,7 +17,7 @@ def model():
 def test_planted_shapes_are_recovered(model, names):
     found = {name: [] for name in names}
     for graph, members in (planted(names, seed) for seed in range(20, 25)):
-        parts = model.graph_substructures(graph, None, 3)
+        parts = model._graph_substructures(graph, None, 3)
         for name in names:
             best = best_recovery(graph, parts.nodes["error"].to_numpy(), members[name])
             found[name].append([recovery(parts, members[name]), best])

@@ -36,7 +36,7 @@ def classify(
         train, _, test = split_labels(data, shots, None, 0)
         y, given = np.asarray(data.y), np.full(data.nodes, -1)
         given[train] = y[train]
-        chances = gauge.classify_graph(data, given).numpy()
+        chances = gauge._classify_graph(data, given).numpy()
     names, best = np.array([*(data.classes or ()), None], object), chances.argmax(axis=1)
     table = node_table(data).assign(
         label=names[y], given=given >= 0, prediction=names[best], probability=chances.max(axis=1)

@@ -25,7 +25,7 @@ def embed(
     check_output(out, (".csv", ".npz"), graph, features, model)
     with plain_warnings():
         gauge, data = Gauge.load(model), read_graph(graph, features, decimal, dict(columns or ()), weighted=True)
-        z = gauge.embed_graph(data, own_weight).numpy()
+        z = gauge._embed_graph(data, own_weight).numpy()
     table = node_table(data)
     with replacing(out) as scratch:
         if out.suffix.lower() == ".csv":

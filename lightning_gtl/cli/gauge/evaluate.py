@@ -63,7 +63,7 @@ def _scored(
         stored = known[:0] if graph.split is None else known[graph.split[known] == 2]
         which = "stored test labels" if len(stored) else "labels, including any that it was fine-tuned on"
         items = stored if len(stored) else known
-        outputs = model.predict_graph(graph).numpy()
+        outputs = model._predict_graph(graph).numpy()
         ((metric, value),) = evaluation.task_score(outputs, model.classes, graph, items).items()
         return f"The fine-tuned model on {len(items)} {which}", summary({GAUGE: [value]}, metric)
     if graph.node_graph is None:

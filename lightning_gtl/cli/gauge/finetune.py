@@ -64,7 +64,7 @@ def _write_outputs(module: FinetuneModule, folder: Path, settings: str | None) -
         module = copy.deepcopy(module)
         module.load_state_dict(checkpoints.read(best, "the best checkpoint")["state_dict"])
     model, graph, split = module.frozen_copy(), data.graph, data.split
-    outputs = model.predict_graph(graph).cpu().numpy()
+    outputs = model._predict_graph(graph).cpu().numpy()
     scores = {
         part: {"labels": len(items), **task_score(outputs, model.classes, graph, items)}
         for part, items in split._asdict().items()

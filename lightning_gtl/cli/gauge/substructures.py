@@ -48,7 +48,7 @@ def substructures(
             if network is None
             else grid_graph(network, graph.stem)
         )
-        found = gauge.graph_substructures(data, tau, min_nodes)
+        found = gauge._graph_substructures(data, tau, min_nodes)
     figure = substructure_figure(data, found)
     with ExitStack() as outputs:
         components, errors, image, page = (outputs.enter_context(replacing(out / name)) for name in _FILES)

@@ -29,7 +29,7 @@ class FieldDomain(Domain[Walks]):
     name = "graph"
 
     @classmethod
-    def build(cls, architecture: Architecture, channels: Channels) -> Domain:
+    def _build(cls, architecture: Architecture, channels: Channels) -> Domain:
         if architecture.conditioned and architecture.by_node:
             from lightning_gtl.domains.field.kriged import KrigedField  # it subclasses this one
 
@@ -38,7 +38,7 @@ class FieldDomain(Domain[Walks]):
             return SpreadField(architecture, channels)
         if architecture.conditioned and channels.reconstructs:
             return GaussianField(architecture, channels)
-        return super().build(architecture, channels)
+        return super()._build(architecture, channels)
 
     def gather(self, structures: Sequence[Structure], nodes: int) -> Walks:
         return gather_walks(structures, nodes)
@@ -61,7 +61,7 @@ class FieldDomain(Domain[Walks]):
             found |= {name: (level + fill).where(readings.isnan(), readings) for name, fill in fills.items()}
         return found
 
-    def exported(self, decoded: Tensor, screened: Screened) -> Tensor:
+    def _exported(self, decoded: Tensor, screened: Screened) -> Tensor:
         return self.condition(decoded, screened).mean
 
 
@@ -84,7 +84,7 @@ class SpreadField(FieldDomain):
     def condition(self, decoded: Tensor, screened: Screened[Walks]) -> Posterior:
         if self.channels.labelled:
             return super().condition(decoded, screened)
-        mean, width = self.pooled(decoded, screened).chunk(2, dim=-1)
+        mean, width = self._pooled(decoded, screened).chunk(2, dim=-1)
         mean, std = self.standardised(mean, nn.functional.softplus(width) + LEAST_STD, screened)
         return Posterior(self.target_scaling.inverse(mean), std * self.target_scaling.std, screened.residuals)
 

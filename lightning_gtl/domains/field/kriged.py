@@ -46,22 +46,22 @@ class KrigedField(FieldDomain):
         super().__init__(architecture, channels)
         self.clue_channels = 3 * channels.signal
         self.outputs = channels.target * (1 if channels.labelled else 2)
-        self.matern = Matern(self.count_axes())
+        self.matern = Matern(self._count_axes())
         self.register_buffer("deviation", torch.ones(channels.signal))
 
-    def observe(
+    def _observe(
         self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
     ) -> Observation:
-        observation = super().observe(structures, times, readings)
-        near = local_kriging.find_neighbourhoods([self.hierarchy_of(each) for each in structures], readings)
+        observation = super()._observe(structures, times, readings)
+        near = local_kriging.find_neighbourhoods([self._hierarchy_of(each) for each in structures], readings)
         return replace(cast(Observation, observation), physics=Sensing(observation.physics, near))
 
     def walks(self, observation: Observation) -> Walks:
         return observation.physics.walks
 
-    def fit_constants(self, batches: Sequence[Batch]) -> None:
+    def _fit_constants(self, batches: Sequence[Batch]) -> None:
         """The prior under which the readings predict each other best."""
-        super().fit_constants(batches)
+        super()._fit_constants(batches)
         places, readings = self._sample_of_tiles(batches)
         read = ~readings.isnan()
 
@@ -71,7 +71,7 @@ class KrigedField(FieldDomain):
                 self.matern, places, readings, read, self.matern.nugget
             ).left_out_errors()
             # As a prior would: few readings do not bear out lengths that differ much.
-            anisotropy = settings[: self.count_axes()].var() * _ISOTROPY / max(int(read.sum()), 1)
+            anisotropy = settings[: self._count_axes()].var() * _ISOTROPY / max(int(read.sum()), 1)
             return float((errors.square().mean() + 1e-12).log()) + anisotropy
 
         options = {"maxfun": _FIT_EVALUATIONS, "eps": 1e-5, "ftol": 1e-4}
@@ -93,7 +93,7 @@ class KrigedField(FieldDomain):
         misfit = screened.at_meters(screened.residuals).square().nanmean((2, 3)).nan_to_num(1.0, torch.inf)
         if self.channels.labelled:
             return replace(super().condition(decoded, screened), misfit=misfit)
-        correction, width = self.pooled(decoded, screened).chunk(2, dim=-1)
+        correction, width = self._pooled(decoded, screened).chunk(2, dim=-1)
         mean, std = self.target_scaling.inverse(correction), nn.functional.softplus(width)
         if self.channels.reconstructs:
             start, log_std, _ = screened.clues.chunk(3, dim=-1)

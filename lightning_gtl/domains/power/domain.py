@@ -51,7 +51,7 @@ class GridDomain(Domain[GridPhysics]):
     node_noun, target_names = "bus", ("real part of the voltage, less 1", "imaginary part of the voltage")
     tolerance = 0.004
     default_form = "anchored"
-    served_elsewhere = "for power grids: open it with Estimator.load"
+    _served_elsewhere = "for power grids: open it with Estimator.load"
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:
         super().__init__(architecture, channels)
@@ -60,12 +60,12 @@ class GridDomain(Domain[GridPhysics]):
         self.accuracy = np.array(channels.accuracy, dtype=float)
 
     @classmethod
-    def build(cls, architecture: Architecture, channels: Channels) -> Domain:
+    def _build(cls, architecture: Architecture, channels: Channels) -> Domain:
         if architecture.by_node:
             raise InputError(f"grids take the form 'anchored' or 'paper', not {architecture.form!r}")
         if architecture.conditioned and not architecture.diffusion_steps:
             return ConditionedGrid(architecture, channels)
-        return super().build(architecture, channels)
+        return super()._build(architecture, channels)
 
     @classmethod
     def describe(cls, structure: Structure, architecture: Architecture) -> np.ndarray:
@@ -74,7 +74,7 @@ class GridDomain(Domain[GridPhysics]):
         return super().describe(structure, architecture)
 
     @classmethod
-    def accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
+    def _accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
         if isinstance(meters, GridMeters):
             return ACCURACY
         magnitude, angle, *powers = np.resize(meters.noise, 4).tolist()
@@ -83,14 +83,14 @@ class GridDomain(Domain[GridPhysics]):
     def gather(self, structures: Sequence[Structure], nodes: int) -> GridPhysics:
         return gather_grids(structures)
 
-    def observe(
+    def _observe(
         self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
     ) -> Observation[GridPhysics]:
         """A grid's readings may go on past its nodes, with those of its system's terminals."""
         at_nodes, at_terminals = zip(
             *(np.split(own, [each.nodes], axis=1) for each, own in zip(structures, readings, strict=True)), strict=True
         )
-        observation = super().observe(structures, times, at_nodes)
+        observation = super()._observe(structures, times, at_nodes)
         if any(each.size for each in at_terminals):
             observation.physics = observation.physics._replace(branch_readings=padded(at_terminals, fill=np.nan))
         return observation
@@ -100,11 +100,11 @@ class GridDomain(Domain[GridPhysics]):
         fixed = torch.view_as_real(grids.by_node.padded(grids.sparse.start - 1)).float()
         return super().baselines(observation) | {"the physics with a fixed prior": fixed}
 
-    def signal(self, observation: Observation) -> Tensor:
+    def _signal(self, observation: Observation) -> Tensor:
         # The paper's descriptors would not tell the network the unit that it loses here.
         return observation.readings if self.architecture.spectral else observation.readings / observation.unit[:, None]
 
-    def exported(self, decoded: Tensor, screened: Screened) -> Tensor:
+    def _exported(self, decoded: Tensor, screened: Screened) -> Tensor:
         return self.target_scaling.inverse(decoded)
 
 
@@ -127,9 +127,9 @@ class ConditionedGrid(GridDomain):
         return screen_grids(observation, self.accuracy, sample_tokens=self.built_in)
 
     def condition(self, decoded: Tensor, screened: Screened[GridPhysics]) -> Posterior:
-        return self.condition_each([decoded], screened, with_std=True)[0]
+        return self._condition_each([decoded], screened, with_std=True)[0]
 
-    def condition_each(self, decodings: Sequence[Tensor], screened: Screened, with_std: bool) -> list[Posterior]:
+    def _condition_each(self, decodings: Sequence[Tensor], screened: Screened, with_std: bool) -> list[Posterior]:
         grids, outputs = cast(ScreenedGrids, screened), shaped(torch.stack([*decodings]), self.shaping)
         priors = prior_columns(outputs, grids.physics.rating[:, None])
         loosened = priors + torch.nn.functional.pad(grids.looseness, (COVARIANCE, PRIOR_COLUMNS - SLACK_MEAN))
@@ -149,16 +149,16 @@ class ConditionedGrid(GridDomain):
             return dense_update(priors, grids.dense, grids.physics.slack, grids.node_mask, with_std)
         return sparse_update(priors, grids.sparse, grids.by_node, not self.training, with_std)
 
-    def errors(self, posterior: Posterior, target: Tensor) -> Tensor:
+    def _errors(self, posterior: Posterior, target: Tensor) -> Tensor:
         """Along the estimated voltage and across it, as the variances are."""
         voltage = 1 + torch.view_as_complex(posterior.mean.detach())
         return torch.view_as_real(torch.view_as_complex(posterior.mean.detach() - target) * voltage.sgn().conj())
 
-    def prior_loss(self, posterior: Posterior, batch: Batch) -> Tensor:
+    def _prior_loss(self, posterior: Posterior, batch: Batch) -> Tensor:
         shares = batch.target.new_zeros(batch.target.shape).flatten(0, 2)
         shares = shares.index_copy(0, batch.slot, torch.view_as_real(batch.state[:, 1])).view_as(batch.target)
         prior, power = cast(GridPosterior, posterior).prior, shares * batch.unit[:, None, :, 2:]
         return negative_log_density(prior, batch.physics.rating[:, None], power).mean(1)
 
-    def exported(self, decoded: Tensor, screened: Screened) -> Tensor:
+    def _exported(self, decoded: Tensor, screened: Screened) -> Tensor:
         return shaped(decoded, self.shaping)

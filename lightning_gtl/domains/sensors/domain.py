@@ -47,12 +47,12 @@ class SensorDomain(Domain[list[Geometry]]):
     outputs: int = sum(OUTPUTS.values())
     tolerance = 0.5
     reads_history = screens_on_host = True
-    stores_scaling = False  # each span has its own
-    risk_model = SensorRisk()
-    serving = SensorServing()
+    _stores_scaling = False  # each span has its own
+    _risk_model = SensorRisk()
+    _serving = SensorServing()
 
     @classmethod
-    def build(cls, architecture: Architecture, channels: Channels) -> Domain:
+    def _build(cls, architecture: Architecture, channels: Channels) -> Domain:
         if architecture.network_class.only_domain != cls.name:
             raise InputError("this module is made for other data: train on series with gtl.SeriesModule")
         return cls(architecture, channels)

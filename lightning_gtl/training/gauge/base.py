@@ -78,7 +78,7 @@ class GaugeModule(GuardedModule):
         if len(inputs) == 3 and inputs[2] is not None:
             graph = as_collection(graph, inputs[2])
         model = Gauge(self.network, self._pretrained_on)
-        return model.predict_graph(graph) if self._has_task else model.embed_graph(graph)
+        return model._predict_graph(graph) if self._has_task else model._embed_graph(graph)
 
     def predict_step(self, batch: Step | Whole, batch_index: int, dataloader_idx: int = 0) -> object:
         """``forward`` of each of the batch's graphs."""

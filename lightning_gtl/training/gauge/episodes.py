@@ -102,8 +102,8 @@ class EpisodeDataModule(SampledData):
                 graph, name = tasks.altered(rng, source), source.name
             else:
                 graph, name = tasks.synthetic(rng), "a synthetic graph"
-            inputs = [*map(torch.from_numpy, self._model.backbone_inputs(graph))] if self._with_inputs else []
-            self._made[place] = self._model.views(graph), inputs, np.asarray(graph.y), name
+            inputs = [*map(torch.from_numpy, self._model._backbone_inputs(graph))] if self._with_inputs else []
+            self._made[place] = self._model._views(graph), inputs, np.asarray(graph.y), name
         return self._made[place]
 
     def _step(self, epoch: int, index: int) -> Episodes:

@@ -81,7 +81,7 @@ class LinkModule(LightningModule):
 
     def test_step(self, batch: int, batch_index: int) -> None:
         graph, pairs, linked = self.trainer.datamodule.links  # type: ignore[attr-defined]
-        scores = cosines(self._model.embed_graph(graph, own_weight=0).cpu(), pairs)
+        scores = cosines(self._model._embed_graph(graph, own_weight=0).cpu(), pairs)
         log_agreed(self, "test/auc", area_under_roc(scores, linked))
         # In double precision, so that its sigmoid ties no two cosines.
         precision = binary_average_precision(torch.from_numpy(scores).double(), torch.from_numpy(linked).long())

@@ -54,7 +54,7 @@ class Unconditioned:
         """As in training: the decoder's outputs, the latents, and what the domain's screen left."""
         network, structure = self.network, copy.copy(self.structure)
         structure.physics, nodes = system, structure.nodes
-        observation = network.domain.observe([structure], [np.arange(len(values))], [values[:, :nodes]])
+        observation = network.domain._observe([structure], [np.arange(len(values))], [values[:, :nodes]])
         observation.physics = observation.physics._replace(
             branch_readings=torch.tensor(values[None, :, nodes:]), std=torch.tensor(std[None]) if len(std) else None
         )
@@ -68,7 +68,7 @@ class Unconditioned:
     ) -> tuple[Solution, Update | None]:
         count, reason = len(values), weigh(system, values, std, self.accuracy)[1]
         decoded, latent, screened = self._decoded(system, values := np.where(reason > 0, np.nan, values), std)
-        (posterior,) = self.network.domain.condition_each([decoded], screened, with_std)
+        (posterior,) = self.network.domain._condition_each([decoded], screened, with_std)
         voltage = 1 + posterior.mean[0].numpy().view(complex)[..., 0]
         voltage[np.isnan(values).all(axis=(1, 2))] = np.nan
         std = np.ones((*voltage.shape, 2)) if posterior.std is None else posterior.std[0].numpy()
