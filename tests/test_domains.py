@@ -275,7 +275,7 @@ def test_the_network_exists_when_callbacks_are_set_up():
 def test_the_method_holds_no_branch_on_a_domain(package):
     text = "".join(path.read_text() for path in (Path(gtl.__file__).parent / package).rglob("*.py"))
     assert not re.findall(
-        r"(?:==|!=|\bis|\bis not|isinstance\(.*,) *(?:\w*(?:Grid|Field|Sensor)Domain|\"grid\"|\"graph\")|\.domain *[=!]=",
+        r"(?:==|!=|\bis|\bis not|isinstance\(.*,) *(?:\w+Domain|\"grid\"|\"graph\")|\.(?:domain|form) *[=!]=",
         text,
     )
 

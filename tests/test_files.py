@@ -13,10 +13,18 @@ from safetensors.torch import load_file, save_file
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
 from lightning_gtl.data.shards import read_shard
+from lightning_gtl.deploy.model_file import load_model
+from tests.golden import FORMAT_2, differences, predicted, sensor_inputs
 from tests.support import awkward_net, exact_readings, fitted, in_use, phasors, small_feeders
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
 FORMAT_3 = Path(__file__).parent / "fixtures/format-3"
+FORMAT_4 = Path(__file__).parent / "fixtures/format-4"
+
+
+def weights(path):
+    """Under the names of format 1."""
+    return {name.removeprefix("domain."): each for name, each in load_file(path).items()}
 
 
 @pytest.mark.parametrize("form", ["conditioned", "anchored", "paper"])
@@ -40,7 +48,7 @@ def test_a_format_1_model_of_any_graph_gives_what_it_gave_when_written():
 
 def test_a_format_1_checkpoint_holds_its_model_and_can_teach(tmp_path):
     gtl.DualPathModule.load_from_checkpoint(FORMAT_1 / "conditioned.ckpt").save_model(tmp_path / "model")
-    torch.testing.assert_close(load_file(tmp_path / "model"), load_file(FORMAT_1 / "conditioned.safetensors"))
+    torch.testing.assert_close(weights(tmp_path / "model"), load_file(FORMAT_1 / "conditioned.safetensors"))
     assert (
         fitted(gtl.StudentModule(FORMAT_1 / "conditioned.ckpt"), small_feeders()).callback_metrics["val/rmse"] < 0.004
     )
@@ -53,6 +61,20 @@ def test_a_format_3_model_gives_what_it_gave_when_written(name):
     found = gtl.Predictor.load(FORMAT_3 / f"{name}.safetensors").predict(FORMAT_3 / f"{name}.npz", stored["readings"])
     np.testing.assert_allclose([found.values, found.high], [stored["values"], stored["high"]], atol=2e-3)
     assert found.certificate.bound_unread == pytest.approx(stored["bound_unread"], rel=1e-2)
+
+
+def test_format_4_files_give_the_answers_of_those_that_they_were_saved_from(tmp_path):
+    stored = np.load(FORMAT_3 / "positions.npz")
+    found = gtl.Predictor.load(FORMAT_4 / "positions.safetensors").predict(
+        FORMAT_3 / "positions.npz", stored["readings"]
+    )
+    np.testing.assert_allclose([found.values, found.high], [stored["values"], stored["high"]], atol=2e-3)
+    assert found.certificate.bound_unread == pytest.approx(stored["bound_unread"], rel=1e-2)
+    gtl.SeriesModule.load_from_checkpoint(FORMAT_4 / "series.ckpt").save_model(tmp_path / "model")
+    paths = FORMAT_2 / "series-run/model.safetensors", FORMAT_4 / "series.safetensors", tmp_path / "model"
+    old, *new = (predicted(gtl.Predictor.load(path), *sensor_inputs("plain+")) for path in paths)
+    assert old["verdict"] == "certified"
+    assert [differences(each, old) for each in new] == [{}, {}]
 
 
 def test_a_format_3_checkpoint_holds_its_model_and_a_shard_its_positions(tmp_path):
@@ -88,7 +110,7 @@ def test_a_released_config_resumes_its_checkpoint_to_the_released_result(tmp_pat
     monkeypatch.chdir(tmp_path)
     stored = FORMAT_1 / "run"
     assert main(["fit", f"--config={stored / 'config.yaml'}", f"--ckpt_path={stored / 'halfway.ckpt'}"]) == 0
-    found, expected = (load_file(folder / "model.safetensors") for folder in (tmp_path / "run", stored))
+    found, expected = (weights(folder / "model.safetensors") for folder in (tmp_path / "run", stored))
     # One snapshot has a reading past its rating, which the screen of that release did not allow for.
     torch.testing.assert_close(found.pop("reference_latents"), expected.pop("reference_latents"), rtol=0, atol=0.01)
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)

@@ -32,7 +32,7 @@ Scores = dict[str, list[float]]
 
 def untrained(model: Gauge) -> Gauge:
     with seeded(0, torch.device("cpu")):
-        return Gauge(Backbone(model.architecture).to(model.device).eval().requires_grad_(False), [])
+        return Gauge(Backbone(model.architecture).to(model._device).eval().requires_grad_(False), [])
 
 
 def plain_features(graph: FeatureGraph) -> np.ndarray:

@@ -64,7 +64,7 @@ class SimulationDataModule(SimulatedData):
         require_at_least(0, pool=pool)
         meters = Meters(metering, (noise,))
         super().__init__((), meters, simulate=self._solve_candidate, cache_dir=cache_dir, domain=FieldDomain, **kwargs)
-        self._family, self._nodes, self._causes, self._candidates, self._rare = family, nodes, causes, pool, rare
+        self._family, self._nodes, self._causes, self._pool_size, self._rare = family, nodes, causes, pool, rare
         self._keep(train, snapshots, cache_dir, kind="fields", family=family, nodes=nodes, causes=causes)
 
     def _simulate(self, index: int) -> Graph:
@@ -79,7 +79,7 @@ class SimulationDataModule(SimulatedData):
         return simulators.draw_geometry(self._family, self._nodes, rng, rng.random() < self._rare), rng
 
     def _listed_pool(self) -> list[Graph]:
-        meshes = (self._candidate(index)[0] for index in range(self._candidates))
+        meshes = (self._candidate(index)[0] for index in range(self._pool_size))
         return [
             Graph(mesh.operator, descriptors=mesh.descriptors, positions=mesh.positions, name=f"pool-{index}")
             for index, mesh in enumerate(meshes)
