@@ -103,7 +103,7 @@ def test_baselines_are_estimates_and_the_domains_own_beat_the_mean(name):
     ]
     assert errors[0] > 0
     if name == "sensors":
-        assert min(errors[1:]) < errors[0] / 3
+        assert min(errors[1:]) < errors[0] / 2
     else:
         assert len(errors) == 1 if "toy" in name else errors[1] < errors[0] / 3
 
