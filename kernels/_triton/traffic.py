@@ -36,7 +36,7 @@ class Traffic(NamedTuple):
 class _Rows(NamedTuple):
     """Of one signal: the rows that take one path."""
 
-    count: int
+    nodes: int
     entries: int
     entry_bytes: int
 
@@ -135,12 +135,12 @@ def _weight_bytes(shape: Shape) -> int:
 
 def _sweeps(matrix: Csr, rows: _Rows, shape: Shape, config: Config, in_steps: bool) -> Traffic:
     """A recurrence's launches and sparse products on these rows, where its terms go through global memory."""
-    if not rows.count:
+    if not rows.nodes:
         return Traffic()
     sweeps, row_bytes = shape.orders - 1, shape.out_quads * QUAD_BYTES
     pieces = matrix.pieces.shape[0] * in_steps
     # Each row's place in the schedule, the bounds of its entries, and where there are hubs those of its pieces.
-    tables = rows.count * (4 * shape.orders + sweeps * (24 if pieces else 16))
+    tables = rows.nodes * (4 * shape.orders + sweeps * (24 if pieces else 16))
     readers = shape.signals * blocks_of(shape.out_width, config.columns)
     return Traffic(
         launches=shape.orders + sweeps * (pieces > 0) if in_steps else 1,
@@ -201,7 +201,7 @@ def _resident(op: SparseOperator, matrix: Csr, shape: Shape, backward: bool, gat
     config = resident.config_for(op.packing.rows, backward, matrix.values.is_complex())
     rows, heights = _rows(matrix, ~_large(op.layout)), np.diff(op.packing.cuts.numpy())
     filled = int(((heights > 0) & (heights <= SMALL_NODES)).sum())
-    streamed = (2 + backward + gated) * rows.count + shape.orders * filled
+    streamed = (2 + backward + gated) * rows.nodes + shape.orders * filled
     if backward:
         streamed += 2 * (shape.orders + 1) * len(heights)
     readers = shape.signals * blocks_of(shape.out_width, config.columns)
@@ -209,7 +209,7 @@ def _resident(op: SparseOperator, matrix: Csr, shape: Shape, backward: bool, gat
         launches=1,
         torch_launches=int(backward),
         streamed=shape.signals * streamed * shape.out_quads * QUAD_BYTES,
-        operator=readers * (16 * rows.count + (shape.orders - 1) * rows.entries * rows.entry_bytes),
+        operator=readers * (16 * rows.nodes + (shape.orders - 1) * rows.entries * rows.entry_bytes),
     )
 
 
@@ -222,7 +222,7 @@ def _steps(op: SparseOperator, matrix: Csr, shape: Shape, backward: bool, gated:
         if settled := stepping.due(order, orders, stepping.ORDERS_PER_SUM):
             passes += 1 + (order >= settled) + (settled > 1) + backward
     blocks = blocks_of(shape.signals * shape.nodes, config.rows)
-    streamed = passes * shape.signals * rows.count + blocks * (orders + backward * 2 * (orders + 1))
+    streamed = passes * shape.signals * rows.nodes + blocks * (orders + backward * 2 * (orders + 1))
     own = Traffic(
         torch_launches=backward * (blocks_of(orders, stepping.ORDERS_PER_FOLD) + 1),
         streamed=streamed * shape.out_quads * QUAD_BYTES,
