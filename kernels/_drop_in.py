@@ -1,6 +1,7 @@
 """``ChebConv``. Importing this imports PyG, if it is installed."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from jaxtyping import Float, Int
@@ -55,6 +56,10 @@ class ChebConv(RealLayer, MessagePassing):
         >>> ChebConv(4, 8, K=3)(torch.ones(32, 3, 4), ring).shape
         torch.Size([32, 3, 8])
     """
+
+    if TYPE_CHECKING:
+        node_dim: int
+        propagate: Callable[..., Tensor]
 
     def __init__(
         self,

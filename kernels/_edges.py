@@ -5,7 +5,6 @@ from torch import Tensor
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.kernels._layout import MOST_NODES
-from lightning_gtl.kernels._pattern import find_pattern as find_pattern
 
 
 def check_edge_kinds(edge_index: Tensor, edge_weight: Tensor | None) -> None:

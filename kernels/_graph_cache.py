@@ -1,6 +1,6 @@
 """Keeps the operators of recent graphs, so that a layer does not lay out an unchanged graph again.
 
-Nothing here waits for a GPU, and a CUDA capture neither reads the cache nor writes to it.
+Outside deterministic mode nothing here waits for a GPU. A CUDA capture neither reads the cache nor writes to it.
 """
 
 import threading
@@ -84,7 +84,7 @@ class Graph:
         counts = self._counts
         if counts is not None and counts.arrived():
             with torch.inference_mode(False):
-                self.pattern = counted_pattern(self._sides, counts.copy.numpy())
+                self.pattern = counted_pattern(self._sides, counts.copy.numpy(), scheduled=True)
             self._counts, self._scaled = None, []
 
     def laplacian(self, scaling: Scaling) -> Layout:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_gtl.kernels._layout import Csr, Layout, split_hubs, tile_graphs
+from lightning_gtl.kernels._layout import Csr, Layout, row_schedule, split_hubs, tile_graphs
 
 Side = tuple[Tensor, Tensor, Tensor]  # each row's first entry; each entry's column, and the number of its edge
 
@@ -51,8 +51,8 @@ def node_counts(sides: list[Side], sources: Tensor, targets: Tensor) -> Tensor:
     return torch.stack([starts, adjoint_starts, changes.cumsum(0)])
 
 
-def counted_pattern(sides: list[Side], counts: np.ndarray) -> Pattern:
-    """With its hubs split and its graphs in tiles, from ``node_counts`` on the host."""
+def counted_pattern(sides: list[Side], counts: np.ndarray, scheduled: bool = False) -> Pattern:
+    """With its hubs split and its graphs in tiles, from ``node_counts`` on the host. Only a GPU needs a schedule."""
     device = sides[0][0].device
     *starts, crossing = counts
 
@@ -64,7 +64,13 @@ def counted_pattern(sides: list[Side], counts: np.ndarray) -> Pattern:
         return table.pin_memory().to(device, non_blocking=True)
 
     tiles, small_graphs = tile_graphs(np.flatnonzero(crossing == 0))
-    matrix, adjoint = (Csr(*side, *map(sent, split_hubs(own))) for side, own in zip(sides, starts, strict=True))
+
+    def csr(side: Side, own_starts: np.ndarray) -> Csr:
+        schedule = row_schedule(own_starts, tiles) if scheduled else np.empty(0, np.int32)
+        piece_starts, pieces = split_hubs(own_starts)
+        return Csr(*side, sent(piece_starts), sent(pieces), sent(schedule))
+
+    matrix, adjoint = map(csr, sides, starts)
     return Pattern(Layout(matrix, adjoint, sent(tiles), small_graphs))
 
 
@@ -75,5 +81,6 @@ def uncounted_pattern(sides: list[Side]) -> Pattern:
     cuts, small_graphs = tile_graphs(np.unique([0, nodes]))
     tiles = nodes * torch.arange(len(cuts), dtype=torch.int32, device=starts.device)
     no_pieces = starts.new_zeros(nodes + 1, dtype=torch.int32), starts.new_zeros(0, 2)
-    matrix, adjoint = (Csr(*side, *no_pieces) for side in sides)
+    no_schedule = tiles.new_empty(0)
+    matrix, adjoint = (Csr(*side, *no_pieces, no_schedule) for side in sides)
     return Pattern(Layout(matrix, adjoint, tiles, small_graphs))

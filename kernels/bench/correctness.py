@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.kernels.bench.exact import ExactLayer
+from lightning_gtl.kernels.bench.exact import ExactLayer, exact_filter
 from lightning_gtl.kernels.bench.graphs import Matrix, scaled_laplacian
 from lightning_gtl.kernels.bench.workloads import Workload
 
@@ -26,20 +26,26 @@ class Problem:
     operator: Matrix  # what the filter is a polynomial of
     x: Tensor
     weight: Tensor
-    bias: Tensor
+    bias: Tensor | None  # None in a depthwise workload
     grad: Tensor  # of the output
     exact: list[Tensor]  # the output, and the gradients of x, weight and bias
 
+    @property
+    def leaves(self) -> list[Tensor]:
+        return [self.x, self.weight] if self.bias is None else [self.x, self.weight, self.bias]
+
     def check(self, name: str, found: Sequence[Tensor]) -> None:
-        """The weight's gradient is one tensor [K, Cin, Cout] or, as PyG has it, K of [Cout, Cin]."""
-        y, grad_x, *grad_weight, grad_bias = found
-        stacked = grad_weight[0] if grad_weight[0].dim() == 3 else torch.stack(grad_weight).mT
-        for part, own, exact in zip(_PARTS, (y, grad_x, stacked, grad_bias), self.exact, strict=True):
+        """A layer's weight has one gradient [K, Cin, Cout] or, as PyG has it, K of [Cout, Cin]."""
+        if self.bias is not None and found[2].dim() == 2:
+            found = [*found[:2], torch.stack(list(found[2:-1])).mT, found[-1]]
+        for part, own, exact in zip(_PARTS[: len(self.exact)], found, self.exact, strict=True):
             require_close(f"{name}'s {part} on {self.workload.sweep} {self.workload.name}", own, exact)
 
 
 def pose(workload: Workload, device: torch.device) -> Problem:
     graph = workload.build()
+    if workload.depthwise:
+        return _posed_filter(workload, graph, device)
     operator = scaled_laplacian(graph) if workload.is_layer else graph
     layer = ExactLayer(operator, workload.signals or 1, workload.orders, workload.inputs, workload.outputs)
     y, grad = layer.output(), layer.random_gradient()
@@ -56,6 +62,13 @@ def pose(workload: Workload, device: torch.device) -> Problem:
     # Copies, because torch aligns its own memory better than NumPy does.
     x, weight, bias = (torch.tensor(array, device=device, requires_grad=True) for array in layer.inputs())
     return Problem(workload, graph, operator, x, weight, bias, torch.tensor(grad, device=device), exact)
+
+
+def _posed_filter(workload: Workload, operator: Matrix, device: torch.device) -> Problem:
+    given, exact = exact_filter(operator, workload.orders, workload.inputs)
+    x, weight, grad = (torch.tensor(array, device=device) for array in given)
+    answers = [torch.from_numpy(array).to(device) for array in exact]
+    return Problem(workload, operator, operator, x.requires_grad_(), weight.requires_grad_(), None, grad, answers)
 
 
 def tolerance() -> float:

@@ -11,12 +11,14 @@ from lightning_gtl.kernels.bench.plain import Layer, activated
 
 # Dense numbers for each sparse entry, past which dense products cannot win. Matrix units move the line.
 _MOST_PADDING = {"cpu": 300, "cuda": 3000}
-_MOST_NUMBERS = 2**27
+# In all the terms.
+_MOST_NUMBERS = {"cpu": 2**26, "cuda": 2**29}
 
 
-def dense_can_compete(matrix: Matrix, device: torch.device) -> bool:
+def dense_can_compete(matrix: Matrix, orders: int, device: torch.device) -> bool:
     sizes = _block_sizes(matrix)
-    return len(sizes) * int(sizes.max()) ** 2 <= min(_MOST_PADDING[device.type] * matrix.nnz, _MOST_NUMBERS)
+    numbers = len(sizes) * int(sizes.max()) ** 2
+    return numbers <= min(_MOST_PADDING[device.type] * matrix.nnz, _MOST_NUMBERS[device.type] // orders)
 
 
 def dense(matrix: Matrix, device: torch.device) -> Layer:

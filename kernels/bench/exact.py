@@ -1,5 +1,7 @@
 """The layer's answer from SciPy in double precision, which shares no code with any contender."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from lightning_gtl.kernels.bench.graphs import Matrix
@@ -47,9 +49,7 @@ class ExactLayer:
     def _side_by_side(self, operator: Matrix, signals: np.ndarray) -> np.ndarray:
         """[..., N, K * C]: T_0(L) to T_{K-1}(L) of ``signals`` [..., N, C]."""
         by_node = np.moveaxis(signals, -2, 0)
-        terms = [by_node.reshape(len(by_node), -1)]
-        for order in range(1, self._orders):
-            terms.append(operator @ terms[0] if order == 1 else 2 * (operator @ terms[-1]) - terms[-2])
+        terms = _terms(operator, by_node.reshape(len(by_node), -1), self._orders)
         return np.concatenate([np.moveaxis(term.reshape(by_node.shape), 0, -2) for term in terms], axis=-1)
 
     def _factor(self, *shape: int) -> np.ndarray:
@@ -63,3 +63,29 @@ class ExactLayer:
     def _rounded(self, *arrays: np.ndarray) -> list[np.ndarray]:
         with np.errstate(over="ignore"):
             return [np.ascontiguousarray(array, self._single) for array in arrays]
+
+
+def exact_filter(operator: Matrix, orders: int, channels: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Random x, weight and output's gradient in complex64. Then the output, and the gradients of x and weight."""
+    rng, nodes = np.random.default_rng(0), operator.shape[0]
+    given = [
+        rng.standard_normal((rows, 2 * channels), np.float32).view(np.complex64) for rows in (nodes, orders, nodes)
+    ]
+    operator = operator.astype(np.complex128)
+    x, weight, grad = (array.astype(np.complex128) for array in given)
+    y, grad_x, grad_weight = np.zeros_like(x), np.zeros_like(x), np.zeros_like(weight)
+    conjugate = grad.conj()
+    for order, term in enumerate(_terms(operator, x, orders)):
+        y += term * weight[order]
+        grad_weight[order] = np.einsum("nc,nc->c", term, conjugate).conj()
+    for order, term in enumerate(_terms(Matrix(operator.conj().T), grad, orders)):
+        grad_x += term * weight[order].conj()
+    return given, [array.astype(np.complex64) for array in (y, grad_x, grad_weight)]
+
+
+def _terms(operator: Matrix, signals: np.ndarray, orders: int) -> Iterator[np.ndarray]:
+    older = newer = signals
+    yield signals
+    for order in range(1, orders):
+        older, newer = newer, operator @ newer if order == 1 else 2 * (operator @ newer) - older
+        yield newer

@@ -1,13 +1,16 @@
 """The graphs that are timed. In each matrix the row receives and the column sends."""
 
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import depth_first_order
-from scipy.spatial import KDTree
+from scipy.sparse.csgraph import connected_components, depth_first_order
+from scipy.spatial import Delaunay, KDTree
 
 Matrix: TypeAlias = scipy.sparse.csr_array
+Meshes: TypeAlias = Callable[[int], list[Matrix]]  # gives so many graphs' weights
 
 
 def feeders(count: int, smallest: int = 28, largest: int = 38) -> Matrix:
@@ -40,6 +43,48 @@ def hub_graph(nodes: int, hubs: int = 4) -> Matrix:
     return _operator(nodes, leaves, np.random.default_rng(0).integers(0, hubs, len(leaves)))
 
 
+def power_law_graph(nodes: int, degree: float = 8, exponent: float = 2.3) -> Matrix:
+    """Chung and Lu's weights: the share of nodes with d neighbours falls as d^-exponent. The numbering is random."""
+    rng = np.random.default_rng(0)
+    chances = rng.permutation(np.arange(1, nodes + 1) ** (-1 / (exponent - 1)))
+    return _undirected(nodes, *rng.choice(nodes, (2, round(nodes * degree / 2)), p=chances / chances.sum()))
+
+
+def mesh(nodes: int, seed: int = 0) -> Matrix:
+    """The weights of a triangulation of random points in a square, numbered band by band."""
+    points = np.random.default_rng(seed).random((nodes, 2))
+    points = points[np.lexsort((points[:, 0], (points[:, 1] * nodes**0.5).astype(int)))]
+    triangles = Delaunay(points).simplices
+    return _undirected(nodes, triangles.ravel(), np.roll(triangles, 1, axis=1).ravel())
+
+
+def small_meshes(count: int) -> list[Matrix]:
+    """Of 400 to 490 nodes."""
+    sizes = np.random.default_rng(0).integers(400, 491, count)
+    return [mesh(nodes, seed) for seed, nodes in enumerate(sizes)]
+
+
+def components(weights: Matrix) -> list[Matrix]:
+    """Those with an edge, undirected and unweighted."""
+    entries = weights.tocoo()
+    weights = _undirected(weights.shape[0], entries.row, entries.col)
+    labels = connected_components(weights, directed=False)[1]
+    order, ends = np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()
+    blocks = weights[order][:, order]
+    return [blocks[first:end, first:end] for first, end in pairwise([0, *ends]) if end - first > 1]
+
+
+def joined(graphs: Sequence[Matrix]) -> Matrix:
+    return Matrix(scipy.sparse.block_diag(graphs))
+
+
+def magnetic(weights: Matrix) -> Matrix:
+    """The normalised adjacency with each edge turned by a random angle. It is Hermitian, so any order is stable."""
+    upper = Matrix(scipy.sparse.triu(scaled_laplacian(weights)), dtype=np.complex64)
+    upper.data *= np.exp(2j * np.pi * np.random.default_rng(1).random(upper.nnz))
+    return Matrix(upper + upper.conj().T).sorted_indices()
+
+
 def graphons(count: int, nodes: int, width: float = 0.16) -> Matrix:
     """A batch from the paper's spatial graphon: points in the unit square, joined with a Gaussian probability."""
     rng = np.random.default_rng(0)
@@ -63,6 +108,13 @@ def scaled_laplacian(weights: Matrix) -> Matrix:
     degrees = links.sum(axis=0)
     scale = scipy.sparse.diags_array(np.where(degrees > 0, degrees, np.inf) ** -0.5)
     return Matrix(-(scale @ links @ scale), dtype=np.float32).sorted_indices()
+
+
+def _undirected(nodes: int, first: np.ndarray, second: np.ndarray) -> Matrix:
+    """A weight of 1 each way, with no loops."""
+    apart = first != second
+    edges = Matrix((np.ones(apart.sum()), (first[apart], second[apart])), shape=(nodes, nodes))
+    return Matrix((edges + edges.T) > 0, dtype=np.float32)
 
 
 def _operator(nodes: int, first: np.ndarray, second: np.ndarray) -> Matrix:

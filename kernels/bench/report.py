@@ -13,6 +13,7 @@ from lightning_gtl.kernels.bench.rows import Row
 from lightning_gtl.kernels.bench.workloads import SWEEP_TITLES
 
 _PACKAGES = ("torch", "triton", "numba", "numpy", "torch_geometric")
+_MARKERS = "osD^vPX*<>hp"
 
 
 def environment(device: torch.device) -> Row:
@@ -33,7 +34,7 @@ def version(package: str) -> str:
 
 
 def line(row: Row) -> str:
-    text = f"{row['sweep']:9}{row['workload']:17} {row['contender']:20}"
+    text = f"{row['sweep']:9}{row['workload']:18} {row['contender']:20}"
     if "median_ms" in row:
         times = f"{row['median_ms']:10.3f} ms ({row['q25_ms']:.3f} to {row['q75_ms']:.3f})"
         text += f"{times:37}{row['times_cheb_conv']:6.2f}x{row['peak_mb']:8.1f} MB"
@@ -43,6 +44,8 @@ def line(row: Row) -> str:
         text += (
             f"{row['gflops']:8.1f} GFLOP/s{row['roofline_share']:5.0%} of roofline{row['product_share']:5.0%} of GEMM"
         )
+    if moved := row.get(f"{row.get('backend')}_moved_mb"):
+        text += f", moves {moved:,.1f} MB where {row['least_mb']:,.1f} is the least"
     if "replay_median_ms" in row:
         text += f", replayed {row['replay_median_ms']:.3f} ms{row['replay_roofline_share']:5.0%} of roofline"
     return text + (f" not run: {row['fault']}" if "fault" in row else "")
@@ -77,11 +80,11 @@ def write_plot(rows: list[Row], setting: Row, path: Path) -> None:
         for row in (row for row in rows if row["sweep"] == sweep):
             index = names.index(str(row["contender"]))
             low, median, high = (float(row[column]) for column in ("q25_ms", "median_ms", "q75_ms"))
-            place = workloads.index(str(row["workload"])) + 0.08 * (index - (len(names) - 1) / 2)
+            place = workloads.index(str(row["workload"])) + 0.06 * (index - (len(names) - 1) / 2)
             spread = [[median - low], [high - median]]
-            bar = axes.errorbar(place, median, spread, fmt="osD^vPX*"[index], color=f"C{index}")
+            bar = axes.errorbar(place, median, spread, fmt=_MARKERS[index], color=f"C{index % 10}")
             handles[names[index]] = bar.lines[0]
-        axes.set_xticks(range(len(workloads)), workloads, fontsize=8)
+        axes.set_xticks(range(len(workloads)), [name.replace(", ", "\n") for name in workloads], fontsize=7)
         axes.set_xlim(-0.5, len(workloads) - 0.5)
         axes.grid(axis="y", which="both", alpha=0.25)
     figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=4)

@@ -8,13 +8,16 @@ from statistics import median
 
 import torch
 
-from lightning_gtl.kernels.bench import ceilings, measuring
+from lightning_gtl.kernels.bench import batches, ceilings, measuring
+from lightning_gtl.kernels.bench.batches import Step
 from lightning_gtl.kernels.bench.contenders import OP, Contender, Pass, builders, contenders, demanded_backend
 from lightning_gtl.kernels.bench.correctness import Problem, WrongAnswerError, pose, require_close
+from lightning_gtl.kernels.bench.graphs import Meshes
 from lightning_gtl.kernels.bench.measuring import Run
 from lightning_gtl.kernels.bench.replay import captured
 from lightning_gtl.kernels.bench.rows import Row, time_columns
-from lightning_gtl.kernels.bench.training import training_batch, training_step
+from lightning_gtl.kernels.bench.traffic import traffic_columns
+from lightning_gtl.kernels.bench.training import ORDERS, training_batch, training_step
 from lightning_gtl.kernels.bench.workloads import Workload
 
 _YARDSTICK = "matrix product"
@@ -44,7 +47,8 @@ class Bench:
         nodes, entries = problem.operator.shape[0], problem.operator.nnz
         flops, rate = workload.flops(nodes, entries), product_flops / median(seconds[_YARDSTICK])
         peak_rate, bandwidth = max(rate, ceilings.matrix_unit_rate(self.device)), ceilings.bytes_per_second(self.device)
-        least_seconds = max(flops / peak_rate, workload.least_bytes(nodes, entries) / bandwidth)
+        least_bytes = workload.least_bytes(nodes, entries)
+        least_seconds = max(flops / peak_rate, least_bytes / bandwidth)
         for name in runs:
             taken = median(seconds[name])
             rows[name] |= {"nodes": nodes, "entries": entries, "signals": workload.signals or 1}
@@ -57,7 +61,9 @@ class Bench:
                 "product_gflops": rate / 1e9,
                 "roofline_gflops": peak_rate / 1e9,
                 "copy_gb_per_s": bandwidth / 1e9,
+                "least_mb": least_bytes / 1e6,
             }
+        rows[field[0].name] |= traffic_columns(problem)
         for name in replayed:
             rows[name] |= time_columns(replayed, name, field[0].name, "replay_")
             rows[name]["replay_roofline_share"] = least_seconds / median(replayed[name])
@@ -66,7 +72,7 @@ class Bench:
     def training(self) -> list[Row]:
         """Each step builds its operator on the host, so none is replayed."""
         matrix = training_batch()
-        field = builders(matrix, self.device, self.with_compiled)
+        field = builders(matrix, ORDERS, self.device, self.with_compiled)
         rows, losses = self._new_rows("training", "256 feeders", list(field)), {}
         runs: dict[str, Run] = {}
         for name, build in field.items():
@@ -76,6 +82,32 @@ class Bench:
                 runs[name] = step
         for name in list(losses)[1:]:
             require_close(f"{OP}'s training loss, beside that of {name},", losses[OP], losses[name])
+        if self.timed:
+            self._time(runs, rows, {})
+        return list(rows.values())
+
+    def new_graphs(self, meshes: Meshes) -> list[Row]:
+        return self.steps("batches", f"{batches.GRAPHS} meshes", batches.steps(meshes, self.device), batches.BATCHES)
+
+    def steps(
+        self,
+        sweep: str,
+        name: str,
+        field: Mapping[str, Callable[[], Step]],
+        warm_steps: int,
+        unchecked: str | None = None,
+    ) -> list[Row]:
+        """Ours comes first. Each contender's first step must give what ours does, and the next ones warm it up."""
+        rows, runs = self._new_rows(sweep, name, list(field)), dict[str, Run]()
+        ours, answers = next(iter(field)), {}
+        for contender, make in field.items():
+            with _noting_faults(rows[contender], contender != ours):
+                step = make()
+                answers[contender], *_ = (step() for _ in range(warm_steps))
+                runs[contender] = step
+        for contender in answers.keys() - {ours, unchecked}:
+            for own, other in zip(answers[ours], answers[contender], strict=True):
+                require_close(f"{ours}'s step on {sweep} {name}, beside that of {contender},", own, other)
         if self.timed:
             self._time(runs, rows, {})
         return list(rows.values())

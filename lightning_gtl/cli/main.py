@@ -15,7 +15,20 @@ from lightning_gtl.cli.process import let_threads_sleep, terminable
 from lightning_gtl.errors import InputError, printable
 
 # Repeated from kernels/bench, because importing that would load torch.
-SWEEPS = ("targets", "nodes", "scaling", "degree", "graphon", "orders", "channels", "layer", "training")
+SWEEPS = (
+    "targets",
+    "nodes",
+    "scaling",
+    "degree",
+    "graphon",
+    "orders",
+    "channels",
+    "layer",
+    "filter",
+    "batches",
+    "training",
+    "network",
+)
 _EVALUATIONS = {
     "validate": "score and certify a run on its validation graphs",
     "test": "score a run on its test graphs",
@@ -74,6 +87,7 @@ def _add_bench_options(command: argparse.ArgumentParser) -> None:
     add("--threads", type=_positive, default=1, metavar="N", help="CPU threads; default: %(default)s")
     add("--precision", choices=("highest", "high"), default="highest", help="of float32 products; high allows TF32")
     add("--sweeps", nargs="+", choices=SWEEPS, help="the built-in workloads; default: all, or none with a graph")
+    add("--meshes", type=Path, metavar="FILE", help="a collection of graphs, in place of the small generated meshes")
     add("--rounds", type=_positive, metavar="N", help="turns for each contender; default: 5, or 3 if they are slow")
     add("--no-compiled", action="store_true", help="leave out the torch.compile baselines, which take minutes to build")
     add("--out", type=Path, default=Path("runs/kernels.csv"), metavar="FILE", help="default: %(default)s, and a .png")

@@ -44,7 +44,7 @@ def to_device(tree: Tree, device: torch.device | str) -> Tree:
     for tensor in leaving.values():
         if tensor.layout == torch.strided:
             by_source[tensor.device].append(tensor)
-    moved = {}
+    moved: dict[int, Tensor] = {}
     for tensors in by_source.values():
         moved |= dict(zip(map(id, tensors), _in_one_copy(tensors, device), strict=True))
 

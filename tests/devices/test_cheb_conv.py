@@ -98,6 +98,8 @@ def test_tiles_and_hubs_come_once_the_counts_have_arrived(card, deterministic):
         found.append(layer(*moved).cpu())
     assert [len(layout.matrix.pieces) for layout in card.layouts] == [0, deterministic, 1]
     assert card.layouts[0].tiles.tolist() == [0, NODES]
+    assert len(card.layouts[-1].matrix.schedule) == NODES
+    assert all(tensor.device == moved[0].device for layout in card.layouts for tensor in layout.tensors())
     assert 600 in card.layouts[-1].tiles.tolist()
     torch.testing.assert_close(found[0], found[-1])
 

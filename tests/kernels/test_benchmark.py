@@ -5,6 +5,7 @@ import json
 import runpy
 import sys
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -12,11 +13,25 @@ import scipy.sparse as sp
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.kernels import products
 from lightning_gtl.cli import bench as command
+from lightning_gtl.cli import bench_network
+from lightning_gtl.cli.bench_meshes import read_meshes
 from lightning_gtl.cli.graph_weights import read_weights
 from lightning_gtl.cli.main import SWEEPS, main
 from lightning_gtl.kernels import _cpu
-from lightning_gtl.kernels.bench import contenders, correctness, graphs, measuring, plain, training
+from lightning_gtl.kernels._cpu import sorting
+from lightning_gtl.kernels.bench import (
+    batches,
+    contenders,
+    correctness,
+    depthwise,
+    graphs,
+    measuring,
+    plain,
+    traffic,
+    training,
+)
 from lightning_gtl.kernels.bench.running import Bench
 from lightning_gtl.kernels.bench.workloads import SWEEP_TITLES, WORKLOADS, Workload, on_graph
 from tests.kernels.cases import GPU, run_python
@@ -70,7 +85,11 @@ def test_the_module_in_benchmarks_is_the_same_command(tmp_path, monkeypatch):
 
 
 def test_the_flags_name_every_sweep():
-    assert {*SWEEPS, "file"} == SWEEP_TITLES.keys() == {each.sweep for each in WORKLOADS} | {"training", "file"}
+    assert (
+        {*SWEEPS, "file"}
+        == SWEEP_TITLES.keys()
+        == {each.sweep for each in WORKLOADS} | {"batches", "training", "network", "file"}
+    )
 
 
 def test_writes_a_trace(bench, tmp_path):
@@ -96,6 +115,91 @@ def test_every_contender_agrees_with_scipy(workload):
     assert len(rows) == 5
     assert "fault" not in rows[0]
     assert GPU or not any("fault" in row for row in rows)
+
+
+FILTER = Workload("filter", "tiny", lambda: graphs.magnetic(graphs.power_law_graph(50)), 40, 3, 3, depthwise=True)
+
+
+def test_the_filters_contenders_agree_with_scipy_and_a_wrong_one_is_caught(monkeypatch):
+    rows = Bench(CPU, timed=False).workload(FILTER)
+    assert [row["contender"] for row in rows if "fault" not in row] == ["cheb_filter", "torch CSR", "cached CSR"]
+    monkeypatch.setattr(depthwise, "cached_csr", lambda matrix, device: depthwise.torch_csr(matrix.conj(), device))
+    with pytest.raises(correctness.WrongAnswerError, match="cached CSR's output"):
+        Bench(CPU, timed=False).workload(FILTER)
+
+
+@pytest.fixture
+def packed_meshes(tmp_path):
+    meshes = [graphs.mesh(nodes, seed=nodes) for nodes in range(30, 44)]
+    ends = np.concatenate([sp.triu(mesh).nonzero() for mesh in meshes], axis=1)
+    counts = {"nodes": [mesh.shape[0] for mesh in meshes], "edges": [mesh.nnz // 2 for mesh in meshes]}
+    np.savez(tmp_path / "own.npz", edge_index=ends.astype(np.int16), **counts)
+    return meshes
+
+
+def test_whole_steps_run_on_a_users_meshes(bench, packed_meshes, monkeypatch):
+    monkeypatch.setattr(bench_network, "ORDERS", [3])
+    monkeypatch.setattr(command, "WORKLOADS", [each for each in WORKLOADS if each.name == "16 meshes, 20"])
+    assert bench("--meshes=own.npz", "--sweeps", "filter", "batches", "network") == 0
+    rows = written()
+    on_csr = ["cheb_filter", "torch CSR", "cached CSR"]
+    assert [row["contender"] for row in rows if row["median_ms"]] == [*on_csr, "ChebConv", "PyG", *on_csr, "no filter"]
+    assert (rows[0]["meshes"], int(rows[0]["nodes"])) == ("own", sum(range(30, 44)) + 30 + 31)
+
+
+def test_each_step_of_the_batches_lays_out_a_graph_and_must_agree(monkeypatch):
+    laid_out, find = [], sorting.find_pattern
+    monkeypatch.setattr(sorting, "find_pattern", lambda *given: laid_out.append(1) or find(*given))
+    field = batches.steps(lambda count: [graphs.mesh(9, seed) for seed in range(count)], CPU)
+    Bench(CPU, timed=False).steps("batches", "tiny", field, 2 * batches.BATCHES)
+    assert len(laid_out) == 2 * batches.BATCHES
+    field["PyG"] = lambda: lambda: [2 * each for each in field["ChebConv"]()()]
+    with pytest.raises(correctness.WrongAnswerError, match="beside that of PyG"):
+        Bench(CPU, timed=False).steps("batches", "tiny", field, 1)
+
+
+def test_meshes_are_read_packed_or_as_components(packed_meshes, tmp_path):
+    sp.save_npz(tmp_path / "joined.npz", graphs.joined(packed_meshes))
+    for name in ("own.npz", "joined.npz"):
+        found = read_meshes(tmp_path / name)(15)
+        assert all((own != mesh).nnz == 0 for own, mesh in zip(found, packed_meshes + packed_meshes[:1], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"nodes": [3, 3], "edges": [3, 3], "edge_index": EDGES}, "each graph's nodes from 0"),
+        ({"nodes": [6], "edges": [5], "edge_index": EDGES}, "a count for each graph"),
+        ({"edge_index": [np.arange(5000), np.arange(5000) + 1]}, "up to 4,096 nodes"),
+    ],
+)
+def test_names_what_is_wrong_with_the_meshes(arrays, message, bench, capsys):
+    np.savez("bad.npz", **arrays)
+    assert bench("--meshes=bad.npz") == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("workload", [TINY, FILTER], ids=["op", "filter"])
+def test_the_design_moves_the_least_bytes_only_while_a_term_fits_the_cache(workload, monkeypatch):
+    problem = correctness.pose(workload, CPU)
+    nodes, entries = problem.operator.shape[0], problem.operator.nnz
+
+    def moved(design):
+        return 1e6 * traffic.traffic_columns(problem)[f"{design}_moved_mb"]
+
+    assert moved("cpu") == pytest.approx(workload.least_bytes(nodes, entries))
+    assert not find_spec("triton") or moved("triton") > workload.least_bytes(nodes, entries)
+    monkeypatch.setattr("lightning_gtl.kernels._cpu.traffic.CACHED_BYTES", 0)
+    gathered = 2 * (workload.orders - 1) * entries * 8 * min(workload.inputs, workload.outputs)
+    assert moved("cpu") > workload.least_bytes(nodes, entries) + gathered
+
+
+def test_the_products_are_compared_on_right_answers(monkeypatch):
+    plans, run_pass = [], _cpu.passes.run_pass
+    monkeypatch.setattr(_cpu.passes, "run_pass", lambda plan, *given: plans.append(plan) or run_pass(plan, *given))
+    assert [row["contender"] for row in products.rows_of(TINY)] == ["registers", "torch's BLAS", "SciPy's BLAS"]
+    assert bool(plans[0].blas) != _cpu.registers.SUITS_PROCESSOR
+    assert plans[-1].blas
 
 
 def test_the_compiled_baseline_for_complex_numbers_agrees_too(monkeypatch):
@@ -195,7 +299,7 @@ def test_reads_an_edge_list_as_undirected_and_a_laplacian_by_magnitude(tmp_path)
 
 def test_runs_the_layer_on_a_users_graph_without_pyg(bench, tmp_path, monkeypatch):
     save("edges.npz", tmp_path / "=my $graph$.npz")
-    monkeypatch.setitem(sys.modules, "torch_geometric", None)
+    monkeypatch.setattr(contenders, "find_spec", lambda _: None)
     assert bench("=my $graph$.npz", "--K=3") == 0
     rows = written()
     assert [row["contender"] for row in rows] == ["ChebConv", "torch CSR", "PyG-style", "cached CSR", "dense"]

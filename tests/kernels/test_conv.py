@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse
 import torch
 
-from lightning_gtl.kernels import SparseOperator, cheb_conv
+from lightning_gtl.kernels import SparseOperator, _pattern, cheb_conv
+from lightning_gtl.kernels._autograd import convolve
 from lightning_gtl.kernels._op import cheb_conv_backward_op, cheb_conv_op
 from tests.kernels.cases import (
     LARGE_GRAPHS,
@@ -63,6 +64,17 @@ def test_real_and_complex_mix(backend, device, sizes, complex_operator, x_dtype,
 def test_hubs(backend, device, nodes, is_complex, orders):
     matrix = random_matrix([nodes], is_complex, degree=0.3, hub=True)
     assert_matches_dense(matrix, *random_inputs(nodes, orders, 3, 3, device=device), backend)
+
+
+@pytest.mark.parametrize("sizes", [(70, 9), (70, 960)], ids=["small", "large"])
+def test_a_layout_that_was_made_without_the_host(backend, device, sizes):
+    def layer(x, op, weight, bias, activation, backend):
+        sides = _pattern.sorted_sides(*op.edge_index, sum(sizes))
+        layout = _pattern.uncounted_pattern(sides).filled(op.layout.matrix.values.to(x.dtype))
+        return convolve(x, layout, weight, bias, activation, backend)
+
+    matrix = scipy.sparse.block_diag([random_matrix(sizes[:1], hub=True), random_matrix(sizes[1:], degree=0.3)], "csr")
+    assert_matches_dense(matrix, *random_inputs(sum(sizes), 3, 2, 2, device=device), backend, layer=layer)
 
 
 def test_an_operator_with_no_entries(backend, device):
