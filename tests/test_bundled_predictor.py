@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import laplacian
 import lightning_gtl as gtl
 from benchmarks.sensors.speed import cloud, harmonic
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
-from lightning_gtl.domains.sensors import serving as sensors
+from lightning_gtl.domains.sensors import filling
 from lightning_gtl.kernels import _layers
 from tests.sites import site
 
@@ -165,7 +165,7 @@ def test_bad_input_names_its_cause(predict, readings, options, cause):
 
 def test_a_long_series_is_filled_span_by_span(predict, monkeypatch):
     whole = predict(SITE.graph, SITE.readings, SITE.history)
-    monkeypatch.setattr(sensors, "_LONGEST_SPAN", 16)
+    monkeypatch.setattr(filling, "_LONGEST_SPAN", 16)
     found = predict(SITE.graph, SITE.readings, SITE.history)
     assert found.windows["start"].tolist() == [0, 16, 32, 48]
     assert SITE.error(found.values) == pytest.approx(SITE.error(whole.values), rel=0.03)

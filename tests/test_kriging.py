@@ -6,8 +6,8 @@ import scipy.sparse as sp
 import torch
 from scipy.spatial.distance import cdist
 
-from lightning_gtl.inference import tiles
-from lightning_gtl.inference.kriging import Gaps, Kriging
+from lightning_gtl.inference import gap_groups, tiles
+from lightning_gtl.inference.kriging import Gaps, Kriging, Precision
 from lightning_gtl.inference.variance_components import fit_components
 
 
@@ -24,7 +24,7 @@ def kriged(covariance, noise, values, split):
     return kriging.mean(values).numpy(), kriging.variance(torch.from_numpy(covariance.diagonal().copy())).numpy()
 
 
-@pytest.mark.parametrize("gaps", [0.0, 0.3])
+@pytest.mark.parametrize("gaps", [0.0, 0.3, 0.8])
 @pytest.mark.parametrize("tiled", [False, True])
 def test_each_node_is_conditioned_on_the_other_readings_of_its_tile(monkeypatch, gaps, tiled):
     monkeypatch.setattr(tiles, "MOST_NODES", 10 if tiled else 1000)
@@ -63,3 +63,46 @@ def test_the_fit_recovers_the_weights_that_the_values_were_drawn_with():
     values = rng.multivariate_normal(np.zeros(60), 2 * bases[0] + 5 * bases[1] + 0.5 * np.eye(60), 250)
     found = fit_components(torch.from_numpy(bases)[None], torch.from_numpy(values)[None], torch.ones(3) / 3, 250)
     np.testing.assert_allclose(found, [2, 5, 0.5], rtol=0.15)
+
+
+def mixed_gaps(tiles, snapshots, sensors):
+    """From whole snapshots to empty ones, and a sensor that is never read."""
+    draws = torch.rand(tiles, snapshots, sensors, generator=torch.Generator().manual_seed(0))
+    read = draws >= torch.linspace(0, 1, snapshots)[:, None]
+    read[..., 2] = False
+    return read
+
+
+@pytest.mark.parametrize("entries", [2**6, 2**19])
+def test_each_snapshots_precision_is_that_of_its_own_readings(monkeypatch, entries):
+    monkeypatch.setattr(gap_groups, "_GROUP_ENTRIES", entries)
+    rng, read = np.random.default_rng(0), mixed_gaps(2, 9, 12)
+    roots, values = torch.from_numpy(rng.normal(size=(2, 12, 20))), torch.from_numpy(rng.normal(size=(2, 9, 12)))
+    covariance = roots @ roots.mT
+    dense = torch.linalg.pinv(covariance[:, None] * (read[..., None] & read[..., None, :]), hermitian=True)
+    precision = Precision(covariance, Gaps.of(read))
+    torch.testing.assert_close(precision.times(values.where(read, torch.nan)), (dense @ values[..., None])[..., 0])
+    torch.testing.assert_close(precision.mean(), dense.mean(1))
+
+
+def test_gradients_pass_through_snapshots_with_any_gaps():
+    (links, places), read = lattice(3), mixed_gaps(1, 6, 7)
+    split, gaps = tiles.tile(links, np.arange(9) < 7, 20), Gaps.of(read)
+    apart = torch.from_numpy(cdist(places, places))[split.sensors[:, :, None], split.columns[:, None]]
+    assert {each.on_read for each in gaps.groups} == {False, True}
+
+    def conditioned(length, noise, values):
+        return Kriging((-apart / length).exp(), noise, split, gaps).mean_and_variance(values, torch.ones_like(noise))
+
+    inputs = np.array(2.0), np.full(9, 0.1), np.random.default_rng(0).normal(size=(6, 9))
+    assert torch.autograd.gradcheck(conditioned, [torch.tensor(each, requires_grad=True) for each in inputs])
+
+
+def test_no_snapshot_is_solved_on_much_more_than_the_fewer_of_its_read_and_its_lacking_sensors():
+    read = mixed_gaps(1, 200, 300)
+    read[:, :50] = read[:, :1]
+    gaps, had = Gaps.of(read), read[0].sum(1)
+    assert sorted(torch.cat([each.rows for each in gaps.groups]).tolist()) == (had < 299).nonzero()[:, 0].tolist()
+    work = sum(len(each.rows) * each.places.shape[1] ** 2 for each in gaps.groups)
+    assert work < 1.3 * had.minimum(299 - had).square().sum()
+    assert max(each.places.numel() for each in gaps.groups) * 300 <= 2**19

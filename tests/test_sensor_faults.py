@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import lightning_gtl as gtl
+from lightning_gtl.domains.sensors.filling import spans_of
 from lightning_gtl.domains.sensors.screen import screen_record
-from lightning_gtl.domains.sensors.serving import _spans
 from lightning_gtl.domains.sensors.spans import _floor
 from tests.sites import site
 
@@ -127,7 +127,7 @@ def test_a_feed_that_stops_or_never_varies_is_undecided(predict):
 def test_an_empty_snapshot_does_not_cut_a_large_graphs_series_short():
     readings = np.tile(np.where(np.arange(5000) % 5, np.nan, 1.0), (300, 1))
     readings[7] = np.nan
-    assert min(each.stop - each.start for each in _spans(readings)) >= 32
+    assert min(each.times.stop - each.times.start for each in spans_of(readings)) >= 32
 
 
 def test_a_history_that_overlaps_the_readings_gets_a_warning(predict):

@@ -122,8 +122,10 @@ def _posterior(features: SpanFeatures, bases: Tensor | None, decoded: Tensor) ->
     centre = prior.centre.lerp(prior.level, (out["level"][0, 0] - 1).sigmoid()) + deviation * out["shift"]
     scale = prior.scale * _bounded(out["stretch"], 2.0)
     kriging = Kriging(covariance, noise, features.around.tiles, features.gaps)
-    conditioned = centre + scale * kriging.mean((features.values.nan_to_num() - centre) / scale)
-    conditioned_std = scale * kriging.variance(variance.expand_as(noise)).sqrt()
+    anomalies = (features.values.nan_to_num() - centre) / scale
+    kriged, kriged_variance = kriging.mean_and_variance(anomalies, variance.expand_as(noise))
+    conditioned = centre + scale * kriged
+    conditioned_std = scale * kriged_variance.sqrt()
 
     logits = out["logits"] + torch.nn.functional.pad(features.logits, (1, 0))
     departure = (conditioned - features.reference) / deviation

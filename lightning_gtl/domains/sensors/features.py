@@ -241,7 +241,7 @@ def _temporal_estimates(priors: Priors, gaps: Gaps, now: _Readings, mix: _Mix) -
     own_offset = reference + mix.deviation * expected_residuals
     # What a sensor's other readings say of its gap also holds for the nodes around it.
     completed = reference
-    if gaps.places.shape[2]:
+    if gaps.groups:
         in_gaps = (own_offset - reference).where(now.is_sensor, torch.nan).where(~read, 0)
         completed = reference + priors.nearby_mean(in_gaps).where(~now.is_sensor, 0)
     read_share = read.float().mean(1, keepdim=True) + 1e-3

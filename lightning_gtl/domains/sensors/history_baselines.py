@@ -151,13 +151,12 @@ class _Linear:
         self.covariance = history.covariance(filled)
         shrunk = history.shrunk(self.covariance, self.shrinkage, gaps)
         ridged = history.ridged(self.covariance, self.ridge, gaps)
-        kriging = history.priors.kriging(kernel_weights, gaps)
-        self.now = torch.stack([each.mean(anomalies) for each in (kriging, shrunk, ridged)])
         self.prior_variance = (1 - self.shrinkage) * filled.square().mean(0)
         total = self.prior_variance + self.shrinkage * kernel_weights[:NOISE].sum()
-        without_gaps = history.shrunk(self.covariance, self.shrinkage, gaps.filled(1))
+        by_shrunk, variance = shrunk.mean_and_variance(anomalies, total)
+        self.now = torch.stack([history.kriging.with_gaps(gaps).mean(anomalies), by_shrunk, ridged.mean(anomalies)])
         # Gaps raise the cross-validated error as they raise the posterior's variance.
-        self.gap_factor = shrunk.variance(total) / without_gaps.variance(total)
+        self.gap_factor = variance / shrunk.with_gaps(gaps.filled(1)).variance(total)
 
 
 class _Residuals:

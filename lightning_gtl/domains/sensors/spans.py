@@ -52,7 +52,9 @@ def compact(features: SpanFeatures) -> SpanFeatures:
 def priors_for(geometry: Geometry, readings: np.ndarray) -> Priors:
     read = ~np.isnan(readings)
     is_sensor = read.any(0)
-    return Priors(geometry.around(is_sensor, round(_SENSORS_EACH / max(read[:, is_sensor].mean(), 0.3))))
+    # More sensors would not help an empty snapshot.
+    read_share = read[read.any(1)][:, is_sensor].mean()
+    return Priors(geometry.around(is_sensor, round(_SENSORS_EACH / max(read_share, 0.3))))
 
 
 def read_span(geometry: Geometry, readings: np.ndarray, history: np.ndarray | None) -> tuple[ScreenedSpan, Tensor]:

@@ -28,8 +28,9 @@ def spatial_baselines(priors: Priors, values: Tensor, gaps: Gaps) -> SpatialBase
     autocorrelation = float(timelines.autocorrelation(anomalies, timelines.ALL).clamp(0, 0.95))
     effective_snapshots = 1 + min(12.0, (len(values) - 1) * (1 - autocorrelation) / 2)
     weights = with_unknown_mean(priors.fit(values, min(effective_snapshots, 2.0)))
-    kriging = priors.kriging(weights, gaps)
-    kriged = kriged_level = in_two_parts = kriging.mean(values)
+    prior_variance = weights[:NOISE].sum().expand(priors.nodes)
+    kriged, variance = priors.kriging(weights, gaps).mean_and_variance(values, prior_variance)
+    kriged_level = in_two_parts = kriged
     if len(values) > 1:
         of_anomalies = priors.fit(anomalies, effective_snapshots)
         kriged_level = _kriged_levels(priors, level, of_anomalies)
@@ -51,7 +52,6 @@ def spatial_baselines(priors: Priors, values: Tensor, gaps: Gaps) -> SpatialBase
         "mean": (values.nansum(1, keepdim=True) - values.nan_to_num()) / others,
     }
     estimates = torch.stack([found[name] for name in SPATIAL_ESTIMATES])
-    variance = kriging.variance(weights[:NOISE].sum().expand(priors.nodes))
     return SpatialBaselines(estimates, variance, weights, level.where(~level.isnan(), kriged_level).squeeze(0))
 
 

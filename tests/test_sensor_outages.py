@@ -1,0 +1,44 @@
+"""Outages, in which few sensors or none are read for longer than a span."""
+
+import numpy as np
+import pytest
+
+import lightning_gtl as gtl
+from lightning_gtl.domains.sensors import filling
+from tests.sites import site
+
+
+@pytest.mark.parametrize("outage", [slice(300, None), slice(19_000), slice(500, 19_500)])
+def test_no_outage_makes_a_span_long(outage):
+    readings = np.ones((20_000, 5))
+    readings[outage, 1:] = np.nan
+    spans = filling.spans_of(readings)
+    assert [time for each in spans for time in range(20_000)[each.times]] == list(range(20_000))
+    for times, rows in spans:
+        assert set(range(20_000)[times]) <= set(rows)
+        assert len(rows) <= 2.25 * 384
+        assert (~np.isnan(readings[rows])).any(0).sum() >= 3
+
+
+def test_sensors_that_take_turns_are_read_together():
+    readings = np.where(np.arange(3000)[:, None] // 1000 == np.arange(4), 1.0, np.nan)
+    for _, rows in filling.spans_of(readings):
+        assert len(rows) <= 2 * 384
+        assert (~np.isnan(readings[rows])).any(0).sum() == 3
+
+
+@pytest.mark.parametrize("with_history", [False, True])
+def test_an_outage_is_filled_as_well_in_spans_and_is_not_certified(monkeypatch, with_history):
+    place, predictor = site(now=256), gtl.Predictor.load()
+    readings, history = place.readings, place.history if with_history else None
+    readings[64:] = np.nan
+    first = np.flatnonzero(place.read)[0]
+    readings[200, first] = last_reading = readings[0, first]
+    readings[10, first] += 200
+    whole = predictor.predict(place.graph, readings, history)
+    monkeypatch.setattr(filling, "_LONGEST_SPAN", 64)
+    found = predictor.predict(place.graph, readings, history)
+    assert found.windows["verdict"].tolist() == 2 * ["certified"] + 6 * ["undecided"]
+    assert found.findings.query("kind == 'wild'")["start"].tolist() == [10]
+    assert found.values[200, first] == last_reading
+    assert place.error(found.values) < 1.05 * place.error(whole.values)
