@@ -50,14 +50,13 @@ class Scores:
     repeats: Tensor | None = None  # [G]: marks a second try of a graph, as without its history
 
     @property
-    def counted(self) -> Tensor:
-        """Each graph counts once. Fully read ones count only if there are no others, being of another kind."""
-        counted = self.at_unread if self.at_unread.any() else ~self.at_unread
-        return counted if self.repeats is None else counted & ~self.repeats
+    def is_first_try(self) -> Tensor:
+        return torch.ones_like(self.at_unread) if self.repeats is None else ~self.repeats
 
     @property
-    def graphs(self) -> int:
-        return len(self.errors) - (0 if self.repeats is None else int(self.repeats.sum()))
+    def counted(self) -> Tensor:
+        """Each graph counts once. Fully read ones count only if there are no others, being of another kind."""
+        return self.is_first_try & (self.at_unread if self.at_unread.any() else ~self.at_unread)
 
     @property
     def worst_index(self) -> int:

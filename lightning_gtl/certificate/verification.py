@@ -44,7 +44,7 @@ def verify(
     certified = torch.tensor([judge_window(calibration, each).bound is not None for each in stats])
     summary, columns = _paper_bounds(calibration, reference, held_out, unseen)
     summary |= risk_model.summary(calibration, unseen) | {
-        "risk": risk.mean(),
+        "risk": risk[unseen.scored.is_first_try].mean(),
         "success_rate": (risk <= tolerance**2).double().mean(),
         "conformal_pass_rate": (risk.sqrt() <= bound).double().mean(),
         "conformal_tightness": (bound / risk.sqrt().clamp(min=1e-30)).median(),

@@ -30,6 +30,7 @@ from lightning_gtl.domains.power.synthetic.family import simulate_on
 from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.files import check_folder, existing_file
 from lightning_gtl.training import checkpoints
+from lightning_gtl.training.pretrained import read_pretrained
 
 # Each grid is simulated under this many load laws, and judged by most of them.
 _VARIANTS = 16
@@ -72,12 +73,12 @@ def _finished_run(run: Path, settings: list[str]) -> tuple[fit.FitCLI, int]:
 
 
 def _model_file(path: Path, settings: list[str], epochs: int) -> fit.FitCLI:
-    source = path if str(path) in BUNDLED and not path.exists() else path.absolute()
+    source = str(path if str(path) in BUNDLED and not path.exists() else path.absolute())
+    if read_pretrained(source).description.channels.domain != GridDomain.name:
+        raise InputError(f"{path} is not a model of power grids")
     own = [f"--model.pretrained={source}", f"--trainer.check_val_every_n_epoch={epochs}", "--trainer.devices=1"]
     cli = fit.configure([*FROM_A_FILE, *settings, *own])
     cli.datamodule._draw_for(cli.model._generation())
-    if not isinstance(cli.model.network.domain, GridDomain):
-        raise InputError(f"{path} is not a model of power grids")
     return cli
 
 

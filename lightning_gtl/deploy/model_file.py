@@ -68,7 +68,11 @@ def read_calibration(stored: Mapping[str, Any]) -> Calibration:
 
 def build_network(architecture: Architecture, channels: Channels, *, teacher: bool, student: bool) -> DualPathNetwork:
     domain = DOMAINS.find(channels.domain)._build(architecture, channels)
-    return architecture.network_class(domain, teacher=teacher, student=student)
+    network = architecture.network_class(domain, teacher=teacher, student=student)
+    needed = "student" if student else "teacher"
+    if getattr(network, needed) is None and not network.deploys_teacher:
+        raise InputError(f"{type(network).__name__} must set self.{needed} to a module when it gets {needed}=True")
+    return network
 
 
 def save_model(path: PathLike, network: DualPathNetwork, calibration: Calibration | None) -> None:

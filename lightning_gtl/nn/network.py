@@ -163,8 +163,9 @@ class DualPathNetwork(nn.Module):
         return None
 
     def shared_parts(self) -> list[nn.Module]:
-        """What the teacher's latents depend on, besides the teacher."""
-        return []
+        """What the teacher's latents depend on, besides the teacher. By default, any further module."""
+        own = ("teacher", "student", "decoder", "domain")
+        return [part for name, part in self.named_children() if name not in own and [*part.parameters()]]
 
     def use_backend(self, backend: str) -> None:
         for part in self.modules():

@@ -131,13 +131,7 @@ class GuardedModule(LightningModule):
         """Create the network, if it had to wait for the data."""
 
     def setup(self, stage: str) -> None:
-        check_trainer(self.trainer)
-        # A subclass with a configure_callbacks of its own need not call ours.
-        if not self.watchdog.signals.listening:
-            self._take_charge()
-            self.build()
-            for averager in averaging.averagers(self.trainer):
-                averager.setup(self.trainer, self, stage)
+        self._ensure_built(stage)
         loggers.guard(self.trainer)
         # Lightning remarks on this whenever there is a data module too, although it then does the right thing.
         warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device` in `LightningModule` but")
@@ -236,6 +230,15 @@ class GuardedModule(LightningModule):
         self.watchdog.check_alone()
         if trainer_of(self) and "optimizer_states" not in checkpoint:
             checkpoint["state_dict"] = averaging.weights_to_store(self.trainer, checkpoint["state_dict"])
+
+    def _ensure_built(self, stage: str) -> None:
+        """A subclass with a ``configure_callbacks`` of its own need not call ours."""
+        check_trainer(self.trainer)
+        if not self.watchdog.signals.listening:
+            self._take_charge()
+            self.build()
+            for averager in averaging.averagers(self.trainer):
+                averager.setup(self.trainer, self, stage)
 
     def _take_charge(self) -> None:
         trainer = self.trainer

@@ -78,7 +78,7 @@ class CertificateCallback(Callback):
         local_geometry: Whether to log neighbourhood preservation and the latent set's connectivity too.
         expansion_budget: The most pool graphs added in one round; 0 turns expansion off.
         expand_every: Epochs between rounds. A round runs at the first validation after it falls due.
-        coverage_threshold: The W_s past which a candidate is uncovered.
+        coverage_threshold: The W_s past which a candidate is uncovered. On sensor networks the default is 0.
         coverage_quantile: Without a threshold, this quantile of the reference graphs' own W_s is it.
         coverage_target: Expansion stops for good once this share of the pool is covered or added.
         expansion_lipschitz: The least weight of the decoder's Lipschitz term, once graphs have been added.
@@ -157,6 +157,7 @@ class CertificateCallback(Callback):
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
             self._subject = UsersOwn(trainer, pl_module, self._own_calibration())
         elif pl_module.has_student:
+            pl_module._ensure_built(stage)
             self._subject = BuiltIn.of(trainer, pl_module, self.reference_graphs, self._level)
         else:
             rank_zero_warn("a certificate needs a student, so CertificateCallback does nothing with a TeacherModule")
@@ -280,7 +281,7 @@ class CertificateCallback(Callback):
             "target_names": list(words.target_names),
             "snapshots": None if unseen.spans else calibration.snapshots,
             "bounds_unread": risk_model.bounds_unread,
-            "calibration_graphs": held_out.scored.graphs,
+            "calibration_graphs": int(held_out.scored.is_first_try.sum()),
             "summary": verification.summary,
             "graphs": verification.graphs,
             "worst": with_intervals(unseen.scored.worst, calibration.interval_scale),
@@ -301,7 +302,8 @@ class CertificateCallback(Callback):
         if not (self._expansion.is_due(trainer, history) and subject.has_candidates):
             return {}
         distance = "nearest" if subject.screens_geometry else self._distance
-        coverage = replace(self.coverage, distance=distance, by_node=subject.by_node)
+        threshold = subject.default_threshold if self.coverage.threshold is None else self.coverage.threshold
+        coverage = replace(self.coverage, distance=distance, threshold=threshold, by_node=subject.by_node)
         return self._expansion.expand(trainer, subject, coverage, subject.screening_law(), history)
 
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:

@@ -32,6 +32,7 @@ class BuiltIn:
         self._trainer, self._module, self._data = trainer, module, data
         self._reference_graphs, self.has_teacher = reference_graphs, module.network.teacher is not None
         self.trains_on_reference = "reference" not in data.splits
+        self.default_threshold = data._coverage_threshold
 
     @property
     def risk_model(self) -> RiskModel:
@@ -126,7 +127,7 @@ class BuiltIn:
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
 
-    domain = first_calibration = None
+    domain = first_calibration = default_threshold = None
     risk_model = RiskModel()
     has_teacher = trains_on_reference = True
     by_node = screens_geometry = False

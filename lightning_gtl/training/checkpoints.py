@@ -19,6 +19,7 @@ from lightning_gtl.io.tensor_file import DUAL_PATH, KEY, check_method
 from lightning_gtl.nn.network import rename_weights
 
 FORMAT = 4  # it has what a model file of that number has
+_DAMAGED = f"the checkpoint is damaged: its entry {KEY!r} lacks a field, or has one of another type"
 Loaded = TypeVar("Loaded")
 
 
@@ -72,6 +73,7 @@ def newest(folders: Iterable[Path], warn: Callable[[str], object] = rank_zero_wa
     return None
 
 
+@refusing(_DAMAGED, KeyError, TypeError)
 def own_entry(checkpoint: Any, method: str | None) -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or KEY not in checkpoint:
         raise InputError("the checkpoint was not written by a lightning-gtl module")
@@ -80,6 +82,7 @@ def own_entry(checkpoint: Any, method: str | None) -> dict[str, Any]:
     return checkpoint[KEY]
 
 
+@refusing(_DAMAGED, KeyError, TypeError)
 def description(checkpoint: Any) -> Description:
     """It also brings the checkpoint to today's format, in place."""
     checkpoint[KEY] = {"trained_on": []} | migrations.description(own_entry(checkpoint, DUAL_PATH))
@@ -93,6 +96,7 @@ def description(checkpoint: Any) -> Description:
     return Description.read(checkpoint[KEY])
 
 
+@refusing(_DAMAGED, KeyError, TypeError)
 def trained_on(checkpoint: dict[str, Any]) -> set[str]:
     """The topologies that the weights have seen."""
     return set(checkpoint[KEY]["trained_on"])

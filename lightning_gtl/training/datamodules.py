@@ -88,6 +88,7 @@ class GraphDataModule(DealtData):
 
     _accuracy: tuple[float, ...] = ()
     _default_model: str | None = None  # that a module without an architecture starts from
+    _coverage_threshold: float | None = None  # unless the callback has one
 
     def __init__(
         self,
@@ -280,7 +281,7 @@ class GraphDataModule(DealtData):
     def _bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
         """Data that does not state its meters' accuracy takes that of the ``trained`` network."""
         self._level = None
-        if (only := architecture.network_class.only_domain) not in (None, self.domain.name):
+        if only := architecture.network_class.only_domain:
             raise InputError(f"the form {architecture.form!r} is for a {only}: use datamodule=SeriesDataModule(series)")
         largest = max((graph for graphs in self.splits.values() for graph in graphs), key=lambda graph: graph.nodes)
         if trained is None:

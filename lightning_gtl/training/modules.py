@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
-from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import nn
 
@@ -126,10 +125,10 @@ class DualPathModule(_FromScratch):
         module._generation()
         return module
 
-    def configure_callbacks(self) -> list[Callback]:
+    def build(self) -> None:
         if isinstance(data := source_of(self.trainer), GraphDataModule) and self._architecture == Architecture():
             self._pretrained = self._pretrained or data._default_model
-        return super().configure_callbacks()
+        super().build()
 
     def _generation(self) -> int:
         # Not in the constructor, so that a checkpoint loads without the file.
@@ -262,3 +261,6 @@ class StudentModule(PathModule):
         super()._build(architecture, channels)
         for part in self._frozen():
             part.requires_grad_(False).eval()
+        # What belongs to no part was trained with the teacher.
+        for parameter in self.network.parameters(recurse=False):
+            parameter.requires_grad_(False)

@@ -39,6 +39,7 @@ class TaskData(GraphDataModule):
     """A task depends on the seed, its split and its index alone. A rank keeps those that it has met in memory."""
 
     _default_model = "predictor"
+    _coverage_threshold = 0.0  # so each round adds the tasks with the largest W_r
     _kept_snapshots = 16  # of a training task
     _draw: Callable[[str, int, Rng], Task]
 
