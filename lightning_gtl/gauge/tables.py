@@ -13,6 +13,7 @@ from lightning_gtl.tables import cleaning
 from lightning_gtl.tables.cells import is_missing
 from lightning_gtl.tables.edge_lists import EDGE_NAMES, named_edges, unnamed_edges
 from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.graph_formats import read_graph_format
 from lightning_gtl.tables.ids import WHOLE, id_texts, in_natural_order, lookalikes, warn_of_lookalikes
 from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.numerals import read_numbers
@@ -23,6 +24,8 @@ from lightning_gtl.tables.table import Table, Vocabulary
 _IDS = ("id", "node", "nodeid", "name")
 _LABELS = ("label", "class", "target", "y")
 _NODE_NAMES = {"id": _IDS, "label": _LABELS, "graph": ("graph", "graphid"), "split": ("split",)}
+# So many columns after saved row numbers are searched for the true ids.
+_RIVALS = 10
 _PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "0": 0, "1": 1, "2": 2, "": -1}
 
 
@@ -32,14 +35,18 @@ def read_tables(
     """``columns`` gives a column's name by its role."""
     roles = Roles(EDGE_NAMES | _NODE_NAMES, columns.items())
     notes = Notes()
-    if node_table is None and (idle := [role for role in columns if role in _NODE_NAMES]):
+    with blaming(edge_list):
+        stored = read_graph_format(edge_list)
+    node_source = node_table or (stored and stored.nodes)
+    node_table = node_table or edge_list
+    if node_source is None and (idle := [role for role in columns if role in _NODE_NAMES]):
         raise InputError(f"the column for {listing(idle)} is in the nodes' table: give that with --features")
     nodes = None
-    if node_table is not None:
+    if node_source is not None:
         with blaming(node_table):
-            nodes = _Nodes(_table(node_table, roles, _NODE_NAMES, notes), roles, decimal, notes)
+            nodes = _Nodes(_table(node_source, roles, _NODE_NAMES, notes), roles, decimal, notes)
     with blaming(edge_list):
-        table = _table(edge_list, roles, EDGE_NAMES, notes)
+        table = _table(edge_list if stored is None else stored.edges, roles, EDGE_NAMES, notes)
         listed = None if nodes is None else nodes.ids
         sizes = ("weight",) if weighted else ()
         edges = named_edges(table, roles, sizes) or unnamed_edges(edge_list, roles, sizes, listed, notes)
@@ -70,10 +77,10 @@ def read_tables(
     return graph
 
 
-def _table(path: Path, roles: Roles, own: Collection[str], notes: Notes) -> Table:
+def _table(source: object, roles: Roles, own: Collection[str], notes: Notes) -> Table:
     """``own`` are the roles that belong in this table."""
     knows = roles.knows([role for role in own if role not in ("split", "weight") or roles.is_stated(role)])
-    table = cleaning.without_blank_rows(read_table(path, "graph", Vocabulary(knows), notes.warn))
+    table = cleaning.without_blank_rows(read_table(source, "graph", Vocabulary(knows), notes.warn))
     for role, name in roles.stated:
         if role in own and not roles.stated_columns(table.names, role):
             raise InputError(f"it has no column {name} for the {role}, only {listing(table.names)}")
@@ -97,6 +104,7 @@ class _Nodes:
             )
         if not len(table.cells):
             raise InputError("it holds no node below a header with a column id")
+        self.id_unnamed = "id" not in found
         self.id = found.get("id", 0)
         self.ids = id_texts(table.cells[self.id])
         self.label = found.get("label")
@@ -120,6 +128,13 @@ class _Nodes:
         """Given the ids that have edges, which no row of totals has."""
         linked = {*ends}
         self._drop_totals(cleaning.totals_among_ids(self.table.cells[self.id], linked.__contains__))
+        for rival in cleaning.rivals_of_row_numbers(self.table, self.features[:_RIVALS]) if self.id_unnamed else ():
+            if linked <= {*id_texts(self.table.cells[rival])}:
+                name = self.table.names[rival]
+                raise InputError(
+                    f"its first column looks like row numbers, and the ids may be in {name}: "
+                    f"give --column 'id={name}' or --column 'id=#1'"
+                )
         numbers = {at: values for at, values in self._numbers(self.features).items() if self._is_feature(at, values)}
         # Any other name, or none, marks totals only in the last row and if they add up.
         if numbers and self.ids[-1] not in linked and not re.search("[0-9]", self.ids[-1]):

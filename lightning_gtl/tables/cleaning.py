@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.tables.cells import folded, holds_text, is_missing, is_numeric, labels, text
-from lightning_gtl.tables.roles import written_forms
+from lightning_gtl.tables.ids import id_texts
+from lightning_gtl.tables.roles import name_key, written_forms
 from lightning_gtl.tables.table import Table
 
 Tell = Callable[[str], None]
@@ -22,6 +23,9 @@ _WORDS = (
 )
 _TOTAL = re.compile(rf"({_WORDS}|all)( (of )?(all )?(sensors|meters))?:? ?([\[(].*[\])])? ?[:=]?")
 _FEWEST_SUMMANDS = 2
+_ROW_NUMBER_NAMES = ("index", "level0", "row", "rownames", "fid", "objectid")
+# A table that was filtered keeps the row numbers of one that was up to so many times as long.
+_MOST_FILTERED = 4
 
 
 def without_comments(table: Table, warn: Tell) -> Table:
@@ -118,6 +122,22 @@ def without_totals(table: Table, totals: np.ndarray, noun: str, tell: Tell) -> T
 def is_unnamed(name: str) -> bool:
     """pandas gives such a column a name of its own."""
     return not name or bool(re.fullmatch(r"Unnamed: \d+", name))
+
+
+def rivals_of_row_numbers(table: Table, columns: Iterable[int]) -> list[int]:
+    """If the first column looks like saved row numbers, those of ``columns`` that could hold the true ids."""
+    if not is_unnamed(table.names[0]) and name_key(table.names[0]) not in _ROW_NUMBER_NAMES:
+        return []
+    first = id_texts(table.cells[0])
+    numbers = pd.to_numeric(pd.Series(first), errors="coerce")
+    if not ((numbers % 1 == 0) & numbers.between(0, _MOST_FILTERED * len(first))).all():
+        return []
+
+    def could_be_ids(cells: pd.Series) -> bool:
+        measured = cells.str.fullmatch(r"-?\d*[.,]\d+|")
+        return cells.is_unique and not measured.any() and not (cells == first).all()
+
+    return [at for at in columns if at and could_be_ids(pd.Series(id_texts(table.cells[at])))]
 
 
 def warn_of_ignored(table: Table, columns: Iterable[int], whose: str, warn: Tell, remedy: str = "") -> None:

@@ -28,6 +28,8 @@ _NAMES = {
 # Each role's names, in order of preference.
 EDGE_NAMES = {role: tuple(names.split()) for role, names in _NAMES.items()}
 _ENDS = ("source", "target")
+# Larger numbers are more often distances.
+_USUAL_WEIGHT = 10
 _NAME_THE_ENDS = "name the ends' columns source and target, or give --column source=NAME --column target=NAME"
 
 
@@ -86,9 +88,24 @@ def unnamed_edges(path: Path, roles: Roles, sizes: Sequence[str], ids: np.ndarra
     if filled not in ([], [2]) or (filled and 2 not in columns.values() and not _ends_come_first(table)):
         raise InputError(f"it has {len(filled) + 2} columns, and needs a header: {_NAME_THE_ENDS}")
     if filled and sizes and 2 not in columns.values() and not any(table.names):
-        notes.say("the edge list has no header, so its third column is taken as weights")
-        columns["weight"] = 2
+        columns |= _unnamed_size(table, sizes, notes)
     return EdgeList(table, columns)
+
+
+def _unnamed_size(table: Table, sizes: Sequence[str], notes: Notes) -> dict[str, int]:
+    """A distance is 0 from each node to itself and hardly anywhere else."""
+    loops = id_texts(table.cells[0]) == id_texts(table.cells[1])
+    # The decimal mark is settled later, and does not matter here.
+    values = read_numbers(table, {2: False}, ".")[2].values
+    if loops.any() and (values[loops] == 0).all() and np.count_nonzero(values == 0) < 2 * loops.sum():
+        if "distance" not in sizes:
+            return {}
+        notes.say("the edge list has no header, and its third column is 0 from a sensor to itself: taken as distances")
+        return {"distance": 2}
+    if "distance" in sizes:
+        tell = notes.warn if (values > _USUAL_WEIGHT).any() else notes.say
+        tell("the edge list's third column is taken as weights: for distances, give --column 'distance=#3'")
+    return {"weight": 2}
 
 
 class _NoHeader(Vocabulary):
@@ -120,6 +137,9 @@ def _ends_come_first(table: Table) -> bool:
     """Of three columns, which may also be an id with two coordinates, or hold a relation or row numbers."""
     first, second, third = (pd.Index(id_texts(table.cells[at])) for at in range(3))
     if not all(is_numeric(cell) or is_missing(cell) for cell in third.unique()):
+        return False
+    counts_rows = first.equals(pd.RangeIndex(len(first)).astype(str))
+    if counts_rows and third.nunique() > 2 and 2 * third.isin(second).sum() > len(third):
         return False
     return not first.is_unique or 2 * second.isin(first).sum() >= len(first)
 

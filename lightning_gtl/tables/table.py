@@ -16,6 +16,8 @@ from lightning_gtl.tables.cells import is_missing, is_numeric, text
 HEAD = 200
 _TYPICAL = 20
 _DATE_OR_DECIMAL = re.compile(r"\W?\d+\W\d")
+# Below the names in the RDB files of the US Geological Survey.
+_FIELD_WIDTH = re.compile(r"\d+[sdn]")
 _DATE = re.compile(r"\d+\W\w+\W\d")
 
 
@@ -63,6 +65,8 @@ class Vocabulary:
         header = self.find_names(rows)
         below = ([*map(text, row)] for row in rows[header.rows : header.rows + _TYPICAL])
         units = next(below, [])
+        if header.known and len(units) > 2 and all(map(_FIELD_WIDTH.fullmatch, units)):
+            return replace(header, rows=header.rows + 1)
         if not header.known or any(map(is_numeric, units)) or not self.are_units(header.names, units, [*below]):
             return header
         names = list(header.names)

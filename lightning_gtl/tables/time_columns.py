@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.tables.cells import combinations, labels
+from lightning_gtl.tables.date_parts import whole_times, with_date_parts
 from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.roles import how_to_name, name_key, without_unit
 from lightning_gtl.tables.spans import are_clock_times, span_minutes, split_spans
@@ -44,15 +45,18 @@ def find_unnamed_times(
     table: Table, named: dict[str, int], unused: Sequence[int], keys: Sequence[int], notes: Notes
 ) -> dict[str, int]:
     """The ``named`` columns of times, and any ``unused`` ones without which rows of the same ``keys`` would clash."""
-    times = dict(named)
-    if times.keys() & {"time", "start", "end"}:
+    times = with_date_parts(table, named, unused)
+    if times.keys() & {"time", "start", "end", "hour"}:
         return times
     if not times and 0 in unused and are_dates(table.cells[0]):
         times["date"] = 0
     for role, looks_so in (("date", are_dates), ("time", are_clock_times)):
-        for at in () if role in times else unused:
+        for at in () if role in times or (role == "date" and "year" in times) else unused:
             spans = split_spans(table.cells[at])
-            if looks_so(spans[0] if spans else table.cells[at]) and _rows_repeat(table, [*keys, *times.values()]):
+            is_period = role == "date" and name_key(table.names[at]) in ("month", "year")
+            if (is_period or looks_so(spans[0] if spans else table.cells[at])) and _rows_repeat(
+                table, [*keys, *times.values()]
+            ):
                 times[role] = at
                 name = table.names[at][:40] or f"number {at + 1}"
                 notes.warn(f"took the column {name} for the {role}: to choose, give {how_to_name(role)}")
@@ -71,13 +75,14 @@ class TimeColumns:
     """A table's columns of times by role, of which ``chosen`` labels the rows."""
 
     def __init__(self, table: Table, positions: dict[str, int]) -> None:
-        self.cells = cells = {role: table.cells[at] for role, at in positions.items()}
+        self.cells = cells = whole_times(table, positions)
         self.chosen = next(role for role in ("time", "start", "date", "end", "end_date") if role in cells)
         # A day with an end alone is labelled by that end, where the day does not tell its rows apart.
         end_alone = self.chosen == "date" and "end" in cells and "end_date" not in cells
         if end_alone and (not are_dates(cells["end"]) or cells["end"].nunique() > cells["date"].nunique()):
             self.chosen = "end"
-        self.says_utc = "utc" in table.names[positions[self.chosen]].lower()
+        named = positions.get(self.chosen, positions.get("hour"))
+        self.says_utc = named is not None and "utc" in table.names[named].lower()
         if spans := split_spans(cells[self.chosen]):
             cells["start"], cells["end"] = spans
             cells[self.chosen] = cells["start"]

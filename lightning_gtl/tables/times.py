@@ -80,17 +80,22 @@ def are_dates(column: pd.Series) -> bool:
     return 2 * sum(bool(re.match(_STAMP, cell)) for cell in cells) > len(cells)
 
 
+def day_from_number(day: str) -> str:
+    """The date, if the label is a spreadsheet's day number."""
+    if day.isdigit() and _EXCEL_DAYS[0] < int(day) < _EXCEL_DAYS[1]:
+        return str(_EXCEL_START + pd.Timedelta(days=int(day)))
+    return day
+
+
 def join_day_and_time(date: pd.Series, clock: pd.Series) -> pd.Categorical:
     """One label from a column of days and a column of times of day."""
 
     def join(day: str, time: str) -> str:
         if is_missing(day) or is_missing(time):
             return ""
-        if day.isdigit() and _EXCEL_DAYS[0] < int(day) < _EXCEL_DAYS[1]:
-            day = str(_EXCEL_START + pd.Timedelta(days=int(day)))
         if re.fullmatch(r"0[.,]\d+", time):
             time = str(pd.Timestamp(round(float(time.replace(",", ".")) * 86400), unit="s").time())
-        return f"{re.sub('[ T]00:00:00$', '', day)} {time}"
+        return f"{re.sub('[ T]00:00:00$', '', day_from_number(day))} {time}"
 
     codes, pairs = combinations(pd.DataFrame({"day": labels(date), "time": labels(clock)}))
     midnight = any(re.fullmatch(r"0[.,]\d+", pair["time"]) for pair in pairs)

@@ -14,12 +14,14 @@ from lightning_gtl.domains.sensors.readers.arrays import checked_positions
 from lightning_gtl.domains.sensors.readers.edges import SIZE_ROLES, edge_network
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.readers.network import Network, find, refuse_repeats
-from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, places_in
+from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, is_degrees, places_in
 from lightning_gtl.errors import InputError, blaming, listing
+from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
 from lightning_gtl.tables.cleaning import without_blank_rows
 from lightning_gtl.tables.edge_lists import named_edges, unnamed_edges
 from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.graph_formats import read_graph_format
 from lightning_gtl.tables.table import Table, Vocabulary
 
 _COORDINATES = "the columns x and y, or latitude and longitude (for other names, give --column ROLE=NAME)"
@@ -63,7 +65,7 @@ def positions_of(source: object, network: Network, reading: Reading) -> np.ndarr
 
 def _table(source: object, what: str, reading: Reading) -> Table:
     knows = reading.roles.knows(("source", "target", *SIZE_ROLES, *PLACE_ROLES))
-    table = read_table(source, what, Vocabulary(knows), reading.warn)
+    table = read_table(source, what, Vocabulary(lambda name: knows(name) or is_degrees(name)), reading.warn)
     return table if isinstance(source, pd.DataFrame) else without_blank_rows(table)
 
 
@@ -75,10 +77,11 @@ def _network_in_table(table: Table, reading: Reading, indexed: bool) -> Network 
 
 
 def _network_in_file(path: Path, reading: Reading) -> Network:
-    table = _table(path, "graph", reading)
+    stored = read_graph_format(existing_file(path, "the graph file"))
+    table = _table(path if stored is None else stored.edges, "graph", reading)
     if network := _network_in_table(table, reading, indexed=False):
         return network
-    has_coordinate = any(map(reading.roles.knows(PLACE_ROLES[1:]), table.names))
+    has_coordinate = any(reading.roles.knows(PLACE_ROLES[1:])(name) or is_degrees(name) for name in table.names)
     may_be_places = len(table.names) + has_coordinate > 3
     if may_be_places and not reading.roles.is_stated("source"):
         raise InputError(f"it {_NEEDS}, and has {listing(name[:40] for name in table.names)}")

@@ -28,6 +28,7 @@ ROLES = {
     **TIME_NAMES,
     "date": (*TIME_NAMES["date"], "month", "year"),
     "value": ("value", "values", "reading", "measurement", "wert", "messwert"),
+    "instrument": ("instrument", "instrumentid", "monitor", "monitorid", "poc", "serial", "serialnumber", "replicate"),
     "ignore": (),
 }
 

@@ -30,6 +30,7 @@ class Layout:
     times: dict[str, int] = field(default_factory=dict)  # by role
     sensor: int | None = None
     dated: bool = False
+    others: list[int] = field(default_factory=list)  # of a long table
 
 
 def matcher(network: Network) -> Match:
@@ -89,14 +90,17 @@ def _by_row(table: Table, roles: dict[str, int], times: dict[str, int], others: 
         times = {"date": dates[0]}
     times = find_unnamed_times(table, times, others, [sensor], reading)
     others = [at for at in others if at not in times.values()]
+    instrument = reading.roles.find(table.names, ["instrument"]).get("instrument")
+    measured = [at for at in others if at != instrument and not is_unnamed(table.names[at])]
     if "value" in roles:
         values = reading.roles.stated_columns(table.names, "value") or [roles["value"]]
-    elif len(values := [at for at in others if table.names[at] and not _holds_words(table.cells[at])]) != 1:
+    elif len(values := [at for at in measured if not _holds_words(table.cells[at])]) != 1:
         found = f"which of {listing(table.names[at] for at in values)} has" if values else "no column has"
         raise InputError(f"{found} the values: name it value, or give --column value=NAME, once for each channel")
-    ignored = [at for at in others if at not in values and not is_total(table.names[at])]
+    others = [at for at in others if at not in values and not is_total(table.names[at])]
+    ignored = [at for at in others if at != instrument]
     warn_of_ignored(table, ignored, "readings'", reading.warn)
-    return Layout(values, times, sensor)
+    return Layout(values, times, sensor, others=others)
 
 
 def _holds_words(column: pd.Series) -> bool:

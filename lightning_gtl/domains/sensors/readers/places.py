@@ -1,5 +1,6 @@
 """Tables of coordinates, and the graph that joins each sensor to its nearest."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,15 +10,21 @@ from scipy.spatial import KDTree
 
 from lightning_gtl.domains.sensors.readers.arrays import checked_positions
 from lightning_gtl.domains.sensors.readers.headers import Reading
-from lightning_gtl.domains.sensors.readers.network import Network, refuse_repeats
+from lightning_gtl.domains.sensors.readers.network import Network
 from lightning_gtl.errors import InputError, listing
-from lightning_gtl.tables.cleaning import sums_the_rest, totals_among_ids, without_totals
+from lightning_gtl.tables.cleaning import rivals_of_row_numbers, sums_the_rest, totals_among_ids, without_totals
 from lightning_gtl.tables.ids import id_texts
 from lightning_gtl.tables.numerals import read_numbers
+from lightning_gtl.tables.roles import without_unit
 from lightning_gtl.tables.table import Table
 
 PLACE_ROLES = ("sensor", "x", "y", "z", "latitude", "longitude")
-_NEAREST, _EARTH_KM = 8, 6371.0
+_NEAREST = 8
+_EARTH_KM = 6371.0
+# As in coordinates.latitude and dec_long_va.
+_DEGREES = {"latitude": "lat|latitude", "longitude": "lon|long|lng|longitude"}
+# Two entries of a station are one if they lie within this share of the distance to its nearest neighbour.
+_SAME_PLACE = 0.1
 _WEAKEST = 1e-6
 
 
@@ -25,6 +32,7 @@ _WEAKEST = 1e-6
 class Places:
     frame: pd.DataFrame  # by id, or with a RangeIndex
     on_earth: bool  # whether the columns are latitude and longitude
+    unplaced: pd.Index  # the ids without coordinates
 
     def positions(self, network: Network, reading: Reading) -> np.ndarray:
         points = checked_positions(self.frame, network)
@@ -34,8 +42,9 @@ class Places:
         return _projected(_on_sphere(points))
 
     def network(self, reading: Reading) -> Network:
+        if len(self.unplaced):
+            reading.warn(f"the sensor {listing(self.unplaced)} has no coordinates, and is left out")
         ids, count = self.frame.index, len(self.frame)
-        refuse_repeats(ids, ids, "the coordinates")
         network = Network(sp.csr_array((count, count)), ids=None if ids.equals(pd.RangeIndex(count)) else ids)
         positions = self.positions(network, reading)
         reading.say(f"each sensor is joined to its {min(_NEAREST, count - 1)} nearest")
@@ -46,6 +55,9 @@ class Places:
 def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
     """None if the table has no coordinates. If it is ``indexed``, as a DataFrame is, its index may have the ids."""
     roles = reading.roles.find(table.names, PLACE_ROLES)
+    for role in _DEGREES.keys() - roles.keys():
+        if len(prefixed := [at for at, name in enumerate(table.names) if is_degrees(name, role)]) == 1:
+            roles[role] = prefixed[0]
     planar = {"x", "y"} <= roles.keys()
     on_earth = {"latitude", "longitude"} <= roles.keys() and (not planar or reading.roles.is_stated("latitude"))
     if not planar and not on_earth:
@@ -57,6 +69,8 @@ def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
     others = [name for at, name in enumerate(table.names) if name and at not in roles.values()]
     if column is not None and ("sensor" in roles or not labelled):
         table = without_totals(table, _totals(table, column, axes, reading), "sensor", reading.warn)
+        if "sensor" not in roles:
+            column = _unnamed_ids(table, [at for at in range(len(table.names)) if at not in roles.values()], reading)
         ids = ids_of(table.cells[column])
         table.refuse(column, ids == "", "an id")
     elif others and not labelled:
@@ -70,9 +84,49 @@ def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
         table.refuse(axis, numbers[axis].unreadable, "a number")
         table.refuse(axis, np.abs(numbers[axis].values) > limit, f"within {limit} degrees")
     frame = pd.DataFrame({axis: numbers[axis].values for axis in axes}, ids)
-    if ids.has_duplicates:
-        frame = frame[~frame.assign(id=ids).duplicated().to_numpy()]
-    return Places(frame, on_earth)
+    placed = frame if isinstance(ids, pd.RangeIndex) else _placed_once(frame, table, on_earth, reading)
+    return Places(placed, on_earth, ids.difference(placed.index, sort=False))
+
+
+def is_degrees(name: str, role: str | None = None) -> bool:
+    """Whether a name ends in a word for the latitude or the longitude."""
+    words = _DEGREES[role] if role else "|".join(_DEGREES.values())
+    return bool(re.search(rf"(?i)[\W_]({words})(_va)?$", without_unit(name)))
+
+
+def _unnamed_ids(table: Table, free: list[int], reading: Reading) -> int:
+    """The first column, or the one after saved row numbers."""
+    if not (rivals := rivals_of_row_numbers(table, free)):
+        return 0
+    remedy = "give --column sensor=NAME, or name the first column id"
+    if rivals[0] != 1:
+        names = listing(table.names[at] for at in rivals)
+        raise InputError(f"the first column looks like row numbers, and the ids may be in {names}: {remedy}")
+    reading.warn(f"the first column looks like row numbers, so {table.names[1]} gives the ids: to choose, {remedy}")
+    return 1
+
+
+def _placed_once(frame: pd.DataFrame, table: Table, on_earth: bool, reading: Reading) -> pd.DataFrame:
+    """Without the stations that have no place, and with the first entry of one that is listed again nearby."""
+    placed = np.isfinite(frame.to_numpy()).all(axis=1)
+    if not placed.any():
+        raise InputError("no sensor has coordinates")
+    frame, table = frame[placed], table.without(~placed)
+    if on_earth and (at_origin := (frame == 0).all(axis=1)).any():
+        reading.warn(f"the sensor {listing(frame.index[at_origin])} is at 0, 0: leave an unknown place empty")
+    if not (again := frame.index.duplicated()).any():
+        return frame
+    points = _on_sphere(frame.to_numpy()) if on_earth else frame.to_numpy()
+    first = points[~again][frame.index[~again].get_indexer(frame.index[again])]
+    moved = np.linalg.norm(points[again] - first, axis=1)
+    nearest = np.nan_to_num(KDTree(points[~again]).query(first, [2])[0][:, 0], posinf=0)
+    if len(far := frame.index[again][moved > _SAME_PLACE * nearest]):
+        rows = table.where_all(frame.index == far[0])
+        raise InputError(f"the sensor {far[0]} is in the coordinates twice, at places far apart: keep one of {rows}")
+    if moved.any():
+        nearby = listing(frame.index[again][moved > 0].unique())
+        reading.warn(f"the sensor {nearby} is listed again at nearly the same place: its first row counts")
+    return frame[~again]
 
 
 def _totals(table: Table, column: int, axes: dict[int, bool], reading: Reading) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.domains.sensors.readers.headers import Reading, ReadingsVocabulary
+from lightning_gtl.domains.sensors.readers.instruments import site_means
 from lightning_gtl.domains.sensors.readers.layouts import READING_ROLES, Layout, Match, layout_of, matcher
 from lightning_gtl.domains.sensors.readers.network import Network
 from lightning_gtl.domains.sensors.readers.time_axis import time_axis
@@ -50,6 +51,9 @@ def read_readings(source: object, network: Network, reading: Reading, what: str)
     else:
         series = np.zeros(len(values), int) if layout.sensor is None else sensor[:, 0]
         time, times = _row_times(table, layout, filled, series, reading)
+        if layout.others:
+            cell = np.where((time < 0) | (series < 0), -1, time * np.int64(network.nodes) + series)
+            values = site_means(table, values, cell, layout.others, reading)
         time = time[:, None]
     long = layout.sensor is not None and not layout.dated
     channels = [table.names[at] for at in layout.values] if long else [""]
