@@ -60,6 +60,8 @@ FORMS = {
     "comments": lambda text: "# by hand\n" + text.replace("25\n", "25\n# checked, twice, by me\n% and again\n"),
     "joined": lambda text: text.replace("25\n", f"25\n{text.split()[0]}\n"),
     "units": lambda text: text.replace("\n", "\n-,,[kW]\n", 1),
+    "no units": lambda text: text.replace("\n", "\n,-,-\n", 1),
+    "Markdown": lambda text: f"```csv\n{text}```\n",
     "totals": lambda text: text + "Total,,1470.25\n",
     "xlsx": lambda text: lambda frame, path: frame.to_excel(path, index=False, startrow=2, engine="openpyxl"),
     "Parquet": lambda text: lambda frame, path: frame.to_parquet(path),

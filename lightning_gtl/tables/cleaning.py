@@ -16,7 +16,7 @@ from lightning_gtl.tables.table import Table
 
 Tell = Callable[[str], None]
 # A marker alone may be a unit, or a spreadsheet's cell that is too narrow.
-_COMMENT = r"^\s*[#%]+\s+\S"
+_COMMENT = re.compile(r"[#%]+\s+\S")
 _WORDS = (
     r"((grand|sub|overall)[ -]?)?totals?|sum|sums|average|avg|mean|(gesamt|zwischen)?summe|(ins)?gesamt|"
     r"(gesamt)?ergebnis|mittelwert|total g[eé]n[eé]ral|total general|totale|totaal|suma|somme|somma|moyenne|[σ∑]"  # noqa: RUF001
@@ -30,7 +30,7 @@ _MOST_FILTERED = 4
 
 def without_comments(table: Table, warn: Tell) -> Table:
     """If every row begins so, those are ids."""
-    comments = _matching(table, 0, _COMMENT)
+    comments = _matching(table, 0, _COMMENT.match)
     if comments.all() or not comments.any():
         return table
     if any(is_numeric(text(cell)) for cell in table.cells[comments].to_numpy(object)[:, 1:].flat):
@@ -42,43 +42,61 @@ def without_repeated_headers(table: Table) -> Table:
     """Files that were joined end to end have several."""
     worded = [at for at, name in enumerate(table.names) if name and not is_numeric(name)]
     # Numbers may be a header and readings too.
-    return _without_rows_of(table, _repeating_name(table, worded[0]), table.names) if worded else table
+    if not worded:
+        return table
+    forms = [written_forms(name) for name in table.names]
+    return _without_rows(table, _repeating_name(table, worded[0]), lambda at, cell: folded(cell) in forms[at])
 
 
 def without_blank_rows(table: Table) -> Table:
-    """Not for a table whose rows are consecutive snapshots."""
-    return _without_rows_of(table, labels(table.cells[0]) == "", [""] * len(table.names))
+    """Nor the fence of a table pasted from Markdown. Not for a table whose rows are consecutive snapshots."""
+    suspects = labels(table.cells[0]).isin(["", "```"]) if table.names else np.zeros(len(table.cells), bool)
+    return _without_rows(table, suspects, lambda at, cell: not at or is_missing(cell))
 
 
-def _without_rows_of(table: Table, suspects: np.ndarray, names: list[str]) -> Table:
+def _without_rows(table: Table, suspects: np.ndarray, fits: Callable[[int, str], bool]) -> Table:
+    """Without the ``suspects`` whose every cell fits its position."""
     if suspects.any():
-        forms = [written_forms(name) for name in names]
         rows = table.cells[suspects].to_numpy(object)
-        alike = [all(folded(text(cell)) in own for cell, own in zip(row, forms, strict=True)) for row in rows]
-        suspects[np.flatnonzero(suspects)] = alike
+        suspects[np.flatnonzero(suspects)] = [all(fits(at, text(cell)) for at, cell in enumerate(row)) for row in rows]
     return table.without(suspects)
 
 
 def refuse_other_headers(table: Table, keys: Iterable[int]) -> None:
     """A row that repeats the names of the ``keys`` columns, and not the rest, begins another table."""
-    repeats = [_repeating_name(table, at) for at in keys if table.names[at] and not is_numeric(table.names[at])]
-    if repeats and (rows := np.all(repeats, axis=0)).any():
+    worded = [at for at in keys if table.names[at] and not is_numeric(table.names[at])]
+    rows = np.full(len(table.cells), bool(worded))
+    for at in worded:
+        rows &= rows.any() and _repeating_name(table, at)
+    if rows.any():
         raise InputError(f"{table.where(rows.argmax())} is a header with other columns than the first: split the file")
 
 
 def _repeating_name(table: Table, column: int) -> np.ndarray:
-    names = {table.names[column], table.names[column].rpartition(" [")[0]} - {""}
-    return _matching(table, column, rf'^[\s"\x{{feff}}]*({"|".join(map(re.escape, names))})[\s"]*$')
+    name = table.names[column]
+    return _matching(table, column, ({name, name.rpartition(" [")[0]} - {""}).__contains__)
 
 
-def _matching(table: Table, column: int, pattern: str) -> np.ndarray:
-    if not table.names or not holds_text(table.cells[column]):
-        return np.zeros(len(table.cells), bool)
-    cells = table.cells[column]
-    strings = pa.array(cells if isinstance(cells.dtype, pd.ArrowDtype) else cells.astype(str), pa.string())
-    distinct = pc.unique(strings)
-    found = distinct.filter(pc.match_substring_regex(distinct, pattern))
-    return np.array(pc.is_in(strings, found), bool) if len(found) else np.zeros(len(cells), bool)
+def _matching(table: Table, column: int, is_wanted: Callable[[str], object]) -> np.ndarray:
+    """The rows with such a word. Most columns have none."""
+    searched = bool(table.names) and holds_text(table.cells[column])
+    if searched and (wanted := [*filter(is_wanted, _words(table.cells[column]))]):
+        return labels(table.cells[column]).isin(wanted)
+    return np.zeros(len(table.cells), bool)
+
+
+def _words(column: pd.Series) -> Iterable[str]:
+    """The distinct cells that do not begin with a digit, and perhaps others."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return map(text, column.cat.categories)
+    if not (isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "U"):
+        return labels(column).categories
+    cells = pa.array(column)
+    # If the first and the last in order begin with digits, all do.
+    if all(cell and "0" <= cell[0] <= "9" for cell in pc.min_max(cells).as_py().values()):
+        return ()
+    distinct = pc.unique(cells)
+    return map(text, distinct.filter(pc.match_substring_regex(distinct, r"^[^-\d]")).to_pylist())
 
 
 def is_total(label: str) -> bool:
@@ -89,8 +107,11 @@ def is_total(label: str) -> bool:
 def totals_among_times(table: Table, columns: Iterable[int]) -> np.ndarray:
     """The rows with a word such as "Total March" for their time."""
     totals = np.zeros(len(table.cells), bool)
-    for cells in (labels(table.cells[at]) for at in columns if holds_text(table.cells[at])):
-        words = [cell for cell in cells.categories if not cell[:1].isdigit() and not is_missing(cell)]
+    for column in (table.cells[at] for at in columns if holds_text(table.cells[at])):
+        words = [cell for cell in _words(column) if not cell[:1].isdigit() and not is_missing(cell)]
+        if not words:
+            continue
+        cells = labels(column)
         sums = [word for word in words if is_total(word) or is_total(word.split()[0])]
         # Among labels that are words, "mean" may be a scenario.
         if len(sums) < len(words) and 2 * cells.isin(words).sum() > len(cells):
