@@ -145,8 +145,9 @@ MATRIX = "%%MatrixMarket matrix coordinate real general\n"
     ("text", "cause"),
     [
         (MATRIX + "9000000 9000000 1\n1 2 1\n", "past the limit of 100 nodes a value"),
-        (MATRIX + "9 9 90000000\n1 2 1\n", "past the limit of 30,000,000"),
-        (MATRIX + "9 9 20000000\n1 2 1\n", "too short"),
+        (MATRIX + "9 9 90000000\n1 2 1\n", "states 90,000,000 entries, and has 1"),
+        ("%%MatrixMarket matrix array real symmetric\n1 1\n" + "1\n" * 200, "states 1 entries, and has 200"),
+        (MATRIX.replace("coordinate", "array") + "0 0\n", "is empty"),
         (MATRIX + "2 3 1\n1 2 1\n", "must be square"),
         (MATRIX + "2 2 1\n1 7 1\n", "as Matrix Market"),
         ('<!DOCTYPE graphml [<!ENTITY a "b">]><graphml/>', "XML entities"),

@@ -173,6 +173,10 @@ def test_edges_go_from_source_to_target(read):
     np.testing.assert_allclose(both, np.diag(weights, 1) + np.diag(weights, -1))
 
 
+def test_a_frames_edge_is_never_taken_for_its_header(read):
+    assert read("time,w\n0,1\n", pd.DataFrame({"u": ["u", "v"], "v": ["v", "w"]})).operator.nnz == 2
+
+
 def test_coordinates_across_the_date_line_keep_their_distances(read):
     rng = np.random.default_rng(0)
     places = pd.DataFrame({"lon": (rng.uniform(178, 182, 30) + 180) % 360 - 180, "lat": rng.uniform(-19, -16, 30)})

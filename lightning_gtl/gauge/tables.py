@@ -12,7 +12,7 @@ from lightning_gtl.gauge.graph import FeatureGraph, as_collection, feature_graph
 from lightning_gtl.tables import cleaning
 from lightning_gtl.tables.cells import is_missing
 from lightning_gtl.tables.edge_lists import EDGE_NAMES, named_edges, unnamed_edges
-from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.files import read_graph_table
 from lightning_gtl.tables.graph_formats import read_graph_format
 from lightning_gtl.tables.ids import WHOLE, id_texts, in_natural_order, lookalikes, warn_of_lookalikes
 from lightning_gtl.tables.notes import Notes
@@ -80,7 +80,7 @@ def read_tables(
 def _table(source: object, roles: Roles, own: Collection[str], notes: Notes) -> Table:
     """``own`` are the roles that belong in this table."""
     knows = roles.knows([role for role in own if role not in ("split", "weight") or roles.is_stated(role)])
-    table = cleaning.without_blank_rows(read_table(source, "graph", Vocabulary(knows), notes.warn))
+    table = read_graph_table(source, "graph", Vocabulary(knows), notes.warn)
     for role, name in roles.stated:
         if role in own and not roles.stated_columns(table.names, role):
             raise InputError(f"it has no column {name} for the {role}, only {listing(table.names)}")

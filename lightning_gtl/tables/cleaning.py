@@ -69,7 +69,8 @@ def refuse_other_headers(table: Table, keys: Iterable[int]) -> None:
     for at in worded:
         rows &= rows.any() and _repeating_name(table, at)
     if rows.any():
-        raise InputError(f"{table.where(rows.argmax())} is a header with other columns than the first: split the file")
+        where = table.where(int(rows.argmax()))
+        raise InputError(f"{where} is a header with other columns than the first: split the file")
 
 
 def _repeating_name(table: Table, column: int) -> np.ndarray:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.tables.cells import COMMENT, is_missing, is_numeric, text
-from lightning_gtl.tables.cleaning import is_total, warn_of_ignored, without_blank_rows, without_totals
-from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.cleaning import is_total, warn_of_ignored, without_totals
+from lightning_gtl.tables.files import read_graph_table
 from lightning_gtl.tables.ids import WHOLE, id_text, id_texts
 from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.numerals import read_numbers
@@ -75,7 +75,7 @@ def named_edges(table: Table, roles: Roles, sizes: Sequence[str]) -> EdgeList | 
 
 def unnamed_edges(path: Path, roles: Roles, sizes: Sequence[str], ids: np.ndarray | None, notes: Notes) -> EdgeList:
     """Of a file whose header is unknown or missing. The ends come first, and a third column has the weights."""
-    table = without_blank_rows(read_table(path, "graph", _NoHeader(lambda name: False), notes.warn))
+    table = read_graph_table(path, "graph", _NoHeader(lambda name: False), notes.warn)
     if len(table.cells) and _begins_with_header(table, roles, ids):
         table = Table([*map(text, table.cells.iloc[0])], table.cells.iloc[1:], table.row)
     columns = roles.find(table.names, (*_ENDS, *sizes))
@@ -151,7 +151,8 @@ def _totals(ends: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
         word, other = ends[row]
         if not is_total(word) or word in ends[:row]:
             break
-        if not is_missing(other) and (not is_numeric(other) or (ids is not None and word in ids and other in ids)):
+        both_listed = ids is not None and word in ids and other in ids
+        if not is_missing(other) and (both_listed or not re.fullmatch("[0-9.,]+", other)):
             break
         totals[row] = True
     return totals

@@ -9,7 +9,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import check_table_size, file_kind
 from lightning_gtl.tables.cells import text
-from lightning_gtl.tables.cleaning import without_comments, without_repeated_headers
+from lightning_gtl.tables.cleaning import without_blank_rows, without_comments, without_repeated_headers
 from lightning_gtl.tables.delimited import read_delimited
 from lightning_gtl.tables.parquet import read_parquet
 from lightning_gtl.tables.table import Table, Vocabulary
@@ -19,6 +19,13 @@ def read_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable
     """Without its titles, comments and repeated headers."""
     table = _read_any(source, what, vocabulary, warn)
     return without_comments(without_repeated_headers(table), warn)
+
+
+def read_graph_table(source: object, what: str, vocabulary: Vocabulary, warn: Callable[[str], None]) -> Table:
+    """Of nodes or edges. A file loses its blank rows too, and a DataFrame none: it may have an edge from u to v."""
+    if isinstance(source, pd.DataFrame):
+        return _read_any(source, what, vocabulary, warn)
+    return without_blank_rows(read_table(source, what, vocabulary, warn))
 
 
 def _read_any(source: object, what: str, vocabulary: Vocabulary, warn: Callable[[str], None]) -> Table:

@@ -17,8 +17,8 @@ from lightning_gtl.io.text import read_text
 _SNIFFED = 4096
 _MATRIX_MARKET = re.compile(rb"(?i)\W*%MatrixMarket +matrix")
 _GRAPHML = re.compile(rb"(?s)\W*<.*\bgraphml\b")
-# Two ids and a dict of attributes.
-_NETWORKX = re.compile(rb"(?m)^(?!#)[^\s,]+([ ,\t])[^\s,]+\1\{(\}|')")
+# After any comments, two ids and a dict of attributes.
+_NETWORKX = re.compile(rb"(?:#.*\n|\s)*[^\s,#]+([ ,\t])[^\s,]+\1\{(\}|')")
 # networkx writes NumPy's numbers in a way that it cannot read.
 _NUMPY_SCALAR = re.compile(r"np\.(?:float|u?int)\d+\(([^()]*)\)")
 
@@ -39,26 +39,32 @@ def read_graph_format(path: Path) -> GraphTables | None:
         start = file.read(_SNIFFED).replace(b"\0", b"")
     if _MATRIX_MARKET.match(start):
         with blaming("as Matrix Market", ValueError, OverflowError, RuntimeError):
-            return _matrix_market(read_text(path).strip().encode() + b"\n")
+            return _matrix_market(read_text(path))
     if _GRAPHML.match(start):
         with blaming("as GraphML", Exception):  # networkx raises many types on a damaged file
             return _graphml(read_text(path).strip())
-    if found := _NETWORKX.search(start):
+    if found := _NETWORKX.match(start):
         with blaming("as an edge list of networkx", Exception):
             return _edge_list(read_text(path), found[1].decode())
     return None
 
 
-def _matrix_market(content: bytes) -> GraphTables:
+def _matrix_market(content: str) -> GraphTables:
     """Nodes count from 1, as in the file. A row receives."""
-    nodes, columns, entries, _, field, _ = scipy.io.mminfo(io.BytesIO(content))
+    check_limit("the matrix", max(content.count("\n"), content.count("\r")), "rows")
+    banner, *lines = filter(None, map(str.strip, content.splitlines()))
+    lines = [line for line in lines if not line.startswith("%")]
+    raw = "\n".join([banner, *lines, ""]).encode()
+    nodes, columns, entries, layout, field, symmetry = scipy.io.mminfo(io.BytesIO(raw))
     if nodes != columns or field == "complex":
         raise InputError(f"the matrix must be square and real, not {field} and {nodes} by {columns}")
-    check_limit("the matrix", entries, "rows")
     check_stated("the matrix", nodes, "nodes", entries)
-    if entries > len(content):
-        raise InputError(f"the file is too short for the {entries:,} entries that it states")
-    matrix = sp.coo_array(scipy.io.mmread(io.BytesIO(content), spmatrix=False))
+    if layout == "array" and symmetry != "general":
+        entries = nodes * (nodes + (-1 if symmetry == "skew-symmetric" else 1)) // 2
+    # SciPy trusts the stated sizes, and may end the process if they are wrong or a line has a NUL.
+    if not entries or entries != len(lines) - 1 or b"\0" in raw:
+        raise InputError(f"it is empty or damaged: it states {entries:,} entries, and has {len(lines) - 1:,}")
+    matrix = sp.coo_array(scipy.io.mmread(io.BytesIO(raw), spmatrix=False))
     matrix.sum_duplicates()
     edges = pd.DataFrame({"source": matrix.col + 1, "target": matrix.row + 1})
     if field != "pattern":

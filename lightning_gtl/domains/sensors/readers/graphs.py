@@ -18,9 +18,8 @@ from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, is_degrees
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
-from lightning_gtl.tables.cleaning import without_blank_rows
 from lightning_gtl.tables.edge_lists import named_edges, unnamed_edges
-from lightning_gtl.tables.files import read_table
+from lightning_gtl.tables.files import read_graph_table
 from lightning_gtl.tables.graph_formats import read_graph_format
 from lightning_gtl.tables.table import Table, Vocabulary
 
@@ -65,8 +64,7 @@ def positions_of(source: object, network: Network, reading: Reading) -> np.ndarr
 
 def _table(source: object, what: str, reading: Reading) -> Table:
     knows = reading.roles.knows(("source", "target", *SIZE_ROLES, *PLACE_ROLES))
-    table = read_table(source, what, Vocabulary(lambda name: knows(name) or is_degrees(name)), reading.warn)
-    return table if isinstance(source, pd.DataFrame) else without_blank_rows(table)
+    return read_graph_table(source, what, Vocabulary(lambda name: knows(name) or is_degrees(name)), reading.warn)
 
 
 def _network_in_table(table: Table, reading: Reading, indexed: bool) -> Network | None:
