@@ -8,5 +8,4 @@ trainer:
   strategy: ddp
   precision: bf16-mixed
 data:
-  init_args:
-    num_workers: 4
+  num_workers: 4

@@ -1,6 +1,7 @@
 """Macs, refused strategies, and runs that were trained on other hardware."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandapower as pp
@@ -9,20 +10,25 @@ import pytest
 import torch
 import yaml
 from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.strategies import ModelParallelStrategy
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
+from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.main import main
-from lightning_gtl.cli.runs import on_one_device
+from lightning_gtl.cli.runs import OVERLAYS, on_one_device
+from lightning_gtl.data.transfer import map_tensors
 from lightning_gtl.gauge import (
     FinetuneDataModule,
     FinetuneModule,
+    Gauge,
     LinkDataModule,
     LinkModule,
     PretrainDataModule,
     PretrainModule,
 )
+from lightning_gtl.training.gauge.episodes import EpisodeDataModule, EpisodeModule
 from lightning_gtl.training.gauge.trials import finetuned_score
 from lightning_gtl.training.hardware import check_trainer
 from tests.devices import on_gpu, on_mac
@@ -49,6 +55,44 @@ def as_from_a_cluster(run, monkeypatch, **model):
     if not torch.cuda.is_available():
         with pytest.raises(RuntimeError, match="CUDA device"):
             torch.load(run / "final.ckpt")
+
+
+GAUGE_COMMANDS = {
+    "pretrain": (PretrainModule, PretrainDataModule),
+    "pretrain-head": (EpisodeModule, EpisodeDataModule),
+    "finetune": (FinetuneModule, FinetuneDataModule),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*args parameter is intended")
+def test_every_config_takes_every_overlay(monkeypatch):
+    # Parsed and checked, but not built: there are no eight cards.
+    monkeypatch.setattr(LightningCLI, "instantiate_classes", lambda _: None)
+    monkeypatch.setattr("lightning_gtl.cli.runs.RunCLI.after_instantiate_classes", lambda _: None)
+    folder = Path(__file__).parents[1] / "configs"
+    configs = [each for each in (*folder.glob("*.yaml"), *folder.glob("gauge/*/*.yaml")) if each.stem not in OVERLAYS]
+    assert len(configs) >= 17
+    # Each is checked as it is read, and no later one hides all that an earlier one sets.
+    overlays = [f"--config={name}" for name in OVERLAYS]
+    for config in configs:
+        arguments = [f"--config={config.stem}", *overlays]
+        if (command := config.parent.name) in GAUGE_COMMANDS:
+            found = configured(command, *GAUGE_COMMANDS[command], arguments, {}).config
+        else:
+            found = configure(arguments).config
+        assert found.data.get("init_args", found.data).num_workers == 4, config
+        assert (found.ckpt_path, found.trainer.accelerator) == ("last", "cpu"), config
+        assert found.trainer.logger.class_path.endswith("WandbLogger"), config
+
+
+def test_workers_make_the_same_episodes():
+    found = []
+    for workers in (0, 2):
+        data = EpisodeDataModule(tasks=2, batch_size=2, steps_per_epoch=1, num_workers=workers)
+        data.bind(Gauge.load(), with_inputs=False)
+        map_tensors(lambda each: found.append(each) or each, next(iter(data.train_dataloader())))
+    assert found
+    torch.testing.assert_close(found[: len(found) // 2], found[len(found) // 2 :])
 
 
 @on_mac

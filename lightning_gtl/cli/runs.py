@@ -33,6 +33,7 @@ from lightning_gtl.training.signals import exit_terminated
 
 CONFIG, CHECKPOINT, MODEL = "config.yaml", "final.ckpt", "model.safetensors"
 LAST, LOGS = "last", "logs"
+OVERLAYS = ("eight-gpus", "multi-node", "one-cpu", "wandb")  # they lie on top of any command's config
 # Takes the module, the run's folder, and the text of its config if it has one.
 Module = TypeVar("Module", bound=LightningModule)
 Writer = Callable[[Module, Path, str | None], None]
@@ -105,7 +106,7 @@ def _config_path(name: str, folder: str) -> str:
         for entry in files("lightning_gtl.configs").joinpath(folder).iterdir()
         if entry.name.endswith(".yaml")
     }
-    bundled |= {each: str(files("lightning_gtl.configs") / f"{each}.yaml") for each in ("wandb", "one-cpu")}
+    bundled |= {each: str(files("lightning_gtl.configs") / f"{each}.yaml") for each in OVERLAYS}
     path = name if Path(name).is_file() else bundled.get(name.removesuffix(".yaml"))
     if path is None:
         raise InputError(f"the config {name} is neither a file nor a bundled config ({', '.join(sorted(bundled))})")

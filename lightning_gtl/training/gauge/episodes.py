@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lightning_gtl.data.transfer import map_tensors
 from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.fewshot import tasks
 from lightning_gtl.gauge.fewshot.evidence import Shots
@@ -26,7 +27,7 @@ from lightning_gtl.io.tensor_file import GAUGE, KEY
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.base import GuardedModule
 from lightning_gtl.training.gauge.steps import SampledData
-from lightning_gtl.training.loader import Loader
+from lightning_gtl.training.loader import Built, Loader
 from lightning_gtl.training.sources import source_of
 
 # Of each round before the last.
@@ -58,6 +59,7 @@ class EpisodeDataModule(SampledData):
         batch_size: Episodes a step, for each process.
         steps_per_epoch: Steps in an epoch.
         seed: Of the tasks and the episodes.
+        num_workers: Processes that make the tasks' views, all before the first step.
     """
 
     def __init__(
@@ -69,8 +71,9 @@ class EpisodeDataModule(SampledData):
         batch_size: int = 4,
         steps_per_epoch: int = 250,
         seed: int = 0,
+        num_workers: int = 0,
     ) -> None:
-        super().__init__(batch_size, [ALL], seed, 0)
+        super().__init__(batch_size, [ALL], seed, num_workers)
         require_at_least(1, tasks=tasks, steps_per_epoch=steps_per_epoch)
         if not 0 <= real_share <= 1:
             raise InputError(f"real_share must be from 0 to 1, not {real_share}")
@@ -92,7 +95,11 @@ class EpisodeDataModule(SampledData):
         return [graph.name for graph in self.graphs]
 
     def train_dataloader(self) -> Loader[Episodes]:
-        return self._loader(self._steps, partial(self._step, self._epoch), self._epoch)
+        if self._num_workers and not self._made:
+            # A worker's tensors lie in shared memory, of which each holds a file open.
+            made = (map_tensors(torch.clone, task) for task in self._loader(self._count, self._task))
+            self._made = dict(enumerate(made))
+        return Loader(Built(self._steps, partial(self._step, self._epoch), self._epoch), 0)
 
     def _task(self, place: int) -> tuple[Views, list[Tensor], np.ndarray, str]:
         if place not in self._made:
