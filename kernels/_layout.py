@@ -94,10 +94,10 @@ def pack_graphs(cuts: np.ndarray, rows: int) -> np.ndarray:
     return cuts[chosen].astype(np.int32)
 
 
-def pack_small_graphs(tiles: np.ndarray) -> tuple[np.ndarray, int]:
-    """A ``Packing``'s cuts and rows: the lowest height that holds every small graph."""
+def pack_small_graphs(tiles: np.ndarray, least: int = 0) -> tuple[np.ndarray, int]:
+    """A ``Packing``'s cuts and rows: the lowest height, from ``least``, that holds every small graph."""
     heights = np.diff(tiles)
-    tallest = heights[heights <= SMALL_NODES].max(initial=0)
+    tallest = heights[heights <= SMALL_NODES].max(initial=least)
     if not tallest:
         return tiles[-1:], 0
     rows = next(rows for rows in PACK_ROWS if rows >= tallest)

@@ -7,13 +7,17 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import CSVLogger
+from torch.utils.flop_counter import FlopCounterMode
 
 import lightning_gtl as gtl
 from lightning_gtl.gauge import GaugeArchitecture, PretrainDataModule, PretrainModule
 from lightning_gtl.kernels import _cpu, _reference, timing
 from lightning_gtl.report.curves import Curves
+from lightning_gtl.training import path_module
+from lightning_gtl.training.utilisation import peak_flops
 from tests.devices import on_gpu, watching
 from tests.gauge import graphs as gauge
+from tests.meshes import NARROW, meshes
 from tests.support import TINY, fitted
 from tests.test_domains import fields
 
@@ -54,6 +58,36 @@ def test_each_steps_loss_rate_and_unclipped_norm_are_logged(tmp_path, build, bat
     np.testing.assert_allclose(rows[["step/loss", "step/learning_rate", "step/gradient_norm"]], witness.rows, rtol=1e-4)
     assert ("speed/cheb_conv_ms" in rows) == (build is dual_path)
     assert rows["speed/host_memory_mb"].min() > 50
+    assert "speed/share_of_peak" not in rows
+
+
+def test_the_share_of_the_peak_counts_both_passes_and_no_padding(tmp_path, monkeypatch):
+    monkeypatch.setattr(path_module, "peak_flops", lambda _: 1e9)
+    module, data = gtl.DualPathModule(gtl.Architecture(**NARROW)), meshes(train=6, graphs_per_batch=4, shapes=1)
+    rows = logged(tmp_path, module, data, log_every_n_steps=1, max_epochs=1, limit_val_batches=0)
+    expected = []
+    for batch in data._shaped(data._training_batches(data.splits["train"], 0)):
+        with FlopCounterMode(display=False) as counter:
+            path_module._losses(module.network.train(), module.objective, batch, False)["loss"].mean().backward()
+        expected.append(
+            counter.get_total_flops() * int(batch.node_mask[: batch.counted].sum()) / batch.node_mask.numel()
+        )
+    np.testing.assert_allclose(1e9 * rows["speed/share_of_peak"] * rows["speed/step_ms"] / 1000, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "peak"),
+    [
+        ("NVIDIA H100 80GB HBM3", 989e12),
+        ("NVIDIA H100 PCIe", 756e12),
+        ("NVIDIA A100-SXM4-80GB", 312e12),
+        ("NVIDIA A100-SXM4-80GB MIG 1g.10gb", None),
+        ("NVIDIA RTX A1000", None),
+    ],
+)
+def test_only_known_cards_have_a_peak(name, peak, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
+    assert peak_flops(torch.device("cuda")) == peak
 
 
 @pytest.mark.parametrize(("backend", "passes"), [("cpu", _cpu), ("reference", _reference)])
@@ -126,7 +160,8 @@ def test_a_capture_holds_no_event(monkeypatch):
 
 @pytest.mark.parametrize("build", [dual_path, pretraining])
 @on_gpu
-def test_logging_every_step_adds_no_wait_for_the_device(tmp_path, build):
+def test_logging_every_step_adds_no_wait_for_the_device(tmp_path, build, monkeypatch):
+    monkeypatch.setattr(path_module, "peak_flops", lambda _: 1e9)
     with watching() as seen:
         rows = logged(tmp_path, *build(), accelerator="gpu", log_every_n_steps=1, max_epochs=1)
     assert len(rows) == len(seen.steps) > 2

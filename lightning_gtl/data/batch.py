@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
@@ -21,7 +22,7 @@ Observe = Callable[[Sequence[Graph], Sequence[np.ndarray], Sequence[np.ndarray]]
 @dataclass
 class Batch(Observation):
     state: Complex[Tensor, "rows F"]  # with its gaps filled
-    state_operator: SparseOperator  # [rows, rows]
+    state_operator: SparseOperator  # [rows, rows], and empty in a batch of a fixed shape
     slot: Int[Tensor, " rows"]  # each row's place in a flattened [G, S, N]
     pointers: Int[Tensor, " samples_and_one"]  # each snapshot's first row
     target: Float[Tensor, "G S N Y"]  # NaN at a gap
@@ -34,6 +35,8 @@ class Batch(Observation):
     known: Bool[Tensor, "G S N Y"] | None = None  # of the target; False on padding
     state_gaps: Bool[Tensor, "rows F"] | None = None
     signal_is_target: tuple[bool, ...] = ()  # by channel, if the two have equally many
+    # Its shape is one of a few. Then the padding has rows too, and graphs past the ``names`` only fill it up.
+    fixed: bool = False
 
     def at_known(self, values: Tensor) -> Tensor:
         """0 at the target's gaps. Take it before any product, whose gradient would be NaN."""
@@ -56,23 +59,33 @@ class Batch(Observation):
 
 
 def collate(
-    graphs: Sequence[Graph], snapshots: Sequence[np.ndarray], readings: Sequence[np.ndarray], observe: Observe
+    graphs: Sequence[Graph],
+    snapshots: Sequence[np.ndarray],
+    readings: Sequence[np.ndarray],
+    observe: Observe,
+    fixed: bool = False,
 ) -> Batch:
     """A batch of the chosen ``snapshots`` of each graph (equally many), with their ``readings``."""
     observation, count = observe(graphs, snapshots, readings), len(snapshots[0])
-    chosen, sizes = list(zip(graphs, snapshots, strict=True)), np.repeat([graph.nodes for graph in graphs], count)
-    states, target = (
-        [graph.state[index] for graph, index in chosen],
-        padded([graph.target[index] for graph, index in chosen]),
-    )
-    state, gaps = _packed(states), target.isnan()
+    chosen = list(zip(graphs, snapshots, strict=True))
+    has_row = observation.node_mask | fixed
+    rows = has_row.sum(1).numpy()
+    sizes = np.repeat(rows, count)
+    states = [graph.state[index] for graph, index in chosen]
+    target = padded([graph.target[index] for graph, index in chosen], least=[0, has_row.shape[1]])
+    state, gaps = _packed(states, rows), target.isnan()
     if (state_gaps := np.isnan(state)).any():
-        state = _packed([filled(own, graph.operator) for own, graph in zip(states, graphs, strict=True)])
+        state = _packed([filled(own, graph.operator) for own, graph in zip(states, graphs, strict=True)], rows)
+    if fixed:
+        # Only the teachers of pooled latents read it, and it would be most of the work.
+        operator = SparseOperator.from_scipy(sp.csr_array((0, 0), dtype=np.complex64))
+    else:
+        operator = block_diagonal([graph.shift for graph in graphs for _ in range(count)], sizes, np.complex64)
     return Batch(
         **vars(observation),
         state=torch.from_numpy(state.astype(np.complex64)),
-        state_operator=block_diagonal([graph.shift for graph in graphs for _ in range(count)], sizes, np.complex64),
-        slot=observation.node_mask[:, None].expand(-1, count, -1).flatten().nonzero()[:, 0],
+        state_operator=operator,
+        slot=has_row[:, None].expand(-1, count, -1).flatten().nonzero()[:, 0],
         pointers=torch.from_numpy(np.r_[0, sizes.cumsum()]),
         target=target,
         names=[graph.name for graph in graphs],
@@ -82,6 +95,7 @@ def collate(
         known=~gaps & observation.node_mask[:, None, :, None] if gaps.any() else None,
         state_gaps=torch.from_numpy(state_gaps) if state_gaps.any() else None,
         signal_is_target=_signal_is_target(chosen),
+        fixed=fixed,
     )
 
 
@@ -94,5 +108,9 @@ def _signal_is_target(chosen: Sequence[tuple[Graph, np.ndarray]]) -> tuple[bool,
     return tuple((~np.any(differs, axis=0)).tolist())
 
 
-def _packed(states: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([state.reshape(-1, state.shape[-1]) for state in states])
+def _packed(states: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """With so many ``rows`` for each snapshot of each graph."""
+    packed = np.zeros((len(states[0]) * rows.sum(), states[0].shape[2]), np.result_type(*states))
+    for place, state in zip(np.split(packed, len(states[0]) * rows.cumsum()[:-1]), states, strict=True):
+        place.reshape(len(state), -1, state.shape[2])[:, : state.shape[1]] = state
+    return packed

@@ -13,6 +13,7 @@ from lightning_gtl.data.axes import in_box
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.padding import block_diagonal, padded
 from lightning_gtl.data.pyramid import Pyramid
+from lightning_gtl.data.shapes import ANY_SHAPE, Shape, enough
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.kernels import SparseOperator
 
@@ -77,6 +78,10 @@ class Observation(Generic[Physics]):
         return values.where(mask, 0).sum(-1) / mask.sum(-1)
 
 
+# Listed once, since torch.compile cannot ask a class for its fields.
+_OBSERVED = tuple(field.name for field in fields(Observation))
+
+
 @dataclass
 class Screened(Observation[Physics]):
     """An observation after its domain's screen: without the readings set aside, and with what the screen found.
@@ -101,14 +106,15 @@ class Screened(Observation[Physics]):
     def of(cls, observation: Observation, **found: Any) -> Self:
         """``observation`` with the fields in ``found``. By default there are no clues, and the residuals are NaN."""
         readings = observation.readings
-        kept = {field.name: getattr(observation, field.name) for field in fields(Observation)}
+        kept = {name: getattr(observation, name) for name in _OBSERVED}
         kept.update(clues=readings[..., :0], residuals=readings * torch.nan)
         return cls(**kept | found)
 
 
-def first_true(mask: Tensor) -> tuple[Tensor, Tensor]:
+def first_true(mask: Tensor, room: int = 0) -> tuple[Tensor, Tensor]:
     """The indices of ``mask``'s True entries along its last axis, padded to the most, and which are no padding."""
-    indices = (~mask).byte().argsort(dim=-1, stable=True)[..., : max(1, int(mask.sum(-1).max()))]
+    most = max(1, int(mask.sum(-1).max()))
+    indices = (~mask).byte().argsort(dim=-1, stable=True)[..., : enough(most, room or most)]
     return indices, mask.gather(-1, indices)
 
 
@@ -118,19 +124,20 @@ def stack(
     physics: Physics,
     times: Sequence[np.ndarray],
     readings: Sequence[np.ndarray],
+    shape: Shape = ANY_SHAPE,
 ) -> Observation[Physics]:
     """Each structure with its descriptors [N, P], times [S] and readings [S, N, X]."""
-    values = padded(readings, fill=np.nan)
+    values = padded(readings, fill=np.nan, least=[0, shape.nodes])
     graphs, _, nodes, channels = values.shape
     places = [in_box(each.positions) for each in structures if each.positions is not None]
     return Observation(
         torch.arange(nodes) < torch.tensor([each.nodes for each in structures])[:, None],
-        block_diagonal([each.shift for each in structures], np.full(graphs, nodes)),
-        padded(descriptors),
-        padded([np.broadcast_to(each.unit, (each.nodes, channels)) for each in structures], fill=1.0),
+        block_diagonal([each.shift for each in structures], np.full(graphs, nodes), room=shape.operator),
+        padded(descriptors, least=[nodes]),
+        padded([np.broadcast_to(each.unit, (each.nodes, channels)) for each in structures], fill=1.0, least=[nodes]),
         physics,
         padded(times, torch.int64),
         values,
-        *first_true(~values.isnan().all(-1)),
-        positions=padded(places) if len(places) == graphs else None,
+        *first_true(~values.isnan().all(-1), shape.meters),
+        positions=padded(places, least=[nodes]) if len(places) == graphs else None,
     )

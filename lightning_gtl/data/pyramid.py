@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_gtl.data.coarsening import GraphLevel, Hierarchy
 from lightning_gtl.data.padding import block_diagonal, padded
+from lightning_gtl.data.shapes import ANY_SHAPE, Room, Shape, enough
 from lightning_gtl.kernels import SparseOperator
 
 # Nodes of a graph whose latents stand for its law.
@@ -16,7 +17,7 @@ SAMPLED_NODES = 256
 
 
 class Level(NamedTuple):
-    """The first has a row for each node of [G, N]. Each later one ends with a spare row, which collects the padding."""
+    """The first has a row for each node of [G, N]. Each later one ends with spare rows, which collect the padding."""
 
     operator: SparseOperator
     steps: Tensor  # [rows, axes]
@@ -31,29 +32,33 @@ class Pyramid(NamedTuple):
     sampled: Tensor  # [G, SAMPLED_NODES]: nodes spread evenly over that order
 
 
-def stacked(hierarchies: Sequence[Hierarchy]) -> Pyramid:
-    rows, levels = np.full(len(hierarchies), max(len(each.axes) for each in hierarchies)), []
-    for own in zip(*(each.levels for each in hierarchies), strict=True):
+def stacked(hierarchies: Sequence[Hierarchy], shape: Shape = ANY_SHAPE) -> Pyramid:
+    nodes = max(shape.nodes, *(len(each.axes) for each in hierarchies))
+    rows, levels, rooms = np.full(len(hierarchies), nodes), [], dict(enumerate(shape.levels))
+    for depth, own in enumerate(zip(*(each.levels for each in hierarchies), strict=True)):
         aggregates = np.array([each.parent.max() + 1 for each in own])
-        levels.append(_level(own, rows, aggregates))
-        rows = np.r_[aggregates[:-1], aggregates[-1] + 1]
+        coarse = aggregates.sum()
+        if room := rooms.get(depth + 1):
+            coarse = enough(coarse, len(own) * room.rows)
+        levels.append(_level(own, rows, aggregates, coarse + 1, rooms.get(depth)))
+        rows = np.r_[aggregates[:-1], coarse + 1 - aggregates[:-1].sum()]
     shares = (np.arange(SAMPLED_NODES) + 0.5) / SAMPLED_NODES
     return Pyramid(
-        axes=padded([each.axes for each in hierarchies]),
+        axes=padded([each.axes for each in hierarchies], least=[nodes]),
         levels=levels,
-        sweep=padded([each.sweep.argsort() for each in hierarchies], torch.int64),
+        sweep=padded([each.sweep.argsort() for each in hierarchies], torch.int64, least=[nodes]),
         sampled=padded([each.sweep[(shares * len(each.sweep)).astype(int)] for each in hierarchies], torch.int64),
     )
 
 
-def _level(graphs: Sequence[GraphLevel], rows: np.ndarray, aggregates: np.ndarray) -> Level:
-    spare = aggregates.sum()
-    parent = np.full(rows.sum(), spare)
+def _level(
+    graphs: Sequence[GraphLevel], rows: np.ndarray, aggregates: np.ndarray, next_rows: int, room: Room | None
+) -> Level:
+    parent = np.full(rows.sum(), aggregates.sum())
     steps = np.zeros((rows.sum(), graphs[0].steps.shape[1]), np.float32)
     for graph, row, aggregate in zip(graphs, rows.cumsum() - rows, aggregates.cumsum() - aggregates, strict=True):
         own = slice(row, row + len(graph.parent))
         parent[own], steps[own] = graph.parent + aggregate, graph.steps
-    members = np.bincount(parent, minlength=spare + 1).clip(min=1).astype(np.float32)
-    return Level(
-        block_diagonal([each.shift for each in graphs], rows), *map(torch.from_numpy, (steps, parent, members))
-    )
+    members = np.bincount(parent, minlength=next_rows).clip(min=1).astype(np.float32)
+    operator = block_diagonal([each.shift for each in graphs], rows, room=room)
+    return Level(operator, *map(torch.from_numpy, (steps, parent, members)))

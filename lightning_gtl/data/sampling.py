@@ -1,8 +1,8 @@
 """Seeded sequences of batches, for training and for evaluation."""
 
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from lightning_gtl.data.batch import Batch, Observe, collate
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters, staying
+from lightning_gtl.data.shapes import Shape
 
 NODES_PER_BATCH, EVALUATION_SNAPSHOTS = 8192, 16
 _SORTED_TOGETHER = 32
@@ -57,16 +58,29 @@ class Batches(Dataset[Batch]):
     ranks: int = 1
     # Whether a graph's snapshots share their meters, as in use. Errors then vary more from graph to graph.
     meters_stay: bool = False
+    # By rising size, each with what observes in it. If there are any, they replace the two limits.
+    shapes: Mapping[Shape, Observe] = field(default_factory=dict)
 
     @cached_property
     def members(self) -> list[np.ndarray]:
         """The graphs of each global batch."""
-        most, budget = self.graphs_per_batch * self.ranks, self.nodes_per_batch * self.ranks
         order, rng = np.arange(len(self.graphs)), np.random.default_rng([self.seed, 0, self.epoch or 0])
         if self.epoch is not None:
             rng.shuffle(order)
-        # Graphs of like size share a batch, so that little of it is padding.
         nodes = np.array([graph.nodes for graph in self.graphs])
+        members = self._by_shape(order, nodes) if self.shapes else self._by_size(order, nodes)
+        return members if self.epoch is None else [members[index] for index in rng.permutation(len(members))]
+
+    def _by_shape(self, order: np.ndarray, nodes: np.ndarray) -> list[np.ndarray]:
+        members, smallest = [], np.searchsorted([shape.nodes for shape in self.shapes], nodes[order])
+        for index, shape in enumerate(self.shapes):
+            own, count = order[smallest == index], shape.graphs * self.ranks
+            members += [own[start : start + count] for start in range(0, len(own), count)]
+        return members
+
+    def _by_size(self, order: np.ndarray, nodes: np.ndarray) -> list[np.ndarray]:
+        """Graphs of like size share a batch, so that little of it is padding."""
+        most, budget = self.graphs_per_batch * self.ranks, self.nodes_per_batch * self.ranks
         order = order[np.lexsort((nodes[order], np.arange(len(order)) // (_SORTED_TOGETHER * most)))]
         members, start = [], 0
         while start < len(order):
@@ -74,7 +88,7 @@ class Batches(Dataset[Batch]):
             count = max(self.ranks, int((largest * np.arange(1, len(largest) + 1) <= budget).sum()))
             members.append(order[start : start + count])
             start += count
-        return members if self.epoch is None else [members[index] for index in rng.permutation(len(members))]
+        return members
 
     def own(self) -> "Batches":
         """This rank's share of the batches that one process would build. Shares are uneven, and may be empty."""
@@ -108,6 +122,19 @@ class Batches(Dataset[Batch]):
             snapshots.append(chosen)
             readings.append((staying(self.meters) if self.meters_stay else self.meters).read_graph(graph, chosen, rng))
             seeds.append(rng.integers(2**62))
-        batch = collate(graphs, snapshots, readings, self.observe)
-        batch.seeds = torch.from_numpy(np.array(seeds))
+        batch = (
+            self._in_shape(graphs, snapshots, readings)
+            if self.shapes
+            else collate(graphs, snapshots, readings, self.observe)
+        )
+        batch.seeds = torch.from_numpy(np.resize(seeds, len(batch.node_mask)))
+        return batch
+
+    def _in_shape(self, graphs: list[Graph], snapshots: list[np.ndarray], readings: list[np.ndarray]) -> Batch:
+        """The graphs repeat until the batch is full: an empty one would give NaN, which no weight of 0 undoes."""
+        shape = next(shape for shape in self.shapes if shape.nodes >= max(graph.nodes for graph in graphs))
+        full = slice(shape.graphs)
+        repeated = (graphs * shape.graphs)[full], (snapshots * shape.graphs)[full], (readings * shape.graphs)[full]
+        batch = collate(*repeated, self.shapes[shape], fixed=True)
+        batch.names = batch.names[: len(graphs)]
         return batch

@@ -3,6 +3,7 @@
 A snapshot of up to ``NEIGHBOURS`` sensors is conditioned on all of them, exactly.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from lightning_gtl.data.axes import kd_tiles
 from lightning_gtl.data.coarsening import Hierarchy
 from lightning_gtl.data.padding import padded
+from lightning_gtl.data.shapes import ANY_SHAPE, Shape, enough
 from lightning_gtl.inference.gaussian import GaussianUpdate
 from lightning_gtl.inference.matern import Matern
 
@@ -41,24 +43,40 @@ class Kriged(NamedTuple):
     residuals: Tensor  # of each reading from its mean given the others, in that one's deviations; otherwise NaN
 
 
-def find_neighbourhoods(graphs: Sequence[Hierarchy], readings: Sequence[np.ndarray]) -> Neighbourhoods:
+def find_neighbourhoods(
+    graphs: Sequence[Hierarchy], readings: Sequence[np.ndarray], shape: Shape = ANY_SHAPE
+) -> Neighbourhoods:
     """``readings`` are each graph's [S, N, X], NaN where unread."""
     known = [~np.isnan(each) for each in readings]
     read = [each.any(axis=2) for each in known]
-    whole = max(each.sum(axis=1).max() for each in read) <= NEIGHBOURS
+    most = max(each.sum(axis=1).max() for each in read)
+    most = enough(most, shape.meters or most)
+    whole = most <= NEIGHBOURS
     tiles = [graph.sweep[None] if whole else _tiles(graph, own) for graph, own in zip(graphs, read, strict=True)]
-    nodes, slots = padded(tiles, torch.int64), []
+    count, size = (1, shape.nodes) if whole or not shape.nodes else (_most_tiles(shape.nodes, most), _TILE_NODES[1])
+    nodes, slots = padded(tiles, torch.int64, least=[count, size]), []
     for own, graph in zip(tiles, graphs, strict=True):
         slots.append(np.zeros(len(graph.axes), int))
         slots[-1][own] = np.arange(len(own))[:, None] * nodes.shape[2] + np.arange(own.shape[1])
-    sensors = padded([_nearest(*each) for each in zip(graphs, tiles, read, strict=True)], torch.int64, fill=-1)
+    nearest = [_nearest(*each) for each in zip(graphs, tiles, read, strict=True)]
+    sensors = padded(nearest, torch.int64, fill=-1, least=[0, count, min(most, NEIGHBOURS)])
     alike = all((own.all(axis=2) == some).all() for own, some in zip(known, read, strict=True))
-    return Neighbourhoods(nodes, padded(slots, torch.int64), sensors.clamp(min=0), sensors >= 0, alike)
+    return Neighbourhoods(
+        nodes, padded(slots, torch.int64, least=[shape.nodes]), sensors.clamp(min=0), sensors >= 0, alike
+    )
 
 
 def _tiles(graph: Hierarchy, read: np.ndarray) -> np.ndarray:
-    nodes, sensors = len(graph.axes), max(1, read.sum(axis=1).max())
-    return kd_tiles(graph.axes, nodes / np.clip(_OWN_SENSORS * nodes / sensors, *_TILE_NODES))
+    return kd_tiles(graph.axes, _fewest_tiles(len(graph.axes), max(1, read.sum(axis=1).max())))
+
+
+def _fewest_tiles(nodes: int, sensors: int) -> float:
+    return nodes / np.clip(_OWN_SENSORS * nodes / sensors, *_TILE_NODES)
+
+
+def _most_tiles(nodes: int, sensors: int) -> int:
+    """Of any graph with no more nodes and sensors."""
+    return enough(math.ceil(_fewest_tiles(nodes, sensors)), 1)
 
 
 def _nearest(graph: Hierarchy, tiles: np.ndarray, read: np.ndarray) -> np.ndarray:
@@ -106,8 +124,8 @@ def krige(prior: Matern, axes: Tensor, values: Tensor, near: Neighbourhoods) -> 
     """From ``values`` [G, S, N, X] of mean 0, NaN where unread, at ``axes`` [G, N, axes]."""
     readings, places = tile_readings(values, near), at_sensors(axes[:, None], near)
     read = ~(readings[..., :1, :] if near.channels_alike else readings).isnan()
-    sensors, is_tiled = (~values.isnan()).any(3).sum(2), near.nodes.shape[1] > 1
-    nugget = _nugget(prior, places, readings, read, sensors) if is_tiled else prior.nugget
+    sensors, can_be_many = (~values.isnan()).any(3).sum(2), near.nodes.shape[1] > 1 and values.shape[2] >= _MANY_SENSORS
+    nugget = _nugget(prior, places, readings, read, sensors) if can_be_many else prior.nugget
     update = conditioned(prior, places, readings, read, nugget)
     targets = axes.gather(1, near.nodes.flatten(1)[..., None].expand(-1, -1, axes.shape[2]))
     cross = prior.covariance(places, targets.unflatten(1, near.nodes.shape[1:])[:, None])

@@ -20,6 +20,7 @@ from lightning_gtl.data.operators import undirected
 from lightning_gtl.data.padding import padded
 from lightning_gtl.data.pyramid import stacked
 from lightning_gtl.data.scaling import Standardizer
+from lightning_gtl.data.shapes import ANY_SHAPE, Room, Shape
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
@@ -184,6 +185,11 @@ class Domain(nn.Module, Generic[Physics]):
     def _observe(
         self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
     ) -> Observation[Physics]:
+        return self._observe_in(ANY_SHAPE, structures, times, readings)
+
+    def _observe_in(
+        self, shape: Shape, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
+    ) -> Observation[Physics]:
         descriptors = [self.describe(each, self.architecture) for each in structures]
         for structure, own in zip(structures, descriptors, strict=True):
             if np.shape(own) != (structure.nodes, self.channels.descriptors):
@@ -191,15 +197,22 @@ class Domain(nn.Module, Generic[Physics]):
                     f"{type(self).__name__}.describe must return [nodes, P], with one P for all graphs, "
                     f"not {list(np.shape(own))} for {structure.nodes} nodes"
                 )
-        physics = self.gather(structures, max(each.nodes for each in structures))
-        observation = stack(structures, descriptors, physics, times, readings)
+        observation = stack(structures, descriptors, self._physics(shape, structures, readings), times, readings, shape)
         if self.architecture.by_node:
-            observation.pyramid = stacked([self._hierarchy_of(each) for each in structures])
+            observation.pyramid = stacked([self._hierarchy_of(each) for each in structures], shape)
         if self.reads_history:
             unknown = np.full((1, observation.node_mask.shape[1], self.channels.signal), np.nan)
             latest_first = [unknown if each.history is None else each.history[::-1] for each in structures]
-            observation.history = padded(latest_first, fill=np.nan).flip(1)
+            observation.history = padded(latest_first, fill=np.nan, least=[0, shape.nodes]).flip(1)
         return observation
+
+    def _physics(self, shape: Shape, structures: Sequence[Structure], readings: Sequence[np.ndarray]) -> Physics:
+        return self.gather(structures, max(shape.nodes, *(each.nodes for each in structures)))
+
+    def _rooms_of(self, structure: Structure) -> list[Room]:
+        """The sizes of its operator, and then of its levels."""
+        operators = [structure.shift, *(level.shift for level in self._hierarchy_of(structure).levels)]
+        return [Room(each.shape[0], each.nnz) for each in operators]
 
     def _on_host(self, batch: Batch) -> Batch:
         """The batch, ready to be moved to a device."""

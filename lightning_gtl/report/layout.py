@@ -46,6 +46,7 @@ LINES = {
         SPEED, {"speed/step_ms": "in all", "speed/data_wait_ms": "waiting for data", "speed/cheb_conv_ms": "cheb_conv"}
     ),
     "Samples per second": Lines(SPEED, {"speed/samples_per_second": "all processes"}, on_page=False),
+    "Share of the device's peak": Lines(SPEED, {"speed/share_of_peak": "counted flops"}),
     "Memory in MB": Lines(SPEED, {"speed/host_memory_mb": "host", "speed/device_memory_mb": "device"}, on_page=False),
     PAPER_HELD: Lines(PAPER, {"certificate/pass_rate": "within the bound", "certificate/level": "target"}),
     "Mean squared error and its bound": Lines(

@@ -66,6 +66,7 @@ BY_STEP = {
     "step/learning_rate": "The rate of that step.",
     "step/gradient_norm": "The gradient's Euclidean norm, before clipping.",
     "speed/samples_per_second": "Throughput over all processes.",
+    "speed/share_of_peak": "Of the dual path, on a known card: both passes' flops over its dense bfloat16 peak.",
     "speed/step_ms": "A step, with its wait for data.",
     "speed/data_wait_ms": "From the end of a step until the next batch is on its way to the device.",
     "speed/cheb_conv_ms": "A step's forward and backward passes of `cheb_conv`, if it has any.",

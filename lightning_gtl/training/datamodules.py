@@ -6,7 +6,7 @@ import heapq
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from lightning_gtl.data.cache import cache_root
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches
+from lightning_gtl.data.shapes import Room, plan_shapes
 from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
@@ -71,6 +72,8 @@ class GraphDataModule(DealtData):
         graphs_per_batch: The most graphs in a batch, on each process.
         nodes_per_batch: The most nodes in it, padding included, before the snapshots multiply them. Default: 1,536
             for the form "chebyshev", and otherwise 8,192.
+        shapes: For the form "chebyshev", the number of fixed shapes to which training batches are padded. Under the
+            module's ``compile``, each is compiled once, and on CUDA replayed as a graph. 0 fixes none.
         snapshots_per_graph: Snapshots of each graph in a training batch. An epoch visits each graph once.
         evaluation_snapshots: Snapshots of each graph in evaluation, and so the fewest that a verdict needs.
             Default: 16, or all that the shortest graph has.
@@ -103,6 +106,7 @@ class GraphDataModule(DealtData):
         cache_dir: str | Path | None = None,
         graphs_per_batch: int = 8,
         nodes_per_batch: int | None = None,
+        shapes: int = 0,
         snapshots_per_graph: int = 4,
         evaluation_snapshots: int | None = None,
         seed: int = 0,
@@ -113,7 +117,7 @@ class GraphDataModule(DealtData):
         self._own_pool: Iterable[object] = pool if isinstance(pool, Iterable) else ()
         pool = 0 if isinstance(pool, Iterable) else pool
         self._simulations = simulate and Simulations(simulate, cache_root(cache_dir))
-        require_at_least(0, calibration=calibration, test=test, pool=pool)
+        require_at_least(0, calibration=calibration, test=test, pool=pool, shapes=shapes)
         require_at_least(1, validation=validation, graphs_per_batch=graphs_per_batch)
         if nodes_per_batch is not None:
             require_at_least(1, nodes_per_batch=nodes_per_batch)
@@ -126,6 +130,7 @@ class GraphDataModule(DealtData):
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
         self.graphs_per_batch, self._snapshots_per_graph = graphs_per_batch, snapshots_per_graph
         self._nodes_per_batch, self._wanted_snapshots = nodes_per_batch, evaluation_snapshots
+        self._shapes, self._rooms = shapes, dict[tuple[str, int], list[Room]]()
         self._given_limits = graphs_per_batch, nodes_per_batch
         self._evaluation_snapshots = evaluation_snapshots or EVALUATION_SNAPSHOTS
         self._additions: list[tuple[int, list[str]]] = []
@@ -164,7 +169,7 @@ class GraphDataModule(DealtData):
             vars(self).setdefault("splits", self._split(together=True))
 
     def train_dataloader(self) -> Loader:
-        return self._dealt_loader(self._training_batches(self._training_graphs(self._epoch), self._epoch))
+        return self._dealt_loader(self._shaped(self._training_batches(self._training_graphs(self._epoch), self._epoch)))
 
     def val_dataloader(self) -> Loader:
         return self._dealt_loader(self._evaluation_batches(self.splits["validation"]))
@@ -289,6 +294,8 @@ class GraphDataModule(DealtData):
         architecture.check_size(largest.nodes, largest.name)
         if not (architecture.by_node or all(graph.snapshots for graph in self.splits["pool"])):
             raise InputError(f"the form {architecture.form!r} cannot rank a pool without states: use 'chebyshev'")
+        if self._shapes and not architecture.by_node:
+            raise InputError(f"the form {architecture.form!r} takes no fixed shapes: use 'chebyshev', or shapes=0")
         accuracy = self._accuracy or (trained.accuracy if trained else self.domain._accuracy_of(self.meters))
         return self._host_for(
             architecture, self.domain._channels_of(self.splits["train"][0].loaded(), architecture, accuracy)
@@ -377,6 +384,19 @@ class GraphDataModule(DealtData):
         return replace(
             self._evaluation_batches(graphs), snapshots=self._snapshots_per_graph, epoch=epoch, meters_stay=False
         )
+
+    def _shaped(self, batches: Batches) -> Batches:
+        if not self._shapes:
+            return batches
+        # With the pool, so that expansion changes no shape.
+        graphs, limits = self.splits["train"] + self.splits["pool"], (self.graphs_per_batch, self.nodes_per_batch)
+        shapes = plan_shapes(graphs, self._shapes, limits, self.meters.rate[1], self._measured)
+        return replace(batches, shapes={shape: partial(self._host._observe_in, shape) for shape in shapes})
+
+    def _measured(self, graph: Graph) -> list[Room]:
+        if (key := (graph.name, self._host.architecture.levels)) not in self._rooms:
+            self._rooms[key] = self._host._rooms_of(graph.loaded())
+        return self._rooms[key]
 
     def _evaluation_batches(self, graphs: Sequence[Graph]) -> Batches:
         return Batches(

@@ -21,6 +21,8 @@ class Muon(torch.optim.AdamW):
     CPUs only emulate. Here all of one shape go through one batched product.
     """
 
+    dtype = torch.float32  # of the iteration, which tolerates bfloat16
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
@@ -42,7 +44,7 @@ class Muon(torch.optim.AdamW):
         rate, beta = float(group["lr"]), group["betas"][0]
         for (_, columns), matrices in by_shape.items():
             directions = torch.stack([_wide(self._nesterov(each, beta)) for each in matrices])
-            for each, update in zip(matrices, _orthogonalised(directions).unbind(), strict=True):
+            for each, update in zip(matrices, _orthogonalised(directions, self.dtype).unbind(), strict=True):
                 each.mul_(1 - rate * group["weight_decay"])
                 _wide(each).add_(update, alpha=-rate * _UPDATE_SIZE * columns**0.5)
         return [each for matrices in by_shape.values() for each in matrices]
@@ -58,9 +60,9 @@ def _wide(matrix: Tensor) -> Tensor:
     return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
 
 
-def _orthogonalised(x: Tensor) -> Tensor:
+def _orthogonalised(x: Tensor, dtype: torch.dtype) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
-        x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+        x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
         for _ in range(_ITERATIONS):
             gram = x @ x.mT
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC), x, beta=_LINEAR)

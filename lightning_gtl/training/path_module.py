@@ -32,6 +32,7 @@ from lightning_gtl.training.muon import Muon
 from lightning_gtl.training.own_loaders import NOT_COLLATED, LoaderData, attach
 from lightning_gtl.training.ranks import gathered
 from lightning_gtl.training.sources import source_of
+from lightning_gtl.training.utilisation import Utilisation, peak_flops
 
 _BETAS, _GRADIENT_NORM = (0.9, 0.98), 1.0
 
@@ -44,8 +45,8 @@ def _losses(network: DualPathNetwork, objective: Objective, batch: Batch, follow
 
 
 @cache
-def _compiled_losses() -> Callable[..., dict[str, Tensor]]:
-    return torch.compile(_losses, dynamic=True)
+def _compiled_losses(fixed: bool, replayed: bool) -> Callable[..., dict[str, Tensor]]:
+    return torch.compile(_losses, dynamic=not fixed, mode="reduce-overhead" if replayed else None)
 
 
 @contextmanager
@@ -81,7 +82,8 @@ class PathModule(DeployableModule):
                 "chebyshev", whose matrices take Muon's steps, and otherwise 0.002 for AdamW.
             weight_decay: The optimizer's decoupled weight decay.
             backend: The back end of ``cheb_conv`` and ``cheb_filter``.
-            compile: Whether the training step goes through ``torch.compile``.
+            compile: Whether the training step goes through ``torch.compile``. On CUDA, batches of fixed ``shapes``
+                then replay both passes as CUDA graphs, unless gradients are accumulated.
         """
         super().__init__(
             DualPathNetwork.default_learning_rate if learning_rate is None else learning_rate, weight_decay
@@ -149,7 +151,10 @@ class PathModule(DeployableModule):
     def default_optimizer(self) -> torch.optim.Optimizer:
         if not self.network.uses_muon:
             return super().default_optimizer()
-        return Muon(self.trainable(), self.learning_rate, _BETAS, weight_decay=self._weight_decay, foreach=True)
+        muon = Muon(self.trainable(), self.learning_rate, _BETAS, weight_decay=self._weight_decay, foreach=True)
+        if self.device.type != "cpu" and self.trainer.precision == "bf16-mixed":
+            muon.dtype = torch.bfloat16
+        return muon
 
     def configure_gradient_clipping(
         self,
@@ -163,6 +168,7 @@ class PathModule(DeployableModule):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
+        self.step_log.utilisation = Utilisation(peak_flops(self.device))
         # By now a checkpoint has been read, whose run may have split the data another way.
         self._leave_out_trained(attached_data(self.trainer))
 
@@ -186,15 +192,22 @@ class PathModule(DeployableModule):
             batch = cast(Tree, self._drawn(batch, dataloader_idx))
         elif not isinstance(batch, Batch):
             raise InputError(f"a batch is a {type(batch).__name__}: {NOT_COLLATED}")
+        if isinstance(batch, Batch) and trainer_of(self) and self.trainer.training:
+            self.step_log.utilisation.note_batch(batch)
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        losses = self._step(batch, "train")
+        with self.step_log.utilisation.counted():
+            losses = self._step(batch, "train")
         loss = losses["loss"].mean() * batch.weight
         if self.watchdog.searching and losses.keys() & {"prior", "likelihood"}:
             # The rate finder stops at a multiple of its best loss, which must be positive. The gradient stays.
             return loss + (nn.functional.softplus(loss) - loss).detach()
         return loss
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        with self.step_log.utilisation.counted(last=True):
+            super().backward(loss, *args, **kwargs)
 
     def validation_step(self, batch: Batch, batch_index: int, dataloader_idx: int = 0) -> None:
         self._step(batch, "val")
@@ -297,13 +310,27 @@ class PathModule(DeployableModule):
         return calibration if calibration and calibrated == checkpoints.fingerprint(weights) else None
 
     def _step(self, batch: Batch, stage: str) -> dict[str, Tensor]:
-        function = _compiled_losses() if self._compile and stage == "train" else _losses
+        compiles = self._compile and stage == "train" and not self.step_log.utilisation.counting
+        following = stage == "train" and self.global_step < self.following_steps
         with _without_cudnn_attention():
-            losses = function(
-                self.network, self.objective, batch, stage == "train" and self.global_step < self.following_steps
+            losses = (
+                self._compiled(batch, following)
+                if compiles
+                else _losses(self.network, self.objective, batch, following)
             )
+        if len(batch.names) < len(batch.node_mask):
+            losses = {name: value[: len(batch.names)] for name, value in losses.items()}
         self._record(losses, batch, stage)
         return losses
+
+    def _compiled(self, batch: Batch, following: bool) -> dict[str, Tensor]:
+        # A replay overwrites the gradients that the last one gave.
+        replayed = batch.fixed and self.device.type == "cuda" and self.trainer.accumulate_grad_batches == 1
+        if replayed:
+            torch.compiler.cudagraph_mark_step_begin()
+        # No loss reads these, but each new value would be compiled anew.
+        batch = replace(batch, names=[], counted=0, signal_is_target=())
+        return _compiled_losses(batch.fixed, replayed)(self.network, self.objective, batch, following)
 
     def _samples_in(self, batch: Batch) -> int:
         return batch.counted * batch.target.shape[1]

@@ -13,6 +13,7 @@ from lightning_gtl.kernels.timing import Stopwatch
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.metrics import BACKEND
 from lightning_gtl.training import loggers
+from lightning_gtl.training.utilisation import Utilisation
 
 
 @dataclass
@@ -40,7 +41,7 @@ class StepLog:
     """The module calls these in the order in which they stand."""
 
     def __init__(self) -> None:
-        self.curves, self._backend = Curves(), ""
+        self.curves, self.utilisation, self._backend = Curves(), Utilisation(), ""
         self._step, self._window, self._stopwatch, self._since = _Step(), _Window(), Stopwatch(), time.perf_counter()
 
     def __reduce__(self) -> tuple[type["StepLog"], tuple[()]]:
@@ -82,6 +83,7 @@ class StepLog:
         self._lap()
         window, self._window = self._window, _Window()
         in_layers, count = self._stopwatch.take(), len(window.steps)
+        share = self.utilisation.take(window.seconds)
         if not (count and trainer.is_global_zero):
             return
         graphs, losses, norms = (sums[1 + part * count :][:count] for part in range(3))
@@ -101,6 +103,7 @@ class StepLog:
             "speed/step_ms": 1000 * window.seconds / count,
             "speed/data_wait_ms": 1000 * window.waiting / count,
             **({"speed/cheb_conv_ms": 1000 * in_layers / count} if self._stopwatch.backends else {}),
+            **share,
             **_memory(trainer.strategy.root_device),
         }
         self.curves.add(rows, {"step": rows[-1]["step"]} | speed)

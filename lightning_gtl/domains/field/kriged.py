@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.observation import Observation, Screened
 from lightning_gtl.data.pyramid import Pyramid
+from lightning_gtl.data.shapes import ANY_SHAPE, Shape
 from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.domains.field.spreading import Walks
 from lightning_gtl.inference import local_kriging
@@ -30,7 +31,7 @@ _ISOTROPY = 30
 
 
 class Sensing(NamedTuple):
-    walks: Walks
+    walks: Walks | None  # for the baselines, so a training batch of a fixed shape has none
     neighbourhoods: Neighbourhoods
 
 
@@ -49,12 +50,9 @@ class KrigedField(FieldDomain):
         self.matern = Matern(self._count_axes())
         self.register_buffer("deviation", torch.ones(channels.signal))
 
-    def _observe(
-        self, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]
-    ) -> Observation:
-        observation = super()._observe(structures, times, readings)
-        near = local_kriging.find_neighbourhoods([self._hierarchy_of(each) for each in structures], readings)
-        return replace(cast(Observation, observation), physics=Sensing(observation.physics, near))
+    def _physics(self, shape: Shape, structures: Sequence[Structure], readings: Sequence[np.ndarray]) -> Any:
+        near = local_kriging.find_neighbourhoods([self._hierarchy_of(each) for each in structures], readings, shape)
+        return Sensing(super()._physics(shape, structures, readings) if shape == ANY_SHAPE else None, near)
 
     def walks(self, observation: Observation) -> Walks:
         return observation.physics.walks
