@@ -11,7 +11,7 @@ import torch
 import lightning_gtl as gtl
 from benchmarks.sensors.events import EVENTS, case
 from benchmarks.sensors.speed import cloud
-from lightning_gtl.domains.sensors import serving as sensors
+from lightning_gtl.domains.sensors import filling
 from lightning_gtl.domains.sensors.geometry import Geometry
 from lightning_gtl.domains.sensors.screen import screen, screen_record
 from lightning_gtl.domains.sensors.spans import priors_for, screened_history
@@ -173,7 +173,7 @@ def test_awkward_records_raise_no_error_and_alter_no_reading():
 def test_a_history_far_wilder_than_the_present_is_trusted_less(predict, monkeypatch):
     history = 50 + 20 * (SITE.history - 50)
     found = predict(SITE.readings, history)
-    monkeypatch.setattr(sensors, "_CALM", 0)
+    monkeypatch.setattr(filling, "_CALM", 0)
     assert SITE.error(found.values) < 0.9 * SITE.error(predict(SITE.readings, history).values)
 
 

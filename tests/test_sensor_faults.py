@@ -6,6 +6,7 @@ import pytest
 
 import lightning_gtl as gtl
 from lightning_gtl.domains.sensors.filling import spans_of
+from lightning_gtl.domains.sensors.past import Summary
 from lightning_gtl.domains.sensors.screen import screen_record
 from lightning_gtl.domains.sensors.spans import _floor
 from tests.sites import site
@@ -85,7 +86,7 @@ def test_sound_records_are_left_alone(record):
 
 def test_gaussian_values_seldom_get_a_floor():
     draws = (site(seed, nodes=10, now=snapshots).truth for seed in range(50) for snapshots in (1, 8, 64))
-    assert np.mean([np.isfinite(_floor(each)) for each in draws]) < 0.03
+    assert np.mean([np.isfinite(_floor(Summary.of(each))) for each in draws]) < 0.03
 
 
 @pytest.mark.parametrize("history", [SITE.history, np.where(SITE.read, np.nan, SITE.history)], ids=["own", "others"])

@@ -22,28 +22,44 @@ def distance(residuals: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return np.sqrt(np.mean((law(residuals, len(reference)).T - reference) ** 2, axis=-1)).T
 
 
-def novelty(readings: np.ndarray, history: np.ndarray, slack: float = 0.0) -> float:
-    """How far the readings [T, R] are from the likest stretch of the history [H, R], over how far its own are.
+def stretch_length(snapshots: int, history: int) -> int:
+    return min(snapshots, max(1, history // 3))
 
-    The distance is W2 between each sensor's two laws, as a root mean square over the sensors. Near 1 is ordinary.
-    ``slack`` is a further squared distance that counts as ordinary.
+
+class Stretches:
+    """The laws of each sensor in stretches of a history [H, R], and how far each stretch is from the likest other.
+
+    The distance is W2 between each sensor's two laws, as a root mean square over the sensors.
     """
-    length = min(len(readings), max(1, len(history) // 3))
-    quantiles, count = min(length, 8), min(len(history) - length + 1, max(24, 256 // length))
 
-    def laws(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        found = law(values[starts + np.arange(length)[:, None]], quantiles)
+    def __init__(self, history: np.ndarray, length: int) -> None:
+        self._length = length
+        count = min(len(history) - length + 1, max(24, 256 // length))
+        starts = np.linspace(0, len(history) - length, count).astype(int)
+        earlier = self._laws(history, starts)
+        self._earlier, self._known = np.nan_to_num(earlier).T, 1.0 * ~np.isnan(earlier).T
+        self._squares = self._earlier**2
+        distant = np.abs(starts[:, None] - starts) >= max(length, len(history) // 8)
+        own = np.where(distant, self._apart(earlier), np.inf).min(1)
+        self._own = own[np.isfinite(own)]
+
+    def novelty(self, readings: np.ndarray, slack: float) -> float:
+        """How far the readings [T, R] are from the likest stretch, over how far the history's own are.
+
+        Near 1 is ordinary. ``slack`` is a further squared distance that counts as ordinary.
+        """
+        starts = np.linspace(0, len(readings) - self._length, -(-len(readings) // self._length)).astype(int)
+        now = self._apart(self._laws(readings, starts)).min(1)
+        if not (len(self._own) and np.isfinite(now).any()):
+            return 1.0
+        return float(np.sqrt(now[np.isfinite(now)].mean() / (self._own.mean() + slack)))
+
+    def _laws(self, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        found = law(values[starts + np.arange(self._length)[:, None]], min(self._length, 8))
         return found.transpose(1, 0, 2).reshape(len(starts), -1)
 
-    def apart(some: np.ndarray) -> np.ndarray:
-        (x, a), (y, b) = ((np.nan_to_num(each), 1.0 * ~np.isnan(each)) for each in (some, earlier))
-        shared = a @ b.T
-        return np.where(shared > 0, (x**2 @ b.T + a @ y.T**2 - 2 * x @ y.T).clip(0) / shared.clip(1), np.inf)
-
-    starts = np.linspace(0, len(history) - length, count).astype(int)
-    earlier = laws(history, starts)
-    own = np.where(np.abs(starts[:, None] - starts) >= max(length, len(history) // 8), apart(earlier), np.inf).min(1)
-    now = apart(laws(readings, np.linspace(0, len(readings) - length, -(-len(readings) // length)).astype(int))).min(1)
-    if not (np.isfinite(own).any() and np.isfinite(now).any()):
-        return 1.0
-    return float(np.sqrt(now[np.isfinite(now)].mean() / (own[np.isfinite(own)].mean() + slack + 1e-4)))
+    def _apart(self, laws: np.ndarray) -> np.ndarray:
+        values, known = np.nan_to_num(laws), 1.0 * ~np.isnan(laws)
+        shared = known @ self._known
+        squares = values**2 @ self._known + known @ self._squares - 2 * values @ self._earlier
+        return np.where(shared > 0, squares.clip(0) / shared.clip(1), np.inf)

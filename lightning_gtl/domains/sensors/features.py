@@ -5,6 +5,7 @@ Stored weights rely on the order of the estimates, and of the clues' fields.
 
 import math
 from collections import namedtuple
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,8 @@ from torch import Tensor
 
 from lightning_gtl.domains.sensors import timelines
 from lightning_gtl.domains.sensors.geometry import BASES, Geometry, Neighbourhoods
-from lightning_gtl.domains.sensors.history_baselines import HISTORY_ESTIMATES, HistoryBaselines, history_baselines
+from lightning_gtl.domains.sensors.history_baselines import FARTHEST, HISTORY_ESTIMATES, HistoryBaselines, HistoryFit
+from lightning_gtl.domains.sensors.past import Past
 from lightning_gtl.domains.sensors.priors import CONSTANT, Priors
 from lightning_gtl.domains.sensors.spatial_baselines import SPATIAL_ESTIMATES, SpatialBaselines, spatial_baselines
 from lightning_gtl.domains.sensors.timelines import ALL
@@ -133,27 +135,28 @@ class _Mix:
         self.misfit = timelines.mean(self.residuals.square(), ALL) + 1e-6
 
 
-def _standardised(values: np.ndarray, offset: float, unit: float) -> Tensor:
-    return torch.from_numpy(((values - offset) / unit).clip(-1e4, 1e4)).float()
-
-
 @torch.inference_mode()
 def span_features(
-    geometry: Geometry, priors: Priors, readings: np.ndarray, histories: list[np.ndarray | None]
+    geometry: Geometry, priors: Priors, readings: np.ndarray, histories: Sequence[HistoryFit | np.ndarray | None]
 ) -> list[SpanFeatures]:
-    """One for each history [H, N] or None. ``readings`` are [T, N], in any unit and with NaN where unread."""
+    """One for each history [H, N], its fit, or None. ``readings`` are [T, N], in any unit and NaN where unread."""
+    is_sensor = ~np.isnan(readings).all(0)
+    fits = [
+        HistoryFit(priors, geometry.links, Past.of(each), is_sensor) if isinstance(each, np.ndarray) else each
+        for each in histories
+    ]
     offset = float(np.nanmean(readings))
-    past_spreads = [0.05 * float(np.nanstd(each)) for each in histories if each is not None]
+    past_spreads = [0.05 * each.deviation for each in fits if each is not None]
     unit = max(float(np.nanstd(readings)), *past_spreads, 1e-9 * abs(offset), 1e-30)
-    now = _Readings(values := _standardised(readings, offset, unit))
+    now = _Readings(values := torch.from_numpy(((readings - offset) / unit).clip(-FARTHEST, FARTHEST)).float())
     gaps = priors.gaps(values)
     spatial = spatial_baselines(priors, values, gaps)
 
-    def features(history: np.ndarray | None) -> SpanFeatures:
+    def features(history: HistoryFit | None) -> SpanFeatures:
         if history is None:
             mix, node_statistics = _mix_without_history(now, spatial), None
         else:
-            past = history_baselines(priors, geometry.links, _standardised(history, offset, unit), values, gaps)
+            past = history.baselines(values, gaps, offset, unit)
             mix, node_statistics = _mix_with_history(now, spatial, past), past.node_statistics
         estimates = torch.cat([mix.estimates, _temporal_estimates(priors, gaps, now, mix)])
         squares = ((estimates - values) / mix.deviation).square()
@@ -181,7 +184,7 @@ def span_features(
             unit=unit,
         )
 
-    return [features(each) for each in histories]
+    return [features(each) for each in fits]
 
 
 def _mix_without_history(now: _Readings, spatial: SpatialBaselines) -> _Mix:

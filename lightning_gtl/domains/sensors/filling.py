@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_gtl.certificate.findings import Finding
+from lightning_gtl.domains.sensors.fits import Fits
 from lightning_gtl.domains.sensors.geometry import Geometry, Operators
 from lightning_gtl.domains.sensors.history_baselines import FEWEST_SNAPSHOTS
 from lightning_gtl.domains.sensors.screened import screened_spans
 from lightning_gtl.domains.sensors.span_estimates import SpanEstimate, blended, estimate_spans
-from lightning_gtl.domains.sensors.spans import FEWEST_SENSORS, ScreenedSpan, read_span, screened_history
+from lightning_gtl.domains.sensors.spans import FEWEST_SENSORS, ScreenedSpan, screened_history, screened_span
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.network import DualPathNetwork
 
@@ -52,16 +53,24 @@ class History(NamedTuple):
     kept: np.ndarray | None
     findings: list[Finding]
     stuck_at: np.ndarray  # [N]: the level of a node whose whole past was left out as stuck, and NaN for the others
+    fits: Fits
 
 
-def usable_history(history: np.ndarray | None, readings: np.ndarray, channel: str) -> History:
+def usable_history(history: History | np.ndarray | None, readings: np.ndarray, channel: str) -> History:
+    """Its findings last as long as the ``readings`` [T, N]."""
     if (sensors := int((~np.isnan(readings)).any(0).sum())) < FEWEST_SENSORS:
         raise InputError(
             f"there are too few readings{channel}: {sensors} nodes were read, and it takes {FEWEST_SENSORS}"
         )
-    stuck_at = np.full(readings.shape[1], np.nan)
+    if not isinstance(history, History):
+        history = history_of(history, readings.shape[1], channel, remembers=False)
+    return history._replace(findings=[each._replace(end=len(readings) - 1) for each in history.findings])
+
+
+def history_of(history: np.ndarray | None, nodes: int, channel: str, remembers: bool) -> History:
+    stuck_at = np.full(nodes, np.nan)
     if history is None:
-        return History(None, [], stuck_at)
+        return History(None, [], stuck_at, Fits(None, remembers))
     if (count := len(kept := history[~np.isnan(history).all(1)])) < FEWEST_SNAPSHOTS:
         raise InputError(
             f"the history is too short{channel}: it has {count} snapshots, and it takes {FEWEST_SNAPSHOTS}"
@@ -72,8 +81,8 @@ def usable_history(history: np.ndarray | None, readings: np.ndarray, channel: st
         if each.kind == "stuck" and np.isnan(kept[:, each.place]).all():
             stuck_at[each.place] = recent[each.start, each.place]
     remedy = "such values were left out of the history"
-    findings = [Finding("history", "sensor", each.place, 0, len(readings) - 1, each.evidence, remedy) for each in found]
-    return History(kept, findings, stuck_at)
+    findings = [Finding("history", "sensor", each.place, 0, 0, each.evidence, remedy) for each in found]
+    return History(kept, findings, stuck_at, Fits(kept, remembers))
 
 
 class FilledSpan(NamedTuple):
@@ -110,9 +119,10 @@ def filled_span(
 def _estimated(
     network: DualPathNetwork, geometry: Geometry, operators: Operators, readings: np.ndarray, history: History
 ) -> tuple[ScreenedSpan, SpanEstimate]:
-    span, bases = read_span(geometry, readings, history.kept)
+    fit = history.fits.to(geometry, readings)
+    span, bases = screened_span(fit, readings), fit.priors.bases
     (found,) = estimate_spans(network, screened_spans([span], operators, bases), history.stuck_at)
     if found.residuals.with_history and found.residuals.misfit < _CALM and not span.overrun:
-        alone, bases = read_span(geometry, span.kept, None)
+        alone = screened_span(fit.without_history(), span.kept)
         found = blended(found, *estimate_spans(network, screened_spans([alone], bases=bases)))
     return span, found

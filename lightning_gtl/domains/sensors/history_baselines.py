@@ -7,13 +7,21 @@ from collections import namedtuple
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from lightning_gtl.domains.sensors import timelines
-from lightning_gtl.domains.sensors.corrections import Validation, analogue_correction, ridge_correction
+from lightning_gtl.domains.sensors.corrections import (
+    FEWEST_FOR_CONTEXT,
+    FEWEST_FOR_LAGS,
+    AnalogueCorrection,
+    RidgeCorrection,
+    Validation,
+)
 from lightning_gtl.domains.sensors.geometry import walk
+from lightning_gtl.domains.sensors.past import Past
 from lightning_gtl.domains.sensors.priors import NOISE, Priors
 from lightning_gtl.inference.kriging import Gaps, Kriging
 
@@ -35,6 +43,8 @@ _FOLDS = 4
 _SHRINKAGES, _RIDGES = (0.025, 0.15, 0.65), (0.01, 0.15, 1.5)
 # Settings are averaged, with weights that fall as this power of their errors.
 _SHARPNESS = 35
+# In the readings' unit: of any value, and of the scale of a node that never varied.
+FARTHEST, _LEAST_SCALE = 1e4, 3e-5
 
 
 @dataclass
@@ -70,8 +80,9 @@ def _centre_and_scale(history: Tensor, links: sp.csr_array) -> tuple[Tensor, Ten
 class _History:
     """Its anomalies [H, N], and the Gaussian priors that they give."""
 
-    def __init__(self, priors: Priors, links: sp.csr_array, history: Tensor, is_sensor: Tensor, gaps: Gaps) -> None:
-        self.priors, self.is_sensor, self.gaps = priors, is_sensor, gaps
+    def __init__(self, priors: Priors, links: sp.csr_array, history: Tensor, is_sensor: Tensor) -> None:
+        self.priors, self.is_sensor = priors, is_sensor
+        self.gaps = gaps = Gaps.of(priors.tiles.at(is_sensor[None], priors.tiles.sensors))
         self.centre, self.scale = _centre_and_scale(history, links)
         self.anomalies = (history - self.centre) / self.scale
         self.known_share = (~history.isnan()).float().mean(0)
@@ -140,23 +151,28 @@ class _History:
 
 
 class _Linear:
-    """The ``_LINEAR`` estimates: of the history, cross-validated, and of the present ``anomalies``."""
+    """The ``_LINEAR`` estimates. ``then`` are those of the history, cross-validated."""
 
-    def __init__(self, history: _History, anomalies: Tensor) -> None:
+    def __init__(self, history: _History) -> None:
         filled, gaps, kernel_weights = history.filled, history.gaps, history.kernel_weights
         by_shrinkage, by_ridge = history.cross_validated()
         self.shrinkage, shrunk_then = history.averaged(_SHRINKAGES, by_shrinkage)
         self.ridge, ridged_then = history.averaged(_RIDGES, by_ridge)
         self.then = torch.stack([history.kriging.mean(filled), shrunk_then, ridged_then])
-        self.covariance = history.covariance(filled)
-        shrunk = history.shrunk(self.covariance, self.shrinkage, gaps)
-        ridged = history.ridged(self.covariance, self.ridge, gaps)
+        self.weights = history.mix_weights(self.then)
+        covariance = history.covariance(filled)
+        shrunk = history.shrunk(covariance, self.shrinkage, gaps)
+        self._krigings = history.kriging, shrunk, history.ridged(covariance, self.ridge, gaps)
+        self.empirical = (1 - self.shrinkage) * covariance
         self.prior_variance = (1 - self.shrinkage) * filled.square().mean(0)
-        total = self.prior_variance + self.shrinkage * kernel_weights[:NOISE].sum()
-        by_shrunk, variance = shrunk.mean_and_variance(anomalies, total)
-        self.now = torch.stack([history.kriging.with_gaps(gaps).mean(anomalies), by_shrunk, ridged.mean(anomalies)])
-        # Gaps raise the cross-validated error as they raise the posterior's variance.
-        self.gap_factor = variance / shrunk.with_gaps(gaps.filled(1)).variance(total)
+        self._total = self.prior_variance + self.shrinkage * kernel_weights[:NOISE].sum()
+        self._without_gaps = shrunk.variance(self._total)
+
+    def __call__(self, anomalies: Tensor, gaps: Gaps) -> tuple[Tensor, Tensor]:
+        """The estimates [K, T, N] of the present, and the factor [T, N] by which its gaps raise their variance."""
+        kriging, shrunk, ridged = (each.with_gaps(gaps) for each in self._krigings)
+        by_shrunk, variance = shrunk.mean_and_variance(anomalies, self._total)
+        return torch.stack([kriging.mean(anomalies), by_shrunk, ridged.mean(anomalies)]), variance / self._without_gaps
 
 
 class _Residuals:
@@ -174,33 +190,44 @@ class _Residuals:
         return timelines.mean(self.values[-2:], pull=0.1) * self.autocorrelation ** (1 + steps**0.7)
 
 
-def _corrected_estimates(history: _History, linear: _Linear, anomalies: Tensor) -> tuple[Tensor, Tensor, _Residuals]:
-    """All the ``HISTORY_ESTIMATES``: of the history, cross-validated, and of the present."""
-    weights = history.mix_weights(linear.then)
-    blend_then, blend = (torch.tensordot(weights, each, 1) for each in (linear.then, linear.now))
-    corrected_then, corrected = ridge_correction(blend_then, blend, history.anomalies - blend_then, history.validation)
-    residuals = _Residuals(history, corrected_then)
-    analogue_then, analogue = analogue_correction(
-        then=history.filled[:, history.is_sensor],
-        now=anomalies.where(~anomalies.isnan(), corrected)[:, history.is_sensor],
-        variances=history.relative_variance[history.is_sensor],
-        errors=residuals.values,
-        validation=history.validation,
-    )
-    # The offsets cannot be cross-validated, and are taken to do as well as what they shift.
-    found = {
-        "ridge correction": (corrected_then, corrected),
-        "recent offset": (corrected_then, corrected + 0.7 * residuals.recent_offset),
-        "last offset": (corrected_then, corrected + residuals.last_offset(len(anomalies))),
-        "analogues": (corrected_then + analogue_then, corrected + analogue),
-    }
-    then, now = zip(*(found[name] for name in _CORRECTIONS), strict=True)
-    return torch.stack([*linear.then, *then]), torch.stack([*linear.now, *now]), residuals
+class _Corrected:
+    """The ``_CORRECTIONS`` of the linear estimates' mix, and how all the ``HISTORY_ESTIMATES`` do on the history."""
+
+    def __init__(self, history: _History, linear: _Linear, with_lags: bool, with_context: bool) -> None:
+        self._is_sensor, self._weights = history.is_sensor, linear.weights
+        blend, validation = torch.tensordot(linear.weights, linear.then, 1), history.validation
+        self._ridge = RidgeCorrection(blend, history.anomalies - blend, validation, with_lags)
+        self._residuals = _Residuals(history, corrected := self._ridge.then)
+        self._analogues = AnalogueCorrection(
+            then=history.filled[:, history.is_sensor],
+            variances=history.relative_variance[history.is_sensor],
+            errors=self._residuals.values,
+            validation=validation,
+            with_context=with_context,
+        )
+        # The offsets cannot be cross-validated, and are taken to do as well as what they shift.
+        then = [corrected + self._analogues.then if name == "analogues" else corrected for name in _CORRECTIONS]
+        self.node_errors = history.node_errors(torch.stack([*linear.then, *then]))
+        self.errors = self.node_errors @ validation.node_weights / validation.node_weights.sum().clamp(min=1e-9) + 1e-9
+        self.statistics = _node_statistics(history, linear, self._residuals, self.node_errors, self.errors)
+
+    def __call__(self, anomalies: Tensor, linear: Tensor) -> Tensor:
+        """[K, T, N], from the present's anomalies and their ``linear`` estimates."""
+        corrected = self._ridge(torch.tensordot(self._weights, linear, 1))
+        sensors = anomalies.where(~anomalies.isnan(), corrected)[:, self._is_sensor]
+        found = {
+            "ridge correction": corrected,
+            "recent offset": corrected + 0.7 * self._residuals.recent_offset,
+            "last offset": corrected + self._residuals.last_offset(len(anomalies)),
+            "analogues": corrected + self._analogues(sensors),
+        }
+        return torch.stack([found[name] for name in _CORRECTIONS])
 
 
 def _node_statistics(
     history: _History, linear: _Linear, residuals: _Residuals, node_errors: Tensor, errors: Tensor
 ) -> NodeStatistics:
+    """But for the centre and the scale, which depend on the readings' unit."""
     past, error = history.anomalies, node_errors[_CORRECTED]
 
     def relative_error(name: str) -> Tensor:
@@ -208,8 +235,8 @@ def _node_statistics(
 
     return NodeStatistics(
         known_share=history.known_share,
-        centre=history.centre.asinh(),
-        scale=history.scale.log() / 2,
+        centre=None,
+        scale=None,
         relative_variance=history.relative_variance.log() / 4,
         skewness=timelines.mean(past**3).asinh() / 2,
         kurtosis=(timelines.mean(past**4) + 1).log() / 3,
@@ -232,26 +259,45 @@ def _node_statistics(
     )
 
 
-def history_baselines(
-    priors: Priors, links: sp.csr_array, earlier: Tensor, values: Tensor, gaps: Gaps
-) -> HistoryBaselines:
-    """The history ``earlier`` [H, N] and the ``values`` [T, N] are in one unit, with NaN for gaps."""
-    history = _History(priors, links, earlier, ~values.isnan().all(0), gaps)
-    anomalies = (values - history.centre) / history.scale
-    linear = _Linear(history, anomalies)
-    then, now, residuals = _corrected_estimates(history, linear, anomalies)
-    node_errors, node_weights = history.node_errors(then), history.validation.node_weights
-    errors = node_errors @ node_weights / node_weights.sum().clamp(min=1e-9) + 1e-9
-    statistics = _node_statistics(history, linear, residuals, node_errors, errors)
-    return HistoryBaselines(
-        centre=history.centre,
-        scale=history.scale,
-        has_history=history.known_share > 0,
-        anomalies=now,
-        variance=(node_errors[_CORRECTED] + 1e-4) * linear.gap_factor,
-        errors=errors,
-        covariance=(1 - linear.shrinkage) * linear.covariance,
-        prior_variance=linear.prior_variance,
-        weights=linear.shrinkage * history.kernel_weights,
-        node_statistics=torch.stack(torch.broadcast_tensors(*statistics), dim=1),
-    )
+class HistoryFit:
+    """What a history says of any readings at the nodes ``is_sensor`` [N]. One of them that is not read is a gap."""
+
+    @torch.inference_mode()
+    def __init__(self, priors: Priors, links: sp.csr_array, past: Past, is_sensor: np.ndarray) -> None:
+        self.deviation = past.summary.mean_and_deviation()[1]
+        self._offset, self._unit = past.offset_and_unit()
+        standardised = torch.from_numpy((past.record - self._offset) / self._unit).float()
+        self._history = _History(priors, links, standardised, torch.from_numpy(is_sensor))
+        self._linear = _Linear(self._history)
+        self._corrections: dict[tuple[bool, bool], _Corrected] = {}
+
+    def baselines(self, values: Tensor, gaps: Gaps, offset: float, unit: float) -> HistoryBaselines:
+        """The readings are ``offset + unit * values`` [T, N], and the result is in the terms of those ``values``."""
+        history, linear, corrected = self._history, self._linear, self._corrected(len(values))
+        centre, scale = (each.double() * (self._unit / unit) for each in (history.centre, history.scale))
+        centre = (centre + (self._offset - offset) / unit).clamp(-FARTHEST, FARTHEST).float()
+        scale = scale.clamp(min=_LEAST_SCALE).float()
+        anomalies = (values - centre) / scale
+        if not gaps.present.equal(history.gaps.present):
+            gaps = Gaps.of(gaps.read, history.gaps.present)
+        estimates, gap_factor = linear(anomalies, gaps)
+        statistics = corrected.statistics._replace(centre=centre.asinh(), scale=scale.log() / 2)
+        return HistoryBaselines(
+            centre=centre,
+            scale=scale,
+            has_history=history.known_share > 0,
+            anomalies=torch.cat([estimates, corrected(anomalies, estimates)]),
+            # Gaps raise the cross-validated error as they raise the posterior's variance.
+            variance=(corrected.node_errors[_CORRECTED] + 1e-4) * gap_factor,
+            errors=corrected.errors,
+            covariance=linear.empirical,
+            prior_variance=linear.prior_variance,
+            weights=linear.shrinkage * history.kernel_weights,
+            node_statistics=torch.stack(torch.broadcast_tensors(*statistics), dim=1),
+        )
+
+    def _corrected(self, snapshots: int) -> _Corrected:
+        kind = snapshots >= FEWEST_FOR_LAGS, snapshots >= FEWEST_FOR_CONTEXT
+        if kind not in self._corrections:
+            self._corrections[kind] = _Corrected(self._history, self._linear, *kind)
+        return self._corrections[kind]

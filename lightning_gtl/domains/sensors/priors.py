@@ -1,5 +1,9 @@
 """Fixed Gaussian priors over one graph and its sensors, and their fit to readings."""
 
+import copy
+from dataclasses import replace
+from typing import Self
+
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -25,7 +29,18 @@ class Priors:
         self.nodes = len(self.tiles.home)
         self.has_positions = around.distances.shape[1] > 2
         self.shares = _ON_BOTH if self.has_positions else _ON_GRAPH
-        self._nearest, self._closeness = around.nearest(self.bases)
+        self.nearest, self.closeness = around.nearest(self.bases)
+
+    def among(self, is_sensor: np.ndarray) -> Self:
+        """With each node's nearest sensors taken from these [N] alone."""
+        sensors = self.tiles.sensors
+        remaining = sensors.where(self.tiles.at(torch.from_numpy(is_sensor)[None], sensors)[:, 0], self.nodes)
+        if remaining.equal(sensors):
+            return self
+        other = copy.copy(self)
+        around = replace(self.around, tiles=replace(self.tiles, sensors=remaining))
+        other.nearest, other.closeness = around.nearest(self.bases)
+        return other
 
     def gaps(self, values: Tensor) -> Gaps:
         return Gaps.of(self.tiles.at(~values.isnan(), self.tiles.sensors))
@@ -44,7 +59,7 @@ class Priors:
 
     def neighbours(self) -> sp.csr_array:
         """[N, N]: between each node and its nearest other sensors, both ways: 2 for the two nearest, or else 1."""
-        nearest = self._nearest.numpy()
+        nearest = self.nearest.numpy()
         real = nearest < self.nodes
         ranks, nodes = np.nonzero(real)
         links = sp.csr_array((1.0 + (ranks < 2), (nodes, nearest[real])), (self.nodes, self.nodes))
@@ -53,8 +68,8 @@ class Priors:
     def nearby(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """[T, N] at each node's nearest other sensors, as [T, NEAREST, N], with weights that are 0 at gaps."""
         padded = torch.nn.functional.pad(values, (0, 1), value=torch.nan)
-        found = padded.index_select(1, self._nearest.flatten()).view(len(values), *self._nearest.shape)
-        return found.nan_to_num(), self._closeness * ~found.isnan()
+        found = padded.index_select(1, self.nearest.flatten()).view(len(values), *self.nearest.shape)
+        return found.nan_to_num(), self.closeness * ~found.isnan()
 
     def nearby_mean(self, values: Tensor) -> Tensor:
         """Where no neighbour is read, the snapshot's mean."""

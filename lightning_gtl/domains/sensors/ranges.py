@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightning_gtl.domains.sensors.past import Past, Summary
 from lightning_gtl.domains.sensors.repeats import SHORTEST_RUN
 
 # A range seen over this many snapshots counts as half of the true one.
@@ -33,13 +34,13 @@ def column_means(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, 0) / np.where(counts > 0, counts, np.nan)
 
 
-def ordinary_range(values: np.ndarray, history: np.ndarray | None) -> Range:
+def ordinary_range(values: np.ndarray, history: Past | None) -> Range:
     """``values`` [T, N] hold at least one reading."""
     shared = _network_range(values)
-    if history is None or not (has_history := (~np.isnan(history)).sum(0) >= SHORTEST_RUN).any():
+    if history is None or not (has_history := history.summary.known >= SHORTEST_RUN).any():
         return shared
     found = np.array(shared)
-    found[:, has_history] = _own_ranges(history[:, has_history])
+    found[:, has_history] = _own_ranges(history.summary.at(has_history))
     return Range(*found)
 
 
@@ -49,14 +50,14 @@ def _scales(width: np.ndarray, tail: np.ndarray, snapshots: np.ndarray) -> np.nd
     return np.where(scales > 0, scales, np.inf)
 
 
-def _own_ranges(history: np.ndarray) -> Range:
-    low, high, centre = np.fmin.reduce(history), np.fmax.reduce(history), column_means(history)
+def _own_ranges(history: Summary) -> Range:
+    low, high, centre = history.low, history.high, history.mean
     # What a typical sensor has seen, such as a jam, may come to a quiet one too.
     width = np.maximum(high - low, np.median(high - low))
     reaches = np.abs([centre - low, high - centre])
     reaches += np.median(reaches, axis=1, keepdims=True) + np.finfo(float).tiny
     skew = np.log(reaches) - np.log(reaches[::-1])
-    below, above = _scales(width, skew / 2, (~np.isnan(history)).sum(0))
+    below, above = _scales(width, skew / 2, history.known)
     return Range(low, high, below, above, centre)
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lightning_gtl.domains.sensors.past import Past
+
 SHORTEST_RUN = 8
 # Fewer visits to a level may be chance, and fewer distinct values have no range to speak of.
 FEWEST_VISITS, _FEWEST_DISTINCT = 3, 8
@@ -40,6 +42,10 @@ class Runs:
         found = np.zeros(self.shape, dtype=bool)
         found[self.times, self.places] = np.repeat(chosen, self.lengths)
         return found
+
+    def end_within(self, rows: int) -> np.ndarray:
+        """By run: whether it ends in the last ``rows``."""
+        return self.times[self.ends] >= self.shape[0] - rows
 
     def habitual(self) -> np.ndarray:
         """By run: whether its sensor has reached and left that level on other occasions, for about as long."""
@@ -89,13 +95,16 @@ class Repeats(NamedTuple):
     habitual: np.ndarray  # at a level that it often rests at
 
 
-def repeats(readings: np.ndarray, history: np.ndarray | None) -> Repeats:
+def repeats(readings: np.ndarray, history: Past | None) -> Repeats:
     """Weighs each run against the chance with which a value repeats: at that sensor, or at a typical one."""
     nothing = np.zeros(readings.shape, dtype=bool)
-    recent = readings if history is None else np.concatenate([history[-SHORTEST_RUN:], readings])
-    if Runs(recent).lengths.max(initial=0) < SHORTEST_RUN // 2:
+    last = readings[:0] if history is None else history.values(slice(-SHORTEST_RUN, None))
+    recent = Runs(np.concatenate([last, readings]))
+    if recent.lengths.max(initial=0) < SHORTEST_RUN // 2:
         return Repeats(nothing, nothing, nothing, nothing)
-    known = readings if history is None else np.concatenate([history, readings])
+    if history is not None and (habits := _mere_habits(readings, history, recent)) is not None:
+        return Repeats(nothing, nothing, nothing, habits)
+    known = readings if history is None else np.concatenate([history.values(), readings])
     runs = Runs(known)
     habitual = runs.habitual()
     long = _too_long(runs, known, int(np.sum(~np.isnan(readings))), history is None) & ~habitual
@@ -116,6 +125,20 @@ def repeats(readings: np.ndarray, history: np.ndarray | None) -> Repeats:
     pinned |= unproven
     saturated &= ~unproven
     return Repeats(*(runs.cells(each)[-len(readings) :] for each in (frozen, pinned, saturated, habitual)))
+
+
+def _mere_habits(readings: np.ndarray, history: Past, recent: Runs) -> np.ndarray | None:
+    """The habitual readings, if no other run among them is long. It reads the past of the sensors that repeat alone."""
+    # A sensor's first run may have begun before the ``recent`` rows.
+    may_be_long = (recent.lengths >= SHORTEST_RUN // 2) | (np.diff(recent.sensors, prepend=-1) != 0)
+    columns = np.unique(recent.sensors[may_be_long & recent.end_within(len(readings))])
+    runs = Runs(np.concatenate([history.at(columns).values(), readings[:, columns]]))
+    habitual = runs.habitual()
+    if ((runs.lengths >= SHORTEST_RUN) & ~habitual & runs.end_within(len(readings))).any():
+        return None
+    found = np.zeros(readings.shape, dtype=bool)
+    found[:, columns] = runs.cells(habitual)[-len(readings) :]
+    return found
 
 
 def _is_approached(level: float, series: np.ndarray) -> bool:

@@ -46,7 +46,7 @@ class SpanResiduals:
     variance: np.ndarray  # [T, N]: predicted, and NaN where a value was read
     residuals: np.ndarray  # [T, R]: leave-one-out, in their standard deviations; NaN where unread
     deviations: np.ndarray  # [T, R]: those standard deviations
-    novelty: np.ndarray  # [T, 2]: ``residual_law.novelty`` of the whole and of each window; NaN without a history
+    novelty: np.ndarray  # [T, 2]: ``Stretches.novelty`` of the whole and of each window; NaN without a history
     overrun: bool = False  # so many sensors are at fault that none could be set aside
     at_stake: np.ndarray | None = None  # [T]: the sum of squared errors that a wrong decision of the screen would add
     is_window: bool = False

@@ -20,6 +20,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lightning_gtl.certificate.findings import Finding
+from lightning_gtl.domains.sensors.past import Past
 from lightning_gtl.domains.sensors.ranges import Range, column_means, ordinary_range
 from lightning_gtl.domains.sensors.repeats import FEWEST_VISITS, SHORTEST_RUN, Runs, isolated_levels, repeats, unanimous
 
@@ -58,7 +59,7 @@ class _Masks(NamedTuple):
     usual: Range
 
 
-def screen(neighbours: sp.csr_array, readings: np.ndarray, history: np.ndarray | None) -> Screened:
+def screen(neighbours: sp.csr_array, readings: np.ndarray, history: np.ndarray | Past | None) -> Screened:
     """``neighbours`` [N, N] are as ``Priors.neighbours`` gives them."""
     sensors = np.flatnonzero(~np.isnan(readings).all(0))
     kept = readings.copy()
@@ -66,7 +67,8 @@ def screen(neighbours: sp.csr_array, readings: np.ndarray, history: np.ndarray |
     if len(sensors) < _FEWEST_SENSORS:
         return Screened(kept, disputed, [])
     values = readings[:, sensors]
-    found = _classify(values, None if history is None else history[:, sensors], neighbours[sensors][:, sensors])
+    past = None if history is None else Past.of(history).at(sensors)
+    found = _classify(values, past, neighbours[sensors][:, sensors])
     aside = found.stuck | found.wild
     kept[:, sensors] = np.where(aside | found.sentinels, np.nan, values)
     disputed[:, sensors] = np.select([aside, found.doubted], [values, found.usual.centre], np.nan)
@@ -87,7 +89,7 @@ def screen_record(record: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
     return np.where(wild | stuck, np.nan, record), [*findings]
 
 
-def _classify(readings: np.ndarray, history: np.ndarray | None, links: sp.csr_array | None) -> _Masks:
+def _classify(readings: np.ndarray, history: Past | None, links: sp.csr_array | None) -> _Masks:
     sentinels, ceilings, isolated = _exact_values(readings, history, links)
     values = np.where(sentinels | ceilings, np.nan, readings)
     frozen, pinned, saturated, habitual = repeats(values, history)
@@ -142,7 +144,7 @@ def _judge_episodes(
 
 
 def _exact_values(
-    values: np.ndarray, history: np.ndarray | None, links: sp.csr_array | None
+    values: np.ndarray, history: Past | None, links: sp.csr_array | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Masks of the sentinel values, of those that may be a scale's end, and of other isolated levels, such as 0 V."""
     sentinels, ceilings, isolated = np.zeros((3, *values.shape), dtype=bool)
@@ -152,7 +154,7 @@ def _exact_values(
         # Gaps come and go at random. An event lasts, or takes neighbours together.
         brief = visits >= max(FEWEST_VISITS, 0.4 * at.sum())
         clustering = _clustering(at, ~np.isnan(values), links)
-        known = history is not None and (history <= level).any() and (history >= level).any()
+        known = history is not None and (history.summary.low <= level).any() and (history.summary.high >= level).any()
         if known or not (is_sentinel or (brief and clustering < _SCATTERED)):
             isolated |= at
         elif links is not None and clustering > 0.5 and max(np.nanmedian(values[~at]), 0) < level < _LONGEST_SCALE:

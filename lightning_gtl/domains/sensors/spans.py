@@ -1,25 +1,27 @@
 """One channel of a span of snapshots, from its readings to what the network reads."""
 
+import copy
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.findings import Finding
-from lightning_gtl.certificate.residual_law import novelty
-from lightning_gtl.certificate.windows import windows
 from lightning_gtl.data.transfer import map_tensors
 from lightning_gtl.domains.sensors.features import SpanFeatures, span_features
 from lightning_gtl.domains.sensors.geometry import Geometry
-from lightning_gtl.domains.sensors.history_baselines import FEWEST_SNAPSHOTS
+from lightning_gtl.domains.sensors.history_baselines import FEWEST_SNAPSHOTS, HistoryFit
+from lightning_gtl.domains.sensors.novelty import Novelty
+from lightning_gtl.domains.sensors.past import Past, Summary
 from lightning_gtl.domains.sensors.priors import Priors
 from lightning_gtl.domains.sensors.screen import screen, screen_record
 
 FEWEST_SENSORS = 3
 # Of each tile of a large graph, if none has gaps.
 _SENSORS_EACH = 28
-_COMPARED_SENSORS, _FEWEST_FOR_SKEW = 512, 15
+_FEWEST_FOR_SKEW = 15
 
 
 @dataclass
@@ -49,28 +51,53 @@ def compact(features: SpanFeatures) -> SpanFeatures:
         return map_tensors(torch.clone, replace(features, estimates=estimates, snapshot_clues=clues))
 
 
-def priors_for(geometry: Geometry, readings: np.ndarray) -> Priors:
+def priors_for(geometry: Geometry, readings: np.ndarray, is_sensor: np.ndarray | None = None) -> Priors:
+    """By default, for the sensors that the ``readings`` [T, N] have."""
     read = ~np.isnan(readings)
-    is_sensor = read.any(0)
+    is_sensor = read.any(0) if is_sensor is None else is_sensor
     # More sensors would not help an empty snapshot.
     read_share = read[read.any(1)][:, is_sensor].mean()
     return Priors(geometry.around(is_sensor, round(_SENSORS_EACH / max(read_share, 0.3))))
 
 
+class SensorFit:
+    """All that depends on a graph, its screened history and which nodes have a sensor. It serves any of their readings.
+
+    The sensors are those of ``readings`` [T, N], or else the nodes ``is_sensor`` [N], which include them.
+    """
+
+    def __init__(
+        self, geometry: Geometry, readings: np.ndarray, past: Past | None, is_sensor: np.ndarray | None = None
+    ) -> None:
+        self.geometry, self.past = geometry, past
+        self.is_sensor = ~np.isnan(readings).all(0) if is_sensor is None else is_sensor
+        self.priors = priors_for(geometry, readings, self.is_sensor)
+        self.history = None if past is None else HistoryFit(self.priors, geometry.links, past, self.is_sensor)
+        self.novelty = None if past is None else Novelty(past, self.is_sensor)
+
+    def without_history(self) -> Self:
+        other = copy.copy(self)
+        other.past = other.history = other.novelty = None
+        return other
+
+
 def read_span(geometry: Geometry, readings: np.ndarray, history: np.ndarray | None) -> tuple[ScreenedSpan, Tensor]:
     """All that needs no weights, with the span's bases. The history has been through ``screened_history``."""
-    priors = priors_for(geometry, readings)
-    kept, disputed, findings = screen(priors.neighbours(), readings, history)
+    fit = SensorFit(geometry, readings, None if history is None else Past.of(history))
+    return screened_span(fit, readings), fit.priors.bases
+
+
+def screened_span(fit: SensorFit, readings: np.ndarray) -> ScreenedSpan:
+    priors = fit.priors.among(~np.isnan(readings).all(0))
+    kept, disputed, findings = screen(priors.neighbours(), readings, fit.past)
     if overrun := bool((~np.isnan(kept)).any(0).sum() < FEWEST_SENSORS):
         remedy = "its readings were kept, since too few would be left: check the sensors"
         kept, findings = readings, [each._replace(remedy=remedy) for each in findings]
-    (features,) = span_features(geometry, priors, kept, [history])
-    unlike, known = np.full((len(kept), 2), np.nan), kept
-    if history is not None:
-        unlike = _novelties(*((each - features.offset) / features.unit for each in (kept, history)))
-        known = np.concatenate([history, kept])
-    limits = _floor(known), -_floor(-known)
-    return ScreenedSpan(features, kept, disputed, findings, unlike, overrun, limits), priors.bases
+    (features,) = span_features(fit.geometry, priors, kept, [fit.history])
+    unlike = np.full((len(kept), 2), np.nan) if fit.novelty is None else fit.novelty.of(kept, features.unit)
+    known = Summary.of(kept) if fit.past is None else fit.past.summary.joined(Summary.of(kept))
+    limits = _floor(known), -_floor(known.negated())
+    return ScreenedSpan(features, kept, disputed, findings, unlike, overrun, limits)
 
 
 def screened_history(history: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
@@ -80,26 +107,10 @@ def screened_history(history: np.ndarray) -> tuple[np.ndarray, list[Finding]]:
     return (kept, findings) if len(kept) >= FEWEST_SNAPSHOTS else (history, [])
 
 
-def _novelties(readings: np.ndarray, history: np.ndarray) -> np.ndarray:
-    is_sensor, has_past, slack = ~np.isnan(readings).all(0), ~np.isnan(history).all(0), 0.0
-    if len(sensors := np.flatnonzero(is_sensor & has_past)):
-        sensors = sensors[:: -(-len(sensors) // _COMPARED_SENSORS)]
-        readings, history = readings[:, sensors], history[:, sensors]
-    else:
-        # No sensor has a past, so the networks' means are compared. They differ by the nodes that were picked, too.
-        slack = 4 * float(np.var(np.nanmean(history[:, has_past], 0))) * (1 / is_sensor.sum() + 1 / has_past.sum())
-        readings, history = (np.ma.masked_invalid(each).mean(1).filled(np.nan)[:, None] for each in (readings, history))
-    found = np.full((len(readings), 2), novelty(readings, history, slack))
-    for times in parts if len(parts := windows(len(readings))) > 1 else ():
-        found[times, 1] = novelty(readings[times], history, slack)
-    return found
-
-
-def _floor(values: np.ndarray) -> float:
+def _floor(values: Summary) -> float:
     """The least value, if the values crowd against it as counts and concentrations do. It moves with any offset."""
-    least = np.sort(np.fmin.reduce(values))
-    least, known = least[~np.isnan(least)], values[~np.isnan(values)]
+    least, (mean, deviation) = np.sort(values.low[values.known > 0]), values.mean_and_deviation()
     crowd = least[min(max(2, len(least) // 4), len(least) - 1)]
-    below, above = np.mean(known) - least[0], np.max(known) - np.mean(known)
-    skewed = len(known) >= _FEWEST_FOR_SKEW and 1.6 * below < above and below < 2.5 * np.std(known)
-    return float(least[0]) if crowd == least[0] or (skewed and crowd - least[0] <= 0.2 * np.std(known)) else -np.inf
+    below, above = mean - least[0], np.fmax.reduce(values.high) - mean
+    skewed = values.known.sum() >= _FEWEST_FOR_SKEW and 1.6 * below < above and below < 2.5 * deviation
+    return float(least[0]) if crowd == least[0] or (skewed and crowd - least[0] <= 0.2 * deviation) else -np.inf
