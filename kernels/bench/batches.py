@@ -32,11 +32,12 @@ def steps(meshes: Meshes, device: torch.device) -> dict[str, Callable[[], Step]]
     def step_of(make: Callable[[int, int, int], nn.Module]) -> Step:
         layer, waiting = make(CHANNELS, CHANNELS, ORDERS).to(device), cycle(batches)
         layer.load_state_dict(ours.state_dict())
+        parameters = list(layer.parameters())
 
         def step() -> list[Tensor]:
             x, edge_index, grad = next(waiting)
             y = layer(x, edge_index)
-            return [y.detach(), *torch.autograd.grad(y, [x, *layer.parameters()], grad)]
+            return [y.detach(), *torch.autograd.grad(y, [x, *parameters], grad)]
 
         return step
 
