@@ -203,8 +203,8 @@ def test_positions_are_matched_by_id(read):
     ("inputs", "cause"),
     [
         (
-            {"readings": WIDE + "2025-03-13 01:00,4,6,\n"},
-            "1e5 has the values 5.0, 6.0 at 2025-03-13 01:00:00, in line 3, 5",
+            {"readings": "time,7\n2025-10-26 02:00,5\n2025-10-26 02:00,6\n"},
+            "7 has the values 5.0, 6.0 at 2025-10-26 02:00:00, in line 2, 3: if the clocks went back",
         ),
         ({"readings": "time,7,7\n0,1,2\n"}, "7 has the values 1.0, 2.0"),
         ({"readings": WIDE.replace("007", "07")}, "lacks the sensor 07"),

@@ -65,7 +65,6 @@ def test_channels_are_matched_by_label():
         ((pd.DataFrame(VALUES, columns=[0, 1, 2, 2]),), "sensor 2 is in the readings twice"),
         ((FRAME[::-1],), "not in the order of time"),
         ((FRAME.set_axis(DAYS.astype(str))[::-1],), "not in the order of time"),
-        ((FRAME.iloc[[0, 0, 1]],), "twice"),
         ((FRAME.reset_index(),), "make it the index"),
         ((FRAME, FRAME.rename(columns={"a": "z"})), "lacks the sensor z of the history"),
         ((VALUES, VALUES[:0]), "no snapshot in the history"),

@@ -71,6 +71,7 @@ REASONS = {
     "no_estimate": Reason("undecided", "too_few_snapshots", "no snapshot has an estimate"),
     "too_few_readings": Reason("undecided", "too_few_readings", "a verdict needs at least 3 readings"),
     "no_variation": Reason("undecided", "no_variation", "the readings are all alike: give a history"),
+    "not_nodes": Reason("undecided", "not_nodes", "the certificate covers the nodes: points have intervals only"),
 }
 
 

@@ -29,6 +29,7 @@ class Certificate:
     | | ``too_few_snapshots`` | There are fewer than in calibration. The bundled models take a single one. |
     | | ``too_few_readings`` | Sensor networks: a window has fewer than 3. |
     | | ``no_variation`` | Sensor networks: the readings are all alike, and there is no history. |
+    | | ``not_nodes`` | Sensor networks: always, for ``Prediction.points``. |
 
     A sensor network is refused if over 5% of its windows are, and undecided if over a quarter are. Otherwise its bound
     leaves those windows out. With several channels it is the root of the sum of their squared bounds.

@@ -53,6 +53,16 @@ def _add_predict_options(command: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and the page")
     add("--history", type=Path, metavar="FILE", help="earlier readings, of as many of the sensors as possible")
     add("--positions", type=Path, metavar="FILE", help="a table of coordinates, beside an edge list")
+    covariate = "a column beside the coordinates that the values may follow, such as a height; repeatable"
+    add("--covariate", action="append", default=[], dest="covariates", metavar="NAME", help=covariate)
+    add("--step", metavar="TIME", help="average over steps of this length, such as 15min or 1h")
+    angles = command.add_mutually_exclusive_group().add_argument
+    angles("--angles", action="store_true", help="the values are directions in degrees, such as the wind's")
+    angles("--angle", action="append", dest="angle_names", metavar="NAME", help="only this channel's are; repeatable")
+    where = command.add_mutually_exclusive_group().add_argument
+    where("--at", type=Path, metavar="FILE", help="also estimate at a table's coordinates, or on a NetCDF raster")
+    where("--raster", type=float, metavar="STEP", help="or on a raster over the sensors, in their coordinates' unit")
+    add("--netcdf", action="store_true", help="write the estimates as NetCDF; needs the extra xarray")
     add = (group := command.add_argument_group("for what the tables leave open")).add_argument
     roles = "time, date, sensor, value; source, target, weight, distance; x, y, z, latitude, longitude; ignore"
     add_column_flag(group, f"roles: {roles}")

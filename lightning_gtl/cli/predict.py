@@ -7,20 +7,24 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.certificate.verdict import as_json
-from lightning_gtl.cli.notices import plain_warnings
+from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.predictor import Predictor
 from lightning_gtl.domains.sensors.readers.graphs import is_npz
 from lightning_gtl.domains.sensors.readers.headers import Reading
+from lightning_gtl.domains.sensors.readers.points import asked_points
 from lightning_gtl.domains.sensors.series import Series, checked_series
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import check_folder, replacing
+from lightning_gtl.io.netcdf import write_netcdf, xarray
 from lightning_gtl.report.page import render_prediction
+from lightning_gtl.report.sensor_points import points_table
 from lightning_gtl.report.sensor_result import SensorResult
 from lightning_gtl.report.tables import write_csv
 from lightning_gtl.tables.times import Clock
 
-_FILES = ("estimates.csv", "windows.csv", "findings.csv", "certificate.json", "prediction.html")
+_REPORTS = ("windows.csv", "findings.csv", "certificate.json", "prediction.html")
 
 
 def predict(
@@ -36,21 +40,46 @@ def predict(
     decimal: str | None,
     missing: list[float],
     undirected: bool,
+    covariates: list[str],
+    step: str | None,
+    angles: bool,
+    angle_names: list[str] | None,
+    at: Path | None,
+    raster: float | None,
+    netcdf: bool,
 ) -> None:
     check_folder(out)
-    keep_inputs([graph, readings, history, positions, model], [out / name for name in _FILES])
-    reading = Reading(columns or (), Clock(day_first, timezone), decimal, missing, undirected)
+    estimates = ["estimates"] + ["points"] * (at is not None or raster is not None)
+    files = [*(name + (".nc" if netcdf else ".csv") for name in estimates), *_REPORTS]
+    keep_inputs([graph, readings, history, positions, model, at], [out / name for name in files])
+    if netcdf:
+        xarray()
+    flags = angles or _angle_flags(angle_names, columns or [])
+    reading = Reading(columns or (), Clock(day_first, timezone), decimal, missing, undirected, covariates, flags, step)
     with plain_warnings() as warned:
         predictor = Predictor.load(model)
+        options = {"covariates": covariates or None, "angles": flags or None, "step": step, "at": at, "raster": raster}
+        predictor._check_options(options)
         series, past = checked_series(graph, readings, history, positions, reading)
+        asked = asked_points(at, raster, series, reading)
         reading.refuse_unused_columns()
-        # An .npz file may have descriptors, which a model of the user's own graphs reads.
-        network = graph if is_npz(graph) else series
-        found = predictor.predict(network, _frame(series, reading), history=past, positions=series.positions)
+        frame = _frame(series, reading)
+        found = predictor.predict(
+            # An .npz file may have descriptors, which a model of the user's own graphs reads.
+            graph if is_npz(graph) else series,
+            frame,
+            past,
+            series.positions if is_npz(graph) else None,
+            covariates=series.covariates,
+            angles=flags,
+            below_limit=None if series.below_limit is None else series.below_limit.reshape(frame.shape),
+            at=asked,
+        )
+    _note_slopes(found, series, reading)
     if found.values.size < series.values[..., 0].size or found.values.shape[1] != len(series.sensors):
         raise InputError("the model predicts for a whole graph, and not for its nodes: use Predictor in Python")
     values, low, high = map(np.atleast_3d, (found.values, found.low, found.high))
-    channels = _channels(values.shape[2], reading)
+    channels = _channels(values.shape[2], series, reading)
     windows, findings = (
         each.replace({"channel": dict(enumerate(channels))}) for each in (found.windows, found.findings)
     )
@@ -59,27 +88,56 @@ def predict(
 
     # Every file, or none.
     with ExitStack() as outputs:
-        *tables, verdict, html = (outputs.enter_context(replacing(out / name)) for name in _FILES)
-        for table, path in zip((result.estimates(), result.windows, result.findings), tables, strict=True):
-            write_csv(table, path, exact=("value", "low", "high", "reading", "start", "end", "index"))
+        *arrays, by_window, by_finding, verdict, html = (outputs.enter_context(replacing(out / name)) for name in files)
+        if netcdf:
+            for each, path in zip(filter(None, (found, found.points)), arrays, strict=True):
+                write_netcdf(each.to_xarray(), path)
+        else:
+            write_csv(result.estimates(), arrays[0], exact=("value", "low", "high", "reading"))
+            if found.points:
+                write_csv(points_table(found.points), arrays[1], exact=(*found.points.coordinates,))
+        for table, path in ((result.windows, by_window), (result.findings, by_finding)):
+            write_csv(table, path, exact=("start", "end", "index"))
         verdict.write_text(as_json(found.certificate), encoding="utf-8")
         html.write_text(page, encoding="utf-8")
     for note in result.notes:
         if note not in warned:
-            print(f"Note: {note}")
+            say(f"Note: {note}")
+    if found.points:
+        print(f"Wrote {out / files[1]}: {found.points.certificate.reason}")
     _summarise(result, out)
 
 
-def _channels(count: int, reading: Reading) -> list[str]:
+def _angle_flags(names: list[str] | None, columns: list[tuple[str, str]]) -> list[bool] | bool:
+    channels = [name for role, name in columns if role == "value"]
+    if unknown := [name for name in names or () if name not in channels]:
+        raise InputError(f"--angle names a channel: give --column value={unknown[0]} too, or --angles for all values")
+    return [name in names for name in channels] if names else False
+
+
+def _note_slopes(found: Prediction, series: Series, reading: Reading) -> None:
+    if found.slopes is None or series.covariates is None:
+        return
+    for name, slopes in zip(series.covariates, np.atleast_3d(found.slopes).swapaxes(0, 1), strict=True):
+        means = listing(f"{each:.3g}" for each in slopes.mean(0))
+        effect = f"a mean slope of {means} a unit" if slopes.any() else "no effect that the readings bear out"
+        reading.say(f"the covariate {name} has {effect}")
+
+
+def _channels(count: int, series: Series, reading: Reading) -> list[str]:
     if len(stated := [name for role, name in reading.columns if role == "value"]) == count:
         return stated
+    if series.channels is not None and len(series.channels) == count:
+        return [*map(str, series.channels)]
     return [f"channel {at}" for at in range(count)] if count > 1 else ["value"]
 
 
 def _frame(series: Series, reading: Reading) -> pd.DataFrame:
     """So that windows and findings name the files' own times and ids."""
     snapshots, _, count = series.values.shape
-    columns = pd.MultiIndex.from_product([series.sensors, _channels(count, reading)]) if count > 1 else series.sensors
+    columns = (
+        pd.MultiIndex.from_product([series.sensors, _channels(count, series, reading)]) if count > 1 else series.sensors
+    )
     return pd.DataFrame(series.values.reshape(snapshots, -1), series.times, columns)
 
 

@@ -1,6 +1,7 @@
 """What ``Predictor.predict`` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,11 @@ from jaxtyping import Float, Int
 
 from lightning_gtl.certificate.findings import findings_table
 from lightning_gtl.certificate.verdict import Certificate
+from lightning_gtl.io.netcdf import xarray
 
 WINDOW_COLUMNS = ["start", "end", "verdict", "bound", "bound_unread", "w_r", "reason"]
+# By name, as xarray has them: a dimension and its labels.
+Coordinates = dict[str, tuple[str, pd.Index]]
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Prediction:
         certificate: The verdict, with a ``bound`` on the RMSE of ``values``.
         windows: For sensor networks, each window's start and end (inclusive), verdict, bounds, W_r and reason.
         findings: For sensor networks, what seems wrong: kind, element, index, start, end, evidence and remedy.
+        slopes: With covariates, [snapshots, covariates, channels]: the change for one unit of each; 0 if it is unused.
+        points: The ``Prediction`` at the points, or on the raster's [rows, columns], in place of the nodes.
+        coordinates: For sensor networks, by name: a dimension of the arrays, and its labels.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -46,3 +53,26 @@ class Prediction:
     certificate: Certificate
     windows: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=WINDOW_COLUMNS))
     findings: pd.DataFrame = field(default_factory=lambda: findings_table([], pd.Index([]), pd.Index([])))
+    slopes: np.ndarray | None = None
+    points: "Prediction | None" = None
+    coordinates: Coordinates = field(default_factory=dict, repr=False)
+
+    def to_xarray(self) -> Any:
+        """A Dataset of ``value``, ``low`` and ``high``, with the certificate as its attributes.
+
+        It needs the extra ``xarray``. Times with a zone are given in UTC.
+        """
+        dimensions = dimensions_of(self)
+        labels = {
+            name: (dimension, (own.tz_convert(None) if getattr(own, "tz", None) else own).to_numpy())
+            for name, (dimension, own) in self.coordinates.items()
+            if dimension in dimensions
+        }
+        arrays = {"value": self.values, "low": self.low, "high": self.high}
+        stated = {name: each for name, each in asdict(self.certificate).items() if each is not None}
+        return xarray().Dataset({name: (dimensions, each) for name, each in arrays.items()}, labels, stated)
+
+
+def dimensions_of(found: Prediction) -> list[str]:
+    named = [*dict.fromkeys(dimension for dimension, _ in found.coordinates.values())][: found.values.ndim]
+    return named or ["time", *(f"axis_{each}" for each in range(1, found.values.ndim))]

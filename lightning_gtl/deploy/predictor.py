@@ -1,5 +1,6 @@
 """Prediction on any graph with a trained model."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -49,6 +50,9 @@ class Predictor:
             raise InputError(f"the model in {path} is {model.network.domain._served_elsewhere}")
         return cls(model)
 
+    def _check_options(self, given: Mapping[str, object]) -> None:
+        serving_of(self._model.network).check_options(dict(given))
+
     def predict(
         self,
         graph: object,
@@ -57,6 +61,12 @@ class Predictor:
         positions: object = None,
         *,
         descriptors: Values | None = None,
+        covariates: object = None,
+        angles: bool | Sequence[bool] = False,
+        below_limit: object = None,
+        step: object = None,
+        at: object = None,
+        raster: float | None = None,
     ) -> Prediction:
         """Estimate every node. A model of sensor networks reads the snapshots as a series, and others each alone.
 
@@ -64,14 +74,29 @@ class Predictor:
             graph: An operator, a ``Graph``, a PyTorch Geometric ``Data`` object or an .npz file. No state is read.
                 For sensor networks also an edge list or a table of coordinates.
             readings: [snapshots, nodes] or [snapshots, nodes, channels], NaN or masked where unread; or a DataFrame.
+                For sensor networks also a file, or an xarray DataArray or Dataset.
             history: If the model reads one: earlier values of as many nodes as possible, in the same form and unit.
             positions: For sensor networks: [nodes, 2] on a plane, in any unit. For other models: as ``descriptors``.
             descriptors: For other models: as in training, for a graph that does not carry them.
+            covariates: [nodes] or [nodes, covariates], such as heights; or names of columns beside the coordinates.
+                This and the following are for sensor networks.
+            angles: Whether the readings are directions in degrees, for all channels or for each.
+            below_limit: As ``readings``: True where the value lies below the number given, and -1 where above it.
+            step: A length of time, such as "1h", to average the readings and the history over.
+            at: Further places, for ``Prediction.points``: [points, axes], then any covariates; a table; or a raster.
+            raster: In place of ``at``: the step of a raster over the sensors, in the unit of their coordinates.
         """
         serving = serving_of(self._model.network)
         given = {"history": history, "positions": positions, "descriptors": descriptors}
+        given |= {"covariates": covariates, "angles": angles if np.any(angles) else None, "below_limit": below_limit}
+        given |= {"step": step, "at": at, "raster": raster}
         structure, values = serving.inputs(self._model.network, graph, readings, given)
         found = serving.predict(self._model, structure, values)
-        if np.ndim(cast(ArrayLike, readings)) != 3 and found.values.shape[2:] == (1,):
-            return replace(found, values=found.values[..., 0], low=found.low[..., 0], high=found.high[..., 0])
-        return found
+        has_channels = not hasattr(readings, "data_vars") and np.ndim(cast(ArrayLike, readings)) == 3
+        return found if has_channels or found.values.shape[2:] != (1,) else _without_channels(found)
+
+
+def _without_channels(found: Prediction) -> Prediction:
+    arrays = {name: getattr(found, name) for name in ("values", "low", "high", "slopes")}
+    arrays = {name: each[..., 0] for name, each in arrays.items() if each is not None}
+    return replace(found, **arrays, points=found.points and _without_channels(found.points))

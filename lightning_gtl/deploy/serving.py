@@ -22,10 +22,16 @@ from lightning_gtl.nn.network import DualPathNetwork
 
 # Nodes times snapshots predicted at once.
 _CHUNK = 2**15
+_SENSOR_OPTIONS = ("covariates", "angles", "below_limit", "step", "at", "raster")
 
 
 class Serving:
     """A domain that reads its snapshots together has a subclass as its ``serving``."""
+
+    def check_options(self, given: Fields) -> None:
+        """Refuses those of ``predict``'s arguments that this kind of model cannot honour."""
+        if asked := [name for name in _SENSOR_OPTIONS if given.get(name) is not None]:
+            raise InputError(f"only a model of sensor networks, such as the bundled one, takes {listing(asked)}")
 
     def inputs(
         self, network: DualPathNetwork, graph: object, readings: object, given: Fields
@@ -33,6 +39,7 @@ class Serving:
         """The checked graph and readings [snapshots, nodes, channels]. ``given`` are ``predict``'s other arguments."""
         if given.get("history") is not None and not network.domain.reads_history:
             raise InputError("this model's domain reads no history: the bundled Predictor.load() does")
+        self.check_options(given)
         values = as_array(readings)
         structure = structure_of(graph, given)
         return structure, checked_readings(network, structure, values[..., None] if values.ndim == 2 else values)

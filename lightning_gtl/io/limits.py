@@ -19,6 +19,9 @@ LIMITS = {
     "bytes of YAML": 5_000_000,
     "values of YAML": 200_000,
     "levels of nesting": 32,
+    "covariates": 64,
+    "points": 1_000_000,
+    "estimates at points": 30_000_000,
 }
 # Arrays of real data pack less well than this, so a large file may unpack past the limit.
 _MOST_PACKING = 20
@@ -28,7 +31,7 @@ _FREELY_STATED, _MOST_A_VALUE = 1_000_000, 100
 
 def check_limit(subject: str, count: int, what: str) -> None:
     if count > LIMITS[what]:
-        remedy = "" if what in ("tensors", "levels of nesting") else ": split it"
+        remedy = "" if what in ("tensors", "levels of nesting", "covariates") else ": split it"
         raise InputError(f"{subject} has {count:,} {what}, past the limit of {LIMITS[what]:,}{remedy}")
 
 

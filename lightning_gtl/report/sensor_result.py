@@ -58,4 +58,7 @@ class SensorResult:
         scale = 10.0 ** (_DIGITS - np.floor(np.log10(np.where(rounded, width, 1)))).clip(0, 300)
         for name, values in (("value", self.values), ("low", self.low), ("high", self.high)):
             table[name] = np.where(rounded, np.round(values * scale) / scale, values).ravel()
-        return pd.DataFrame(table | {"read": self.read.ravel(), "reading": self.readings.ravel()}, copy=False)
+        table |= {"read": self.read.ravel(), "reading": self.readings.ravel()}
+        if self.series.below_limit is not None:
+            table["below_limit"] = self.series.below_limit.ravel()
+        return pd.DataFrame(table, copy=False)

@@ -1,5 +1,6 @@
 """The steps that fill one channel of a series: its spans, the history that serves them, and each span's estimate."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -100,9 +101,10 @@ def filled_span(
     readings: np.ndarray,
     span: Span,
     history: History,
+    revise: Callable[[ScreenedSpan, SpanEstimate], tuple[ScreenedSpan, SpanEstimate]],
 ) -> FilledSpan:
-    """``readings`` [T, N] are the whole series'."""
-    screened, found = _estimated(network, geometry, operators, readings[span.rows], history)
+    """``readings`` [T, N] are the whole series'. ``revise`` has the last word on the span's rows."""
+    screened, found = revise(*_estimated(network, geometry, operators, readings[span.rows], history))
     first, stop = span.times.start, span.times.stop
     if len(span.rows) > stop - first:
         own = slice(*np.searchsorted(span.rows, [first, stop]))

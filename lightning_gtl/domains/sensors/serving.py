@@ -1,19 +1,31 @@
 """A sensor network's whole series: its spans and channels."""
 
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
 import numpy as np
 import pandas as pd
 import torch
 from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.findings import findings_table
+from lightning_gtl.certificate.reasons import Verdict
 from lightning_gtl.certificate.risk import w_x_of
+from lightning_gtl.certificate.verdict import certificate_of
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.deploy.model_file import Model
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.serving import Serving
 from lightning_gtl.domains.sensors.filling import filled_span, spans_of, usable_history
 from lightning_gtl.domains.sensors.geometry import Geometry, Operators
+from lightning_gtl.domains.sensors.readers.averaging import angle_channels
+from lightning_gtl.domains.sensors.readers.covariates import covariate_names, warn_of_extremes
+from lightning_gtl.domains.sensors.readers.headers import Reading
+from lightning_gtl.domains.sensors.readers.points import Asked, asked_points
 from lightning_gtl.domains.sensors.series import Series, checked_series
+from lightning_gtl.domains.sensors.steps.channel import Options, Steps
+from lightning_gtl.domains.sensors.steps.refit import Refit
 from lightning_gtl.domains.sensors.verdicts import JudgedSpan, judge_span, misfits, series_certificate, windows_table
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.graph_files import Fields
@@ -23,24 +35,40 @@ _MOST_CODES = 4096
 
 
 class _Site(Structure):
-    """A series' graph, which its reader has checked, with the labels of its snapshots and nodes."""
+    """A series' graph, which its reader has checked, with its labels and what was asked of it."""
 
-    def __init__(self, series: Series, history: np.ndarray | None) -> None:
+    def __init__(self, series: Series, history: np.ndarray | None, options: Options, asked: Asked | None) -> None:
         self.operator, self.positions, self.history = series.operator, series.positions, history
-        self.times, self.sensors = series.times, series.sensors
+        self.series, self.options, self.asked = series, options, asked
 
 
 class SensorServing(Serving):
+    def check_options(self, given: Fields) -> None:
+        if given.get("descriptors") is not None:
+            raise InputError("a model of sensor networks takes no descriptors: give coordinates as positions")
+
     def inputs(
         self, network: DualPathNetwork, graph: object, readings: object, given: Fields
     ) -> tuple[Structure, np.ndarray]:
-        if given.get("descriptors") is not None:
-            raise InputError("a model of sensor networks takes no descriptors: give coordinates as positions")
+        self.check_options(given)
         history = (
             graph.history if isinstance(graph, Structure) and given.get("history") is None else given.get("history")
         )
-        series, history = checked_series(graph, readings, history, given.get("positions"))
-        return _Site(series, history), series.values
+        positions, covariates, angles = (given.get(name) for name in ("positions", "covariates", "angles"))
+        flags = False if angles is None else cast(bool, angles)
+        reading = Reading(covariates=covariate_names(covariates), angles=flags, step=given.get("step"))
+        series, history = checked_series(
+            graph, readings, history, positions, reading, covariates, given.get("below_limit")
+        )
+        options = Options(angle_channels(flags, series.values.shape[2]), below_limit=series.below_limit)
+        if series.covariates is not None:
+            if options.is_angle.all():
+                raise InputError("angles take no covariates: leave those out")
+            options.covariates = series.covariates.to_numpy()
+            warn_of_extremes(series.covariates, series.values, history, reading)
+        if asked := asked_points(given.get("at"), given.get("raster"), series, reading):
+            options.points = asked.points
+        return _Site(series, history, options, asked), series.values
 
     @torch.inference_mode()
     @torch.autocast("cpu", enabled=False)
@@ -48,18 +76,21 @@ class SensorServing(Serving):
         """Each channel is filled by itself."""
         (network, calibration), (snapshots, nodes, count), history = model, values.shape, structure.history
         names = [f" in channel {each}" * (count > 1) for each in range(count)]
-        histories = [
-            usable_history(None if history is None else history[..., channel], values[..., channel], name)
-            for channel, name in enumerate(names)
-        ]
+        site = structure if isinstance(structure, _Site) else None
+        options = site.options if site else Options(np.zeros(count, dtype=bool))
+        steps = [Steps(options, values, history, channel) for channel in range(count)]
+        histories = [usable_history(own.history, own.readings, name) for own, name in zip(steps, names, strict=True)]
         findings = [each.findings for each in histories]
         judged = [list[JudgedSpan]() for _ in names]
         geometry = Geometry(structure.operator, structure.positions)
         operators = Operators.of([geometry.flow], [] if history is None else [geometry.flow])
         work = [(channel, span) for channel in range(count) for span in spans_of(values[..., channel])]
-        mean, low, high = np.empty((3, *values.shape))
+        mean, low, high = estimates = np.empty((3, *values.shape))
+        refit = Refit(network, geometry, operators)
         for channel, span in tqdm(work, desc="Predicting", unit="span", delay=3, leave=False, disable=len(work) == 1):
-            filled = filled_span(network, geometry, operators, values[..., channel], span, histories[channel])
+            own, past = steps[channel], histories[channel]
+            revise = partial(own.revise, refit, past.kept, span)
+            filled = filled_span(network, geometry, operators, own.readings, span, past, revise)
             times, found = filled.times, filled.estimate
             if not np.isfinite(found.values + found.below + found.above).all():
                 raise InputError(f"the model gave NaN or infinity on these readings{names[channel]}")
@@ -73,12 +104,33 @@ class SensorServing(Serving):
             findings[channel] += filled.findings
             if calibration:
                 findings[channel] += misfits(calibration, found.residuals, verdicts, filled.sensors)
-        labels = structure.times if isinstance(structure, _Site) else pd.RangeIndex(snapshots)
-        ids = structure.sensors if isinstance(structure, _Site) else pd.RangeIndex(nodes)
+        for channel, own in enumerate(steps):
+            own.finish(estimates[..., channel])
+        labels = site.series.times if site else pd.RangeIndex(snapshots)
+        ids = site.series.sensors if site else pd.RangeIndex(nodes)
         certificate = series_certificate(calibration, judged, labels, nodes)
         by_window = _by_channel([windows_table(each, labels, nodes) for each in judged])
         by_finding = _by_channel([findings_table(each, labels, ids) for each in findings])
-        return Prediction(mean, low, high, None, certificate, by_window, by_finding)
+        prediction = Prediction(mean, low, high, None, certificate, by_window, by_finding)
+        return _completed(prediction, site, steps) if site else prediction
+
+
+def _completed(found: Prediction, site: _Site, steps: list[Steps]) -> Prediction:
+    """With its labels, its slopes and its points."""
+    series, points = site.series, None
+    time = {"time": ("time", series.times)}
+    channel = {"channel": ("channel", pd.RangeIndex(len(steps)))}
+    if series.channels is not None and len(series.channels) == len(steps):
+        channel = {"channel": ("channel", series.channels)}
+    if site.asked:
+        arrays = np.stack([each.at_points for each in steps], -1).reshape(3, -1, *site.asked.shape, len(steps))
+        mean, low, high = arrays
+        certificate = certificate_of(Verdict.of("not_nodes"), None)
+        points = Prediction(mean, low, high, None, certificate, coordinates=time | site.asked.coordinates | channel)
+    coordinates = time | {"sensor": ("sensor", series.sensors)} | channel
+    coordinates |= {name: ("sensor", pd.Index(each)) for name, each in series.coordinates.items()}
+    slopes = None if series.covariates is None else np.stack([each.slopes for each in steps], -1)
+    return replace(found, slopes=slopes, points=points, coordinates=coordinates)
 
 
 def _by_channel(tables: list[pd.DataFrame]) -> pd.DataFrame:

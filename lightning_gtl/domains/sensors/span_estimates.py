@@ -40,7 +40,7 @@ def estimate_spans(
         read, features = ~np.isnan(span.kept), span.features
         mean, std, below, above = (each[row, :, :nodes, 0].numpy() for each in parts)
         values, sensors = np.where(read, span.kept, mean.clip(*span.limits)), read.any(0)
-        at_stake = _at_stake(span, values)
+        at_stake = disputed_squares(span, values)
         if stuck_at is not None:
             at_stake += np.nansum(((stuck_at - values) ** 2)[:, ~sensors], axis=1)
         residuals = SpanResiduals(
@@ -56,7 +56,7 @@ def estimate_spans(
     return found
 
 
-def _at_stake(span: ScreenedSpan, values: np.ndarray) -> np.ndarray:
+def disputed_squares(span: ScreenedSpan, values: np.ndarray) -> np.ndarray:
     """[T]: the squared error that the unread values gain if the screen decided every dispute wrongly.
 
     A reading speaks for its share of the unread nodes, and one that was set aside for its own node too.

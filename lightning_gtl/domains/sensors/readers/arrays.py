@@ -88,15 +88,13 @@ def check_order(times: pd.Index, what: str) -> None:
                 orders.append(pd.Index(found[0]))
     elif times.inferred_type in ("string", "mixed", "mixed-integer", "categorical"):
         return
-    if times.has_duplicates:
-        raise InputError(f"the time {listing(times[times.duplicated()].unique(), 3)} is in {what} twice")
     if not any(order.is_monotonic_increasing for order in orders):
         raise InputError(f"the index of {what} is not in the order of time, or has a gap: sort the rows by time")
 
 
 def checked_positions(positions: object, network: Network) -> np.ndarray:
     if isinstance(positions, pd.DataFrame):
-        positions = _rows_by_node(positions, network)
+        positions = rows_by_node(positions, network, "the positions")
     elif not network.ordered:
         raise InputError(f"{_NO_ORDER}: give the positions as a DataFrame with a row for each sensor")
     array = numbers(positions, "the positions")
@@ -111,13 +109,13 @@ def checked_positions(positions: object, network: Network) -> np.ndarray:
     return array
 
 
-def _rows_by_node(frame: pd.DataFrame, network: Network) -> pd.DataFrame:
+def rows_by_node(frame: pd.DataFrame, network: Network, what: str) -> pd.DataFrame:
     """A catalogue may list more sensors than the graph has."""
-    refuse_repeats(frame.index, frame.index, "the positions")
+    refuse_repeats(frame.index, frame.index, what)
     rows = find(frame.index, network.sensors)
     unlabelled = network.ordered and frame.index.equals(pd.RangeIndex(network.nodes))
     if (rows < 0).any() and (unlabelled or network.is_named_by(frame.index)):
         return frame
     if (rows < 0).any():
-        raise InputError(f"the positions lack the sensor {listing(network.sensors[rows < 0])}")
+        raise InputError(f"{what} lack the sensor {listing(network.sensors[rows < 0])}")
     return frame.iloc[rows]

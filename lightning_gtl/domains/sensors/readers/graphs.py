@@ -13,8 +13,9 @@ from lightning_gtl.data.sources import read_fields
 from lightning_gtl.domains.sensors.readers.arrays import checked_positions
 from lightning_gtl.domains.sensors.readers.edges import SIZE_ROLES, edge_network
 from lightning_gtl.domains.sensors.readers.headers import Reading
+from lightning_gtl.domains.sensors.readers.labelled import labelled, places_frame
 from lightning_gtl.domains.sensors.readers.network import Network, find, refuse_repeats
-from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, is_degrees, places_in
+from lightning_gtl.domains.sensors.readers.places import PLACE_ROLES, Places, is_degrees, places_in
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
@@ -32,6 +33,10 @@ def network_of(graph: object, reading: Reading, with_positions: bool = True) -> 
         return graph
     if isinstance(graph, Structure):
         return Network(graph.operator, name=graph.name)
+    if (data := labelled(graph)) is not None:
+        graph, axes = places_frame(data)
+        if len(axes) > 1:
+            raise InputError(f"the sensors must lie along one dimension, not {listing(axes)}: stack them")
     if isinstance(graph, pd.DataFrame):
         return _network_in_frame(graph, reading)
     path = Path(graph) if isinstance(graph, str | os.PathLike) else None
@@ -48,18 +53,25 @@ def is_npz(path: Path) -> bool:
     return path.suffix.lower() == ".npz" or (is_zipfile(path) and path.suffix.lower() not in (".xlsx", ".xlsm"))
 
 
-def positions_of(source: object, network: Network, reading: Reading) -> np.ndarray:
-    """From an array, or from a table of coordinates."""
+def placed(network: Network, source: object, reading: Reading) -> Network:
+    """With the positions of an array, or of a table of coordinates."""
+    if (data := labelled(source)) is not None:
+        source = source.to_pandas() if getattr(source, "ndim", 0) == 2 else places_frame(data)[0]
     if isinstance(source, str | os.PathLike):
         with blaming(Path(source)):
-            if (places := places_in(_table(source, "positions", reading), reading, indexed=False)) is None:
-                raise InputError(f"it needs {_COORDINATES}")
-            return places.positions(network, reading)
+            return places_of(source, reading).place(network, reading)
     if isinstance(source, pd.DataFrame) and (
         places := places_in(_table(source, "positions", reading), reading, indexed=True)
     ):
-        return places.positions(network, reading)
-    return checked_positions(source, network)
+        return places.place(network, reading)
+    return replace(network, positions=checked_positions(source, network), degrees=None)
+
+
+def places_of(source: object, reading: Reading, needs_ids: bool = True) -> Places:
+    table = _table(source, "positions", reading)
+    if (places := places_in(table, reading, isinstance(source, pd.DataFrame), needs_ids)) is None:
+        raise InputError(f"it needs {_COORDINATES}")
+    return places
 
 
 def _table(source: object, what: str, reading: Reading) -> Table:

@@ -41,6 +41,9 @@ class Reading(Notes):
         columns: (role, name) pairs. A role may have several names, for several tables or channels.
         missing: Numbers that stand for a gap.
         undirected: Whether each edge of an edge list goes both ways.
+        covariates: Columns of the table of coordinates.
+        angles: Whether the values are angles, for all channels or for each.
+        step: The length of time to average over, if any.
     """
 
     columns: Sequence[tuple[str, str]] = ()
@@ -48,6 +51,9 @@ class Reading(Notes):
     decimal: str | None = None
     missing: Sequence[float] = ()
     undirected: bool = False
+    covariates: Sequence[str] = ()
+    angles: bool | Sequence[bool] = False
+    step: object = None
 
     def __post_init__(self) -> None:
         self.roles = Roles(ROLES, self.columns)

@@ -13,16 +13,18 @@ from lightning_gtl.tables.table import Table
 _MOST_DISAGREEMENT = 0.5
 
 
-def site_means(table: Table, values: np.ndarray, cell: np.ndarray, others: list[int], reading: Reading) -> np.ndarray:
-    """[rows, channels], each with its site's mean at its time. ``cell`` numbers those pairs, and is negative for none.
+def instruments_of(
+    table: Table, values: np.ndarray, cell: np.ndarray, others: list[int], reading: Reading
+) -> np.ndarray | None:
+    """Each row's instrument, if one of the ``others`` columns tells apart rows whose values [rows, channels] differ.
 
-    One of the ``others`` columns must tell the rows apart. If none does, the values are returned as they are.
+    ``cell`` numbers the pairs of a time and a sensor, and is negative for none.
     """
     shared = (cell >= 0) & pd.Index(cell).duplicated(keep=False)
     rows = pd.DataFrame(values[shared])
     clashes = (rows.groupby(cell[shared]).nunique() > 1).any(axis=1)
     if not clashes.any():
-        return values
+        return None
     named = reading.roles.find(table.names, ["instrument"]).get("instrument")
     for column in sorted(others, key=lambda at: at != named):
         by_instrument = rows.groupby([cell[shared], labels(table.cells[column]).codes[shared]])
@@ -37,7 +39,5 @@ def site_means(table: Table, values: np.ndarray, cell: np.ndarray, others: list[
                 f"in {name}: keep one kind of row, or to average them give --column 'instrument={name}'"
             )
         reading.warn(f"the values of one time and sensor that differ in {name} are averaged")
-        means = values.copy()
-        means[shared] = by_site.mean().loc[cell[shared]]
-        return means
-    return values
+        return labels(table.cells[column]).codes
+    return None

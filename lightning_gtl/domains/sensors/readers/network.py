@@ -18,6 +18,8 @@ class Network:
     ids: pd.Index | None = None
     ordered: bool = True  # whether the user has stated the nodes' order, which an edge list of ids does not
     name: str = ""
+    degrees: np.ndarray | None = None  # the latitudes and longitudes of which the positions are a projection
+    covariates: pd.DataFrame | None = None  # from the table of coordinates
 
     @property
     def nodes(self) -> int:

@@ -15,7 +15,7 @@ from lightning_gtl.errors import InputError, listing
 from lightning_gtl.tables.cleaning import rivals_of_row_numbers, sums_the_rest, totals_among_ids, without_totals
 from lightning_gtl.tables.ids import id_texts
 from lightning_gtl.tables.numerals import read_numbers
-from lightning_gtl.tables.roles import without_unit
+from lightning_gtl.tables.roles import columns_called, without_unit
 from lightning_gtl.tables.table import Table
 
 PLACE_ROLES = ("sensor", "x", "y", "z", "latitude", "longitude")
@@ -33,26 +33,28 @@ class Places:
     frame: pd.DataFrame  # by id, or with a RangeIndex
     on_earth: bool  # whether the columns are latitude and longitude
     unplaced: pd.Index  # the ids without coordinates
+    covariates: pd.DataFrame  # those that were asked for, and that the table has
 
-    def positions(self, network: Network, reading: Reading) -> np.ndarray:
+    def place(self, network: Network, reading: Reading) -> Network:
         points = checked_positions(self.frame, network)
+        covariates = self.covariates if self.covariates.shape[1] else network.covariates
         if not self.on_earth:
-            return points
+            return replace(network, positions=points, degrees=None, covariates=covariates)
         reading.say("latitude and longitude are projected to km about the sensors' centre")
-        return _projected(_on_sphere(points))
+        return replace(network, positions=projected(points, points), degrees=points, covariates=covariates)
 
     def network(self, reading: Reading) -> Network:
         if len(self.unplaced):
             reading.warn(f"the sensor {listing(self.unplaced)} has no coordinates, and is left out")
         ids, count = self.frame.index, len(self.frame)
         network = Network(sp.csr_array((count, count)), ids=None if ids.equals(pd.RangeIndex(count)) else ids)
-        positions = self.positions(network, reading)
+        network = self.place(network, reading)
         reading.say(f"each sensor is joined to its {min(_NEAREST, count - 1)} nearest")
-        points = _on_sphere(self.frame.to_numpy()) if self.on_earth else positions
-        return replace(network, operator=_nearest(points), positions=positions)
+        points = self.frame.to_numpy()
+        return replace(network, operator=_nearest(_on_sphere(points) if self.on_earth else points))
 
 
-def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
+def places_in(table: Table, reading: Reading, indexed: bool, needs_ids: bool = True) -> Places | None:
     """None if the table has no coordinates. If it is ``indexed``, as a DataFrame is, its index may have the ids."""
     roles = reading.roles.find(table.names, PLACE_ROLES)
     for role in _DEGREES.keys() - roles.keys():
@@ -64,7 +66,7 @@ def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
         return None
     # Degrees have no thousands.
     axes = {roles[role]: on_earth for role in (("latitude", "longitude") if on_earth else "xyz") if role in roles}
-    column = roles.get("sensor", None if 0 in roles.values() else 0)
+    column = roles.get("sensor", None if 0 in roles.values() or not needs_ids else 0)
     labelled = indexed and not table.cells.index.equals(pd.RangeIndex(len(table.cells)))
     others = [name for at, name in enumerate(table.names) if name and at not in roles.values()]
     if column is not None and ("sensor" in roles or not labelled):
@@ -73,7 +75,7 @@ def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
             column = _unnamed_ids(table, [at for at in range(len(table.names)) if at not in roles.values()], reading)
         ids = ids_of(table.cells[column])
         table.refuse(column, ids == "", "an id")
-    elif others and not labelled:
+    elif others and needs_ids and not labelled:
         raise InputError(f"which of {listing(others)} has the sensors' ids? Name it id, or give --column sensor=NAME")
     else:
         ids = table.cells.index if indexed else pd.RangeIndex(len(table.cells))
@@ -85,7 +87,26 @@ def places_in(table: Table, reading: Reading, indexed: bool) -> Places | None:
         table.refuse(axis, np.abs(numbers[axis].values) > limit, f"within {limit} degrees")
     frame = pd.DataFrame({axis: numbers[axis].values for axis in axes}, ids)
     placed = frame if isinstance(ids, pd.RangeIndex) else _placed_once(frame, table, on_earth, reading)
-    return Places(placed, on_earth, ids.difference(placed.index, sort=False))
+    # Beside degrees, a height is no third axis.
+    heights = [table.names[roles["z"]]] if on_earth and "z" in roles else []
+    covariates = _covariates(table, [*reading.covariates, *heights], reading).set_axis(ids)
+    covariates = covariates if placed is frame else covariates[np.isfinite(frame.to_numpy()).all(axis=1)]
+    return Places(
+        placed, on_earth, ids.difference(placed.index, sort=False), covariates[~covariates.index.duplicated()]
+    )
+
+
+def _covariates(table: Table, names: list[str], reading: Reading) -> pd.DataFrame:
+    columns: dict[int, str] = {}
+    for name in names:
+        if len(called := columns_called(name, table.names)) > 1:
+            raise InputError(f"there are two columns named {name}")
+        columns |= {at: name for at in called if at not in columns}
+    numbers = read_numbers(table, dict.fromkeys(columns, False), reading.decimal)
+    for at in columns:
+        table.refuse(at, numbers[at].unreadable, "a number")
+    found = pd.DataFrame({name: numbers[at].values for at, name in columns.items()}, range(len(table.cells)))
+    return found.mask(found.isin(reading.missing))
 
 
 def is_degrees(name: str, role: str | None = None) -> bool:
@@ -167,11 +188,11 @@ def _on_sphere(degrees: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)], 1)
 
 
-def _projected(points: np.ndarray) -> np.ndarray:
-    """Azimuthal equidistant, east and north. It knows no date line."""
-    x, y, z = points.mean(axis=0)
+def projected(degrees: np.ndarray, stations: np.ndarray) -> np.ndarray:
+    """Azimuthal equidistant, east and north of the centre of the ``stations``. It knows no date line."""
+    x, y, z = _on_sphere(stations).mean(axis=0)
     latitude, longitude = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
     frame = _on_sphere(np.array([[0, longitude + 90], [latitude + 90, longitude], [latitude, longitude]]))
-    east, north, up = frame @ points.T
+    east, north, up = frame @ _on_sphere(degrees).T
     arc, bearing = np.arctan2(np.hypot(east, north), up), np.arctan2(north, east)
     return _EARTH_KM * arc[:, None] * np.stack([np.cos(bearing), np.sin(bearing)], 1)

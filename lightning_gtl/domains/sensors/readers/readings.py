@@ -5,8 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.domains.sensors.readers.averaging import (
+    Cells,
+    angle_channels,
+    averaged,
+    drop_non_angles,
+    on_grid,
+    stepped,
+)
 from lightning_gtl.domains.sensors.readers.headers import Reading, ReadingsVocabulary
-from lightning_gtl.domains.sensors.readers.instruments import site_means
+from lightning_gtl.domains.sensors.readers.instruments import instruments_of
 from lightning_gtl.domains.sensors.readers.layouts import READING_ROLES, Layout, Match, layout_of, matcher
 from lightning_gtl.domains.sensors.readers.network import Network
 from lightning_gtl.domains.sensors.readers.time_axis import time_axis
@@ -21,9 +29,11 @@ from lightning_gtl.tables.table import Table
 from lightning_gtl.tables.time_columns import TimeColumns
 from lightning_gtl.tables.times import NO_TIME, REPEATED_HOUR, may_repeat
 
+Frames = tuple[pd.DataFrame, pd.DataFrame | None]
 
-def read_readings(source: object, network: Network, reading: Reading, what: str) -> pd.DataFrame:
-    """With several channels, the columns are (sensor, channel) pairs."""
+
+def read_readings(source: object, network: Network, reading: Reading, what: str) -> Frames:
+    """The values, and their ``below_limit`` if any is. With several channels, columns are (sensor, channel) pairs."""
     match = matcher(network)
     vocabulary = ReadingsVocabulary(reading.roles.knows(READING_ROLES), lambda name: match(name) is not None)
     table = read_table(source, what, vocabulary, reading.warn)
@@ -36,7 +46,11 @@ def read_readings(source: object, network: Network, reading: Reading, what: str)
     # Without a header, or with one that is not understood, the names say more than the cells.
     if layout.sensor is None:
         sensor, sensors = _column_sensors([table.names[at] for at in layout.values], network, match)
-    values = values_in(table, layout.values, reading)
+    long = layout.sensor is not None and not layout.dated
+    channels = [table.names[at] for at in layout.values] if long else [""]
+    cells, is_angle = values_in(table, layout.values, reading), angle_channels(reading.angles, len(channels))
+    drop_non_angles(cells, is_angle, reading)
+    values, instruments = cells.values, None
     if np.isnan(values).all():
         raise InputError("there is no reading in it")
     filled = ~np.isnan(values).all(axis=1)
@@ -53,14 +67,31 @@ def read_readings(source: object, network: Network, reading: Reading, what: str)
         time, times = _row_times(table, layout, filled, series, reading)
         if layout.others:
             cell = np.where((time < 0) | (series < 0), -1, time * np.int64(network.nodes) + series)
-            values = site_means(table, values, cell, layout.others, reading)
+            instruments = instruments_of(table, values, cell, layout.others, reading)
         time = time[:, None]
-    long = layout.sensor is not None and not layout.dated
-    channels = [table.names[at] for at in layout.values] if long else [""]
-    check_limit("the series", len(times) * network.nodes * len(channels), "cells")
+    width = len(sensors) * len(channels)
+    steps, starts = (None, times) if reading.step is None else stepped(times, reading.step, width)
+    check_limit("the series", len(starts) * network.nodes * len(channels), "cells")
     column = sensor * len(channels) + np.arange(len(channels))
-    grid = _scattered(table, values, time, column, times, sensors.repeat(len(channels)))
-    return pd.DataFrame(grid, times, sensors if len(channels) == 1 else pd.MultiIndex.from_product([sensors, channels]))
+    used = ~np.isnan(values) & (time >= 0) & (column >= 0)
+    places, cells = (time * np.int64(width) + column)[used], Cells(values[used], cells.below_limit[used])
+    grid = on_grid((len(times), width), places, cells) if steps is None else None
+    if grid is None or any((whole.take(places) != own).any() for whole, own in zip(grid, cells, strict=True)):
+        rows = used.nonzero()[0]
+        entries = pd.DataFrame(
+            {"place": places, **cells._asdict(), "by": 0 if instruments is None else instruments[rows]}
+        )
+        once = ~entries.duplicated().to_numpy()
+        if instruments is None:
+            _report_repeats(table, entries[once].assign(row=rows[once]), times, sensors.repeat(len(channels)), reading)
+        flat = Cells(cells.values[once], cells.below_limit[once])
+        places, cells, is_angle = averaged(places[once], flat, is_angle[places[once] % len(channels)])
+        if steps is not None:
+            places, cells, _ = averaged(steps[places // width] * width + places % width, cells, is_angle)
+        grid = on_grid((len(starts), width), places, cells)
+    columns = sensors if len(channels) == 1 else pd.MultiIndex.from_product([sensors, channels])
+    below_limit = pd.DataFrame(grid.below_limit, starts, columns) if grid.below_limit.any() else None
+    return pd.DataFrame(grid.values, starts, columns), below_limit
 
 
 def _without_totals(table: Table, layout: Layout, match: Match, reading: Reading) -> Table:
@@ -132,21 +163,20 @@ def _set_aside(table: Table, lost: np.ndarray, filled: np.ndarray, fault: str, r
         reading.warn(f"{cause}, and is left out")
 
 
-def _scattered(
-    table: Table, values: np.ndarray, time: np.ndarray, column: np.ndarray, times: pd.Index, sensors: pd.Index
-) -> np.ndarray:
-    """[times, sensors]. ``time`` and ``column`` broadcast to ``values``, and are negative for none."""
-    grid = np.full((len(times), len(sensors)), np.nan)
-    used = ~np.isnan(values) & (time >= 0) & (column >= 0)
-    cells, numbers = (time * np.int64(grid.shape[1]) + column)[used], values[used]
-    grid.put(cells, numbers)
-    if (differs := grid.take(cells) != numbers).any():
-        same = cells == (cell := cells[differs.argmax()])
-        snapshot, place = divmod(cell, grid.shape[1])
-        rows = table.where_all(np.unique(used.nonzero()[0][same]))
-        hint = ": if the clocks went back then, give --timezone" if may_repeat(times)[snapshot] else ""
-        raise InputError(
-            f"the sensor {sensors[place]} has the values {listing(pd.unique(numbers[same]), 3)} at "
-            f"{times[snapshot]}, in {rows}{hint}"
-        )
-    return grid
+def _report_repeats(table: Table, entries: pd.DataFrame, times: pd.Index, sensors: pd.Index, reading: Reading) -> None:
+    """Different values for one time and sensor are averaged, unless they may be of two times or two sensors."""
+    repeats = entries[entries["place"].duplicated(keep=False)]
+    if not len(repeats):
+        return
+    snapshots = repeats["place"].to_numpy() // len(sensors)
+    clocks_went_back = may_repeat(times)[snapshots].all()
+    in_one_row = repeats.duplicated(["place", "row"]).to_numpy()
+    same = repeats[repeats["place"] == (place := repeats["place"].iloc[in_one_row.argmax()])]
+    snapshot, column = divmod(place, len(sensors))
+    cause = (
+        f"the sensor {sensors[column]} has the values {listing(same['values'], 3)} at {times[snapshot]}, "
+        f"in {table.where_all(same['row'].unique())}"
+    )
+    if clocks_went_back or in_one_row.any():
+        raise InputError(cause + ": if the clocks went back then, give --timezone" * bool(clocks_went_back))
+    reading.warn(f"{cause}: repeats are averaged, at {repeats['place'].nunique():,} pairs of a time and a sensor")

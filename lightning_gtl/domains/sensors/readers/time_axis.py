@@ -8,6 +8,7 @@ are left out, with a warning. Labels that are neither dates nor numbers keep the
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.errors import listing
 from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.times import Clock, snapshots
@@ -16,7 +17,7 @@ from lightning_gtl.tables.times import Clock, snapshots
 _MOST_ADDED, _ALWAYS_ADDED = 3, 100
 
 
-def time_axis(column: pd.Categorical, series: np.ndarray, clock: Clock, notes: Notes) -> tuple[np.ndarray, pd.Index]:
+def time_axis(column: pd.Categorical, series: np.ndarray, clock: Clock, notes: Reading) -> tuple[np.ndarray, pd.Index]:
     """As ``snapshots``: each row's place on the axis, which is negative if it has none, and the axis."""
     found, times = snapshots(column.remove_unused_categories(), series, clock, notes.say)
     if times.dtype == object:
@@ -26,7 +27,7 @@ def time_axis(column: pd.Categorical, series: np.ndarray, clock: Clock, notes: N
         notes.warn(f"the times, such as {times[0][:40]!r}, are neither dates nor numbers: the rows' order is taken")
         return found, times
     times = times.astype(np.int64) if times.dtype == "Int64" else times
-    whole = times.union(_lacking(times, notes)) if len(times) > 2 else times
+    whole = times.union(_lacking(times, notes)) if len(times) > 2 and notes.step is None else times
     return np.where(found < 0, found, np.r_[whole.get_indexer(times), 0][found.clip(-1)]), whole
 
 
