@@ -1,6 +1,5 @@
 """``gtl estimate``."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,15 @@ from lightning_gtl.certificate.verdict import as_json
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.domains.power.estimator import Estimator
-from lightning_gtl.io.files import check_folder, replacing
+from lightning_gtl.io.files import check_folder
 from lightning_gtl.report.page import render_estimate
-from lightning_gtl.report.tables import write_csv
+from lightning_gtl.report.tables import write_files
 
 _TABLES = ("bus", "line", "trafo", "rejected", "violations", "overloads", "windows", "findings", "meters")
 # Users call their own mapping meters.csv.
 _FILES = (*(f"{name}.csv".replace("meters", "meter_health") for name in _TABLES), "verdict.json", "estimate.html")
+# Flows follow from small differences of voltages, so these keep every digit, as does what the user wrote.
+_EXACT = ("vm_pu", "va_degree", "value", "time", "start", "end")
 
 
 def estimate(
@@ -35,15 +36,9 @@ def estimate(
         result = prepared.estimate(table, states=states, **options)
         ranks = rank_meters and prepared.bound.conditioned
         ranking = prepared.rank_meters(table, states=states, **options) if ranks else None
-    page = render_estimate(result, ranking)
-
-    # Every file, or none.
-    with ExitStack() as outputs:
-        *tables, verdict, html = (outputs.enter_context(replacing(out / name)) for name in _FILES)
-        for name, path in zip(_TABLES, tables, strict=True):
-            write_csv(getattr(result, name), path)
-        verdict.write_text(as_json(result.certificate), encoding="utf-8")
-        html.write_text(page, encoding="utf-8")
+    tables = [getattr(result, name) for name in _TABLES]
+    contents = *tables, as_json(result.certificate), render_estimate(result, ranking)
+    write_files(out, dict(zip(_FILES, contents, strict=True)), _EXACT)
 
     solved = result.bus["vm_pu"].notna().to_numpy().reshape(len(table.times), -1)
     times, buses = (f"{solved.any(1 - axis).sum()} of {solved.shape[axis]}" for axis in range(2))

@@ -2,16 +2,15 @@
 
 from pathlib import Path
 
+from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.deploy.export import export_onnx
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
-from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import check_folder
 
 
 def export(model: Path | None, out: Path) -> None:
     model = model or BUNDLED["estimator"]
     check_folder(out.parent)
-    if out.resolve() == model.resolve():
-        raise InputError(f"the export would overwrite the model {model}: choose another --out")
+    keep_inputs([model], [out])
     gap = export_onnx(load_model(model)[0], out)
     print(f"Wrote {out}. onnxruntime agrees with torch to {gap:.1g}.")

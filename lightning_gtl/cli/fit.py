@@ -1,27 +1,17 @@
 """``gtl fit``: LightningCLI's options, and the files of a finished run."""
 
 import json
-from contextlib import ExitStack
 from pathlib import Path
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 
 from lightning_gtl.certificate.answer import plural
 from lightning_gtl.cli.notices import say
-from lightning_gtl.cli.runs import (
-    CHECKPOINT,
-    CONFIG,
-    MODEL,
-    RunCLI,
-    parsed,
-    quietly,
-    train,
-    with_config_paths,
-)
+from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, RunCLI, parsed, quietly, train, with_config_paths
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.files import replacing
 from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.report.page import render_report
+from lightning_gtl.report.tables import Content, write_files
 from lightning_gtl.training import series_module  # noqa: F401 (a config may name its classes in short)
 from lightning_gtl.training.base import DeployableModule
 from lightning_gtl.training.callback import CertificateCallback
@@ -47,18 +37,15 @@ def certificate_callback(trainer: Trainer) -> CertificateCallback:
 
 
 def _write_outputs(module: DeployableModule, folder: Path, config: str | None) -> None:
+    files: dict[str, Content] = {CONFIG: config} if config else {}
     report = certificate_callback(module.trainer).report if module.has_student else None
-    texts = {CONFIG: config} if config else {}
-    if report is not None:
-        page = render_report(report, certificate_callback(module.trainer).curves)
-        texts |= {"certificate.json": json.dumps(report, indent=1) + "\n", "report.html": page}
-    with ExitStack() as outputs:
-        for name, text in texts.items():
-            outputs.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")
-        if report is None:
-            print(f"Wrote {folder / CHECKPOINT}, for StudentModule's teacher_checkpoint")
-            return
-        module.save_model(folder / MODEL)
+    if report is None:
+        write_files(folder, files)
+        print(f"Wrote {folder / CHECKPOINT}, for StudentModule's teacher_checkpoint")
+        return
+    files["certificate.json"] = json.dumps(report, indent=1) + "\n"
+    files["report.html"] = render_report(report, certificate_callback(module.trainer).curves)
+    write_files(folder, files | {MODEL: module.save_model})
     if config is None:
         (folder / CONFIG).unlink(missing_ok=True)
     summary = report["summary"]

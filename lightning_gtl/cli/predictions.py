@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import replacing
-from lightning_gtl.report.tables import write_csv
+from lightning_gtl.report.tables import write_files
 from lightning_gtl.training.ranks import gathered
 
 TABLE = "predictions.csv"
@@ -46,6 +46,5 @@ class PredictionWriter(Callback):
                 "of a stream"
             )
         if trainer.is_global_zero:
-            with replacing(self._folder / TABLE) as scratch:
-                write_csv(table.sort_values("name"), scratch)
+            write_files(self._folder, {TABLE: table.sort_values("name")})
             print(f"Wrote {TABLE} and the arrays of {len(table)} graphs into {self._folder}")

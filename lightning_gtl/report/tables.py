@@ -1,5 +1,7 @@
-"""Result tables as CSV."""
+"""Result tables as CSV, and a command's other files."""
 
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from lightning_gtl.io.files import replacing
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-# Flows follow from small differences of voltages, so these keep every digit, as does what the user wrote.
-_EXACT = ("vm_pu", "va_degree", "value", "time", "start", "end")
+# A text, a table, or a function that writes to a path.
+Content = str | pd.DataFrame | Callable[[Path], object]
 
 
 def _as_text(label: object) -> str:
@@ -31,9 +35,22 @@ def _column(values: pd.Series, exact: bool) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), pa.array(map(_as_text, labels), pa.string()))
 
 
-def write_csv(table: pd.DataFrame, path: Path, exact: tuple[str, ...] = _EXACT) -> None:
-    """Through Arrow, which is many times faster than pandas on a year of snapshots."""
+def write_csv(table: pd.DataFrame, path: Path, exact: tuple[str, ...] = ()) -> None:
+    """Through Arrow, which is many times faster than pandas. Only the ``exact`` columns keep double precision."""
     with path.open("wb") as file:
         file.write((",".join(table.columns) + "\n").encode())
         arrow = pa.table({name: _column(values, name in exact) for name, values in table.items()})
         pyarrow.csv.write_csv(arrow, file, pyarrow.csv.WriteOptions(include_header=False, batch_size=2**14))
+
+
+def write_files(folder: Path, contents: Mapping[str, Content], exact: tuple[str, ...] = ()) -> None:
+    """Every file, or none."""
+    with ExitStack() as files:
+        for name, content in contents.items():
+            scratch = files.enter_context(replacing(folder / name))
+            if isinstance(content, str):
+                scratch.write_text(content, encoding="utf-8")
+            elif isinstance(content, pd.DataFrame):
+                write_csv(content, scratch, exact)
+            else:
+                content(scratch)

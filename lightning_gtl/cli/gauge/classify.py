@@ -11,8 +11,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import split_labels
-from lightning_gtl.io.files import replacing
-from lightning_gtl.report.tables import write_csv
+from lightning_gtl.report.tables import write_files
 
 
 def classify(
@@ -44,8 +43,7 @@ def classify(
     # write_csv leaves a header as it is, and a class's name may hold anything.
     headers = [f"chance_{name}".replace('"', '""') for name in names[: chances.shape[1]]]
     quoted = [f'"{each}"' if {*each} & {*',";\t\r\n'} else each for each in headers]
-    with replacing(out) as scratch:
-        write_csv(table.join(pd.DataFrame(chances, columns=quoted)), scratch)
+    write_files(out.parent, {out.name: table.join(pd.DataFrame(chances, columns=quoted))})
     say(f"Wrote the classes of {data.nodes} nodes, from {len(train)} labels, into {out}")
     if len(test):
         say(f"Test: accuracy {100 * np.mean(best[test] == y[test]):.4g} on {len(test)} labels")

@@ -15,9 +15,9 @@ from lightning_gtl.gauge.graph import FeatureGraph, with_numbers
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import labelled
-from lightning_gtl.io.files import check_folder, replacing
+from lightning_gtl.io.files import check_folder
 from lightning_gtl.io.silence import silenced
-from lightning_gtl.report.tables import write_csv
+from lightning_gtl.report.tables import write_files
 
 _SHOTS, _SCORES = 5, "scores.csv"
 
@@ -45,8 +45,7 @@ def evaluate(
         title, table = _scored(gauge, data, task, shots, splits)
     say(title, *table.to_string(index=False, float_format="{:.4g}".format).split("\n"))
     if out is not None:
-        with replacing(out / _SCORES) as scratch:
-            write_csv(table, scratch)
+        write_files(out, {_SCORES: table})
 
 
 def _scored(

@@ -2,7 +2,6 @@
 
 import copy
 import json
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,8 @@ from lightning_gtl.cli.runs import CONFIG, MODEL, quietly, train
 from lightning_gtl.gauge.evaluation import task_score
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.splits import Split
-from lightning_gtl.io.files import replacing
 from lightning_gtl.io.tensor_file import GAUGE
-from lightning_gtl.report.tables import write_csv
+from lightning_gtl.report.tables import write_files
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.gauge.adaptation import FinetuneModule
 from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
@@ -70,12 +68,8 @@ def _write_outputs(module: FinetuneModule, folder: Path, settings: str | None) -
         for part, items in split._asdict().items()
         if len(items)
     }
-    with ExitStack() as files:
-        weights, config, predictions, summary = (files.enter_context(replacing(folder / name)) for name in _FILES)
-        model.save(weights)
-        config.write_text(settings or "", encoding="utf-8")
-        write_csv(_predictions(graph, split, outputs), predictions)
-        summary.write_text(json.dumps(scores, indent=1) + "\n", encoding="utf-8")
+    contents = model.save, settings or "", _predictions(graph, split, outputs), json.dumps(scores, indent=1) + "\n"
+    write_files(folder, dict(zip(_FILES, contents, strict=True)))
     for part, found in scores.items():
         (_, count), (metric, value) = found.items()
         print(f"{part.capitalize()}: {metric} {value:.4g} on {count} labels")

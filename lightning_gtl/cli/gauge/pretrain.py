@@ -6,8 +6,8 @@ from pathlib import Path
 from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.notices import plain_warnings
 from lightning_gtl.cli.runs import CONFIG, MODEL, quietly, train
-from lightning_gtl.io.files import replacing
 from lightning_gtl.io.tensor_file import GAUGE
+from lightning_gtl.report.tables import write_files
 from lightning_gtl.training.gauge.pretraining import PretrainDataModule, PretrainModule
 
 
@@ -35,9 +35,7 @@ def pretrain(
 
 def _write_outputs(module: PretrainModule, folder: Path, settings: str | None) -> None:
     logged = {name: float(value) for name, value in module.trainer.callback_metrics.items()}
-    with replacing(folder / CONFIG) as config:
-        config.write_text(settings or "", encoding="utf-8")
-        module.save_model(folder / MODEL)
+    write_files(folder, {CONFIG: settings or "", MODEL: module.save_model})
     if "train/dirichlet" in logged:
         print(f"Dirichlet loss {logged['train/dirichlet']:.3g}, effective rank {logged['train/effective_rank']:.3g}")
     print(f"Wrote {folder / MODEL}")

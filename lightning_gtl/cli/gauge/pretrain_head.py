@@ -6,8 +6,8 @@ from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.runs import CONFIG, MODEL, quietly, train
-from lightning_gtl.io.files import replacing
 from lightning_gtl.io.tensor_file import GAUGE
+from lightning_gtl.report.tables import write_files
 from lightning_gtl.training.gauge.episodes import EpisodeDataModule, EpisodeModule
 
 
@@ -22,7 +22,5 @@ def pretrain_head(graphs: list[Path], model: Path | None, out: Path | None, sett
 
 
 def _write_outputs(module: EpisodeModule, folder: Path, settings: str | None) -> None:
-    with replacing(folder / CONFIG) as config:
-        module.frozen().save(folder / MODEL)
-        config.write_text(settings or "", encoding="utf-8")
+    write_files(folder, {CONFIG: settings or "", MODEL: module.frozen().save})
     say(f"Wrote {folder / MODEL}")

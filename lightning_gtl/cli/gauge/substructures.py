@@ -1,7 +1,7 @@
 """``gtl gauge substructures``."""
 
-from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,11 @@ from lightning_gtl.gauge.graph import FeatureGraph, feature_graph
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.substructures import Substructures
-from lightning_gtl.io.files import check_folder, replacing
+from lightning_gtl.io.files import check_folder
 from lightning_gtl.report.gauge_figures import substructure_figure
 from lightning_gtl.report.grid_figures import node_places
 from lightning_gtl.report.page import render_substructures
-from lightning_gtl.report.tables import write_csv
+from lightning_gtl.report.tables import write_files
 
 _FILES = ("components.csv", "errors.csv", "substructures.png", "substructures.html")
 _GRID_SUFFIXES = (".json", ".m", ".mat", ".xlsx")
@@ -50,12 +50,10 @@ def substructures(
         )
         found = gauge._graph_substructures(data, tau, min_nodes)
     figure = substructure_figure(data, found)
-    with ExitStack() as outputs:
-        components, errors, image, page = (outputs.enter_context(replacing(out / name)) for name in _FILES)
-        write_csv(found.components, components)
-        write_csv(found.nodes if network is None else _by_bus(network, found), errors)
-        figure.savefig(image, format="png", dpi=150)
-        page.write_text(render_substructures(data, found, figure), encoding="utf-8")
+    errors = found.nodes if network is None else _by_bus(network, found)
+    image = partial(figure.savefig, format="png", dpi=150)
+    contents = found.components, errors, image, render_substructures(data, found, figure)
+    write_files(out, dict(zip(_FILES, contents, strict=True)))
     count, covered = len(found.components), found.components["nodes"].sum()
     print(f"{count} substructure{'s' * (count != 1)} within tau {found.tau:.3g}, with {covered} of {data.nodes} nodes")
     print(f"Open {out / _FILES[-1]} in a browser")
