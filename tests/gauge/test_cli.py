@@ -187,7 +187,7 @@ def test_a_grids_errors_are_by_bus():
 
 def test_the_bundled_configs_hold_the_published_and_the_bundled_settings():
     def settings(name):
-        return configured("pretrain", PretrainModule, PretrainDataModule, ["--config", name], {"data.graphs": ["a"]})
+        return configured("pretrain", PretrainModule, PretrainDataModule, ["--config", name], {"graphs": ["a"]})
 
     assert settings("cpu").model.network.architecture == Gauge.load().architecture == GaugeArchitecture()
     published = settings("published")

@@ -90,6 +90,8 @@ def gauge(arguments: list[str]) -> None:
     ours, theirs = _apart(arguments) if trains else (arguments, [])
     options = vars(_parser().parse_args(ours))
     command = options.pop("command").replace("-", "_")
+    if options.get("columns"):
+        options["columns"] = dict(options["columns"])
     if trains:
         del options["config"]
         options["settings"] = theirs

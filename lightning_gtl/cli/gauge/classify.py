@@ -1,6 +1,7 @@
 """``gtl gauge classify``."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,18 +15,10 @@ from lightning_gtl.gauge.splits import split_labels
 from lightning_gtl.report.tables import write_files
 
 
-def classify(
-    graph: Path,
-    features: Path | None,
-    decimal: str | None,
-    columns: list[tuple[str, str]] | None,
-    model: Path | None,
-    shots: int | None,
-    out: Path,
-) -> None:
-    check_output(out, (".csv",), graph, features, model)
+def classify(graph: Path, model: Path | None, shots: int | None, out: Path, **tables: Any) -> None:
+    check_output(out, (".csv",), graph, tables["features"], model)
     with plain_warnings():
-        gauge, data = Gauge.load(model), read_graph(graph, features, decimal, dict(columns or ()), weighted=True)
+        gauge, data = Gauge.load(model), read_graph(graph, **tables, weighted=True)
         if data.node_graph is not None:
             raise InputError(f"{data.name} is a collection, and classify is for nodes: use gtl gauge finetune")
         if data.y is not None and data.classes is None:

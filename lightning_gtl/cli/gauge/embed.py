@@ -1,6 +1,7 @@
 """``gtl gauge embed``."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,18 +14,10 @@ from lightning_gtl.io.files import replacing
 from lightning_gtl.report.tables import write_csv
 
 
-def embed(
-    graph: Path,
-    features: Path | None,
-    decimal: str | None,
-    columns: list[tuple[str, str]] | None,
-    model: Path | None,
-    own_weight: float | None,
-    out: Path,
-) -> None:
-    check_output(out, (".csv", ".npz"), graph, features, model)
+def embed(graph: Path, model: Path | None, own_weight: float | None, out: Path, **tables: Any) -> None:
+    check_output(out, (".csv", ".npz"), graph, tables["features"], model)
     with plain_warnings():
-        gauge, data = Gauge.load(model), read_graph(graph, features, decimal, dict(columns or ()), weighted=True)
+        gauge, data = Gauge.load(model), read_graph(graph, **tables, weighted=True)
         z = gauge._embed_graph(data, own_weight).numpy()
     table = node_table(data)
     with replacing(out) as scratch:

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,23 +24,15 @@ _SHOTS, _SCORES = 5, "scores.csv"
 
 
 def evaluate(
-    graph: Path,
-    features: Path | None,
-    decimal: str | None,
-    columns: list[tuple[str, str]] | None,
-    model: Path | None,
-    task: str | None,
-    shots: int | None,
-    splits: int,
-    out: Path | None,
+    graph: Path, model: Path | None, task: str | None, shots: int | None, splits: int, out: Path | None, **tables: Any
 ) -> None:
     if splits < 1:
         raise InputError(f"--splits must be 1 or more, not {splits}")
     if out is not None:
         check_folder(out)
-        keep_inputs([graph, features, model], [out / _SCORES])
+        keep_inputs([graph, tables["features"], model], [out / _SCORES])
     with plain_warnings():
-        gauge, data = Gauge.load(model), read_graph(graph, features, decimal, dict(columns or ()))
+        gauge, data = Gauge.load(model), read_graph(graph, **tables)
         if data.name in gauge.pretrained_on:
             say(f"Note: the model was pre-trained on a graph named {data.name}, so this one may not be unseen")
         title, table = _scored(gauge, data, task, shots, splits)

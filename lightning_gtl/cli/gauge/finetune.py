@@ -7,14 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.cli.gauge.running import configured
-from lightning_gtl.cli.notices import plain_warnings
-from lightning_gtl.cli.outputs import keep_inputs
-from lightning_gtl.cli.runs import CONFIG, MODEL, quietly, train
+from lightning_gtl.cli.gauge.running import configured, run
+from lightning_gtl.cli.runs import CONFIG, MODEL, quietly
 from lightning_gtl.gauge.evaluation import task_score
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.splits import Split
-from lightning_gtl.io.tensor_file import GAUGE
 from lightning_gtl.report.tables import write_files
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.gauge.adaptation import FinetuneModule
@@ -23,36 +20,10 @@ from lightning_gtl.training.gauge.adaptation_data import FinetuneDataModule
 _FILES = (MODEL, CONFIG, "predictions.csv", "scores.json")
 
 
-def finetune(
-    graph: Path | None,
-    features: Path | None,
-    decimal: str | None,
-    columns: list[tuple[str, str]] | None,
-    model: Path | None,
-    shots: int | None,
-    out: Path | None,
-    settings: list[str],
-) -> None:
-    flags: dict[str, object] = {
-        "data.graph": graph,
-        "data.features": features,
-        "data.decimal": decimal,
-        "data.shots": shots,
-    }
-    flags["data.columns"] = columns and json.dumps(dict(columns))
-    with quietly():
-        cli = configured(
-            "finetune",
-            FinetuneModule,
-            FinetuneDataModule,
-            settings,
-            flags | {"model.pretrained": model, "trainer.default_root_dir": out},
-        )
-        inputs = [cli.config["model.pretrained"], cli.config["data.graph"], cli.config["data.features"]]
-        keep_inputs(inputs, [Path(cli.trainer.default_root_dir) / name for name in _FILES])
-        with plain_warnings():
-            _ = cli.datamodule.split  # refuses bad data before a log folder is made
-        train(cli, GAUGE, _write_outputs)
+@quietly()
+def finetune(settings: list[str], **flags: object) -> None:
+    cli = configured("finetune", FinetuneModule, FinetuneDataModule, settings, flags)
+    run(cli, lambda: cli.datamodule.split, _write_outputs, _FILES)
 
 
 def _write_outputs(module: FinetuneModule, folder: Path, settings: str | None) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,29 +26,17 @@ _FILES = ("components.csv", "errors.csv", "substructures.png", "substructures.ht
 _GRID_SUFFIXES = (".json", ".m", ".mat", ".xlsx")
 
 
-def substructures(
-    graph: Path,
-    features: Path | None,
-    decimal: str | None,
-    columns: list[tuple[str, str]] | None,
-    model: Path | None,
-    tau: float | None,
-    min_nodes: int,
-    out: Path,
-) -> None:
+def substructures(graph: Path, model: Path | None, tau: float | None, min_nodes: int, out: Path, **tables: Any) -> None:
     check_folder(out)
-    keep_inputs([graph, features, model], [out / name for name in _FILES])
+    keep_inputs([graph, tables["features"], model], [out / name for name in _FILES])
     with plain_warnings():
         gauge, network = Gauge.load(model), None
-        if graph.suffix.lower() in _GRID_SUFFIXES:
-            if features is not None:
-                raise InputError(f"a feature table goes with an edge list, and {graph} is taken for a grid")
-            network = read_network(graph)
-        data = (
-            read_graph(graph, features, decimal, dict(columns or ()), weighted=True)
-            if network is None
-            else grid_graph(network, graph.stem)
-        )
+        if graph.suffix.lower() not in _GRID_SUFFIXES:
+            data = read_graph(graph, **tables, weighted=True)
+        elif tables["features"] is not None:
+            raise InputError(f"a feature table goes with an edge list, and {graph} is taken for a grid")
+        else:
+            data = grid_graph(network := read_network(graph), graph.stem)
         found = gauge._graph_substructures(data, tau, min_nodes)
     figure = substructure_figure(data, found)
     errors = found.nodes if network is None else _by_bus(network, found)
