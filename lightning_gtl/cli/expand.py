@@ -27,7 +27,7 @@ from lightning_gtl.deploy.model_file import BUNDLED
 from lightning_gtl.domains.power.domain import GridDomain
 from lightning_gtl.domains.power.pandapower_net import read_network
 from lightning_gtl.domains.power.synthetic.family import simulate_on
-from lightning_gtl.errors import InputError, blaming
+from lightning_gtl.errors import InputError, blaming, require_at_least
 from lightning_gtl.io.files import check_folder, existing_file
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.pretrained import read_pretrained
@@ -83,8 +83,7 @@ def _model_file(path: Path, settings: list[str], epochs: int) -> fit.FitCLI:
 
 
 def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) -> None:
-    if epochs < 1 or budget < 1:
-        raise InputError("--epochs and --budget must be 1 or more")
+    require_at_least(1, epochs=epochs, budget=budget)
     if out.resolve() == run.resolve():
         raise InputError("--out must not be the run itself, which stays as it is")
     check_folder(out)

@@ -12,14 +12,14 @@ MASKS_ARE_NAN = "(a masked value counts as NaN)"
 
 def as_array(values: object, what: str = "an array", gap: float = np.nan) -> np.ndarray:
     """A masked number becomes ``gap``, and a masked text becomes empty."""
-    if isinstance(values, torch.Tensor):
-        if values.layout != torch.strided:
-            check_limit(f"{what}, made dense,", values.numel(), "cells")
-        return (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
+    if isinstance(values, torch.Tensor) and values.layout != torch.strided:
+        check_limit(f"{what}, made dense,", values.numel(), "cells")
     ragged = InputError(f"{what} is ragged: its rows differ in length. Make them alike, with NaN for a gap in readings")
     try:
+        if isinstance(values, torch.Tensor):
+            return (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
         array = np.asarray(_unmasked(values, gap))
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise ragged if "inhomogeneous" in str(error) else InputError(f"{what} is no array: {error}") from None
     if array.dtype == object and len({len(each) for each in array.flat if isinstance(each, list | np.ndarray)}) > 1:
         raise ragged

@@ -14,7 +14,7 @@ from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix
 from lightning_gtl.data.axes import MOST_AXES, derived_axes, in_box
 from lightning_gtl.data.coarsening import Hierarchy, coarsened
 from lightning_gtl.data.descriptors import encode
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, blaming
 from lightning_gtl.io.limits import check_stated
 
 Values = ArrayLike | torch.Tensor
@@ -37,10 +37,8 @@ def checked_operator(operator: Matrix) -> sp.csr_array:
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
         raise InputError(f"the operator must be a square matrix, not of shape {shape}")
     check_stated("the operator", shape[0], "nodes", given.size)
-    try:
+    with blaming("the operator must be a scipy sparse matrix or a dense one of numbers", TypeError, ValueError):
         matrix = sp.csr_array(given)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the operator must be a scipy sparse matrix or a dense one of numbers: {error}") from error
     matrix = matrix.astype(np.result_type(matrix.dtype, np.float64))
     if not np.isfinite(matrix.data).all():
         raise InputError(f"the operator holds NaN or infinity {MASKS_ARE_NAN}")

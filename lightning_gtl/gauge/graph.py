@@ -73,7 +73,7 @@ def feature_graph(
     x: Features, edge_index: ArrayLike, nodes: int | None = None, edge_weight: ArrayLike | None = None
 ) -> FeatureGraph:
     """Edges count in both directions and once, without loops. With no ``x``, the features are a constant."""
-    edges = checked_edges(_array("edge_index", edge_index))
+    edges = checked_edges(as_array(edge_index, "edge_index"))
     counted = "nodes" if x is None else "rows of x"
     if x is None:
         count = nodes or (max(int(edges.max()), 0) + 1 if edges.size else 0)
@@ -108,15 +108,8 @@ def adjacency_of(edges: np.ndarray, nodes: int, weights: np.ndarray | None = Non
     return adjacency
 
 
-def _array(what: str, values: object) -> np.ndarray:
-    try:
-        return as_array(values, what)
-    except TypeError as error:
-        raise InputError(f"{what} is not an array of numbers: {error}") from error
-
-
 def _checked_weights(given: ArrayLike, edges: int) -> np.ndarray:
-    weights = _array("edge_weight", given)
+    weights = as_array(given, "edge_weight")
     if weights.shape not in ((edges,), (edges, 1)) or weights.dtype.kind not in "biuf":
         raise InputError(
             f"edge_weight must hold a real number for each of the {edges} edges, "
@@ -129,7 +122,7 @@ def _checked_weights(given: ArrayLike, edges: int) -> np.ndarray:
 
 
 def _checked_features(given: Features, edge_values: int) -> Matrix:
-    x = as_matrix(given, "x") if sp.issparse(given) or hasattr(given, "layout") else _array("x", given)
+    x = as_matrix(given, "x")
     if x.ndim != 2 or x.shape[0] == 0:
         raise InputError(f"x must have the shape [nodes, features], with a node or more, not {list(x.shape)}")
     if x.dtype == object:
@@ -156,7 +149,7 @@ def _checked_features(given: Features, edge_values: int) -> Matrix:
 
 def with_labels(graph: FeatureGraph, labels: ArrayLike) -> FeatureGraph:
     """Whole numbers and text are classes, of which negative and empty ones are unknown. Fractions are targets."""
-    y, count = _array("y", labels), graph.items
+    y, count = as_array(labels, "y"), graph.items
     y = y.reshape(1, -1) if count == 1 else y
     if y.ndim not in (1, 2) or len(y) != count or not y.size:
         each = "node" if graph.node_graph is None else "graph"
@@ -186,7 +179,7 @@ def with_numbers(graph: FeatureGraph) -> FeatureGraph:
 
 
 def as_collection(graph: FeatureGraph, node_graph: ArrayLike) -> FeatureGraph:
-    owner = _array("node_graph", node_graph)
+    owner = as_array(node_graph, "node_graph")
     if owner.shape != (graph.nodes,) or owner.dtype.kind not in "iuU" or (owner.dtype.kind == "U" and "" in owner):
         raise InputError(
             f"node_graph must name a graph for each of the {graph.nodes} nodes, not {owner.dtype} {list(owner.shape)}"

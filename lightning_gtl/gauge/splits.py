@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lightning_gtl.errors import InputError, listing, printable
+from lightning_gtl.errors import InputError, listing, printable, require_at_least
 from lightning_gtl.gauge.graph import FeatureGraph, adjacency_of
 
 _HELD_OUT = 0.1
@@ -40,8 +40,7 @@ def split_labels(graph: FeatureGraph, shots: int | None, validation: float | Non
         raise InputError(f"shots must be 1 or more, not {shots}")
     if validation is not None and not 0 <= validation < 0.9:
         raise InputError(f"validation must be a share from 0 to below 0.9, not {validation}")
-    if seed < 0:
-        raise InputError(f"the split's seed must be 0 or more, not {seed}")
+    require_at_least(0, seed=seed)
     known = np.random.default_rng([seed, 1]).permutation(labelled(graph))
     stored = np.zeros(len(known), int) if graph.split is None else graph.split[known]
     validating = round((validation or 0) * len(known))

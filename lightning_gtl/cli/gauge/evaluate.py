@@ -9,7 +9,7 @@ import pandas as pd
 
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import require_at_least
 from lightning_gtl.gauge import evaluation
 from lightning_gtl.gauge.evaluation import GAUGE, UNTRAINED, Scores, summary
 from lightning_gtl.gauge.graph import FeatureGraph, with_numbers
@@ -26,8 +26,7 @@ _SHOTS, _SCORES = 5, "scores.csv"
 def evaluate(
     graph: Path, model: Path | None, task: str | None, shots: int | None, splits: int, out: Path | None, **tables: Any
 ) -> None:
-    if splits < 1:
-        raise InputError(f"--splits must be 1 or more, not {splits}")
+    require_at_least(1, splits=splits)
     if out is not None:
         check_folder(out)
         keep_inputs([graph, tables["features"], model], [out / _SCORES])

@@ -15,10 +15,7 @@ _FORM = "labels must hold a class from 0 for each node, or -1 where it is unknow
 
 def as_labels(labels: ArrayLike) -> np.ndarray:
     """[N], of whole numbers. A NaN or a masked one is unknown."""
-    try:
-        given = as_array(labels, "labels", -1)
-    except TypeError as error:
-        raise InputError(f"{_FORM}: {error}") from error
+    given = as_array(labels, "labels", -1)
     given = given[:, 0] if given.shape[1:] == (1,) else given
     if given.ndim != 1 or not len(given) or given.dtype.kind not in "biuf":
         raise InputError(f"{_FORM}, not {given.dtype} {list(given.shape)}")

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.io
 
 from lightning_gtl.domains.power.matpower.columns import INDICES
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, refusing
 from lightning_gtl.io.limits import check_limit
 
 Arrays = dict[str, np.ndarray]
@@ -44,13 +44,10 @@ def _check_unpacked(path: Path) -> None:
 
 
 def read_mat_file(path: Path) -> Arrays:
-    try:
+    # scipy raises many types on a damaged file.
+    with refusing(f"{path} cannot be read: save it with MATLAB's option -v7", Exception):
         _check_unpacked(path)
         content = scipy.io.loadmat(path, simplify_cells=True)
-    except InputError:
-        raise
-    except Exception as error:  # scipy raises many types on a damaged file
-        raise InputError(f"{path} cannot be read: save it with MATLAB's option -v7 ({str(error)[:100]})") from error
     return next((each for each in content.values() if isinstance(each, dict) and "bus" in each), content)
 
 
