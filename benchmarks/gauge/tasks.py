@@ -14,7 +14,7 @@ from benchmarks.study import Rows, Steps
 from lightning_gtl.cli.gauge import gauge
 from lightning_gtl.gauge import FinetuneDataModule, FinetuneModule, Gauge, evaluation
 from lightning_gtl.gauge.graph import FeatureGraph
-from lightning_gtl.gauge.losses import effective_rank
+from lightning_gtl.gauge.losses import Scatter
 from lightning_gtl.gauge.probes import area_under_roc, logistic_probe, nearest_prototype
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.unification import FeatureMap
@@ -145,7 +145,7 @@ def _transfer(bench: Bench, graph: FeatureGraph) -> dict[str, list[float]]:
     for name, model in bench.backbones.items():
         z, errors = model._embed_graph(graph), model._graph_errors(graph).numpy()
         found[f"effective rank: {name}"], found[f"Dirichlet error: {name}"] = (
-            [float(effective_rank(z))],
+            [float(Scatter.of(z).effective_rank())],
             [np.nanmean(errors)],
         )
         tests = [(train, test[~np.isnan(errors[test])]) for train, _, test in splits]

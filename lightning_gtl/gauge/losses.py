@@ -56,13 +56,9 @@ class Scatter(NamedTuple):
         return cls((centred.T @ centred).nan_to_num(0, 0, 0), z.norm())
 
     def effective_rank(self) -> Tensor:
-        """The host waits once for a device's eigenvalues, however many embeddings there are."""
+        """The exponential of the entropy of the centred embedding's singular values. 1 is a full collapse."""
+        # The host waits once for a device's eigenvalues, however many embeddings there are.
         values = torch.linalg.eigvalsh(self.gram).clamp(min=0).sqrt()
         # Rounding errors have full rank.
         values = values * (values > 1e-5 * self.norm[..., None])
         return torch.special.entr(values / values.sum(-1, keepdim=True).clamp(min=1e-300)).sum(-1).exp().float()
-
-
-def effective_rank(z: Tensor) -> Tensor:
-    """The exponential of the entropy of the centred embedding's singular values. 1 is a full collapse."""
-    return Scatter.of(z).effective_rank()

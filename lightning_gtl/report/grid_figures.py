@@ -6,25 +6,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import breadth_first_order, depth_first_order
 
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 
 
 def _schematic(network: PandapowerGrid) -> np.ndarray:
     """[nodes, 2]: branches from the slack across, and each end of a feeder on a row of its own."""
-    links, slack = network.grid.admittance.tocoo(), np.flatnonzero(network.grid.slack)
-    root = links.shape[0]
-    ends = np.r_[links.row, np.full(len(slack), root)], np.r_[links.col, slack]
-    _, parent = breadth_first_order(coo_array((np.ones(len(ends[0])), ends), shape=(root + 1, root + 1)), root)
-    tree = coo_array((np.ones(root), (parent[:root], np.arange(root))), shape=(root + 1, root + 1))
-    order = depth_first_order(tree, root, return_predecessors=False)
-    places, row = np.zeros((root + 1, 2)), 0
-    for previous, node in pairwise(order):
-        row -= parent[node] != previous
-        places[node] = places[parent[node], 0] + 1, row
-    return places[:root] - [1, 0]
+    tree, row = network.tree, 0
+    # A slack's parent is -1, which is the spare last row.
+    places = np.full((len(tree.order) + 1, 2), -1.0)
+    for previous, node in pairwise([-1, *tree.order]):
+        row -= tree.parent[node] != previous
+        places[node] = places[tree.parent[node], 0] + 1, row
+    return places[:-1]
 
 
 def node_places(network: PandapowerGrid) -> np.ndarray:

@@ -10,7 +10,7 @@ from lightning_gtl import InputError
 from lightning_gtl.gauge import GaugeArchitecture, frames, neighbours
 from lightning_gtl.gauge.backbone import Backbone
 from lightning_gtl.gauge.graph import adjacency_of
-from lightning_gtl.gauge.losses import dirichlet_errors, dirichlet_loss, effective_rank, variance_loss
+from lightning_gtl.gauge.losses import Scatter, dirichlet_errors, dirichlet_loss, variance_loss
 from lightning_gtl.gauge.neighbours import Neighbours
 from lightning_gtl.gauge.sampling import sample_neighbours
 from tests.gauge.graphs import planted
@@ -124,8 +124,8 @@ def test_the_loss_leaves_out_nodes_without_neighbours():
 
 def test_rank_and_variance_show_a_collapse():
     axes = torch.cat([torch.eye(6), -torch.eye(6)])
-    assert effective_rank(axes @ torch.linalg.qr(torch.randn(20, 6)).Q.T + 3) == pytest.approx(6, abs=1e-3)
-    assert effective_rank(torch.randn(1, 20).expand(50, -1) + 1e-7 * torch.randn(50, 20)) == 1
+    assert Scatter.of(axes @ torch.linalg.qr(torch.randn(20, 6)).Q.T + 3).effective_rank() == pytest.approx(6, abs=1e-3)
+    assert Scatter.of(torch.randn(1, 20).expand(50, -1) + 1e-7 * torch.randn(50, 20)).effective_rank() == 1
     assert (variance_loss(axes), variance_loss(axes[:1].expand(9, -1))) == pytest.approx((0, 1), abs=1e-6)
 
 

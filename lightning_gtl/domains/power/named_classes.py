@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pandapower.io_utils import JSONSerializableClass
 
 from lightning_gtl.errors import InputError
-from lightning_gtl.nn.own_parts import TRUSTED, trusted_modules
+from lightning_gtl.nn.registry import TRUSTED, trusted_modules
 
 # What pandapower itself writes: patterns of a module and its classes.
 _WRITTEN = {

@@ -1,8 +1,8 @@
 """What MATPOWER's idx_bus, idx_gen and idx_brch return, in their order. Columns count from 1."""
 
 
-def _numbered(names: str, first: int = 1) -> dict[str, int]:
-    return {name: number for number, name in enumerate(names.split(), first)}
+def _numbered(names: str) -> dict[str, int]:
+    return {name: number for number, name in enumerate(names.split(), 1)}
 
 
 BUS = _numbered("BUS_I BUS_TYPE PD QD GS BS BUS_AREA VM VA BASE_KV ZONE VMAX VMIN")
