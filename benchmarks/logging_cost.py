@@ -17,7 +17,7 @@ from benchmarks.scenes import show, show_machine
 from lightning_gtl.certificate import evidence
 from lightning_gtl.cli import fit
 from lightning_gtl.training import loggers, step_log
-from lightning_gtl.training.baselines import Rivals
+from lightning_gtl.training.baselines import BaselineErrors
 
 _ROUNDS, _STEPS = 5, 32
 _OPTIONS = {"enable_progress_bar": False, "enable_checkpointing": False, "log_every_n_steps": 10}
@@ -77,7 +77,11 @@ def whole_run(folder: str) -> None:
 
     parts: dict[str, list[tuple[object, str]]] = {
         "steps": [(step_log.StepLog, hook) for hook in _HOOKS],
-        "untrained model, baselines, scores": [(Rivals, "note_untrained"), (Rivals, "baselines"), (evidence, "score")],
+        "untrained model, baselines, scores": [
+            (BaselineErrors, "note_untrained"),
+            (BaselineErrors, "of_baselines"),
+            (evidence, "score"),
+        ],
         "charts and words": [(loggers, name) for name in ("publish_charts", "publish_text", "alert")],
     }
     options = _OPTIONS | {"max_epochs": 1}

@@ -1,4 +1,4 @@
-"""Whether a model transfers and its training was worth it: its error beside its rivals', in numbers and in words."""
+"""Whether a model transfers and its training was worth it: its error beside the baselines', in numbers and in words."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypedDict
@@ -9,7 +9,7 @@ from lightning_gtl.certificate.scores import Scores
 from lightning_gtl.nn.domain import Domain
 
 UNTRAINED = "the model before training"
-# A gain is clear if it is this share of the rival's error, and this many standard errors over the graphs.
+# A gain is clear if it is this share of the other method's error, and this many standard errors over the graphs.
 _LEAST_GAIN, _STANDARD_ERRORS = 0.05, 2
 Code = Literal["worth_it", "baseline_wins", "no_clear_gain", "no_baseline"]
 
@@ -27,7 +27,7 @@ class Answer(TypedDict):
     baselines: dict[str, float]  # the best first
 
 
-class _Rival(NamedTuple):
+class _Comparison(NamedTuple):
     name: str
     error: float
     gain: float
@@ -57,24 +57,24 @@ def compare(
     own, words = unseen.errors[unseen.counted], domain or Domain
     error = float(in_units(own.mean(), domain))
 
-    def rival(name: str, errors: Tensor) -> _Rival:
+    def against(name: str, errors: Tensor) -> _Comparison:
         errors = errors[unseen.counted]
         total, gains = float(in_units(errors.mean(), domain)), in_units(errors, domain) - in_units(own, domain)
         gain = 1 - error / total if total else 0.0
         steady = len(own) > 1 and bool(gains.mean() > _STANDARD_ERRORS * gains.std() / len(own) ** 0.5)
-        return _Rival(name, total, gain, gain >= _LEAST_GAIN and steady)
+        return _Comparison(name, total, gain, gain >= _LEAST_GAIN and steady)
 
-    ranked = sorted((rival(*each) for each in baselines.items()), key=lambda each: each.error)
-    best, start = next(iter(ranked), None), None if untrained is None else rival(UNTRAINED, untrained)
+    ranked = sorted((against(*each) for each in baselines.items()), key=lambda each: each.error)
+    best, start = next(iter(ranked), None), None if untrained is None else against(UNTRAINED, untrained)
     code, headline = _verdict(error, best, start)
     labelled = bool(domain and domain.channels.labelled)
     measure = "share of wrong classes" if labelled else "RMSE"
     measure += f" at unread {plural(words.node_noun)}" if unseen.at_unread.any() else ""
     trained = None if training is None else float(in_units(training.errors[training.counted].mean(), domain))
-    against = " and ".join(str(each) for each in (best, start) if each)
+    others = " and ".join(str(each) for each in (best, start) if each)
     detail = (
         f"On {len(own)} unseen {plural(words.noun) if len(own) > 1 else words.noun} the {measure} is {error:.3g}"
-        f"{against and f', against {against}'}."
+        f"{others and f', against {others}'}."
     )
     if trained is not None:
         detail += f" On {plural(words.noun)} that were trained on it is {trained:.3g}."
@@ -96,7 +96,7 @@ def compare(
     )
 
 
-def _verdict(error: float, best: _Rival | None, start: _Rival | None) -> tuple[Code, str]:
+def _verdict(error: float, best: _Comparison | None, start: _Comparison | None) -> tuple[Code, str]:
     if best and best.error < error:
         return "baseline_wins", f"A baseline wins: {best.name} is more accurate than this model."
     for each in (best, start):

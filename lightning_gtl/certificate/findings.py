@@ -14,7 +14,7 @@ class Finding(NamedTuple):
     end: int
     evidence: str
     remedy: str
-    rank: int = 0  # among rivals that begin together
+    rank: int = 0  # among alternative explanations that begin together
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:

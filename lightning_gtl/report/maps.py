@@ -32,7 +32,7 @@ class _Panel(NamedTuple):
 
 
 def case_maps(report: Report) -> Figure | None:
-    """None without positions, for a target of the whole graph, and for the reports of older releases."""
+    """None without positions, and for a target of the whole graph."""
     if (case := report["worst"]) is None or "maps" not in case:
         return None
     maps = case["maps"]

@@ -9,7 +9,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
-from lightning_gtl.training.certificate_adapters import BuiltIn, UsersOwn
+from lightning_gtl.training.certificate_adapters import Adapter
 
 
 class Untrained(TypedDict):
@@ -20,38 +20,38 @@ class Untrained(TypedDict):
     baselines: dict[str, list[float]]  # tell other data under the same names
 
 
-class Rivals:
+class BaselineErrors:
     def __init__(self) -> None:
         self.untrained: Untrained | None = None
         self._known: tuple[object, list[str], dict[str, Tensor]] = None, [], {}
 
-    def note_untrained(self, subject: BuiltIn | UsersOwn, module: LightningModule) -> None:
+    def note_untrained(self, adapter: Adapter, module: LightningModule) -> None:
         """Leaves the generators and the module's modes as they were."""
         modes = {part: part.training for part in module.modules()}
         module.eval()
         with isolate_rng(include_cuda=False):
-            unseen = subject.evidence("validation")
+            unseen = adapter.evidence("validation")
         for part, mode in modes.items():
             part.training = mode
-        baselines = {name: errors.tolist() for name, errors in self.baselines(subject, unseen.names).items()}
+        baselines = {name: errors.tolist() for name, errors in self.of_baselines(adapter, unseen.names).items()}
         self.untrained = Untrained(names=unseen.names, errors=unseen.scored.errors.tolist(), baselines=baselines)
 
-    def baselines(self, subject: BuiltIn | UsersOwn, names: list[str]) -> dict[str, Tensor]:
-        if self._known[:2] != (subject, names):
-            found = subject.baselines()
+    def of_baselines(self, adapter: Adapter, names: list[str]) -> dict[str, Tensor]:
+        if self._known[:2] != (adapter, names):
+            found = adapter.baselines()
             for name in [name for name, errors in found.items() if not errors.isfinite().all()]:
                 rank_zero_warn(f"the baseline {name!r} gives NaN or infinity, and is left out")
                 del found[name]
-            self._known = subject, names, found
+            self._known = adapter, names, found
         return self._known[2]
 
-    def before_training(self, subject: BuiltIn | UsersOwn, names: list[str]) -> Tensor | None:
+    def before_training(self, adapter: Adapter, names: list[str]) -> Tensor | None:
         """None if it was never measured on these graphs and readings."""
         if self.untrained is None or sorted(self.untrained["names"]) != sorted(names):
             return None
         place = {name: index for index, name in enumerate(self.untrained["names"])}
         order, then = [place[name] for name in names], self.untrained["baselines"]
-        for name, errors in self.baselines(subject, names).items():
+        for name, errors in self.of_baselines(adapter, names).items():
             if name in then and not np.allclose(np.take(then[name], order), errors, rtol=1e-2, atol=0):
                 return None
         return torch.tensor(self.untrained["errors"], dtype=torch.float64)[order]

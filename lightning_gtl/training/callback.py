@@ -30,8 +30,8 @@ from lightning_gtl.report.metrics import VERDICT
 from lightning_gtl.training import averaging, loggers, spawn_results
 from lightning_gtl.training.allowance import Allowance
 from lightning_gtl.training.base import log_agreed
-from lightning_gtl.training.baselines import Rivals
-from lightning_gtl.training.certificate_adapters import BuiltIn, UsersOwn
+from lightning_gtl.training.baselines import BaselineErrors
+from lightning_gtl.training.certificate_adapters import Adapter, BuiltIn, UsersOwn
 from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.expansion import Expansion, is_ending
 from lightning_gtl.training.path_module import PathModule
@@ -134,16 +134,17 @@ class CertificateCallback(Callback):
         )
         self._allowance = Allowance()
         self.report: Report | None = None
-        self.curves, self._rivals = Curves(), Rivals()
+        self.curves = Curves()
+        self._baselines = BaselineErrors()
         self._charted_at, self._concluded = time.monotonic(), False
-        self._subject: BuiltIn | UsersOwn | None = None
+        self._adapter: Adapter | None = None
         self._restored: tuple[bytes, Calibration | None] = (b"", None)
 
     def certify(self, student_latents: torch.Tensor) -> Certificate:
         """For your own module: the verdict on a new graph, from its snapshots' latents [snapshots, latent]."""
-        if isinstance(self._subject, BuiltIn):
+        if isinstance(self._adapter, BuiltIn):
             raise InputError("this package's models give their verdicts through Estimator or Predictor")
-        calibration = self._restored[1] if self._subject is None else self._subject.calibration
+        calibration = self._restored[1] if self._adapter is None else self._adapter.calibration
         latents = torch.as_tensor(student_latents).detach().cpu()
         if calibration is not None and (not len(latents) or latents.shape[1:] != calibration.reference.shape[1:]):
             expected = f"[snapshots, {calibration.reference.shape[1]}]"
@@ -155,23 +156,23 @@ class CertificateCallback(Callback):
         if not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
-            self._subject = UsersOwn(trainer, pl_module, self._own_calibration())
+            self._adapter = UsersOwn(trainer, pl_module, self._own_calibration())
         elif pl_module.has_student:
             pl_module._ensure_built(stage)
-            self._subject = BuiltIn.of(trainer, pl_module, self.reference_graphs, self._level)
+            self._adapter = BuiltIn.of(trainer, pl_module, self.reference_graphs, self._level)
         else:
             rank_zero_warn("a certificate needs a student, so CertificateCallback does nothing with a TeacherModule")
-            self._subject = None
+            self._adapter = None
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if isinstance(self._subject, UsersOwn):
+        if isinstance(self._adapter, UsersOwn):
             spawn_results.send_back(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._allowance, start = Allowance(), time.monotonic()
-        if self._subject is not None and not trainer.global_step:
+        if self._adapter is not None and not trainer.global_step:
             self.curves = Curves()
-            self._rivals.note_untrained(self._subject, pl_module)
+            self._baselines.note_untrained(self._adapter, pl_module)
             self._allowance.spend(time.monotonic() - start, on_certificate=False)
         if isinstance(pl_module, PathModule):
             pl_module.step_log.curves = self.curves
@@ -185,10 +186,10 @@ class CertificateCallback(Callback):
             pl_module.objective = replace(objective, lipschitz=max(objective.lipschitz, self._lipschitz))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.sanity_checking or self._subject is None:
+        if trainer.sanity_checking or self._adapter is None:
             return
-        metrics = self._certify(self._subject) if self._is_wanted(trainer, self._subject) else {}
-        if not (metrics := metrics | self._expand(trainer, self._subject)):
+        metrics = self._certify(self._adapter) if self._is_wanted(trainer, self._adapter) else {}
+        if not (metrics := metrics | self._expand(trainer, self._adapter)):
             return
         # Every rank logs rank 0's figures, so that monitors decide alike everywhere.
         for name, value in trainer.strategy.broadcast(metrics).items():
@@ -208,28 +209,29 @@ class CertificateCallback(Callback):
     def state_dict(self) -> dict[str, object]:
         weights, calibration = self._own_calibration()
         own = {} if calibration is None else {"calibration": asdict(calibration), "weights": weights.hex()}
-        return {"report": self.report, "untrained": self._rivals.untrained, "curves": asdict(self.curves), **own}
+        return {"report": self.report, "untrained": self._baselines.untrained, "curves": asdict(self.curves), **own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.report = state_dict["report"]
-        self._rivals.untrained, self.curves = state_dict.get("untrained"), Curves(**state_dict.get("curves", {}))
+        self._baselines.untrained = state_dict.get("untrained")
+        self.curves = Curves(**state_dict.get("curves", {}))
         if "calibration" in state_dict:
             self._restored = bytes.fromhex(state_dict["weights"]), read_calibration(state_dict["calibration"])
-            if isinstance(self._subject, UsersOwn):
-                self._subject.calibrated = self._restored
+            if isinstance(self._adapter, UsersOwn):
+                self._adapter.calibrated = self._restored
 
     def _own_calibration(self) -> tuple[bytes, Calibration | None]:
         """This package's modules keep their calibration themselves."""
-        return self._subject.calibrated if isinstance(self._subject, UsersOwn) else self._restored
+        return self._adapter.calibrated if isinstance(self._adapter, UsersOwn) else self._restored
 
     def _catch_up(self, trainer: Trainer, module: LightningModule) -> None:
         """Certify if the weights have moved since the last validation, and give the final answer."""
-        if self._subject is None:
+        if self._adapter is None:
             return
-        is_current = self._subject.calibration and self.report and self.report.get("format") == REPORT_FORMAT
+        is_current = self._adapter.calibration and self.report and self.report.get("format") == REPORT_FORMAT
         if any(gathered(trainer, not is_current)):
             module.eval()
-            metrics = self._certify(self._subject)
+            metrics = self._certify(self._adapter)
             module.train()
             loggers.publish_metrics(trainer, metrics)
             self._record(trainer, metrics)
@@ -243,37 +245,37 @@ class CertificateCallback(Callback):
             if answer["code"] in ("baseline_wins", "no_clear_gain"):
                 loggers.alert(trainer, answer["headline"].partition(":")[0], in_words(answer))
 
-    def _certify(self, subject: BuiltIn | UsersOwn) -> dict[str, float]:
+    def _certify(self, adapter: Adapter) -> dict[str, float]:
         start = time.monotonic()
-        reference, held_out, unseen = map(subject.evidence, ("reference", "calibration", "validation"))
-        risk_model, first = subject.risk_model, subject.first_calibration
-        calibration = subject.calibration = calibrate(
+        reference, held_out, unseen = map(adapter.evidence, ("reference", "calibration", "validation"))
+        risk_model, first = adapter.risk_model, adapter.first_calibration
+        calibration = adapter.calibration = calibrate(
             reference, held_out, self._distance, self._level, risk_model, first
         )
-        tolerance = self._tolerance or (subject.domain.tolerance if subject.domain else _PLAIN_TOLERANCE)
+        tolerance = self._tolerance or (adapter.domain.tolerance if adapter.domain else _PLAIN_TOLERANCE)
         verification = verify(calibration, reference, held_out, unseen, tolerance, risk_model)
-        verification.summary |= subject.diagnostics()
+        verification.summary |= adapter.diagnostics()
         if self._local_geometry and unseen.target_distances.numel():
             verification.summary |= local_geometry(unseen)
-        baselines = self._rivals.baselines(subject, unseen.names)
-        untrained = self._rivals.before_training(subject, unseen.names)
-        trained = reference.scored if subject.trains_on_reference else None
-        answer = compare(unseen.scored, trained, untrained, baselines, subject.domain)
+        baselines = self._baselines.of_baselines(adapter, unseen.names)
+        untrained = self._baselines.before_training(adapter, unseen.names)
+        trained = reference.scored if adapter.trains_on_reference else None
+        answer = compare(unseen.scored, trained, untrained, baselines, adapter.domain)
         best = baselines.get(next(iter(answer["baselines"]), ""))
         columns = {"unread_error": unseen.scored.errors, "baseline_error": best, "untrained_error": untrained}
         for name, errors in columns.items():
             if errors is not None and errors.isfinite().all():
-                verification.graphs[name] = in_units(errors, subject.domain).tolist()
-        metrics, words = answer_metrics(answer) | {"certificate/level": self._level}, subject.domain or Domain
+                verification.graphs[name] = in_units(errors, adapter.domain).tolist()
+        metrics, words = answer_metrics(answer) | {"certificate/level": self._level}, adapter.domain or Domain
         metrics |= {f"certificate/{name}": value for name, value in verification.summary.items()}
         metrics |= both_distances(reference, unseen)
-        metrics["expansion/training_graphs"] = float(subject.training_graphs(reference))
+        metrics["expansion/training_graphs"] = float(adapter.training_graphs(reference))
         self.report = {
             "format": REPORT_FORMAT,
             "answer": answer,
             "distance": self._distance,
             "level": self._level,
-            "teacher": subject.has_teacher,
+            "teacher": adapter.has_teacher,
             "tolerance": tolerance,
             "noun": words.noun,
             "node_noun": words.node_noun,
@@ -289,22 +291,22 @@ class CertificateCallback(Callback):
             "history": self.report["history"] if self.report else [],
         }
         self._allowance.spend(seconds := time.monotonic() - start)
-        return metrics | ({"certificate/seconds": seconds} if subject.by_node else {})
+        return metrics | ({"certificate/seconds": seconds} if adapter.by_node else {})
 
-    def _is_wanted(self, trainer: Trainer, subject: BuiltIn | UsersOwn) -> bool:
+    def _is_wanted(self, trainer: Trainer, adapter: Adapter) -> bool:
         """Certificates over nodes take as long as an epoch, so some validations go without."""
-        if not subject.by_node or self.report is None or trainer.state.fn != TrainerFn.FITTING:
+        if not adapter.by_node or self.report is None or trainer.state.fn != TrainerFn.FITTING:
             return True
         return is_ending(trainer) or self._allowance.allows(trainer)
 
-    def _expand(self, trainer: Trainer, subject: BuiltIn | UsersOwn) -> dict[str, float]:
+    def _expand(self, trainer: Trainer, adapter: Adapter) -> dict[str, float]:
         history = self.report["history"] if self.report else []
-        if not (self._expansion.is_due(trainer, history) and subject.has_candidates):
+        if not (self._expansion.is_due(trainer, history) and adapter.has_candidates):
             return {}
-        distance = "nearest" if subject.screens_geometry else self._distance
-        threshold = subject.default_threshold if self.coverage.threshold is None else self.coverage.threshold
-        coverage = replace(self.coverage, distance=distance, threshold=threshold, by_node=subject.by_node)
-        return self._expansion.expand(trainer, subject, coverage, subject.screening_law(), history)
+        distance = "nearest" if adapter.screens_geometry else self._distance
+        threshold = adapter.default_threshold if self.coverage.threshold is None else self.coverage.threshold
+        coverage = replace(self.coverage, distance=distance, threshold=threshold, by_node=adapter.by_node)
+        return self._expansion.expand(trainer, adapter, coverage, adapter.screening_law(), history)
 
     def _record(self, trainer: Trainer, metrics: dict[str, float]) -> None:
         logged = {name: float(value) for name, value in trainer.callback_metrics.items() if name.startswith("val/")}

@@ -194,6 +194,9 @@ class UsersOwn:
             yield _as_evidence(found)
 
 
+Adapter = BuiltIn | UsersOwn
+
+
 def _as_evidence(found: Mapping) -> Evidence:
     if missing := [key for key in ("names", *_AXES) if not isinstance(found, Mapping) or key not in found]:
         raise InputError(f"certificate_step must return a dict that has {', '.join(missing)}")

@@ -9,7 +9,7 @@ from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from lightning_gtl.certificate.coverage import Coverage, varied
-from lightning_gtl.training.certificate_adapters import BuiltIn, UsersOwn
+from lightning_gtl.training.certificate_adapters import Adapter
 from lightning_gtl.training.ranks import gathered
 
 # A varied batch is chosen among this many times the budget of the farthest candidates.
@@ -50,10 +50,10 @@ class Expansion:
         )
 
     def expand(
-        self, trainer: Trainer, subject: BuiltIn | UsersOwn, coverage: Coverage, law: Tensor, history: History
+        self, trainer: Trainer, adapter: Adapter, coverage: Coverage, law: Tensor, history: History
     ) -> dict[str, float]:
         """Screens the pool against the reference's ``law``, adds graphs, and returns the round's metrics."""
-        latents = subject.pool()
+        latents = adapter.pool()
         if not (w_s := dict(ChainMap(*gathered(trainer, coverage.w_s(latents, law))))):
             return {}
         # Ranks can round the threshold differently, and must not end up with different training sets.
@@ -63,5 +63,5 @@ class Expansion:
         if chosen and coverage.by_node and len(found) > self.budget:
             own = {name: latents[name] for name in found[: _SHORTLIST * self.budget] if name in latents}
             chosen = trainer.strategy.broadcast(varied(ChainMap(*gathered(trainer, own)), law, self.budget))
-        subject.add(chosen)
+        adapter.add(chosen)
         return {"expansion/coverage": covered, "expansion/added": float(len(chosen))}
