@@ -17,7 +17,7 @@ from lightning_gtl.cli.main import main
 from lightning_gtl.deploy.model_file import BUNDLED, load_model
 from lightning_gtl.domains.power.feeders import generate_feeders
 from lightning_gtl.domains.power.prior import shaped
-from lightning_gtl.report.page import render_estimate
+from lightning_gtl.report.grid_page import render_estimate
 from tests.support import awkward_net, exact_readings, feeder_readings, gtl_fit, in_use, phasors
 from tests.test_files import FORMAT_1
 

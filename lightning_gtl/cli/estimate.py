@@ -8,7 +8,7 @@ from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.domains.power.estimator import Estimator
 from lightning_gtl.io.files import check_folder
-from lightning_gtl.report.page import render_estimate
+from lightning_gtl.report.grid_page import render_estimate
 from lightning_gtl.report.tables import write_files
 
 _TABLES = ("bus", "line", "trafo", "rejected", "violations", "overloads", "windows", "findings", "meters")

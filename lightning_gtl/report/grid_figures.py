@@ -1,5 +1,6 @@
-"""Figures of one estimated snapshot."""
+"""Figures of a grid's estimate: of one snapshot, and over time."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
+from lightning_gtl.domains.power.result import Result
+from lightning_gtl.report.timelines import BLUE, MOST_POINTS, RED, over_time, window_plot
 
 
 def _schematic(network: PandapowerGrid) -> np.ndarray:
@@ -53,7 +56,7 @@ def snapshot_figures(network: PandapowerGrid, bus: pd.DataFrame) -> dict[str, Fi
     profile = Figure(figsize=(11, 3.6), layout="constrained")
     axes = profile.add_subplot(xlabel="branches from the slack", ylabel="voltage (pu)")
     points = np.c_[schematic[:, 0], magnitude]
-    axes.add_collection(LineCollection(list(points[links]), colors="#0072b2", linewidths=0.8))
+    axes.add_collection(LineCollection(list(points[links]), colors=BLUE, linewidths=0.8))
     axes.vlines(
         points[:, 0],
         magnitude - margin,
@@ -63,10 +66,10 @@ def snapshot_figures(network: PandapowerGrid, bus: pd.DataFrame) -> dict[str, Fi
         linewidth=3,
         label="95% interval",
     )
-    axes.scatter(points[:, 0], magnitude, size / 3, color="#0072b2", zorder=3, label="estimate")
+    axes.scatter(points[:, 0], magnitude, size / 3, color=BLUE, zorder=3, label="estimate")
     shown = axes.get_ylim()
     for index, limit in enumerate(each for each in np.unique(buses.limits) if shown[0] - 0.01 < each < shown[1] + 0.01):
-        axes.axhline(limit, color="#d55e00", linestyle="--", linewidth=1, label=None if index else "limit")
+        axes.axhline(limit, color=RED, linestyle="--", linewidth=1, label=None if index else "limit")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     profile.legend(loc="outside upper center", ncols=3, frameon=False)
@@ -93,4 +96,36 @@ def snapshot_figures(network: PandapowerGrid, bus: pd.DataFrame) -> dict[str, Fi
         )
         figure.legend(loc="outside lower left", frameon=False)
         axes.set_axis_off()
+    return figures
+
+
+def _extremes(times: pd.Index, label: str, curves: Mapping[str, tuple[pd.DataFrame, str, np.ufunc, str]]) -> Figure:
+    """Each curve is a table, its column with a gap for "low" or "high", the extreme to take, and a colour."""
+    (axes, x), starts = over_time(times, 5.4, label), np.arange(0, len(times), -(-len(times) // MOST_POINTS))
+    for name, (table, column, extreme, colour) in curves.items():
+        columns = (table[column.format(end)].to_numpy().reshape(len(times), -1) for end in ("", "_low", "_high"))
+        value, low, high = (extreme.reduceat(extreme.reduce(each, axis=1), starts) for each in columns)
+        axes.fill_between(x[starts], low, high, color=colour, alpha=0.22, linewidth=0)
+        axes.plot(x[starts], value, color=colour, linewidth=1.2, label=name)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize="small")
+    return axes.figure.figure
+
+
+def series_figures(result: Result) -> dict[str, Figure]:
+    """By caption; none for a single snapshot."""
+    times = pd.Index(result.bus["time"].iloc[:: len(result.grid.buses.labels)])
+    if len(times) < 2:
+        return {}
+    voltages = {"highest": (result.bus, "vm{}_pu", np.fmax, RED), "lowest": (result.bus, "vm{}_pu", np.fmin, BLUE)}
+    figures = {
+        "Verdicts": window_plot(result.windows, times, "bound_pu", "bound on the RMSE (pu)"),
+        "Highest and lowest voltage, with 95% intervals": _extremes(times, "pu", voltages),
+    }
+    branches = {"lines": (result.line, BLUE), "transformers": (result.trafo, RED)}
+    if loadings := {
+        name: (table, "loading{}_percent", np.fmax, colour)
+        for name, (table, colour) in branches.items()
+        if np.isfinite(table["loading_percent"]).any()
+    }:
+        figures["Highest loading, with 95% intervals"] = _extremes(times, "percent", loadings)
     return figures

@@ -9,8 +9,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from lightning_gtl.certificate.answer import plural
-from lightning_gtl.domains.power.result import Result
-from lightning_gtl.domains.power.serving.health import FINDING
 from lightning_gtl.errors import listing
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.substructures import Substructures
@@ -18,14 +16,12 @@ from lightning_gtl.report.contents import Report, distance_label, error_label
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.figures import training_figures
 from lightning_gtl.report.gauge_figures import drawn_nodes
-from lightning_gtl.report.grid_figures import snapshot_figures
-from lightning_gtl.report.grid_plots import series_figures
 from lightning_gtl.report.sensor_map import sensor_maps
 from lightning_gtl.report.sensor_plots import sensor_plots
 from lightning_gtl.report.sensor_result import SensorResult
 from lightning_gtl.report.timelines import MOST_POINTS, window_plot
 
-_ROWS = 15
+ROWS = 15
 
 
 def _data_uri(figure: Figure) -> str:
@@ -34,7 +30,7 @@ def _data_uri(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-def _render(template: str, figures: dict[str, Figure], **values: object) -> str:
+def render(template: str, figures: dict[str, Figure], **values: object) -> str:
     loader = jinja2.PackageLoader("lightning_gtl", "report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"short": "{:.3g}".format, "percent": lambda share: f"{100 * share:.3g}%"}
@@ -47,7 +43,7 @@ def _render(template: str, figures: dict[str, Figure], **values: object) -> str:
 def render_report(report: Report, curves: Curves | None = None) -> str:
     """The page of a training run, from the contents of its certificate.json and its steps."""
     graphs, curves = pd.DataFrame(report["graphs"]).sort_values("unread_error", ascending=False), curves or Curves()
-    return _render(
+    return render(
         "training.html",
         {},
         sections=training_figures(report, curves),
@@ -63,8 +59,8 @@ def render_report(report: Report, curves: Curves | None = None) -> str:
 
 def render_substructures(graph: FeatureGraph, found: Substructures, figure: Figure) -> str:
     members = found.nodes.groupby("component")["node"]
-    best = found.components.head(_ROWS)
-    return _render(
+    best = found.components.head(ROWS)
+    return render(
         "substructures.html",
         {"Errors and substructures": figure},
         name=graph.name,
@@ -84,7 +80,7 @@ def render_prediction(result: SensorResult) -> str:
     (snapshots, sensors, _), certified = result.values.shape, result.windows["verdict"].to_numpy() == "certified"
     fullest = snapshots - 1 - int(result.read[::-1, :, 0].sum(axis=1).argmax())
     bound = "bound_unread", "bound on the RMSE\nof unread values"
-    return _render(
+    return render(
         "prediction.html",
         sensor_maps(result, fullest),
         result=result,
@@ -97,68 +93,6 @@ def render_prediction(result: SensorResult) -> str:
         if len(certified) > 1
         else {},
         failing=int((~certified).sum()),
-        windows=result.windows.iloc[np.argsort(certified, kind="stable")[:_ROWS]].to_dict("records"),
-        findings=result.findings.head(_ROWS).to_dict("records"),
-    )
-
-
-def _worst(rows: pd.DataFrame, keys: list[str], value: str, limit: str) -> pd.DataFrame:
-    """Each element at its worst snapshot, with the number of its snapshots at risk."""
-    rows = rows.assign(gap=(rows[value] - rows[limit]).abs()).sort_values(["probability", "gap"], ascending=False)
-    return rows.assign(snapshots=rows.groupby(keys, sort=False)[value].transform("size")).drop_duplicates(keys)
-
-
-def _by_meter(rejected: pd.DataFrame) -> pd.DataFrame:
-    """The count of each place, quantity and reason, the largest first."""
-    keys = [name for name in rejected if name not in ("time", "value")]
-    counts = rejected.groupby(keys, dropna=False, sort=False).size().sort_values(ascending=False, kind="stable")
-    return counts.rename("count").reset_index()
-
-
-def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
-    """The operator's page. ``meters`` is from ``rank_meters``."""
-    network = result.grid
-    count = len(network.buses.labels)
-    magnitude = result.bus["vm_pu"].to_numpy().reshape(-1, count)
-    lowest, highest = network.buses.limits.T
-    tightest = int(np.nanargmin(np.minimum(magnitude - lowest, highest - magnitude))) // count
-    snapshot = result.bus.iloc[tightest * count : (tightest + 1) * count]
-
-    worst = _worst(result.violations, ["bus"], "vm_pu", "limit_pu")
-    overloads = _worst(result.overloads, ["element", "index"], "loading_percent", "limit_percent")
-    refused = result.windows[result.windows["verdict"] == "refused"]
-    health = result.meters.assign(
-        named=result.meters["findings"] != "", share=lambda rows: rows.rejected / rows.readings
-    )
-    loadings = [table["loading_percent"].max() for table in (result.line, result.trafo)]
-    return _render(
-        "estimate.html",
-        snapshot_figures(network, snapshot),
-        certificate=result.certificate,
-        time=snapshot["time"].iloc[0],
-        snapshots=int(np.isfinite(magnitude).any(axis=1).sum()),
-        buses=count,
-        names={
-            label: name
-            for label, name in zip(network.buses.labels, network.buses.names, strict=True)
-            if pd.notna(name) and str(name) not in ("", str(label))
-        },
-        notes=[note for note in result.notes if not note.startswith(FINDING)],
-        extremes=(np.nanmin(magnitude), np.nanmax(magnitude)),
-        loading=pd.Series(loadings, dtype=float).dropna().nlargest(1).tolist(),
-        has_intervals=bool(snapshot["vm_high_pu"].notna().any()),
-        at_risk=len(worst),
-        violations=worst.head(_ROWS).to_dict("records"),
-        overloaded=len(overloads),
-        overloads=overloads.head(_ROWS).to_dict("records"),
-        over_time=series_figures(result),
-        result=result,
-        refused=refused.head(_ROWS).to_dict("records"),
-        findings=result.findings.head(_ROWS).to_dict("records"),
-        health=health.sort_values(["named", "share", "w_r"], ascending=False).head(_ROWS).to_dict("records"),
-        rejected=[
-            {name: cell for name, cell in row.items() if pd.notna(cell)}
-            for row in _by_meter(result.rejected).head(_ROWS).to_dict("records")
-        ],
-        meters=[] if meters is None else meters.head(5).to_dict("records"),
+        windows=result.windows.iloc[np.argsort(certified, kind="stable")[:ROWS]].to_dict("records"),
+        findings=result.findings.head(ROWS).to_dict("records"),
     )
