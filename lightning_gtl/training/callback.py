@@ -128,10 +128,8 @@ class CertificateCallback(Callback):
         self._distance, self._level, self._tolerance = distance, level, tolerance
         self.reference_graphs, self._local_geometry = reference_graphs, local_geometry
         self.coverage = Coverage(distance, coverage_threshold, coverage_quantile)
-        self._expansion, self._lipschitz = (
-            Expansion(expansion_budget, expand_every, coverage_target),
-            expansion_lipschitz,
-        )
+        self._expansion = Expansion(expansion_budget, expand_every, coverage_target)
+        self._lipschitz = expansion_lipschitz
         self._allowance = Allowance()
         self.report: Report | None = None
         self.curves = Curves()

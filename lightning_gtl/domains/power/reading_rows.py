@@ -122,17 +122,13 @@ class ReadingRows:
 
     def by_element(self, flows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sizes [snapshots, ``branches``, (current, P)], by line and by transformer, with currents in MVA per pu."""
-        (grid, line, trafo), banks = (
-            (getattr(self._network, name) for name in ("grid", "line", "trafo")),
-            len(self.system.trafo),
-        )
+        grid, line, trafo = self._network.grid, self._network.line, self._network.trafo
+        banks = len(self.system.trafo)
         flows = flows / np.c_[np.abs(grid.idle_voltage[self.branches[0][:, 0]]), np.ones(flows.shape[1])]
         by_line, by_trafo = (np.zeros((len(flows), len(each.index), 2)) for each in (line, trafo))
         share = np.abs(grid.system.trafo_admittance[:, 1] / self.system.trafo_admittance[self.bank[trafo.live], 1])
-        by_line[:, line.live], by_trafo[:, trafo.live] = (
-            flows[:, banks:],
-            flows[:, self.bank[trafo.live]] * share[:, None],
-        )
+        by_line[:, line.live] = flows[:, banks:]
+        by_trafo[:, trafo.live] = flows[:, self.bank[trafo.live]] * share[:, None]
         return by_line, by_trafo
 
     def describe(self, place: int, kind: int) -> tuple[str, int, str]:
@@ -141,9 +137,8 @@ class ReadingRows:
     def live_but_dead(self, readings: Readings, snapshots: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """The places that the net has dead and whose meters keep saying otherwise, with those snapshots."""
         for place in np.intersect1d(np.flatnonzero(np.isfinite(self._life).any(axis=1)), readings.meters[0]):
-            if (
-                alive := (np.abs(readings.values[snapshots, place]) > self._life[place]).any(axis=1)
-            ).mean() > _LIVE_SHARE:
+            alive = (np.abs(readings.values[snapshots, place]) > self._life[place]).any(axis=1)
+            if alive.mean() > _LIVE_SHARE:
                 yield place, snapshots[alive]
 
     def by_place(self, reason: np.ndarray) -> np.ndarray:

@@ -45,10 +45,8 @@ class SitePrior(NamedTuple):
 def perturbation(prior: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Moves the prior's mean to a draw from it. With readings perturbed alike, the estimate is a posterior draw."""
     drawn, (snapshots, nodes, _) = np.zeros_like(prior), prior.shape
-    (pp, pq, qq), (a, b) = (
-        np.moveaxis(prior[..., COVARIANCE:SLACK_MEAN], -1, 0),
-        rng.standard_normal((2, snapshots, nodes)),
-    )
+    pp, pq, qq = np.moveaxis(prior[..., COVARIANCE:SLACK_MEAN], -1, 0)
+    a, b = rng.standard_normal((2, snapshots, nodes))
     slope, loadings = pq / np.sqrt(pp).clip(min=1e-150), prior[..., LOADINGS:].reshape(snapshots, nodes, -1, 2)
     drawn[..., MEAN:COVARIANCE] += np.einsum(
         "snfc,sf->snc", loadings, rng.standard_normal((snapshots, loadings.shape[2]))

@@ -75,11 +75,9 @@ def _tap_shifts(snapshots: int, rng: np.random.Generator) -> np.ndarray:
 
 def _operate(faults: float, buses: tuple[int, int], snapshots: int, rng: np.random.Generator) -> Operation | None:
     plant = draw_plant(buses, snapshots, rng)
-    tree, stated, has = (
-        plant.tree,
-        plant.stated,
-        {name: rng.random() < faults * share for name, share in FAULTS.items()},
-    )
+    tree = plant.tree
+    stated = plant.stated
+    has = {name: rng.random() < faults * share for name, share in FAULTS.items()}
     heads = _feeder_heads(tree, stated)
     # A head's meter is simulated from the true voltages and the stated line, so that line must be as stated.
     factor = np.where(stated.is_line & has["impedance"], log_uniform(rng, 0.5, 2), 1)
