@@ -4,17 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from lightning_gtl.cli.notices import plain_warnings, say
-from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.domains.power.estimator import Estimator
 from lightning_gtl.errors import InputError
-from lightning_gtl.io.files import check_folder
 
 
 def adapt(grid: Path, history: Path, model: Path | None, out: Path, states: Path | None, **options: Any) -> None:
-    check_folder(out.parent)
     if out.is_dir():
         raise InputError(f"--out is the site's file, and {out} is a folder")
-    keep_inputs([grid, history, model, states, options.get("mapping")], [out])
+    check_outputs([grid, history, model, states, options.get("mapping")], out.parent, [out.name])
     with plain_warnings() as warned:
         prepared = Estimator.load(model).prepare(grid)
         table = prepared.read(history, **options)

@@ -5,9 +5,8 @@ from typing import Any
 
 from lightning_gtl.certificate.verdict import as_json
 from lightning_gtl.cli.notices import plain_warnings, say
-from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.domains.power.estimator import Estimator
-from lightning_gtl.io.files import check_folder
 from lightning_gtl.report.grid_page import render_estimate
 from lightning_gtl.report.tables import write_files
 
@@ -28,8 +27,7 @@ def estimate(
     states: Path | None = None,
     **options: Any,
 ) -> None:
-    check_folder(out)
-    keep_inputs([grid, readings, states, options.get("mapping")], [out / name for name in _FILES])
+    check_outputs([grid, readings, states, options.get("mapping")], out, _FILES)
     with plain_warnings() as warned:
         prepared = Estimator.load(model).prepare(grid, site)
         table = prepared.read(None if readings == grid else readings, **options)

@@ -20,7 +20,7 @@ from lightning_gtl.certificate.evidence import teacher_latents
 from lightning_gtl.cli import fit
 from lightning_gtl.cli.evaluate import restore
 from lightning_gtl.cli.notices import say
-from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.cli.runs import on_one_device
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.deploy.model_file import BUNDLED
@@ -28,7 +28,7 @@ from lightning_gtl.domains.power.domain import GridDomain
 from lightning_gtl.domains.power.pandapower_net import read_network
 from lightning_gtl.domains.power.synthetic.family import simulate_on
 from lightning_gtl.errors import InputError, blaming, require_at_least
-from lightning_gtl.io.files import check_folder, existing_file
+from lightning_gtl.io.files import existing_file
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.pretrained import read_pretrained
 
@@ -86,8 +86,7 @@ def expand(run: Path, grids: list[Path], out: Path, epochs: int, budget: int) ->
     require_at_least(1, epochs=epochs, budget=budget)
     if out.resolve() == run.resolve():
         raise InputError("--out must not be the run itself, which stays as it is")
-    check_folder(out)
-    keep_inputs([run], [out / fit.MODEL, out / fit.CHECKPOINT])
+    check_outputs([run], out, [fit.MODEL, fit.CHECKPOINT])
     options = {"default_root_dir": out, "max_epochs": epochs, "max_steps": -1}
     settings = [f"--trainer.{key}={value}" for key, value in options.items()]
     with fit.quietly():

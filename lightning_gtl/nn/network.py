@@ -51,7 +51,8 @@ class DualPathNetwork(nn.Module):
 
     A subclass with a ``form`` is found by ``Architecture(form=...)``, and is built with the domain and the keywords
     ``teacher`` and ``student``. It sets those parts only if they are asked for: a teacher-only run has no student, and
-    a deployed model has no teacher. CONTRIBUTING.md has an example.
+    a deployed model has no teacher. Any further weights are shared by both paths, and a ``StudentModule`` freezes them.
+    CONTRIBUTING.md has an example.
 
     Attributes:
         form: Stored in model files, and finds the class again.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from lightning_gtl.io.files import replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A text, a table, or a function that writes to a path.
-Content = str | pd.DataFrame | Callable[[Path], object]
+Content: TypeAlias = str | pd.DataFrame | Callable[[Path], object]
 
 
 def _as_text(label: object) -> str:

@@ -208,7 +208,7 @@ def test_a_config_can_name_a_pyg_data_set(tmp_path):
         (["pretrain"], "at least one graph"),
         (
             ["pretrain", "graph.npz", "--config", "quick"],
-            "neither a file nor a bundled config (cpu, one-cpu, published",
+            "neither a file nor a bundled config (cpu, eight-gpus, multi-node, one-cpu, published",
         ),
         (["pretrain", "graph.npz", "edges.csv", "--features", "nodes.csv"], "2 graphs and 1 feature tables"),
         (["pretrain", "graph.npz", "--model.architecture.rank=200"], "must be below width"),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.cli.notices import plain_warnings, say
-from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.errors import require_at_least
 from lightning_gtl.gauge import evaluation
 from lightning_gtl.gauge.evaluation import GAUGE, UNTRAINED, Scores, summary
@@ -16,7 +16,6 @@ from lightning_gtl.gauge.graph import FeatureGraph, with_numbers
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.splits import labelled
-from lightning_gtl.io.files import check_folder
 from lightning_gtl.io.silence import silenced
 from lightning_gtl.report.tables import write_files
 
@@ -28,8 +27,7 @@ def evaluate(
 ) -> None:
     require_at_least(1, splits=splits)
     if out is not None:
-        check_folder(out)
-        keep_inputs([graph, tables["features"], model], [out / _SCORES])
+        check_outputs([graph, tables["features"], model], out, [_SCORES])
     with plain_warnings():
         gauge, data = Gauge.load(model), read_graph(graph, **tables)
         if data.name in gauge.pretrained_on:

@@ -4,18 +4,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.sources import EDGES, NODES
-from lightning_gtl.io.files import check_folder
 
 
 def check_output(out: Path, suffixes: tuple[str, ...], graph: Path, *inputs: Path | None) -> None:
     if out.suffix.lower() not in suffixes or out.is_dir():
         raise InputError(f"--out must be a {' or '.join(suffixes)} file, not {out}")
-    check_folder(out.parent)
-    keep_inputs([graph, graph / EDGES, graph / NODES, *inputs], [out])
+    check_outputs([graph, graph / EDGES, graph / NODES, *inputs], out.parent, [out.name])
 
 
 def node_table(graph: FeatureGraph) -> pd.DataFrame:

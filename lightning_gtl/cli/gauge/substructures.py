@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.cli.notices import plain_warnings
-from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid, read_network
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.graph import FeatureGraph, feature_graph
 from lightning_gtl.gauge.model import Gauge
 from lightning_gtl.gauge.sources import read_graph
 from lightning_gtl.gauge.substructures import Substructures
-from lightning_gtl.io.files import check_folder
 from lightning_gtl.report.gauge_figures import substructure_figure
 from lightning_gtl.report.grid_figures import node_places
 from lightning_gtl.report.page import render_substructures
@@ -27,8 +26,7 @@ _GRID_SUFFIXES = (".json", ".m", ".mat", ".xlsx")
 
 
 def substructures(graph: Path, model: Path | None, tau: float | None, min_nodes: int, out: Path, **tables: Any) -> None:
-    check_folder(out)
-    keep_inputs([graph, tables["features"], model], [out / name for name in _FILES])
+    check_outputs([graph, tables["features"], model], out, _FILES)
     with plain_warnings():
         gauge, network = Gauge.load(model), None
         if graph.suffix.lower() not in _GRID_SUFFIXES:
