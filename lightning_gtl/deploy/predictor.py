@@ -11,6 +11,7 @@ from lightning_gtl.data.graph import Values
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.serving import serving_of
+from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
 
@@ -43,6 +44,7 @@ class Predictor:
         self._model = model
 
     @classmethod
+    @torch_defaults()
     def load(cls, path: PathLike | None = None) -> "Predictor":
         """Open a model file, or the bundled model."""
         model = load_model(BUNDLED["predictor"] if path is None else path)
@@ -53,6 +55,7 @@ class Predictor:
     def _check_options(self, given: Mapping[str, object]) -> None:
         serving_of(self._model.network).check_options(dict(given))
 
+    @torch_defaults()
     def predict(
         self,
         graph: object,

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from lightning_gtl.certificate.findings import findings_table
 from lightning_gtl.certificate.reasons import REASONS
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
+from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.domains.power.domain import ConditionedGrid, GridDomain
 from lightning_gtl.domains.power.flows import long_table
 from lightning_gtl.domains.power.grid import QUANTITIES
@@ -63,6 +64,7 @@ class Estimator:
         self.model = model
 
     @classmethod
+    @torch_defaults()
     def load(cls, path: PathLike | None = None) -> Self:
         """Open a model file, or the bundled model."""
         model = load_model(BUNDLED["estimator"] if path is None else path)

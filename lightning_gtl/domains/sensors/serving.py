@@ -71,7 +71,6 @@ class SensorServing(Serving):
         return _Site(series, history, options, asked), series.values
 
     @torch.inference_mode()
-    @torch.autocast("cpu", enabled=False)
     def predict(self, model: Model, structure: Structure, values: np.ndarray) -> Prediction:
         """Each channel is filled by itself."""
         (network, calibration), (snapshots, nodes, count), history = model, values.shape, structure.history

@@ -8,6 +8,7 @@ import torch
 
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.observation import Screened
+from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.domains.power.compiled_network import compile_anchors, compile_weights, learned_prior
 from lightning_gtl.domains.power.prior import STD_FLOOR, prior_columns, shaped
 from lightning_gtl.domains.power.site import SitePrior
@@ -63,6 +64,7 @@ class Unconditioned:
         return network.decode(latent, screened).double(), latent[0].double().numpy(), screened
 
     @torch.inference_mode()
+    @torch_defaults()
     def solve(
         self, system: System, values: np.ndarray, std: np.ndarray, with_std: bool, branches: Branches = NO_BRANCHES
     ) -> tuple[Solution, Update | None]:
@@ -82,6 +84,7 @@ class ByNetwork(Unconditioned):
     site: SitePrior | None = None
 
     @torch.inference_mode()
+    @torch_defaults()
     def _learned(
         self, system: System, values: np.ndarray, std: np.ndarray, weight: np.ndarray, clues: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -113,6 +116,7 @@ class ByNetwork(Unconditioned):
 class ByTwin(ByNetwork):
     """The same in numba, for the built-in parts."""
 
+    @torch_defaults()
     def __init__(self, network: DualPathNetwork, structure: Structure) -> None:
         super().__init__(network, structure)
         self._weights, self._anchors = compile_weights(network), compile_anchors(network, structure)

@@ -9,6 +9,7 @@ from lightning_gtl.certificate.latent_verdict import judge_whole, latent_distanc
 from lightning_gtl.certificate.reasons import Verdict
 from lightning_gtl.certificate.verdict import Certificate, certificate_of
 from lightning_gtl.certificate.windows import combine, judge_window
+from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.domains.power.domain import GridDomain
 from lightning_gtl.domains.power.serving.estimation import Estimation
 from lightning_gtl.errors import listing
@@ -76,6 +77,7 @@ def _with_findings(found: Verdict, kinds: list[str], effect: float, alive: np.nd
     return _allowing_for(found, kinds, effect)
 
 
+@torch_defaults()
 def verdicts(estimation: Estimation) -> tuple[Certificate, pd.DataFrame]:
     """``result.certificate`` and ``result.windows``."""
     calibration, solved, spans = estimation.stated.model.calibration, estimation.solved, estimation.windows
