@@ -1,6 +1,6 @@
 """The bytes that forward plus backward move to and from a core's own cache. They are counted, not measured.
 
-A tile whose term fits ``CACHED_BYTES`` costs only its inputs, outputs and entries. In a larger one every array of
+A tile whose terms fit ``CACHED_BYTES`` costs only its inputs, outputs and entries. In a larger one every array of
 every order is counted, and a gathered row once for each entry: the most, if no neighbours lie close in memory.
 """
 
@@ -10,23 +10,34 @@ import numpy as np
 from torch import Tensor
 
 from lightning_gtl.kernels._cpu.depthwise import strip_cuts
+from lightning_gtl.kernels._cpu.plan import plan_for
 from lightning_gtl.kernels._cpu.stages import CACHED_BYTES
 from lightning_gtl.kernels._layout import Layout
 
 
 def conv_bytes(x: Tensor, layout: Layout, weight: Tensor, activation: bool) -> int:
     orders, inputs, outputs = weight.shape
-    size, narrow, total = x.element_size(), min(inputs, outputs) * x.element_size(), 0
+    size = x.element_size()
+    narrow, total = min(inputs, outputs) * size, 0
+    # To stay on the narrower side, a widening layer's backward pass recurs twice.
+    sweeps = (2 + (inputs < outputs)) * (orders - 1)
     for rows, entries, operator in _tiles(layout):
         total += rows * size * (3 * inputs + (2 + activation) * outputs) + 2 * operator
-        if orders == 1 or rows * narrow <= CACHED_BYTES:
-            continue
-        # A sweep gathers, reads an older term and writes one. The products read, or in Clenshaw's form write, each.
-        sweep = entries * narrow + 3 * rows * narrow + operator
-        # To stay on the narrower side, a widening layer's backward pass recurs twice.
-        recurrences = 2 + (inputs < outputs)
-        total += recurrences * (orders - 1) * sweep - 2 * operator + 2 * activation * rows * outputs * size
-    return _signals(x) * total + 3 * weight.nbytes
+        if (orders - 1) * rows * narrow > CACHED_BYTES:
+            # The terms wait in memory for the products, and so does the gated gradient.
+            total += 2 * rows * (sweeps * narrow + activation * outputs * size)
+        if orders > 1 and rows * narrow > CACHED_BYTES:
+            # A sweep also gathers from memory, and reads an older term and the operator there.
+            total += sweeps * ((entries + rows) * narrow + operator) - 2 * operator
+    return _signals(x) * total + _weight_bytes(weight, _signals(x) * x.shape[-2])
+
+
+def _weight_bytes(weight: Tensor, rows: int) -> int:
+    """Past the cache, each strip of rows reads the planes in both passes, and reads and writes the gradient's."""
+    parts = 1 + weight.is_complex()
+    planes = weight.nbytes // parts * (2 * parts - 1)
+    strip = plan_for(weight.shape, parts, weight.element_size() // parts, False, True).strip
+    return 3 * weight.nbytes + (4 * planes * -(-rows // strip) if planes > CACHED_BYTES else 0)
 
 
 def filter_bytes(x: Tensor, layout: Layout, weight: Tensor) -> int:

@@ -3,6 +3,7 @@
 import csv
 import platform
 import re
+import textwrap
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -84,7 +85,11 @@ def write_plot(rows: list[Row], setting: Row, path: Path) -> None:
             spread = [[median - low], [high - median]]
             bar = axes.errorbar(place, median, spread, fmt=_MARKERS[index], color=f"C{index % 10}")
             handles[names[index]] = bar.lines[0]
-        axes.set_xticks(range(len(workloads)), [name.replace(", ", "\n") for name in workloads], fontsize=7)
+        axes.set_xticks(
+            range(len(workloads)),
+            [textwrap.fill(name, 8 if len(workloads) > 4 else 20) for name in workloads],
+            fontsize=7,
+        )
         axes.set_xlim(-0.5, len(workloads) - 0.5)
         axes.grid(axis="y", which="both", alpha=0.25)
     figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=4)
