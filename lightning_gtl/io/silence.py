@@ -8,7 +8,8 @@ from contextvars import ContextVar
 
 _SILENT = ContextVar("silent", default=False)
 # Blocks of catch_warnings that overlap, the library's own among them, leave each other's filters in force for good.
-_TURNS = threading.RLock()
+# pandas opens such blocks wherever it builds a table, so that is done with this lock held too.
+FILTERS_LOCK = threading.RLock()
 
 
 class _WhileSilent(type):
@@ -22,7 +23,7 @@ class _Silenced(Warning, metaclass=_WhileSilent):
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    with _TURNS, warnings.catch_warnings(action="ignore", category=_Silenced):
+    with FILTERS_LOCK, warnings.catch_warnings(action="ignore", category=_Silenced):
         token = _SILENT.set(True)
         try:
             yield

@@ -28,6 +28,7 @@ from lightning_gtl.domains.power.serving.verdicts import verdicts
 from lightning_gtl.domains.power.states import State, read_states
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.silence import FILTERS_LOCK
 from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.times import Clock
 
@@ -77,7 +78,8 @@ class Estimator:
 
         ``site`` is a file that ``PreparedGrid.save`` wrote for this grid.
         """
-        net = read_network(grid, self.model.network.architecture.check_size)
+        with FILTERS_LOCK:
+            net = read_network(grid, self.model.network.architecture.check_size)
         if site is not None:
             _require_conditioning(self.model, "a site")
         return PreparedGrid(Variants(self.model, net, None if site is None else load_site(site, net)))
@@ -143,8 +145,13 @@ class PreparedGrid:
                 - decimal: "." or ",".
                 - interval_minutes: Over which energies were counted.
         """
-        net, table, notes = self.bound.net, self.read(readings, **options), Notes()
+        table, notes = self.read(readings, **options), Notes()
         found = Estimation(self._variants, table, self._states(states, table, options, notes))
+        with FILTERS_LOCK:
+            return self._result(found, table, notes)
+
+    def _result(self, found: Estimation, table: Readings, notes: Notes) -> Result:
+        net = self.bound.net
         certificate, windows = verdicts(found)
         doubts = [REASONS["signs_reversed"].words] if found.signs_reversed else mostly_rejected(table, found.reason)
         if not found.solved.all():
@@ -152,7 +159,7 @@ class PreparedGrid:
                 f"no reading can be used at {listing(table.times[~found.solved], 3)}, where the result is NaN"
             )
         for doubt in doubts:
-            warnings.warn(doubt, stacklevel=2)
+            warnings.warn(doubt, stacklevel=3)
         findings = findings_table(found.findings, table.times, net.labels)
         for remark in (*found.notes[:_MOST_NOTES], *remarks(found, findings)):
             notes.say(remark)
@@ -210,13 +217,15 @@ class PreparedGrid:
             raise InputError("meters cannot be ranked: the grid is dead in every snapshot")
         cut = 100 * usual.bound.error_cuts(table, usual.snapshots)
         free = (usual.bound.node >= 0) & np.isnan(table.values[:, : len(cut)]).all(axis=2).any(axis=0)
-        ranking = pd.DataFrame({"bus": buses.labels, "error_cut_percent": cut})[free]
-        return ranking.sort_values("error_cut_percent", ascending=False, kind="stable", ignore_index=True)
+        with FILTERS_LOCK:
+            ranking = pd.DataFrame({"bus": buses.labels, "error_cut_percent": cut})[free]
+            return ranking.sort_values("error_cut_percent", ascending=False, kind="stable", ignore_index=True)
 
     def read(self, readings: Table, **options: Any) -> Readings:
         if isinstance(readings, Readings):
             return readings
-        return read_readings(readings, self.bound.net, Options(**options))
+        with FILTERS_LOCK:
+            return read_readings(readings, self.bound.net, Options(**options))
 
     def _states(
         self, states: object, table: Readings, options: dict[str, Any], notes: Notes
@@ -224,4 +233,5 @@ class PreparedGrid:
         if states is None:
             return {(): np.arange(len(table.times))}
         clock = Clock(options.get("day_first"), options.get("timezone"))
-        return read_states(states, self.bound.net.source, table.times, clock, notes)
+        with FILTERS_LOCK:
+            return read_states(states, self.bound.net.source, table.times, clock, notes)

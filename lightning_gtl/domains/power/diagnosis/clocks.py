@@ -23,7 +23,7 @@ def lags_to_try(times: pd.Index) -> np.ndarray:
     """The nearest, and those of a wrong time zone."""
     lags = np.arange(_LONGEST_LAG + 1)
     if isinstance(times, pd.DatetimeIndex) and len(times) > 1:
-        step = pd.Series(times).diff().median() / pd.Timedelta(hours=1)
+        step = np.median(np.diff(times.values) / np.timedelta64(1, "h"))
         lags = np.r_[lags, np.round(np.array([1, 2]) / step).astype(int)]
     return np.unique(np.r_[lags, -lags])
 
