@@ -5,6 +5,7 @@ from .data.observation import Observation as Observation
 from .data.observation import Screened as Screened
 from .deploy.prediction import Prediction as Prediction
 from .deploy.predictor import Predictor as Predictor
+from .deploy.predictor import PreparedNetwork as PreparedNetwork
 from .domains.power.estimator import Estimator as Estimator
 from .domains.power.estimator import PreparedGrid as PreparedGrid
 from .domains.power.feeders import FeederFamily as FeederFamily

@@ -22,10 +22,17 @@ def directions(dimension: int) -> Tensor:
     return normal / normal.norm(dim=0)
 
 
+def _sorted(values: Tensor) -> Tensor:
+    """Along the last axis. NumPy's sort is several times the faster, where it can serve."""
+    if values.requires_grad or not values.is_cpu:
+        return values.sort().values
+    return torch.from_numpy(np.sort(values.contiguous().numpy()))
+
+
 def sliced_wasserstein(x: Tensor, y: Tensor) -> Tensor:
     """Sliced W2: exact along each of 128 fixed directions, for any two sample sizes. A lower bound of W2."""
     axes = directions(x.shape[-1]).to(x.device)
-    x, y = ((sample.double() @ axes).mT.sort().values for sample in (x, y))
+    x, y = (_sorted((sample.double() @ axes).mT) for sample in (x, y))
     n, m = x.shape[-1], y.shape[-1]
     # The i-th smallest x meets y's quantiles from i/n to (i+1)/n. Their mean and spread give the whole cost.
     edges = torch.arange(n + 1, device=x.device) * m

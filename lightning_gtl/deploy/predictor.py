@@ -1,8 +1,9 @@
 """Prediction on any graph with a trained model."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from lightning_gtl.deploy.serving import serving_of
 from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
+from lightning_gtl.io.silence import FILTERS_LOCK
 
 
 class Predictor:
@@ -93,10 +95,62 @@ class Predictor:
         given = {"history": history, "positions": positions, "descriptors": descriptors}
         given |= {"covariates": covariates, "angles": angles if np.any(angles) else None, "below_limit": below_limit}
         given |= {"step": step, "at": at, "raster": raster}
-        structure, values = serving.inputs(self._model.network, graph, readings, given)
+        with FILTERS_LOCK:
+            structure, values = serving.inputs(self._model.network, graph, readings, given)
         found = serving.predict(self._model, structure, values)
         has_channels = not hasattr(readings, "data_vars") and np.ndim(cast(ArrayLike, readings)) == 3
         return found if has_channels or found.values.shape[2:] != (1,) else _without_channels(found)
+
+    @torch_defaults()
+    def prepare(
+        self,
+        graph: object,
+        history: object = None,
+        positions: object = None,
+        *,
+        descriptors: Values | None = None,
+        covariates: object = None,
+        angles: bool | Sequence[bool] = False,
+        step: object = None,
+        at: object = None,
+        raster: float | None = None,
+    ) -> "PreparedNetwork":
+        """Read a graph and its history once, for many calls of a few snapshots. The arguments are ``predict``'s."""
+        options = {"covariates": covariates, "angles": angles if np.any(angles) else None}
+        options |= {"step": step, "at": at, "raster": raster}
+        given = {"history": history, "positions": positions, "descriptors": descriptors} | options
+        with FILTERS_LOCK:
+            prepared = serving_of(self._model.network).prepare(self._model.network, graph, given)
+        return PreparedNetwork(self, prepared, copy.deepcopy(options))
+
+
+class PreparedNetwork:
+    """A predictor bound to one graph and its history, as they were when prepared. Threads may share it.
+
+    It remembers no readings. With a model of sensor networks:
+
+    - The first call fits the history to the sensors that it reads, and takes as long as ``Predictor.predict``. Later
+      calls on those sensors reuse the fit, and give that method's answer, to rounding.
+    - A sensor that falls silent is a gap in the fit, as within a series. A new sensor costs a new fit, which keeps the
+      silent ones. So does a call that has a quarter fewer readings a snapshot, or a third more. The last two fits stay.
+    - A lone snapshot cannot show a stuck sensor, or how an event began. For that, give the last 8 or more.
+    - With ``covariates`` or ``angles``, or with readings below a limit, each call fits the history again.
+
+    Examples:
+        >>> import lightning_gtl as gtl
+        >>> import numpy as np
+        >>> ring = np.roll(np.eye(6), 1, axis=1)
+        >>> prepared = gtl.Predictor.load().prepare(ring + ring.T)
+        >>> prepared.predict([[20.0, np.nan, 22.0, 23.0, np.nan, 21.0]]).values.shape
+        (1, 6)
+    """
+
+    def __init__(self, predictor: Predictor, graph: object, options: dict[str, Any]) -> None:
+        self._predictor, self._graph, self._options = predictor, graph, options
+
+    def predict(self, readings: object, *, below_limit: object = None) -> Prediction:
+        """Estimate every node. The arguments are those of ``Predictor.predict``."""
+        return self._predictor.predict(self._graph, readings, below_limit=below_limit, **self._options)
 
 
 def _without_channels(found: Prediction) -> Prediction:

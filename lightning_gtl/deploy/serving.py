@@ -33,16 +33,22 @@ class Serving:
         if asked := [name for name in _SENSOR_OPTIONS if given.get(name) is not None]:
             raise InputError(f"only a model of sensor networks, such as the bundled one, takes {listing(asked)}")
 
+    def prepare(self, network: DualPathNetwork, graph: object, given: Fields) -> object:
+        """A graph for ``inputs`` that holds the history, the positions and the descriptors, and is read no more."""
+        return self._structure(network, graph, given)
+
     def inputs(
         self, network: DualPathNetwork, graph: object, readings: object, given: Fields
     ) -> tuple[Structure, np.ndarray]:
         """The checked graph and readings [snapshots, nodes, channels]. ``given`` are ``predict``'s other arguments."""
+        structure, values = self._structure(network, graph, given), as_array(readings)
+        return structure, checked_readings(network, structure, values[..., None] if values.ndim == 2 else values)
+
+    def _structure(self, network: DualPathNetwork, graph: object, given: Fields) -> Structure:
         if given.get("history") is not None and not network.domain.reads_history:
             raise InputError("this model's domain reads no history: the bundled Predictor.load() does")
         self.check_options(given)
-        values = as_array(readings)
-        structure = structure_of(graph, given)
-        return structure, checked_readings(network, structure, values[..., None] if values.ndim == 2 else values)
+        return structure_of(graph, given)
 
     @torch.inference_mode()
     def predict(self, model: Model, structure: Structure, values: np.ndarray) -> Prediction:

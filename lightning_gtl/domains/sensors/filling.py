@@ -57,6 +57,11 @@ class History(NamedTuple):
     fits: Fits
 
 
+def in_channel(channel: int, channels: int) -> str:
+    """For a message."""
+    return f" in channel {channel}" * (channels > 1)
+
+
 def usable_history(history: History | np.ndarray | None, readings: np.ndarray, channel: str) -> History:
     """Its findings last as long as the ``readings`` [T, N]."""
     if (sensors := int((~np.isnan(readings)).any(0).sum())) < FEWEST_SENSORS:

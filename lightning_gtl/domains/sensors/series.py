@@ -76,10 +76,7 @@ def checked_series(
     network = _network(graph, reading, positions is None)
     readings, marks = _loaded(readings, network, reading, "readings")
     history, past_marks = _loaded(history, network, reading, "history")
-    named = [sensors_of(each) for each in (readings, history) if isinstance(each, pd.DataFrame)]
-    if (labels := next(filter(network.is_named_by, named), None)) is not None:
-        refuse_repeats(labels, labels, "the columns")
-        network = replace(network, ids=labels)
+    network = _named(network, readings, history)
     marks = marks if below_limit is None else _marks(below_limit, readings)
     cells, times = _snapshots(readings, marks, network, reading, "the readings")
     network = network if positions is None else placed(network, positions, reading)
@@ -103,6 +100,32 @@ def checked_series(
     if history is None:
         return series, None
     return series, _checked_history(history, past_marks, readings, network, reading, values.shape[2])
+
+
+def checked_site(
+    graph: object, history: object, positions: object, reading: Reading
+) -> tuple[Network, np.ndarray | None, pd.DataFrame | None]:
+    """What ``checked_series`` needs no readings for. The last is the history as a table, if it was one."""
+    network = _network(graph, reading, positions is None)
+    history, marks = _loaded(history, network, reading, "history")
+    network = _named(network, history)
+    if isinstance(positions, pd.DataFrame) and network.is_named_by(positions.index):
+        raise InputError(
+            "the positions have ids and the graph has none: give them as an array in the graph's order, or give a "
+            "history with a column for each node"
+        )
+    network = network if positions is None else placed(network, positions, reading)
+    past = None if history is None else _history_values(history, marks, network, reading)
+    return network, past, history if isinstance(history, pd.DataFrame) else None
+
+
+def _named(network: Network, *tables: object) -> Network:
+    """A graph without ids takes those of the first table that has a column for each node."""
+    named = [sensors_of(each) for each in tables if isinstance(each, pd.DataFrame)]
+    if (labels := next(filter(network.is_named_by, named), None)) is None:
+        return network
+    refuse_repeats(labels, labels, "the columns")
+    return replace(network, ids=labels)
 
 
 def _network(graph: object, reading: Reading, with_positions: bool) -> Network:
@@ -161,14 +184,9 @@ def _snapshots(given: object, marks: object, network: Network, reading: Reading,
 def _checked_history(
     history: object, marks: object, readings: object, network: Network, reading: Reading, channels: int
 ) -> np.ndarray:
-    """A value below its limit counts as half of that."""
     order = np.arange(channels)
     if isinstance(history, pd.DataFrame) and isinstance(readings, pd.DataFrame):
-        if isinstance(history.index, pd.DatetimeIndex) and history.index.isin(readings.index).any():
-            warnings.warn(
-                "the history overlaps the readings, so it may vouch for their faults: end it before they start",
-                stacklevel=2,
-            )
+        warn_of_overlap(history.index, readings.index)
         if history.columns.nlevels == readings.columns.nlevels == 2:
             own, wanted = history.columns.unique(1), readings.columns.unique(1)
             if set(own) != set(wanted):
@@ -179,12 +197,30 @@ def _checked_history(
             order = order.reshape(len(own), -1)[own.get_indexer(wanted)].ravel()
     if np.ndim(reading.angles):
         reading = replace(reading, angles=angle_channels(reading.angles, channels)[order.argsort()].tolist())
+    past = _history_values(history, marks, network, reading)
+    check_channels(past, channels)
+    return past.take(order, axis=2)
+
+
+def _history_values(history: object, marks: object, network: Network, reading: Reading) -> np.ndarray:
+    """A value below its limit counts as half of that."""
     past = substituted(*_snapshots(history, marks, network, reading, "the history")[0])
-    if past.shape[2] != channels:
-        raise InputError(f"the history has {past.shape[2]} channels, and the readings have {channels}")
     if np.isnan(past).all():
         raise InputError("the history holds no value: leave it out")
-    return past.take(order, axis=2)
+    return past
+
+
+def check_channels(history: np.ndarray, channels: int) -> None:
+    if history.shape[2] != channels:
+        raise InputError(f"the history has {history.shape[2]} channels, and the readings have {channels}")
+
+
+def warn_of_overlap(history: pd.Index, readings: pd.Index) -> None:
+    if isinstance(history, pd.DatetimeIndex) and history.isin(readings).any():
+        warnings.warn(
+            "the history overlaps the readings, so it may vouch for their faults: end it before they start",
+            stacklevel=2,
+        )
 
 
 def read_series(source: object, graph: object = None, reading: Reading | None = None) -> list[Series]:

@@ -17,8 +17,9 @@ from lightning_gtl.data.graph import Structure
 from lightning_gtl.deploy.model_file import Model
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.serving import Serving
-from lightning_gtl.domains.sensors.filling import filled_span, spans_of, usable_history
+from lightning_gtl.domains.sensors.filling import History, filled_span, in_channel, spans_of, usable_history
 from lightning_gtl.domains.sensors.geometry import Geometry, Operators
+from lightning_gtl.domains.sensors.prepared import PreparedSite
 from lightning_gtl.domains.sensors.readers.averaging import angle_channels
 from lightning_gtl.domains.sensors.readers.covariates import covariate_names, warn_of_extremes
 from lightning_gtl.domains.sensors.readers.headers import Reading
@@ -29,6 +30,7 @@ from lightning_gtl.domains.sensors.steps.refit import Refit
 from lightning_gtl.domains.sensors.verdicts import JudgedSpan, judge_span, misfits, series_certificate, windows_table
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.graph_files import Fields
+from lightning_gtl.io.silence import FILTERS_LOCK
 from lightning_gtl.nn.network import DualPathNetwork
 
 _MOST_CODES = 4096
@@ -36,6 +38,8 @@ _MOST_CODES = 4096
 
 class _Site(Structure):
     """A series' graph, which its reader has checked, with its labels and what was asked of it."""
+
+    prepared: PreparedSite | None = None
 
     def __init__(self, series: Series, history: np.ndarray | None, options: Options, asked: Asked | None) -> None:
         self.operator, self.positions, self.history = series.operator, series.positions, history
@@ -47,20 +51,26 @@ class SensorServing(Serving):
         if given.get("descriptors") is not None:
             raise InputError("a model of sensor networks takes no descriptors: give coordinates as positions")
 
+    def prepare(self, network: DualPathNetwork, graph: object, given: Fields) -> PreparedSite:
+        self.check_options(given)
+        return PreparedSite(graph, _history_in(graph, given), given.get("positions"), _reading(given))
+
     def inputs(
         self, network: DualPathNetwork, graph: object, readings: object, given: Fields
     ) -> tuple[Structure, np.ndarray]:
         self.check_options(given)
-        history = (
-            graph.history if isinstance(graph, Structure) and given.get("history") is None else given.get("history")
-        )
-        positions, covariates, angles = (given.get(name) for name in ("positions", "covariates", "angles"))
-        flags = False if angles is None else cast(bool, angles)
-        reading = Reading(covariates=covariate_names(covariates), angles=flags, step=given.get("step"))
+        reading, prepared = _reading(given), graph if isinstance(graph, PreparedSite) else None
         series, history = checked_series(
-            graph, readings, history, positions, reading, covariates, given.get("below_limit")
+            prepared.network if prepared else graph,
+            readings,
+            _history_in(graph, given),
+            given.get("positions"),
+            reading,
+            given.get("covariates"),
+            given.get("below_limit"),
         )
-        options = Options(angle_channels(flags, series.values.shape[2]), below_limit=series.below_limit)
+        history = prepared.history_for(series) if prepared else history
+        options = Options(angle_channels(reading.angles, series.values.shape[2]), below_limit=series.below_limit)
         if series.covariates is not None:
             if options.is_angle.all():
                 raise InputError("angles take no covariates: leave those out")
@@ -68,21 +78,28 @@ class SensorServing(Serving):
             warn_of_extremes(series.covariates, series.values, history, reading)
         if asked := asked_points(given.get("at"), given.get("raster"), series, reading):
             options.points = asked.points
-        return _Site(series, history, options, asked), series.values
+        site = _Site(series, history, options, asked)
+        site.prepared = prepared
+        return site, series.values
 
     @torch.inference_mode()
     def predict(self, model: Model, structure: Structure, values: np.ndarray) -> Prediction:
         """Each channel is filled by itself."""
         (network, calibration), (snapshots, nodes, count), history = model, values.shape, structure.history
-        names = [f" in channel {each}" * (count > 1) for each in range(count)]
+        names = [in_channel(each, count) for each in range(count)]
         site = structure if isinstance(structure, _Site) else None
         options = site.options if site else Options(np.zeros(count, dtype=bool))
         steps = [Steps(options, values, history, channel) for channel in range(count)]
-        histories = [usable_history(own.history, own.readings, name) for own, name in zip(steps, names, strict=True)]
+        prepared, histories = site.prepared if site else None, list[History]()
+        for channel, own in enumerate(steps):
+            # A history of angles is unwrapped about each call's readings, so no fit to it lasts.
+            kept = prepared.screened_history(channel) if prepared and not options.is_angle[channel] else own.history
+            histories.append(usable_history(kept, own.readings, names[channel]))
         findings = [each.findings for each in histories]
         judged = [list[JudgedSpan]() for _ in names]
-        geometry = Geometry(structure.operator, structure.positions)
-        operators = Operators.of([geometry.flow], [] if history is None else [geometry.flow])
+        geometry = prepared.geometry if prepared else Geometry(structure.operator, structure.positions)
+        taught = [] if history is None else [geometry.flow]
+        operators = prepared.operators if prepared else Operators.of([geometry.flow], taught)
         work = [(channel, span) for channel in range(count) for span in spans_of(values[..., channel])]
         mean, low, high = estimates = np.empty((3, *values.shape))
         refit = Refit(network, geometry, operators)
@@ -108,10 +125,20 @@ class SensorServing(Serving):
         labels = site.series.times if site else pd.RangeIndex(snapshots)
         ids = site.series.sensors if site else pd.RangeIndex(nodes)
         certificate = series_certificate(calibration, judged, labels, nodes)
-        by_window = _by_channel([windows_table(each, labels, nodes) for each in judged])
-        by_finding = _by_channel([findings_table(each, labels, ids) for each in findings])
-        prediction = Prediction(mean, low, high, None, certificate, by_window, by_finding)
-        return _completed(prediction, site, steps) if site else prediction
+        with FILTERS_LOCK:
+            by_window = _by_channel([windows_table(each, labels, nodes) for each in judged])
+            by_finding = _by_channel([findings_table(each, labels, ids) for each in findings])
+            prediction = Prediction(mean, low, high, None, certificate, by_window, by_finding)
+            return _completed(prediction, site, steps) if site else prediction
+
+
+def _history_in(graph: object, given: Fields) -> object:
+    return graph.history if isinstance(graph, Structure) and given.get("history") is None else given.get("history")
+
+
+def _reading(given: Fields) -> Reading:
+    angles = cast(bool, given.get("angles")) if np.any(given.get("angles")) else False
+    return Reading(covariates=covariate_names(given.get("covariates")), angles=angles, step=given.get("step"))
 
 
 def _completed(found: Prediction, site: _Site, steps: list[Steps]) -> Prediction:
