@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
+from lightning_gtl.deploy.model_file import BUNDLED
 from lightning_gtl.io.tensor_file import KEY
 from lightning_gtl.nn.registry import NETWORKS
 from tests.conformance import MODELS, Diffusion, fields, run_of, sensors
@@ -43,6 +44,8 @@ def test_a_model_of_sensor_networks_names_the_data_that_it_takes(tmp_path, capsy
         Trainer(accelerator="cpu", barebones=True, max_epochs=1).fit(gtl.SeriesModule(), loader)
     assert main(["expand", "predictor", "grid.json", "--out", str(tmp_path)]) == 2
     assert "predictor is not a model of power grids" in capsys.readouterr().err
+    assert main(["export", "--model", str(BUNDLED["predictor"]), "--out", str(tmp_path / "model.onnx")]) == 2
+    assert capsys.readouterr().err.endswith("serve this model with Predictor\n")
 
 
 @pytest.mark.parametrize("field", ["format", "architecture", "channels", "trained_on"])

@@ -81,9 +81,10 @@ def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
 def export_onnx(network: DualPathNetwork, path: Path) -> float:
     """Write the file if onnxruntime reproduces torch on other sizes than the traced one. Returns the largest gap."""
     if not network.exports_to_onnx:
+        other = "" if network.only_domain else ", or train one with the form 'anchored'"
         raise InputError(
             f"ONNX has no sparse products for the filters of the form {network.form!r}: serve this model with "
-            "Predictor, or train one with the form 'anchored'"
+            f"Predictor{other}"
         )
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
         raise InputError(f"export needs {', '.join(missing)}: pip install 'lightning-gtl[onnx]'")
