@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import torch
 from scipy.spatial.distance import cdist
 
-from lightning_gtl.inference import gap_groups, tiles
+from lightning_gtl.inference import gap_groups, kriging, tiles
 from lightning_gtl.inference.kriging import Gaps, Kriging, Precision
 from lightning_gtl.inference.variance_components import fit_components
 
@@ -20,10 +20,19 @@ def kriged(covariance, noise, values, split):
     sensors, columns = (each.clamp(max=len(noise) - 1) for each in (split.sensors, split.columns))
     blocks = torch.from_numpy(covariance)[sensors[:, :, None], columns[:, None]]
     values, noise = torch.from_numpy(values), torch.from_numpy(noise)
-    kriging = Kriging(blocks, noise, split, Gaps.of(split.at(~values.isnan(), split.sensors)))
-    return kriging.mean(values).numpy(), kriging.variance(torch.from_numpy(covariance.diagonal().copy())).numpy()
+    made = Kriging(blocks, noise, split, Gaps.of(split.at(~values.isnan(), split.sensors)))
+    return made.mean(values).numpy(), made.variance(torch.from_numpy(covariance.diagonal().copy())).numpy()
 
 
+@pytest.fixture(params=["as for few sensors", "as for many"])
+def _either_way(request, monkeypatch):
+    if request.param == "as for many":
+        monkeypatch.setattr(kriging, "_SMALLEST_SPLIT", 2)
+        monkeypatch.setattr(kriging, "_FEWEST_TO_PICK", 0)
+        monkeypatch.setattr(kriging, "_MOST_PICKED", 1)
+
+
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("gaps", [0.0, 0.3, 0.8])
 @pytest.mark.parametrize("tiled", [False, True])
 def test_each_node_is_conditioned_on_the_other_readings_of_its_tile(monkeypatch, gaps, tiled):
@@ -85,6 +94,7 @@ def test_each_snapshots_precision_is_that_of_its_own_readings(monkeypatch, entri
     torch.testing.assert_close(precision.mean(), dense.mean(1))
 
 
+@pytest.mark.usefixtures("_either_way")
 def test_gradients_pass_through_snapshots_with_any_gaps():
     (links, places), read = lattice(3), mixed_gaps(1, 6, 7)
     split, gaps = tiles.tile(links, np.arange(9) < 7, 20), Gaps.of(read)

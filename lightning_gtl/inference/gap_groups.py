@@ -23,6 +23,8 @@ class Group:
     tiles: Tensor  # [G]
     places: Tensor  # [G, s]: those sensors, then others as padding
     real: Tensor  # [G, s]: False for the padding
+    fewest_read: int  # sensors, in any of its snapshots
+    most_read: int
 
     def rows_of(self, matrices: Tensor) -> Tensor:
         """[B, r, k] at each snapshot's places, as [G, s, k]."""
@@ -52,5 +54,6 @@ def groups_of(read: Tensor, present: Tensor) -> list[Group]:
             own, rows = np.split(rows, [np.searchsorted(waste, _GROUP_OVERHEAD)])
             places = np.argsort(~chosen[own], axis=1, kind="stable")[:, :size].copy()
             real = np.arange(size) < counts[own, None]
-            groups.append(Group(on_read, *map(torch.from_numpy, (own.copy(), own // snapshots, places, real))))
+            tensors = map(torch.from_numpy, (own.copy(), own // snapshots, places, real))
+            groups.append(Group(on_read, *tensors, int(had[own].min()), int(had[own].max())))
     return groups

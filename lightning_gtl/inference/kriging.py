@@ -6,8 +6,9 @@ one that is nearly whole or nearly empty costs little.
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import torch
@@ -15,6 +16,11 @@ from torch import Tensor
 
 from lightning_gtl.inference.gap_groups import Group, groups_of
 from lightning_gtl.inference.tiles import Tiles
+
+# Up to this size a triangular matrix is inverted in one call.
+_SMALLEST_SPLIT = 64
+# Picking the columns that are needed pays from this many columns, if it leaves no more than this share of them.
+_FEWEST_TO_PICK, _MOST_PICKED = 128, 0.85
 
 
 @dataclass
@@ -24,15 +30,16 @@ class Gaps:
     read: Tensor  # [B, T, r]
     present: Tensor  # [B, r]: False for padding, and for a sensor that is never read
     groups: list[Group]  # of the snapshots that lack a sensor that is present
+    all_present: bool
 
     @classmethod
     def of(cls, read: Tensor, present: Tensor | None = None) -> Self:
         present = read.any(1) if present is None else present
-        return cls(read, present, groups_of(read, present))
+        return cls(read, present, groups_of(read, present), bool(present.all()))
 
     def filled(self, snapshots: int) -> "Gaps":
         """The same sensors, with no gap."""
-        return Gaps(self.present[:, None].expand(-1, snapshots, -1), self.present, [])
+        return Gaps(self.present[:, None].expand(-1, snapshots, -1), self.present, [], self.all_present)
 
 
 def _identity(matrix: Tensor) -> Tensor:
@@ -43,17 +50,39 @@ def _pairs(real: Tensor) -> Tensor:
     return real[..., None] & real[..., None, :]
 
 
-def _whitened(matrix: Tensor, columns: Tensor) -> Tensor:
-    """``inv(L) @ columns``, for the Cholesky factor L. No row of it depends on the later rows of either."""
-    return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(matrix).L, columns, upper=False)
+def _factor(matrix: Tensor) -> Tensor:
+    """Cholesky's. No row of it or of its inverse depends on later rows, so padding at the end does no harm."""
+    return torch.linalg.cholesky_ex(matrix).L
 
 
-def _covariance_and_precision(covariance: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    """K and P, in which a sensor that is not present is independent of the others."""
-    covariance = covariance.double()
-    covariance = covariance.where(_pairs(present), _identity(covariance))
-    root = _whitened(covariance, _identity(covariance))
-    return covariance, root.mT @ root
+def _inverted(lower: Tensor) -> Tensor:
+    """By halves, since a solve against the identity spends two thirds of its work on zeros."""
+    if (size := lower.shape[-1]) <= _SMALLEST_SPLIT:
+        return torch.linalg.solve_triangular(lower, _identity(lower), upper=False)
+    half, found = size // 2, torch.zeros_like(lower)
+    found[..., :half, :half] = first = _inverted(lower[..., :half, :half])
+    found[..., half:, half:] = last = _inverted(lower[..., half:, half:])
+    found[..., half:, :half] = -(last @ (lower[..., half:, :half] @ first))
+    return found
+
+
+def _squares(whiten: Callable[[Tensor], Tensor], rows: Tensor, real: Tensor, needed: Tensor, most: int) -> Tensor:
+    """[G, k]: each column's sum of squares over the ``real`` rows of ``whiten(rows)``, where it is ``needed``.
+
+    No snapshot needs more than ``most`` of the k columns.
+    """
+    if rows.shape[2] < _FEWEST_TO_PICK or most > _MOST_PICKED * rows.shape[2]:
+        return (real @ whiten(rows).square())[:, 0]
+    columns = needed.argsort(dim=1, descending=True)[:, :most]
+    found = (real @ whiten(rows.gather(2, columns[:, None].expand(-1, rows.shape[1], -1))).square())[:, 0]
+    return found.new_zeros(needed.shape).scatter(1, columns, found)
+
+
+def _covariance_and_root(covariance: Tensor, gaps: Gaps) -> tuple[Tensor, Tensor]:
+    """K, and R of ``P = R.T @ R``. In both, a sensor that is not present is independent of the others."""
+    if not gaps.all_present:
+        covariance = covariance.where(_pairs(gaps.present), _identity(covariance))
+    return covariance, _inverted(_factor(covariance))
 
 
 class Precision:
@@ -61,12 +90,13 @@ class Precision:
 
     def __init__(self, covariance: Tensor, gaps: Gaps) -> None:
         self.gaps = gaps
-        covariance, whole = _covariance_and_precision(covariance, gaps.present)
+        covariance, root = _covariance_and_root(covariance.double(), gaps)
+        whole = root.mT @ root
         self.whole = whole.where(_pairs(gaps.present), 0)
         self._inverses = []
         for group in gaps.groups:
             block, real = group.columns_of(group.rows_of(covariance if group.on_read else whole)), _pairs(group.real)
-            lower = torch.linalg.cholesky_ex(block.where(real, _identity(block))).L
+            lower = _factor(block.where(real, _identity(block)))
             self._inverses.append(torch.cholesky_inverse(lower).mT * real)
 
     def times(self, values: Tensor) -> Tensor:
@@ -109,6 +139,36 @@ class _Solved(NamedTuple):
     explained: Tensor  # [..., n]: the part of each target's variance that the readings explain; [..., 0] if not asked
 
 
+class _Whole:
+    """What holds for a snapshot with no gap. Each part is made when it is first needed."""
+
+    def __init__(self, among: Tensor, cross: Tensor, gaps: Gaps) -> None:
+        self.among, self._root = _covariance_and_root(among, gaps)
+        self.cross = cross if gaps.all_present else cross * gaps.present[..., None]
+        self.diagonal = self._root.square().sum(1, keepdim=True)
+
+    def times(self, readings: Tensor) -> Tensor:
+        # Fewer snapshots than sensors do not repay the product that makes P.
+        few = readings.shape[1] < readings.shape[2]
+        return readings @ self._root.mT @ self._root if few else readings @ self.precision
+
+    @cached_property
+    def precision(self) -> Tensor:
+        return self._root.mT @ self._root
+
+    @cached_property
+    def explained(self) -> Tensor:
+        return self._whitened_cross.square().sum(1, keepdim=True)
+
+    @cached_property
+    def gains(self) -> Tensor:
+        return self._root.mT @ self._whitened_cross
+
+    @cached_property
+    def _whitened_cross(self) -> Tensor:
+        return self._root @ self.cross
+
+
 class Kriging:
     """Predicts every node from the readings at other nodes: a node that was read is left out of its own prediction.
 
@@ -121,9 +181,9 @@ class Kriging:
 
     def __init__(self, covariance: Tensor, noise: Tensor, tiles: Tiles, gaps: Gaps) -> None:
         size = tiles.sensors.shape[1]
-        among = covariance[..., :size] + torch.diag_embed(tiles.at(noise[None], tiles.sensors)[:, 0])
-        self._among, self._precision = _covariance_and_precision(among, gaps.present)
-        self._cross = covariance[..., size:].double() * gaps.present[..., None]
+        among = covariance[..., :size].to(torch.float64, copy=True)
+        among.diagonal(dim1=1, dim2=2).add_(tiles.at(noise[None], tiles.sensors)[:, 0])
+        self._whole = _Whole(among, covariance[..., size:].double(), gaps)
         self._tiles, self._noise, self.gaps = tiles, noise, gaps
 
     def with_gaps(self, gaps: Gaps) -> Self:
@@ -139,7 +199,7 @@ class Kriging:
 
     def variance(self, prior: Tensor) -> Tensor:
         """[T, N]: of a reading about ``mean``, from the nodes' ``prior`` variance [N] without the noise."""
-        return self._variance(prior, self._solved(self._cross.new_zeros(self.gaps.read.shape), explain=True))
+        return self._variance(prior, self._solved(self._whole.cross.new_zeros(self.gaps.read.shape), explain=True))
 
     def mean_and_variance(self, values: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """Both, for the cost of the second."""
@@ -151,7 +211,7 @@ class Kriging:
         return self._tiles.at(values, self._tiles.sensors).where(self.gaps.read, 0).double().contiguous()
 
     def _mean(self, readings: Tensor, solved: _Solved) -> Tensor:
-        return self._by_node(readings - solved.weights / solved.diagonal, solved.weights @ self._cross)
+        return self._by_node(readings - solved.weights / solved.diagonal, solved.weights @ self._whole.cross)
 
     def _variance(self, prior: Tensor, solved: _Solved) -> Tensor:
         unread = self._tiles.at((prior + self._noise)[None], self._tiles.targets) - solved.explained
@@ -159,45 +219,61 @@ class Kriging:
 
     def _by_node(self, left_out: Tensor, unread: Tensor) -> Tensor:
         """[T, N]: of the sensors' [B, T, r] where a node was read, and elsewhere of the targets' [B, T, n]."""
-        own, read = self._tiles.own[:, None], self.gaps.read
-        places = own.clamp(min=0).expand(-1, read.shape[1], -1)
-        return self._tiles.by_node(left_out.gather(2, places).where(read.gather(2, places) & (own >= 0), unread))
+        return self._tiles.by_node(left_out.gather(2, self._own()).where(self._is_read(), unread))
 
-    @cached_property
-    def _gains(self) -> Tensor:
-        return self._precision @ self._cross
+    def _own(self) -> Tensor:
+        """[B, T, n]: each target's place among the sensors, or 0."""
+        return self._tiles.own.clamp(min=0)[:, None].expand(-1, self.gaps.read.shape[1], -1)
+
+    def _is_read(self) -> Tensor:
+        return self.gaps.read.gather(2, self._own()) & (self._tiles.own >= 0)[:, None]
 
     def _solved(self, readings: Tensor, explain: bool) -> _Solved:
         """[B, T, ...]: as without gaps, and then with the rows of each group replaced."""
-        diagonal = self._precision.diagonal(dim1=1, dim2=2)[:, None].expand_as(readings)
-        explained = (self._gains * self._cross).sum(1, keepdim=True) if explain else diagonal[..., :0]
-        found = _Solved(readings @ self._precision, diagonal, explained.expand(*readings.shape[:2], -1))
+        diagonal = self._whole.diagonal.expand_as(readings)
+        explained = self._whole.explained if explain else diagonal[..., :0]
+        found = _Solved(self._whole.times(readings), diagonal, explained.expand(*readings.shape[:2], -1))
         if groups := self.gaps.groups:
             whole = _Solved(*(each.flatten(0, 1) for each in found))
-            by_row = readings.flatten(0, 1)
-            parts = [(self._on_read if each.on_read else self._on_lacking)(each, by_row, whole) for each in groups]
+            by_row, unread = readings.flatten(0, 1), ~self._is_read().flatten(0, 1) if explain else None
+            parts = [
+                self._on_read(each, by_row, unread) if each.on_read else self._on_lacking(each, whole, unread)
+                for each in groups
+            ]
             rows = torch.cat([each.rows for each in groups])
             replaced = (each.index_copy(0, rows, torch.cat(own)) for each, *own in zip(whole, *parts, strict=True))
             found = _Solved(*(each.unflatten(0, readings.shape[:2]) for each in replaced))
         return found._replace(diagonal=found.diagonal.where(self.gaps.read, 1))
 
-    def _on_read(self, group: Group, readings: Tensor, whole: _Solved) -> _Solved:
+    def _on_read(self, group: Group, readings: Tensor, unread: Tensor | None) -> _Solved:
         """Q is ``root.T @ root`` at the group's places, over the real rows of ``root``."""
-        block = group.columns_of(group.rows_of(self._among))
-        root, real = _whitened(block, _identity(block)), group.real[:, None].double()
+        root, real = (
+            _inverted(_factor(group.columns_of(group.rows_of(self._whole.among)))),
+            group.real[:, None].double(),
+        )
         own = readings.index_select(0, group.rows)
         at_places = (group.columns_of(own[:, None]) @ root.mT * real) @ root, real @ root.square()
         weights, diagonal = (torch.zeros_like(own).scatter(1, group.places, each[:, 0]) for each in at_places)
-        if not whole.explained.shape[1]:
-            return _Solved(weights, diagonal, own[:, :0])
-        return _Solved(weights, diagonal, (real @ (root @ group.rows_of(self._cross)).square())[:, 0])
+        explained = own[:, :0] if unread is None else self._at_unread(group, root.matmul, self._whole.cross, unread)
+        return _Solved(weights, diagonal, explained)
 
-    def _on_lacking(self, group: Group, readings: Tensor, whole: _Solved) -> _Solved:
-        """Q is ``P - lost.T @ lost``, over the real rows of ``lost``."""
+    def _on_lacking(self, group: Group, whole: _Solved, unread: Tensor | None) -> _Solved:
+        """Q is ``P - lost.T @ lost``, over the real rows of ``lost = whiten(P[places])``."""
         weights, diagonal, explained = (each.index_select(0, group.rows) for each in whole)
-        rows, real, size = group.rows_of(self._precision), group.real[:, None].double(), readings.shape[1]
-        columns = torch.cat([rows, group.rows_of(self._gains)], dim=2) if explained.shape[1] else rows
-        whitened = _whitened(group.columns_of(rows), columns)
-        lost, squares = whitened[..., :size], (real @ whitened.square())[:, 0]
-        shift = (readings.index_select(0, group.rows)[:, None] @ lost.mT * real) @ lost
-        return _Solved(weights - shift[:, 0], diagonal - squares[:, :size], explained - squares[:, size:])
+        rows, real = group.rows_of(self._whole.precision), group.real[:, None].double()
+        lower = _factor(group.columns_of(rows))
+        whiten = partial(torch.linalg.solve_triangular, lower, upper=False)
+        lost = whiten(group.columns_of(weights[:, None]).mT).mT * real
+        shift = torch.linalg.solve_triangular(lower, lost, upper=False, left=False) @ rows
+        read = self.gaps.read.flatten(0, 1).index_select(0, group.rows)
+        diagonal = diagonal - _squares(whiten, rows, real, read, group.most_read)
+        if unread is not None:
+            explained = explained - self._at_unread(group, whiten, self._whole.gains, unread)
+        return _Solved(weights - shift[:, 0], diagonal, explained)
+
+    def _at_unread(self, group: Group, whiten: Callable[[Tensor], Tensor], matrices: Tensor, unread: Tensor) -> Tensor:
+        """``_squares`` of ``matrices`` [B, r, n], at the targets that are ``unread`` [B * T, n]."""
+        # Only in a single tile is every sensor a target.
+        most = max(1, unread.shape[1] - group.fewest_read * (len(matrices) == 1))
+        real = group.real[:, None].double()
+        return _squares(whiten, group.rows_of(matrices), real, unread.index_select(0, group.rows), most)

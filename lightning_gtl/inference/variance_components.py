@@ -6,11 +6,11 @@ from torch import Tensor
 from lightning_gtl.inference.kriging import Gaps, Precision
 
 _ROUNDS, _PRIOR_WEIGHT = 5, 0.3
-_MOST_TILES, _MOST_SNAPSHOTS, _MOST_WITH_GAPS = 48, 256, 32
+MOST_TILES, _MOST_SNAPSHOTS, _MOST_WITH_GAPS = 48, 256, 32
 LEAST_NOISE = 1e-4
 
 
-def _spread(count: int, most: int) -> Tensor:
+def spread(count: int, most: int) -> Tensor:
     return torch.linspace(0, count - 1, min(count, most)).long()
 
 
@@ -22,8 +22,8 @@ def fit_components(bases: Tensor, values: Tensor, shares: Tensor, independent: f
         shares: [K + 1]. The weights start from these, and where the values say little they stay near them.
         independent: How many independent snapshots the values are worth.
     """
-    tiles, gappy = _spread(len(bases), _MOST_TILES), (values.isnan().any(1) & ~values.isnan().all(1)).any()
-    values = values[tiles][:, _spread(values.shape[1], _MOST_WITH_GAPS if gappy else _MOST_SNAPSHOTS)].double()
+    tiles, gappy = spread(len(bases), MOST_TILES), (values.isnan().any(1) & ~values.isnan().all(1)).any()
+    values = values[tiles][:, spread(values.shape[1], _MOST_WITH_GAPS if gappy else _MOST_SNAPSHOTS)].double()
     gaps, size, total = Gaps.of(~values.isnan()), values.shape[2], values.square().nanmean().nan_to_num() + 1e-10
     identity = torch.eye(size, dtype=torch.float64).expand(len(tiles), 1, -1, -1)
     flat = torch.cat([bases[tiles].double(), identity], dim=1).transpose(0, 1).flatten(1)

@@ -107,7 +107,7 @@ class _History:
 
     def shrunk(self, covariance: Tensor, shrinkage: float | Tensor, gaps: Gaps) -> Kriging:
         noise = (shrinkage * self.kernel_weights[NOISE] + 1e-4).expand(self.priors.nodes)
-        return Kriging((1 - shrinkage) * covariance + shrinkage * self.kernel, noise, self.priors.tiles, gaps)
+        return Kriging(covariance.lerp(self.kernel, shrinkage), noise, self.priors.tiles, gaps)
 
     def ridged(self, covariance: Tensor, ridge: float | Tensor, gaps: Gaps) -> Kriging:
         return Kriging(covariance, ridge / self.relative_variance.clamp(max=30), self.priors.tiles, gaps)

@@ -1,6 +1,7 @@
 """Fixed Gaussian priors over one graph and its sensors, and their fit to readings."""
 
 import copy
+import math
 from dataclasses import replace
 from typing import Self
 
@@ -12,8 +13,11 @@ from torch import Tensor
 from lightning_gtl.domains.sensors import timelines
 from lightning_gtl.domains.sensors.geometry import Neighbourhoods
 from lightning_gtl.inference.kriging import Gaps, Kriging
-from lightning_gtl.inference.variance_components import fit_components
+from lightning_gtl.inference.variance_components import MOST_TILES, fit_components, spread
 
+# Of each tile of a large graph, if none has gaps.
+SENSORS_EACH = 28
+_MANY_SENSORS, _READINGS_WITH_GAPS = 150, 4800
 # The last two of a prior's weights: of the constant basis, and of white noise.
 CONSTANT, NOISE = -2, -1
 # The weights' shares before any reading.
@@ -46,10 +50,23 @@ class Priors:
         return Gaps.of(self.tiles.at(~values.isnan(), self.tiles.sensors))
 
     def fit(self, values: Tensor, effective_snapshots: float, shares: Tensor | None = None) -> Tensor:
-        sensors = self.tiles.sensors
+        chosen = self._fitted_tiles()
+        sensors, size = self.tiles.sensors[chosen], self.tiles.sensors.shape[1]
         at_sensors = self.tiles.at(values, sensors).where((sensors < self.nodes)[:, None], torch.nan)
+        read = ~at_sensors.isnan()
+        if size > _MANY_SENSORS and (read.any(1) & ~read.all(1)).any():
+            # Each snapshot with gaps costs the cube of the sensors, and with many of them a few say enough.
+            times = read.any(2).any(0).nonzero()[:, 0]
+            at_sensors = at_sensors[:, times[spread(len(times), _READINGS_WITH_GAPS // size)]]
         shares = self.shares if shares is None else shares
-        return fit_components(self.bases[..., : sensors.shape[1]], at_sensors, shares, effective_snapshots)
+        return fit_components(self.bases[chosen, ..., :size], at_sensors, shares, effective_snapshots)
+
+    def _fitted_tiles(self) -> Tensor | slice:
+        """Tiles that were widened for gaps overlap more, so fewer of them hold as many different sensors."""
+        count, size = self.tiles.sensors.shape
+        if count == 1 or size <= SENSORS_EACH:
+            return slice(None)
+        return spread(count, math.ceil(min(count, MOST_TILES) * SENSORS_EACH / size))
 
     def covariance(self, weights: Tensor) -> Tensor:
         return mixed(self.bases, weights[:NOISE])

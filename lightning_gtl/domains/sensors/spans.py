@@ -15,12 +15,12 @@ from lightning_gtl.domains.sensors.geometry import Geometry
 from lightning_gtl.domains.sensors.history_baselines import FEWEST_SNAPSHOTS, HistoryFit
 from lightning_gtl.domains.sensors.novelty import Novelty
 from lightning_gtl.domains.sensors.past import Past, Summary
-from lightning_gtl.domains.sensors.priors import Priors
+from lightning_gtl.domains.sensors.priors import SENSORS_EACH, Priors
 from lightning_gtl.domains.sensors.screen import screen, screen_record
 
 FEWEST_SENSORS = 3
-# Of each tile of a large graph, if none has gaps.
-_SENSORS_EACH = 28
+# Tiles are widened for gaps, but no further than for this share of readings.
+_LEAST_READ_SHARE = 0.3
 _FEWEST_FOR_SKEW = 15
 
 
@@ -57,7 +57,7 @@ def priors_for(geometry: Geometry, readings: np.ndarray, is_sensor: np.ndarray |
     is_sensor = read.any(0) if is_sensor is None else is_sensor
     # More sensors would not help an empty snapshot.
     read_share = read[read.any(1)][:, is_sensor].mean()
-    return Priors(geometry.around(is_sensor, round(_SENSORS_EACH / max(read_share, 0.3))))
+    return Priors(geometry.around(is_sensor, round(SENSORS_EACH / max(read_share, _LEAST_READ_SHARE))))
 
 
 class SensorFit:
