@@ -1,10 +1,10 @@
-"""Outages, in which few sensors or none are read for longer than a span."""
+"""Outages, in which few sensors or none are read for longer than a span, and many gaps among many sensors."""
 
 import numpy as np
 import pytest
 
 import lightning_gtl as gtl
-from lightning_gtl.domains.sensors import filling
+from lightning_gtl.domains.sensors import filling, priors
 from tests.sites import site
 
 
@@ -42,3 +42,21 @@ def test_an_outage_is_filled_as_well_in_spans_and_is_not_certified(monkeypatch, 
     assert found.findings.query("kind == 'wild'")["start"].tolist() == [10]
     assert found.values[200, first] == last_reading
     assert place.error(found.values) < 1.05 * place.error(whole.values)
+
+
+@pytest.mark.parametrize(("nodes", "gaps"), [(700, 0.4), (1300, 0.8)])
+def test_kernels_fitted_to_fewer_of_many_gappy_readings_do_as_well(monkeypatch, nodes, gaps):
+    place, predictor, shapes, fit = site(nodes=nodes, past=0, now=24), gtl.Predictor.load(), [], priors.fit_components
+    readings = np.where(np.random.default_rng(0).random((24, nodes)) < gaps, np.nan, place.readings)
+
+    def noted(bases, values, *others):
+        shapes.append(values.shape)
+        return fit(bases, values, *others)
+
+    monkeypatch.setattr(priors, "fit_components", noted)
+    found = predictor.predict(place.graph, readings, positions=place.positions)
+    monkeypatch.setattr(priors, "_MANY_SENSORS", nodes)
+    monkeypatch.setattr(priors, "SENSORS_EACH", nodes)
+    expected = predictor.predict(place.graph, readings, positions=place.positions)
+    assert shapes[0].numel() < 0.75 * shapes[len(shapes) // 2].numel()
+    assert place.error(found.values) < 1.01 * place.error(expected.values)
