@@ -172,6 +172,13 @@ def test_values_below_a_limit_are_bounds(predict, share):
     np.testing.assert_array_equal(found.values[READ & ~below], truth[READ & ~below])
 
 
+def test_bounds_alone_get_wide_intervals_and_no_certificate(predict):
+    found = predict(np.full((8, 50), 2.0), below_limit=np.ones((8, 50), bool))
+    assert found.certificate.code == "no_variation"
+    assert 0 <= found.low.min() <= found.low.max() < 0.2
+    assert found.high.min() > 1.8
+
+
 def test_values_above_a_range_are_bounds(predict):
     above = READ & (SITE.truth > 54)
     found = predict(SITE.truth.clip(max=54), below_limit=-1 * above)

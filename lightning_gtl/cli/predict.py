@@ -84,6 +84,7 @@ def predict(
         each.replace({"channel": dict(enumerate(channels))}) for each in (found.windows, found.findings)
     )
     result = SensorResult(series, values, low, high, found.certificate, windows, findings, channels, reading.remarks)
+    result.shows_angles = bool(np.ravel(flags)[0])
     page = render_prediction(result)
 
     # Every file, or none.

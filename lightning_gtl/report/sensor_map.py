@@ -20,7 +20,7 @@ def sensor_maps(result: SensorResult, snapshot: int) -> dict[str, Figure]:
     places, edges = _places(series, links), np.transpose(sp.triu(links, 1).nonzero())
     drawn = np.sort(np.random.default_rng(0).permutation(len(places))[:_MOST_NODES])
     size, read = float(np.clip(5000 / len(drawn), 2, 70)), result.read[snapshot, :, 0]
-    maps = {"Estimate": (result.values[snapshot, :, 0], "viridis")}
+    maps = {"Estimate": (result.values[snapshot, :, 0], "twilight" if result.shows_angles else "viridis")}
     if np.isfinite(width := result.high[snapshot, :, 0] - result.low[snapshot, :, 0]).any():
         maps["Width of the 95% interval"] = (width, "magma_r")
     figures, (x, y) = {}, places.T
@@ -29,7 +29,10 @@ def sensor_maps(result: SensorResult, snapshot: int) -> dict[str, Figure]:
         axes = figure.add_subplot()
         if len(edges) <= _MOST_EDGES:
             axes.add_collection(LineCollection(list(places[edges]), colors="#c8c8c8", linewidths=0.6, zorder=0))
-        figure.colorbar(axes.scatter(x[drawn], y[drawn], size, values[drawn], cmap=colours, linewidths=0), shrink=0.85)
+        dots = axes.scatter(x[drawn], y[drawn], size, values[drawn], cmap=colours, linewidths=0)
+        if colours == "twilight":
+            dots.set(array=values[drawn] % 360, clim=(0, 360))
+        figure.colorbar(dots, shrink=0.85)
         if len(places) <= _MOST_MARKED:
             axes.scatter(
                 x[read], y[read], 1.5 * size, facecolors="none", edgecolors="black", linewidths=0.8, label="read"

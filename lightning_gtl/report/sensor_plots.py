@@ -36,13 +36,17 @@ def sensor_plots(result: SensorResult) -> dict[str, Figure]:
     starts = np.arange(0, count, -(-count // MOST_POINTS))
     for node, kind in _chosen(result).items():
         axes, x = over_time(result.series.times, 5.4, result.channels[0][:30])
-        low, high = np.fmin.reduceat(result.low[:, node, 0], starts), np.fmax.reduceat(result.high[:, node, 0], starts)
-        mean = np.add.reduceat(result.values[:, node, 0], starts) / np.diff(starts, append=count)
+        own = np.stack([each[:, node, 0] for each in (result.values, result.low, result.high, result.readings)])
+        if result.shows_angles:
+            own += np.unwrap(own[0], period=360) - own[0]
+        values, low, high, readings = own
+        low, high = np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
+        mean = np.add.reduceat(values, starts) / np.diff(starts, append=count)
         axes.fill_between(x[starts], low, high, color=BLUE, alpha=0.22, linewidth=0, label="95% interval")
         axes.plot(x[starts], mean, color=BLUE, linewidth=1.2, label="estimate")
-        if len(read := np.flatnonzero(~np.isnan(result.readings[:, node, 0]))):
+        if len(read := np.flatnonzero(~np.isnan(readings))):
             read = read[:: -(-len(read) // MOST_POINTS)]
-            axes.plot(x[read], result.readings[read, node, 0], ".", color="black", markersize=3, label="reading")
+            axes.plot(x[read], readings[read], ".", color="black", markersize=3, label="reading")
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False, fontsize="small")
         figures[f"Sensor {result.series.sensors[node]}: {kind}"] = axes.figure.figure
     return figures

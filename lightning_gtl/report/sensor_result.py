@@ -26,6 +26,7 @@ class SensorResult:
     findings: pd.DataFrame
     channels: list[str]
     notes: list[str]
+    shows_angles: bool = False  # in the first channel, which the figures draw
 
     @cached_property
     def readings(self) -> np.ndarray:

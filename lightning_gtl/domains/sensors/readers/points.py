@@ -53,7 +53,8 @@ def asked_points(at: object, raster: object, series: Series, reading: Reading) -
             raise InputError("a latitude is past 90 degrees: it comes before the longitude")
     if series.covariates is not None and covariates is None:
         reading.warn(f"the points lack {listing(series.covariates)}, so they are estimated without covariates")
-    if covariates is not None and (unknown := np.isnan(covariates).any(1)).any():
+    if covariates is not None and (unknown := ~np.isfinite(covariates).all(1)).any():
+        covariates = np.where(unknown[:, None], np.nan, covariates)
         reading.warn(f"{unknown.sum():,} of the points have an empty covariate, and get no estimate")
     positions = given if series.degrees is None else projected(given, series.degrees)
     distances, nodes = KDTree(series.positions).query(positions)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from lightning_gtl.domains.sensors.residuals import known_mean
+from lightning_gtl.domains.sensors.spans import FEWEST_SENSORS
 from lightning_gtl.domains.sensors.steps.refit import Fit, Refit
 
 _ROUNDS = 2
@@ -64,6 +65,8 @@ class Censored:
         ends = self._quantiles(fit, np.array([[0.025], [0.975]]))
         # A mean lies closer to the others' estimate than the true value does, and a draw does not.
         errors[cells] += self._quantiles(fit, np.random.default_rng(0).random((1, len(values))))[0] - values
+        if (fit.read & ~cells).sum() < FEWEST_SENSORS:
+            errors *= 0  # bounds alone show no variation, and so get no certificate
         unknown = squares.sum() / fit.read.sum()
         fit = fit.with_errors(errors, np.sqrt(fit.deviations**2 + unknown))
         fit = fit.with_variance(fit.found.residuals.variance + unknown)
@@ -75,7 +78,10 @@ class Censored:
 
     def _quantiles(self, fit: Fit, levels: np.ndarray) -> np.ndarray:
         """[levels, cells], of each sensor's estimate from the others, cut to its bounds."""
-        mean, deviation = (fit.span.kept - fit.errors)[self.cells], fit.deviations[self.cells].clip(min=1e-300)
+        mean, share = (fit.span.kept - fit.errors)[self.cells], self.cells.sum() / fit.read.sum()
+        # Imputed values agree with each other. Where nearly all are, that does not show where the true ones lie.
+        least = share**8 * np.nan_to_num(self.high - self.low, posinf=0) + 1e-300
+        deviation = np.maximum(fit.deviations[self.cells], least)
         low, high = (self.low - mean) / deviation, (self.high - mean) / deviation
         # Mirrored where the bounds lie above the mean, since only the lower tail has all its digits.
         side = np.where(low + high > 0, -1, 1)
