@@ -10,6 +10,7 @@ from lightning_gtl.domains.sensors.spans import FEWEST_SENSORS
 from lightning_gtl.domains.sensors.steps.refit import Fit, Refit
 
 _ROUNDS = 2
+_ROOM_IF_ALL = 0.6
 _LEVELS = (np.arange(16)[:, None] + 0.5) / 16
 
 
@@ -68,8 +69,10 @@ class Censored:
         if (fit.read & ~cells).sum() < FEWEST_SENSORS:
             errors *= 0  # bounds alone show no variation, and so get no certificate
         unknown = squares.sum() / fit.read.sum()
-        fit = fit.with_errors(errors, np.sqrt(fit.deviations**2 + unknown))
-        fit = fit.with_variance(fit.found.residuals.variance + unknown)
+        # The more values are imputed, the fewer show how rough the field is.
+        room = 1 + _ROOM_IF_ALL * (cells.sum() / fit.read.sum()) ** 2
+        fit = fit.with_errors(room * errors, room * np.sqrt(fit.deviations**2 + unknown))
+        fit = fit.with_variance(room**2 * (fit.found.residuals.variance + unknown))
         found = fit.found
         found.below[cells], found.above[cells] = (values - ends[0]).clip(min=0), (ends[1] - values).clip(min=0)
         # With their own small variance they would dilute the bound, which must hold for the gaps alone too.
