@@ -51,6 +51,14 @@ def _perceptron(width: int, hidden: int) -> nn.Module:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.SiLU(), nn.Linear(hidden, width))
 
 
+def _times(pairs: Tensor, factor: Tensor) -> Tensor:
+    """Of complex numbers as ``pairs`` [..., 2]. The compiler fuses only real arithmetic with the casts around it."""
+    if not torch.compiler.is_compiling():
+        return torch.view_as_real(torch.view_as_complex(pairs) * factor)
+    (real, imaginary), (cosine, sine) = pairs.unbind(-1), torch.view_as_real(factor).unbind(-1)
+    return torch.stack([real * cosine - imaginary * sine, real * sine + imaginary * cosine], dim=-1)
+
+
 class FilterBlock(nn.Module):
     """A depthwise filter between two linear maps, then an MLP. Both are residual."""
 
@@ -65,11 +73,11 @@ class FilterBlock(nn.Module):
         self.perceptron = _perceptron(width, 2 * width)
 
     def forward(self, x: Tensor, magnetic: Magnetic) -> Tensor:
-        signal = torch.view_as_complex(self.before(x).float().unflatten(-1, (-1, 2))) * magnetic.gauge
+        signal = torch.view_as_complex(_times(self.before(x).float().unflatten(-1, (-1, 2)), magnetic.gauge))
         # The snapshots stand side by side as further channels.
         weight = torch.view_as_complex(self.weight.repeat(1, x.shape[1], 1))
         filtered = cheb_filter(signal.flatten(1), magnetic.operator, weight, backend=self.backend).view_as(signal)
-        x = x + self.after(torch.view_as_real(filtered * magnetic.inverse).flatten(2))
+        x = x + self.after(_times(torch.view_as_real(filtered), magnetic.inverse).flatten(2))
         return x + self.perceptron(x)
 
 
