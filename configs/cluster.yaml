@@ -22,6 +22,8 @@ data:
     # Up to 1,024 nodes, a filter's terms stay on chip.
     nodes: 900
     shapes: 2
-    graphs_per_batch: 32
-    nodes_per_batch: 32768
+    # Most of a worker's time goes by the graph, and the device's by the snapshot.
+    graphs_per_batch: 16
+    snapshots_per_graph: 8
+    nodes_per_batch: 16384
     num_workers: 4

@@ -13,7 +13,7 @@ import torch
 
 import lightning_gtl as gtl
 from lightning_gtl.data.shapes import Room
-from lightning_gtl.data.transfer import map_tensors
+from lightning_gtl.data.transfer import tensors_of
 from lightning_gtl.kernels import SparseOperator, cheb_filter
 from lightning_gtl.kernels.fixed_shapes import of_fixed_shape
 from lightning_gtl.training import path_module
@@ -38,8 +38,7 @@ def planned(data, epoch=0, **architecture):
 
 
 def signature(batch):
-    found = []
-    map_tensors(lambda each: found.append((each.shape, each.dtype)) or each, batch)
+    found = [(each.shape, each.dtype) for each in tensors_of(batch)]
     operators = [batch.operator, *(level.operator for level in batch.pyramid.levels)]
     return *found, *((each.layout.small_graphs, each.packing.rows) for each in operators)
 
@@ -136,7 +135,7 @@ def trained(data, compile=False, **options):
 
 
 def test_a_fit_takes_the_same_steps():
-    padded, plain = (trained(data_of(train=3, shapes=shapes), max_epochs=3) for shapes in (1, 0))
+    padded, plain = (trained(data_of(train=3, shapes=shapes, num_workers=shapes), max_epochs=3) for shapes in (1, 0))
     np.testing.assert_allclose(padded, plain, rtol=1e-3)
 
 
@@ -149,7 +148,9 @@ def compiled_graphs():
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     torch.compile = partial(torch.compile, backend=counting, fullgraph=True)
-    np.testing.assert_allclose(trained(data_of((0.1, 0.3)), compile=True), trained(data_of((0.1, 0.3))), rtol=1e-3)
+    np.testing.assert_allclose(
+        trained(data_of((0.1, 0.3), num_workers=1), compile=True), trained(data_of((0.1, 0.3))), rtol=1e-3
+    )
     return len(graphs)
 
 

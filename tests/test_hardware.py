@@ -18,7 +18,7 @@ from lightning_gtl.cli.fit import configure
 from lightning_gtl.cli.gauge.running import configured
 from lightning_gtl.cli.main import main
 from lightning_gtl.cli.runs import OVERLAYS, on_one_device
-from lightning_gtl.data.transfer import map_tensors
+from lightning_gtl.data.transfer import tensors_of
 from lightning_gtl.gauge import (
     FinetuneDataModule,
     FinetuneModule,
@@ -90,9 +90,9 @@ def test_workers_make_the_same_episodes():
     for workers in (0, 2):
         data = EpisodeDataModule(tasks=2, batch_size=2, steps_per_epoch=1, num_workers=workers)
         data.bind(Gauge.load(), with_inputs=False)
-        map_tensors(lambda each: found.append(each) or each, next(iter(data.train_dataloader())))
-    assert found
-    torch.testing.assert_close(found[: len(found) // 2], found[len(found) // 2 :])
+        found.append(tensors_of(list(data.train_dataloader())))
+    assert found[0]
+    torch.testing.assert_close(*found)
 
 
 @on_mac

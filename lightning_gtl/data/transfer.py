@@ -28,16 +28,21 @@ def map_tensors(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
     return tree_map(leaf, tree)
 
 
-def to_device(tree: Tree, device: torch.device | str) -> Tree:
-    """Packs the dense tensors into one buffer, pinned towards a device so that the host does not wait. NumPy stays."""
-    device, leaving = torch.device(device), dict[int, Tensor]()
+def tensors_of(tree: object) -> list[Tensor]:
+    found = []
 
     def note(each: Tensor) -> Tensor:
-        if not _lies_on(each, device):
-            leaving[id(each)] = each
+        found.append(each)
         return each
 
     map_tensors(note, tree)
+    return found
+
+
+def to_device(tree: Tree, device: torch.device | str) -> Tree:
+    """Packs the dense tensors into one buffer, pinned towards a device so that the host does not wait. NumPy stays."""
+    device = torch.device(device)
+    leaving = {id(each): each for each in tensors_of(tree) if not _lies_on(each, device)}
     if not leaving:
         return tree
     by_source = defaultdict[torch.device, list[Tensor]](list)
@@ -54,6 +59,12 @@ def to_device(tree: Tree, device: torch.device | str) -> Tree:
         return each.to(device) if id(each) in leaving else each
 
     return map_tensors(arrived, tree)
+
+
+def in_one_storage(tree: Tree) -> Tree:
+    """Of dense tensors on the CPU. A worker hands over each storage by a connection of its own, which is slow."""
+    parts = iter(_in_one_copy(tensors_of(tree), torch.device("cpu")))
+    return map_tensors(lambda _: next(parts), tree)
 
 
 def _lies_on(tensor: Tensor, device: torch.device) -> bool:

@@ -25,6 +25,7 @@ from lightning_gtl.data.shapes import Room, plan_shapes
 from lightning_gtl.data.shards import StoredGraph
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.data.splits import split_by_topology
+from lightning_gtl.data.transfer import in_one_storage
 from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError, listing, require_at_least
 from lightning_gtl.nn.architecture import Architecture, Channels
@@ -414,7 +415,8 @@ class GraphDataModule(DealtData):
         return replace(batches, rank=self._rank, ranks=self._ranks)
 
     def _dealt_loader(self, batches: Batches) -> Loader:
-        return Loader(self._dealt(batches), self._num_workers, self._host._on_host, len(batches.graphs))
+        finish = in_one_storage if batches.shapes and not self._host.screens_on_host else self._host._on_host
+        return Loader(self._dealt(batches), self._num_workers, finish, len(batches.graphs))
 
 
 def attached_data(trainer: Trainer) -> GraphDataModule:

@@ -10,6 +10,7 @@ from tests import test_own_loaders as own
 from tests.devices import on_gpu, watching
 from tests.meshes import NARROW, field, mesh, unsolved
 from tests.support import TINY, fitted, gappy_graph, random_graph, small_feeders
+from tests.test_fixed_shapes import data_of
 from tests.test_training import Recorder
 from tests.toy_domain import Rings, ring
 
@@ -71,22 +72,33 @@ def test_a_certified_fit_with_expansion_gives_the_cpus_result_and_hardly_waits(s
     assert_as_on_the_cpu(lambda: gtl.DualPathModule(architecture, objective=objective), data, precision)
 
 
-def meshes(rate, folder):
+def meshes(rate, folder, shapes):
     graphs = [mesh(60 + seed % 3, seed, channels=2) for seed in range(25)]
     pool = [unsolved(mesh(60, seed)) for seed in (30, 31)]
     options = SIZES | {
         "pool": pool,
         "simulate": lambda graph: field(graph.positions, 0, channels=2),
         "cache_dir": folder,
+        "shapes": shapes,
+        "graphs_per_batch": 8 if shapes else 24,
     }
     return gtl.GraphDataModule(graphs, gtl.Meters((rate, rate)), **options)
 
 
-@pytest.mark.parametrize(("rate", "precision"), [(0.6, "32-true"), (0.2, "bf16-mixed")])
+@pytest.mark.parametrize(("rate", "precision", "shapes"), [(0.6, "32-true", 0), (0.2, "bf16-mixed", 1)])
 @on_gpu
-def test_filters_over_all_nodes_do_so_too(rate, precision, tmp_path):
+def test_filters_over_all_nodes_do_so_too(rate, precision, shapes, tmp_path):
     architecture = gtl.Architecture(**NARROW, levels=2)
-    assert_as_on_the_cpu(lambda: gtl.DualPathModule(architecture), lambda: meshes(rate, tmp_path), precision)
+    assert_as_on_the_cpu(lambda: gtl.DualPathModule(architecture), lambda: meshes(rate, tmp_path, shapes), precision)
+
+
+@on_gpu
+def test_a_step_in_a_fixed_shape_never_waits():
+    module, data = gtl.DualPathModule(gtl.Architecture(**NARROW)), data_of((0.3, 0.4), train=5, graphs_per_batch=2)
+    with watching() as seen:
+        fitted(module, data, accelerator="gpu", precision="bf16-mixed", max_epochs=1, limit_val_batches=0)
+    # The watchdog reads an epoch's first and last step.
+    assert [step.total() for step in seen.steps] == [1, 0, 1], seen
 
 
 @on_gpu
