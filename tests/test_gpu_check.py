@@ -9,11 +9,13 @@ from threading import Event
 import pytest
 import torch
 
-from benchmarks.gpu_check import agreement, launches, parts, plan
+from benchmarks.gpu_check import agreement, capture, launches, load, parts, plan, wheels
 from benchmarks.gpu_check.__main__ import main
-from benchmarks.gpu_check.aims import aims
+from benchmarks.gpu_check.aims import FILTER_SPEED_UPS, aims
 from benchmarks.gpu_check.parts import Part
 from benchmarks.kernels import tables
+from lightning_gtl.kernels.bench.workloads import WORKLOADS
+from tests.devices import DEVICE, on_gpu, watching
 
 
 def script(name, code, deadline=60):
@@ -45,8 +47,8 @@ def test_without_a_gpu_every_part_is_skipped_and_the_check_does_not_pass(tmp_pat
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     assert main([f"--out={tmp_path}/a.md"]) == 1
     report = (tmp_path / "a.md").read_text()
-    assert "Not passed: 0 parts passed, 0 failed, 18 skipped" in report
-    assert (report.count("needs a GPU"), report.count("| not measured |")) == (18, 6)
+    assert "Not passed: 0 parts passed, 0 failed, 28 skipped" in report
+    assert (report.count("needs a GPU"), report.count("| not measured |")) == (28, 10)
 
 
 def test_a_failure_is_reported_with_its_output_and_the_rest_still_runs(tmp_path, monkeypatch):
@@ -103,7 +105,10 @@ def test_the_sanitizers_program_runs(capsys):
     assert capsys.readouterr().out.count("right") == len(launches.WORKLOADS)
 
 
-@pytest.mark.parametrize(("contender", "state"), [("cheb_conv", "failed"), ("ChebConv", "failed"), ("dense", "passed")])
+@pytest.mark.parametrize(
+    ("contender", "state"),
+    [("cheb_conv", "failed"), ("cheb_filter", "failed"), ("ChebConv", "failed"), ("dense", "passed")],
+)
 def test_only_our_own_kernels_must_replay(contender, state, tmp_path):
     verdict = named("benchmark, TF32", tmp_path).judge(0, f"targets 256 feeders {contender} not run: replay: cheb_conv")
     assert verdict.state == state
@@ -131,16 +136,42 @@ def test_a_fit_must_match_the_cpus(change, state, tmp_path):
 def test_aims_take_each_contenders_better_time_and_only_on_an_h100():
     def rows(card):
         common = {"sweep": "targets", "workload": "100,000 nodes", "device": card}
+        filtering = {"sweep": "filter", "workload": "100,000 nodes, 20", "device": card}
         ours = {"median_ms": "2", "replay_median_ms": "1", "roofline_share": "0.3", "replay_roofline_share": "0.6"}
         return [
             common | {"contender": "cheb_conv"} | ours,
             common | {"contender": "PyG", "median_ms": "6", "replay_median_ms": ""},
             common | {"contender": "cached cuSPARSE", "median_ms": "4", "replay_median_ms": "2.5"},
-        ]
+            filtering | {"contender": "cheb_filter", "median_ms": "1"},
+            filtering | {"contender": "cached cuSPARSE", "median_ms": "3"},
+        ], {"device": card, "speed/share_of_peak": 0.29}
 
-    found = [each[1:] for each in aims(rows("NVIDIA H100 80GB HBM3"))]
-    assert found == [("6.00x", "met"), ("2.50x", "missed"), ("60%", "met"), *[("", "not measured")] * 3]
-    assert all(state.startswith("not measured") for _, _, state in aims(rows("NVIDIA A100")))
+    found = [each[1:] for each in aims(*rows("NVIDIA H100 80GB HBM3"))]
+    assert found[:3] == [("6.00x", "met"), ("2.50x", "missed"), ("60%", "met")]
+    assert found[3:] == [*[("", "not measured")] * 5, ("3.00x", "met"), ("29%", "missed")]
+    assert all(state.startswith("not measured") for _, _, state in aims(*rows("NVIDIA A100")))
+    assert {f"{graphs}, {orders}" for graphs, orders in FILTER_SPEED_UPS} <= {
+        each.name for each in WORKLOADS if each.sweep == "filter"
+    }
+
+
+def test_the_wheels_are_the_dependencies_that_a_machine_lacks_and_theirs():
+    found = {pin.partition("==")[0] for pin in wheels.to_carry(["Torch", "lazy_loader"])}
+    assert {"msgspec", "beautifulsoup4", "soupsieve", "pyamg", "scikit-fem", "pandapower", "typeshed-client"} <= found
+    assert not found & {"torch", "sympy", "lazy-loader", "wandb"}
+
+
+@pytest.mark.slow
+@on_gpu
+def test_the_clusters_step_fits_a_capture_never_waits_and_is_large_for_its_operators():
+    assert capture.largest_gap(torch.device(DEVICE, 0)) < 1e-4
+    with watching() as seen:
+        operators = load.operators_a_step(["--trainer.accelerator=gpu"], compiled=False)
+    assert [step.total() for step in seen.steps] == [1, 0, 0, 1], seen
+    cli = load.cluster.configured(1, ["--trainer.accelerator=cpu", "--data.num_workers=0"])
+    parameters, flops = load.parameters_and_flops(cli)
+    assert parameters >= 10**7
+    assert 1000 < operators <= flops / 1e9
 
 
 def test_make_builds_no_environment(tmp_path):

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import json
 import signal
 import sys
 import time
@@ -46,9 +47,10 @@ def main(argv: Sequence[str] | None = None, interrupted: Event | None = None) ->
             for name in BENCHMARKS
             if plan.results(name).exists()
         }
+        step = json.loads(plan.step_result.read_text()) if plan.step_result.exists() else {}
     found = list(outcomes.values())
     with replacing(options.out) as path:
-        path.write_text(report.render(options.device, found, results, time.monotonic() - began), encoding="utf-8")
+        path.write_text(report.render(options.device, found, results, step, time.monotonic() - began), encoding="utf-8")
     print("", *(f"{each.verdict.state:8}{each.name}: {each.verdict.reason}" for each in found), sep="\n")
     print(f"{report.summary(found)}. Wrote {options.out}")
     return 0 if report.succeeded(found) else 1

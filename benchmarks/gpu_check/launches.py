@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from lightning_gtl.kernels import SparseOperator, cheb_conv
+from lightning_gtl.kernels import SparseOperator, cheb_conv, cheb_filter
 from lightning_gtl.kernels.bench.ceilings import matmul_precision
 from lightning_gtl.kernels.bench.contenders import contenders
 from lightning_gtl.kernels.bench.correctness import pose
@@ -18,6 +18,7 @@ WORKLOADS = [
     Workload("rows", "complex", partial(hub_graph, 701), 4, 37, 19, with_baselines=False),
     Workload("tiles", "real", partial(sensors, 45), 3, 5, 7, signals=3, with_baselines=False),
     Workload("rows", "real", partial(sensors, 203), 3, 7, 5, signals=3, with_baselines=False),
+    Workload("filter", "complex", partial(feeders, 7), 4, 19, 19, with_baselines=False, depthwise=True),
 ]
 
 
@@ -28,12 +29,13 @@ def launch_all(device: torch.device) -> None:
         problem.check(ours.name, ours.prepare()())
         if not workload.is_layer:
             # Before "auto" trusts a strategy, it tries each of its configurations.
-            cheb_conv(problem.x, SparseOperator.from_scipy(problem.operator).to(device), problem.weight)
+            function = cheb_filter if workload.depthwise else cheb_conv
+            function(problem.x, SparseOperator.from_scipy(problem.operator).to(device), problem.weight)
         print(f"{workload.sweep}, {workload.name}, {torch.get_float32_matmul_precision()}: right", flush=True)
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("error", "cheb_conv")
+    warnings.filterwarnings("error", "cheb_conv|cheb_filter")
     # This turns tuning off, which would repeat each slowed launch many times.
     torch.use_deterministic_algorithms(True, warn_only=True)
     for precision in ("highest", "high"):

@@ -69,8 +69,7 @@ def operators_a_step(settings: Sequence[str], compiled: bool) -> int:
 
 def parameters_and_flops(cli: FitCLI) -> tuple[int, int]:
     host = cli.datamodule._bind(Architecture(**cli.model.hparams["architecture"]))
-    with torch.device("meta"):
-        network = build_network(host.architecture, host.channels, teacher=True, student=True)
+    network = build_network(host.architecture, host.channels, teacher=True, student=True).to("meta")
     batch, objective = to_device(next(iter(cli.datamodule.train_dataloader())), "meta"), cli.model.objective
     with FlopCounterMode(display=False) as counter, patch.object(torch, "autocast"):  # meta has no autocast
         objective.total(network.loss_terms(objective, batch, False)[0]).mean().backward()

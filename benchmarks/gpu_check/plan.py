@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,15 +11,21 @@ from benchmarks.gpu_check.parts import Judge, Part, by_exit_code, slug
 from benchmarks.gpu_check.verdicts import judge_benchmark, judge_check, judge_sanitizer
 
 # The parts that time nothing run side by side until then, and fill the compilers' caches.
-SIDE_BY_SIDE_DEADLINE = 280
-# Then each timing has the machine to itself: its flags and its deadline.
+SIDE_BY_SIDE_DEADLINE = 250
+# Then each timing has the machine to itself: first the cluster's fit, and then these, with flags and deadline.
+STEP_DEADLINE = 305
 BENCHMARKS = {
-    "float32": ("--sweeps targets nodes layer training --no-compiled", 360),
-    "TF32": ("--sweeps targets layer --no-compiled --precision high", 405),
-    "torch.compile": ("--sweeps targets", 460),
+    "float32": ("--sweeps targets nodes layer filter training --no-compiled", 385),
+    "TF32": ("--sweeps targets layer --no-compiled --precision high", 420),
+    "torch.compile": ("--sweeps targets", 465),
 }
-FIT_NEEDS = {"graphons": (), "grids": (), "feeders": ("pandapower",)}
+# What the parts import, besides the needs of the check itself. The longest fits come first.
+TRAINING_NEEDS = ("bs4", "lightning", "matplotlib", "msgspec", "numba", "pandas", "psutil", "safetensors", "tqdm")
+FIT_NEEDS = {"grids": (), "feeders": ("pandapower",), "sensors": (), "graphons": (), "gauge": ()}
+CLUSTER_NEEDS = ("docstring_parser", "jinja2", "jsonargparse", "pyamg", "skfem", "typeshed_client")
 PRECISIONS = {"float32": "32-true", "bf16": "bf16-mixed"}
+# Each rank draws its own neighbours and rotations, so the CPU's fit needs as many.
+_DRAWN_BY_RANK = ("gauge",)
 # These need no GPU.
 _HOST_TESTS = ("test_binaries.py", "test_cpu.py", "test_interpreter.py")
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -37,10 +43,13 @@ class Plan:
             for name, (flags, _) in BENCHMARKS.items()
         ]
         fits = [self._fit(data, precision) for data in FIT_NEEDS for precision in (None, *PRECISIONS)]
-        return [self._kernel_tests(), self._sanitizer("racecheck"), self._sanitizer("memcheck"), *fits, *checks]
+        longest = self._cluster_fit(), self._kernel_tests(), self._sanitizer("racecheck"), self._sanitizer("memcheck")
+        others = self._cluster("capture", "capture", self.device), self._cluster("load", "load")
+        return [*longest, *checks, *fits, *others]
 
     def timings(self) -> list[Part]:
-        return [
+        step = replace(self._cluster_fit("--timed"), name="training step", deadline=STEP_DEADLINE)
+        benchmarks = [
             Part(
                 f"benchmark, {name}",
                 self._bench(flags, f"--out={self.results(name)}"),
@@ -50,6 +59,11 @@ class Plan:
             )
             for name, (flags, deadline) in BENCHMARKS.items()
         ]
+        return [step, *benchmarks]
+
+    @property
+    def step_result(self) -> Path:
+        return self.scratch / "step.json"
 
     def results(self, benchmark: str) -> Path:
         return self.scratch / f"{slug(benchmark)}.csv"
@@ -86,16 +100,31 @@ class Plan:
         return _untimed(tool, command, lacking, judge_sanitizer, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
     def _fit(self, data: str, precision: str | None) -> Part:
-        """Without a precision, the fit in one CPU process that the others must match."""
+        """Without a precision, the fit on the CPU that the others must match."""
         result = self.fit_result(data, precision)
         command = _python("benchmarks.gpu_check.fit", data, str(result), f"--ranks={self.ranks}")
         command += [f"--ddp={self.device}", f"--precision={PRECISIONS[precision]}"] if precision else []
-        lacking = self._lacking("lightning", "numba", "pandas", "matplotlib", "safetensors", *FIT_NEEDS[data])
+        command += ["--ddp=cpu"] if data in _DRAWN_BY_RANK and not precision else []
+        lacking = self._lacking(*TRAINING_NEEDS, *FIT_NEEDS[data])
         return _untimed(fit_name(data, precision), command, lacking, LIGHTNING_GTL_CACHE=str(result.with_suffix("")))
+
+    def _cluster_fit(self, *flags: str) -> Part:
+        arguments = self.device, str(self.step_result), f"--ranks={self.ranks}", *flags
+        return self._cluster("fit, cluster", "cluster_fit", *arguments)
+
+    def _cluster(self, name: str, module: str, *arguments: str) -> Part:
+        """They share their meshes. Inductor would otherwise give up a capture with only a warning."""
+        command = _python(f"benchmarks.gpu_check.{module}", *arguments)
+        environment = {
+            "LIGHTNING_GTL_CACHE": str(self.scratch / "meshes"),
+            "TORCHINDUCTOR_CUDAGRAPH_OR_ERROR": str(int(self.device == "cuda")),
+        }
+        return _untimed(name, command, self._lacking(*TRAINING_NEEDS, *CLUSTER_NEEDS), by_exit_code, **environment)
 
 
 def fit_name(data: str, precision: str | None) -> str:
-    return f"fit, {data}, {f'ddp {precision}' if precision else 'one CPU process'}"
+    reference = "CPU ranks" if data in _DRAWN_BY_RANK else "one CPU process"
+    return f"fit, {data}, {f'ddp {precision}' if precision else reference}"
 
 
 def cores() -> int:

@@ -43,7 +43,9 @@ def summary(outcomes: Sequence[Outcome]) -> str:
     return f"{'Passed' if succeeded(outcomes) else 'Not passed'}: {tally}"
 
 
-def render(device: str, outcomes: Sequence[Outcome], results: Mapping[str, Sequence[Row]], seconds: float) -> str:
+def render(
+    device: str, outcomes: Sequence[Outcome], results: Mapping[str, Sequence[Row]], step: Row, seconds: float
+) -> str:
     parts = [(each.name, each.verdict.state, f"{each.seconds:.0f}", each.verdict.reason) for each in outcomes]
     sections = [
         "# GPU check",
@@ -51,8 +53,8 @@ def render(device: str, outcomes: Sequence[Outcome], results: Mapping[str, Seque
         table(("Setting", "Value"), list(_setting(device).items())),
         "## Parts",
         table(("Part", "State", "Seconds", "Reason"), parts),
-        f"## Aims on an {CARD}, in float32",
-        table(("Aim", "Figure", "State"), list(aims(results.get("float32", []) if device == "cuda" else []))),
+        f"## Aims on an {CARD}: the kernels in float32, and the step in bf16",
+        table(("Aim", "Figure", "State"), list(aims(results.get("float32", []) if device == "cuda" else [], step))),
     ]
     for name, rows in results.items():
         cells = [[row.get(column, "") for column in _COLUMNS.values()] for row in rows]

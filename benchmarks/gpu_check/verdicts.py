@@ -2,6 +2,8 @@
 
 from benchmarks.gpu_check.parts import Verdict, by_exit_code
 
+_OURS = {"cheb_conv", "cheb_filter", "ChebConv"}
+
 
 def judge_sanitizer(code: int, output: str) -> Verdict:
     if "Device not supported" in output:
@@ -23,6 +25,6 @@ def judge_benchmark(code: int, output: str) -> Verdict:
 def _with_faults(done: str, output: str) -> Verdict:
     """A baseline that cannot run is told of. Our kernels must also replay from a CUDA graph."""
     faults = [" ".join(line.split()) for line in output.splitlines() if " not run: " in line]
-    if ours := [fault for fault in faults if {"cheb_conv", "ChebConv"} & set(fault.partition(" not run: ")[0].split())]:
+    if ours := [fault for fault in faults if _OURS & set(fault.partition(" not run: ")[0].split())]:
         return Verdict("failed", ours[0])
     return Verdict("passed", done + (f"; {len(faults)} baselines did not run, first {faults[0]}" if faults else ""))
