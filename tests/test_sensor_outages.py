@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lightning_gtl as gtl
-from lightning_gtl.domains.sensors import filling, priors
+from lightning_gtl.domains.sensors import filling, history_baselines, priors
 from tests.sites import site
 
 
@@ -60,3 +60,14 @@ def test_kernels_fitted_to_fewer_of_many_gappy_readings_do_as_well(monkeypatch, 
     expected = predictor.predict(place.graph, readings, positions=place.positions)
     assert shapes[0].numel() < 0.75 * shapes[len(shapes) // 2].numel()
     assert place.error(found.values) < 1.01 * place.error(expected.values)
+
+
+def test_a_history_validated_on_the_nearest_sensors_of_wide_tiles_does_as_well(monkeypatch):
+    place, predictor = site(nodes=1300, past=60, now=8), gtl.Predictor.load()
+    readings = np.where(np.random.default_rng(0).random((8, 1300)) < 0.75, np.nan, place.readings)
+    found = predictor.predict(place.graph, readings, place.history, place.positions)
+    monkeypatch.setattr(history_baselines, "_VALIDATED_SENSORS", 1300)
+    expected = predictor.predict(place.graph, readings, place.history, place.positions)
+    assert not np.allclose(found.values, expected.values)
+    assert place.error(found.values) < min(1.01 * place.error(expected.values), found.certificate.bound_unread)
+    assert np.mean(((found.low <= place.truth) & (place.truth <= found.high))[np.isnan(readings)]) > 0.92

@@ -27,6 +27,10 @@ class Tiles:
         """[B, r + n]: the nodes that a tile's covariance has a column for."""
         return torch.cat([self.sensors, self.targets], dim=1)
 
+    def narrowed(self, count: int) -> "Tiles":
+        """With the first ``count`` sensors of each. Those of several tiles come in the order of their nearness."""
+        return Tiles(self.sensors[:, :count], self.targets, self.own.where(self.own < count, -1), self.home)
+
     def at(self, values: Tensor, nodes: Tensor) -> Tensor:
         """[T, N] at ``nodes`` [B, k], as [B, T, k] with zeros for the padding."""
         padded = torch.cat([values, values.new_zeros(len(values), 1)], dim=1)

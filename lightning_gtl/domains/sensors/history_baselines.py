@@ -24,6 +24,7 @@ from lightning_gtl.domains.sensors.geometry import walk
 from lightning_gtl.domains.sensors.past import Past
 from lightning_gtl.domains.sensors.priors import NOISE, Priors
 from lightning_gtl.inference.kriging import Gaps, Kriging
+from lightning_gtl.inference.tiles import Tiles
 
 _LINEAR = ("anomaly kriging", "shrunk covariance", "ridged covariance")
 _CORRECTIONS = ("ridge correction", "recent offset", "last offset", "analogues")
@@ -39,6 +40,8 @@ NodeStatistics = namedtuple(
 NODE_STATISTICS = len(NodeStatistics._fields)
 FEWEST_SNAPSHOTS = 8
 _FOLDS = 4
+# Tiles that were widened for gaps are cross-validated on this many sensors. Few snapshots read more.
+_VALIDATED_SENSORS = 40
 # Shares of the fitted kernel in the covariance, and ridges in units of the mean variance.
 _SHRINKAGES, _RIDGES = (0.025, 0.15, 0.65), (0.01, 0.15, 1.5)
 # Settings are averaged, with weights that fall as this power of their errors.
@@ -77,12 +80,47 @@ def _centre_and_scale(history: Tensor, links: sp.csr_array) -> tuple[Tensor, Ten
     return centre.contiguous(), log_scale.exp()
 
 
+class _Gaussians:
+    """Priors of anomalies on one set of tiles. Each conditions on all sensors, until it is given other gaps."""
+
+    def __init__(self, tiles: Tiles, kernel: Tensor, noise: Tensor, variance: Tensor, is_sensor: Tensor) -> None:
+        self._tiles, self._kernel, self._variance, self._is_sensor = tiles, kernel, variance, is_sensor
+        self._noise = noise.expand(len(is_sensor))
+        self.gaps = Gaps.of(tiles.at(is_sensor[None], tiles.sensors))
+        self.kriging = Kriging(kernel, self._noise, tiles, self.gaps)
+
+    def narrowed(self, count: int) -> "_Gaussians":
+        tiles, size = self._tiles, self._tiles.sensors.shape[1]
+        if len(tiles.sensors) == 1 or size <= count:
+            return self
+        kernel = torch.cat([self._kernel[:, :count, :count], self._kernel[:, :count, size:]], dim=2)
+        return _Gaussians(tiles.narrowed(count), kernel, self._noise, self._variance, self._is_sensor)
+
+    def covariance(self, rows: Tensor) -> Tensor:
+        # A few wild snapshots would otherwise decide it.
+        size = rows.square().mean(1, keepdim=True)
+        spread = (size - rows.mean(1, keepdim=True).square()).relu()
+        damping = (1 + spread / (spread.mean() + 1e-9)) ** -0.35
+        rows = rows * (damping * (size.sum() / ((size * damping.square()).sum() + 1e-9)).sqrt())
+        tiles = self._tiles
+        return tiles.at(rows, tiles.sensors).mT @ tiles.at(rows, tiles.columns) / len(rows)
+
+    def shrunk(self, covariance: Tensor, shrinkage: float | Tensor) -> Kriging:
+        return Kriging(covariance.lerp(self._kernel, shrinkage), shrinkage * self._noise + 1e-4, self._tiles, self.gaps)
+
+    def ridged(self, covariance: Tensor, ridge: float | Tensor) -> Kriging:
+        return Kriging(covariance, ridge / self._variance.clamp(max=30), self._tiles, self.gaps)
+
+
+def _from_all_sensors(kriging: Kriging, rows: Tensor) -> Tensor:
+    return kriging.with_gaps(kriging.gaps.filled(len(rows))).mean(rows)
+
+
 class _History:
     """Its anomalies [H, N], and the Gaussian priors that they give."""
 
     def __init__(self, priors: Priors, links: sp.csr_array, history: Tensor, is_sensor: Tensor) -> None:
         self.priors, self.is_sensor = priors, is_sensor
-        self.gaps = gaps = Gaps.of(priors.tiles.at(is_sensor[None], priors.tiles.sensors))
         self.centre, self.scale = _centre_and_scale(history, links)
         self.anomalies = (history - self.centre) / self.scale
         self.known_share = (~history.isnan()).float().mean(0)
@@ -92,25 +130,10 @@ class _History:
         ends = (len(history) * index // _FOLDS for index in range(_FOLDS + 1))
         self.validation = Validation([slice(*each) for each in pairwise(ends)], node_weights)
         self.kernel_weights = priors.fit(self.anomalies, min(30, len(history) / 4))
-        self.kernel = priors.covariance(self.kernel_weights)
-        self.kriging = priors.kriging(self.kernel_weights, gaps.filled(len(history)))
+        kernel, noise = priors.covariance(self.kernel_weights), self.kernel_weights[NOISE]
+        self.gaussians = _Gaussians(priors.tiles, kernel, noise, self.relative_variance, is_sensor)
+        self.validated = self.gaussians.narrowed(_VALIDATED_SENSORS)
         self.filled = self._imputed()
-
-    def covariance(self, rows: Tensor) -> Tensor:
-        # A few wild snapshots would otherwise decide it.
-        size = rows.square().mean(1, keepdim=True)
-        spread = (size - rows.mean(1, keepdim=True).square()).relu()
-        damping = (1 + spread / (spread.mean() + 1e-9)) ** -0.35
-        rows = rows * (damping * (size.sum() / ((size * damping.square()).sum() + 1e-9)).sqrt())
-        tiles = self.priors.tiles
-        return tiles.at(rows, tiles.sensors).mT @ tiles.at(rows, tiles.columns) / len(rows)
-
-    def shrunk(self, covariance: Tensor, shrinkage: float | Tensor, gaps: Gaps) -> Kriging:
-        noise = (shrinkage * self.kernel_weights[NOISE] + 1e-4).expand(self.priors.nodes)
-        return Kriging(covariance.lerp(self.kernel, shrinkage), noise, self.priors.tiles, gaps)
-
-    def ridged(self, covariance: Tensor, ridge: float | Tensor, gaps: Gaps) -> Kriging:
-        return Kriging(covariance, ridge / self.relative_variance.clamp(max=30), self.priors.tiles, gaps)
 
     def node_errors(self, estimates: Tensor) -> Tensor:
         """The mean squared errors [K, N] of K estimates of the history."""
@@ -122,15 +145,16 @@ class _History:
     def cross_validated(self) -> tuple[Tensor, Tensor]:
         """Estimates [K, H, N] of each fold from the others: by each of the shrinkages, and by each of the ridges."""
         shrunk, ridged = (self.filled.new_empty(len(each), *self.filled.shape) for each in (_SHRINKAGES, _RIDGES))
+        gaussians = self.validated
+        kinds = (shrunk, gaussians.shrunk, _SHRINKAGES), (ridged, gaussians.ridged, _RIDGES)
         for fold in self.validation.folds:
             rest = torch.cat([self.filled[: fold.start], self.filled[fold.stop :]])
             mean = rest.mean(0)
-            covariance = self.covariance(rest - mean)
+            covariance = gaussians.covariance(rest - mean)
             held_out = self.filled[fold] - mean
-            gaps = self.gaps.filled(len(held_out))
-            for found, prior, settings in ((shrunk, self.shrunk, _SHRINKAGES), (ridged, self.ridged, _RIDGES)):
+            for found, prior, settings in kinds:
                 for index, setting in enumerate(settings):
-                    found[index, fold] = mean + prior(covariance, setting, gaps).mean(held_out)
+                    found[index, fold] = mean + _from_all_sensors(prior(covariance, setting), held_out)
         return shrunk, ridged
 
     def averaged(self, settings: tuple[float, ...], estimates: Tensor) -> tuple[Tensor, Tensor]:
@@ -143,9 +167,9 @@ class _History:
         if known.all():
             return past
         filled = past.where(known, self.priors.nearby_mean(past))
-        filled = past.where(known, self.kriging.mean(filled))
+        filled = past.where(known, _from_all_sensors(self.gaussians.kriging, filled))
         for _ in range(2):
-            guess = self.shrunk(self.covariance(filled), 0.2, self.gaps.filled(len(past))).mean(filled)
+            guess = _from_all_sensors(self.gaussians.shrunk(self.gaussians.covariance(filled), 0.2), filled)
             filled = past.where(known, guess + timelines.bridged(past - guess, 0.6))
         return filled
 
@@ -154,25 +178,27 @@ class _Linear:
     """The ``_LINEAR`` estimates. ``then`` are those of the history, cross-validated."""
 
     def __init__(self, history: _History) -> None:
-        filled, gaps, kernel_weights = history.filled, history.gaps, history.kernel_weights
+        filled, gaussians, validated = history.filled, history.gaussians, history.validated
         by_shrinkage, by_ridge = history.cross_validated()
         self.shrinkage, shrunk_then = history.averaged(_SHRINKAGES, by_shrinkage)
         self.ridge, ridged_then = history.averaged(_RIDGES, by_ridge)
-        self.then = torch.stack([history.kriging.mean(filled), shrunk_then, ridged_then])
+        self.then = torch.stack([_from_all_sensors(validated.kriging, filled), shrunk_then, ridged_then])
         self.weights = history.mix_weights(self.then)
-        covariance = history.covariance(filled)
-        shrunk = history.shrunk(covariance, self.shrinkage, gaps)
-        self._krigings = history.kriging, shrunk, history.ridged(covariance, self.ridge, gaps)
+        covariance = gaussians.covariance(filled)
+        shrunk = gaussians.shrunk(covariance, self.shrinkage)
+        self._krigings = gaussians.kriging, shrunk, gaussians.ridged(covariance, self.ridge)
         self.empirical = (1 - self.shrinkage) * covariance
         self.prior_variance = (1 - self.shrinkage) * filled.square().mean(0)
-        self._total = self.prior_variance + self.shrinkage * kernel_weights[:NOISE].sum()
-        self._without_gaps = shrunk.variance(self._total)
+        self._total = self.prior_variance + self.shrinkage * history.kernel_weights[:NOISE].sum()
+        if validated is not gaussians:
+            shrunk = validated.shrunk(validated.covariance(filled), self.shrinkage)
+        self._as_validated = shrunk.variance(self._total)
 
     def __call__(self, anomalies: Tensor, gaps: Gaps) -> tuple[Tensor, Tensor]:
         """The estimates [K, T, N] of the present, and the factor [T, N] by which its gaps raise their variance."""
         kriging, shrunk, ridged = (each.with_gaps(gaps) for each in self._krigings)
         by_shrunk, variance = shrunk.mean_and_variance(anomalies, self._total)
-        return torch.stack([kriging.mean(anomalies), by_shrunk, ridged.mean(anomalies)]), variance / self._without_gaps
+        return torch.stack([kriging.mean(anomalies), by_shrunk, ridged.mean(anomalies)]), variance / self._as_validated
 
 
 class _Residuals:
@@ -278,8 +304,8 @@ class HistoryFit:
         centre = (centre + (self._offset - offset) / unit).clamp(-FARTHEST, FARTHEST).float()
         scale = scale.clamp(min=_LEAST_SCALE).float()
         anomalies = (values - centre) / scale
-        if not gaps.present.equal(history.gaps.present):
-            gaps = Gaps.of(gaps.read, history.gaps.present)
+        if not gaps.present.equal(present := history.gaussians.gaps.present):
+            gaps = Gaps.of(gaps.read, present)
         estimates, gap_factor = linear(anomalies, gaps)
         statistics = corrected.statistics._replace(centre=centre.asinh(), scale=scale.log() / 2)
         return HistoryBaselines(
