@@ -37,8 +37,8 @@ def sliced_wasserstein(x: Tensor, y: Tensor) -> Tensor:
     # The i-th smallest x meets y's quantiles from i/n to (i+1)/n. Their mean and spread give the whole cost.
     edges = torch.arange(n + 1, device=x.device) * m
     whole = (edges // n).clamp(max=m - 1)
-    integral = (y.cumsum(-1) - y)[..., whole] + y[..., whole] * (edges - whole * n).double() / n
-    met = integral.diff() * n / m
+    below, within = (each.gather(-1, whole.expand(*y.shape[:-1], -1)) for each in (y.cumsum(-1) - y, y))
+    met = below.addcmul(within, (edges - whole * n).double() / n).diff() * (n / m)
     cost = (x - met).square().mean(-1) + y.square().mean(-1) - met.square().mean(-1)
     return cost.mean(-1).clamp(min=0).sqrt()
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 
@@ -33,10 +34,15 @@ def findings_table(
 ) -> pd.DataFrame:
     """``names`` are the places', or those of each sort of element."""
     found = merged(findings)
-    table = pd.DataFrame(found, columns=Finding._fields, dtype=object).drop(columns="rank")
     labels = (names[each.element] if isinstance(names, Mapping) else names for each in found)
     places = [None if each.place is None else own[each.place] for each, own in zip(found, labels, strict=True)]
-    table["place"] = pd.Series(places, dtype=object)
-    for column in ("start", "end"):
-        table[column] = times[table[column].to_numpy(int)]
-    return table.rename(columns={"place": "index"})
+
+    def objects(name: str) -> pd.Series:
+        return pd.Series([getattr(each, name) for each in found], dtype=object)
+
+    def timed(name: str) -> pd.Index:
+        return times[np.array([getattr(each, name) for each in found], int)]
+
+    columns = {"kind": objects("kind"), "element": objects("element"), "index": pd.Series(places, dtype=object)}
+    columns |= {"start": timed("start"), "end": timed("end")}
+    return pd.DataFrame(columns | {"evidence": objects("evidence"), "remedy": objects("remedy")})

@@ -21,13 +21,16 @@ from lightning_gtl.io.silence import FILTERS_LOCK
 class Predictor:
     """Fills in the unread nodes of a graph: the bundled model of sensor networks, or a model from ``gtl fit``.
 
+    torch's default dtype, autocast and count of threads change no result beyond rounding, and stay as they are.
+
     With a model of sensor networks:
 
     - It takes 3 sensors, the screen 4, and a history 8 snapshots. Channels are filled one by one.
     - Only the sizes of the operator's entries off the diagonal count, and larger means closer. So a Laplacian gives
       what its adjacency matrix does.
     - Priors are fitted to spans of up to 384 snapshots and to the last 2,048 of the history, and to fewer on large
-      graphs. Spans of under 8 snapshots, as past 65,000 nodes, are not screened for stuck sensors.
+      graphs. Spans of under 8 snapshots, as past 65,000 nodes, are not screened for stuck sensors. A span in
+      which fewer than 3 sensors are read, as in an outage, also reads the nearest span that has them.
     - Past 1,200 nodes or 400 sensors, each tile of 32 nodes is conditioned on 28 or more sensors around it, so the cost
       is linear in the edges. The tiles, and so the estimates, then depend slightly on the numbering.
     - Zero is special only in a node whose whole history is 0, which counts as dead. A floor or ceiling is taken from

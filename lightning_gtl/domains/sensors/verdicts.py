@@ -85,8 +85,9 @@ def windows_table(spans: Sequence[JudgedSpan], labels: pd.Index, nodes: int) -> 
     rows = []
     for times, unread, found, w_r, _ in (each for span in spans for each in span.windows):
         bound = found.bound and found.bound * math.sqrt(unread / (times.stop - times.start) / nodes)
-        rows.append((labels[times.start], labels[times.stop - 1], found.verdict, bound, found.bound, w_r, found.reason))
-    return pd.DataFrame(rows, columns=WINDOW_COLUMNS).astype(dict.fromkeys(("bound", "bound_unread", "w_r"), float))
+        numbers = np.array([bound, found.bound, w_r], float)
+        rows.append((labels[times.start], labels[times.stop - 1], found.verdict, *numbers, found.reason))
+    return pd.DataFrame(rows, columns=WINDOW_COLUMNS)
 
 
 def series_certificate(
