@@ -10,9 +10,18 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _DEVICES = ("cpu", "cuda", "mps")
-_OF_FLOATS = (torch.empty, torch.zeros, torch.ones, torch.eye, torch.rand, torch.randn, torch.linspace, torch.logspace)
-_FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
-_CASTS = (Tensor.double, Tensor.half, Tensor.bfloat16, Tensor.cdouble, Tensor.type)
+_OF_FLOATS: tuple[Any, ...] = (
+    torch.empty,
+    torch.zeros,
+    torch.ones,
+    torch.eye,
+    torch.rand,
+    torch.randn,
+    torch.linspace,
+    torch.logspace,
+)
+_FROM_DATA: tuple[Any, ...] = (torch.tensor, torch.as_tensor, torch.asarray)
+_CASTS = tuple(getattr(Tensor, name) for name in ("double", "half", "bfloat16", "cdouble", "type"))
 
 
 def _leaves(values: Sequence[object]) -> Iterator[object]:

@@ -54,6 +54,14 @@ def groups_of(read: Tensor, present: Tensor) -> list[Group]:
             own, rows = np.split(rows, [np.searchsorted(waste, _GROUP_OVERHEAD)])
             places = np.argsort(~chosen[own], axis=1, kind="stable")[:, :size].copy()
             real = np.arange(size) < counts[own, None]
-            tensors = map(torch.from_numpy, (own.copy(), own // snapshots, places, real))
-            groups.append(Group(on_read, *tensors, int(had[own].min()), int(had[own].max())))
+            group = Group(
+                on_read=on_read,
+                rows=torch.tensor(own),
+                tiles=torch.from_numpy(own // snapshots),
+                places=torch.from_numpy(places),
+                real=torch.from_numpy(real),
+                fewest_read=int(had[own].min()),
+                most_read=int(had[own].max()),
+            )
+            groups.append(group)
     return groups
