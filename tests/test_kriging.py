@@ -33,7 +33,7 @@ def _either_way(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("_either_way")
-@pytest.mark.parametrize("gaps", [0.0, 0.3, 0.8])
+@pytest.mark.parametrize("gaps", [0.0, 0.3, 0.8, 0.9])
 @pytest.mark.parametrize("tiled", [False, True])
 def test_each_node_is_conditioned_on_the_other_readings_of_its_tile(monkeypatch, gaps, tiled):
     monkeypatch.setattr(tiles, "MOST_NODES", 10 if tiled else 1000)
@@ -82,10 +82,13 @@ def mixed_gaps(tiles, snapshots, sensors):
     return read
 
 
-@pytest.mark.parametrize("entries", [2**6, 2**19])
-def test_each_snapshots_precision_is_that_of_its_own_readings(monkeypatch, entries):
+@pytest.mark.parametrize(("entries", "sparse"), [(2**6, False), (2**19, False), (2**19, True)])
+def test_each_snapshots_precision_is_that_of_its_own_readings(monkeypatch, entries, sparse):
     monkeypatch.setattr(gap_groups, "_GROUP_ENTRIES", entries)
     rng, read = np.random.default_rng(0), mixed_gaps(2, 9, 12)
+    if sparse:
+        read &= (torch.arange(9)[:, None] + torch.arange(12)) % 3 == 0
+    assert Gaps.of(read).all_on_read == sparse
     roots, values = torch.from_numpy(rng.normal(size=(2, 12, 20))), torch.from_numpy(rng.normal(size=(2, 9, 12)))
     covariance = roots @ roots.mT
     dense = torch.linalg.pinv(covariance[:, None] * (read[..., None] & read[..., None, :]), hermitian=True)

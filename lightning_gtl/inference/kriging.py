@@ -37,6 +37,11 @@ class Gaps:
         present = read.any(1) if present is None else present
         return cls(read, present, groups_of(read, present), bool(present.all()))
 
+    @property
+    def all_on_read(self) -> bool:
+        """Whether every snapshot is solved on the sensors that it has, so that none needs P."""
+        return sum(len(each.rows) for each in self.groups if each.on_read) == self.read.shape[:2].numel()
+
     def filled(self, snapshots: int) -> "Gaps":
         """The same sensors, with no gap."""
         return Gaps(self.present[:, None].expand(-1, snapshots, -1), self.present, [], self.all_present)
@@ -78,11 +83,9 @@ def _squares(whiten: Callable[[Tensor], Tensor], rows: Tensor, real: Tensor, nee
     return found.new_zeros(needed.shape).scatter(1, columns, found)
 
 
-def _covariance_and_root(covariance: Tensor, gaps: Gaps) -> tuple[Tensor, Tensor]:
-    """K, and R of ``P = R.T @ R``. In both, a sensor that is not present is independent of the others."""
-    if not gaps.all_present:
-        covariance = covariance.where(_pairs(gaps.present), _identity(covariance))
-    return covariance, _inverted(_factor(covariance))
+def _among_present(covariance: Tensor, gaps: Gaps) -> Tensor:
+    """K, in which a sensor that is not present is independent of the others."""
+    return covariance if gaps.all_present else covariance.where(_pairs(gaps.present), _identity(covariance))
 
 
 class Precision:
@@ -90,8 +93,8 @@ class Precision:
 
     def __init__(self, covariance: Tensor, gaps: Gaps) -> None:
         self.gaps = gaps
-        covariance, root = _covariance_and_root(covariance.double(), gaps)
-        whole = root.mT @ root
+        covariance = _among_present(covariance.double(), gaps)
+        whole = torch.zeros_like(covariance) if gaps.all_on_read else torch.cholesky_inverse(_factor(covariance)).mT
         self.whole = whole.where(_pairs(gaps.present), 0)
         self._inverses = []
         for group in gaps.groups:
@@ -143,14 +146,22 @@ class _Whole:
     """What holds for a snapshot with no gap. Each part is made when it is first needed."""
 
     def __init__(self, among: Tensor, cross: Tensor, gaps: Gaps) -> None:
-        self.among, self._root = _covariance_and_root(among, gaps)
+        self.among = _among_present(among, gaps)
         self.cross = cross if gaps.all_present else cross * gaps.present[..., None]
-        self.diagonal = self._root.square().sum(1, keepdim=True)
 
     def times(self, readings: Tensor) -> Tensor:
         # Fewer snapshots than sensors do not repay the product that makes P.
         few = readings.shape[1] < readings.shape[2]
         return readings @ self._root.mT @ self._root if few else readings @ self.precision
+
+    @cached_property
+    def _root(self) -> Tensor:
+        """R, of ``P = R.T @ R``."""
+        return _inverted(_factor(self.among))
+
+    @cached_property
+    def diagonal(self) -> Tensor:
+        return self._root.square().sum(1, keepdim=True)
 
     @cached_property
     def precision(self) -> Tensor:
@@ -230,18 +241,21 @@ class Kriging:
 
     def _solved(self, readings: Tensor, explain: bool) -> _Solved:
         """[B, T, ...]: as without gaps, and then with the rows of each group replaced."""
-        diagonal = self._whole.diagonal.expand_as(readings)
-        explained = self._whole.explained if explain else diagonal[..., :0]
-        found = _Solved(self._whole.times(readings), diagonal, explained.expand(*readings.shape[:2], -1))
+        whole, shape = self._whole, (*readings.shape[:2], self._whole.cross.shape[2] * explain)
+        if self.gaps.all_on_read:
+            found = _Solved(readings, readings, readings.new_zeros(shape))  # every row is replaced below
+        else:
+            explained = whole.explained.expand(shape) if explain else readings.new_zeros(shape)
+            found = _Solved(whole.times(readings), whole.diagonal.expand_as(readings), explained)
         if groups := self.gaps.groups:
-            whole = _Solved(*(each.flatten(0, 1) for each in found))
+            flat = _Solved(*(each.flatten(0, 1) for each in found))
             by_row, unread = readings.flatten(0, 1), ~self._is_read().flatten(0, 1) if explain else None
             parts = [
-                self._on_read(each, by_row, unread) if each.on_read else self._on_lacking(each, whole, unread)
+                self._on_read(each, by_row, unread) if each.on_read else self._on_lacking(each, flat, unread)
                 for each in groups
             ]
             rows = torch.cat([each.rows for each in groups])
-            replaced = (each.index_copy(0, rows, torch.cat(own)) for each, *own in zip(whole, *parts, strict=True))
+            replaced = (each.index_copy(0, rows, torch.cat(own)) for each, *own in zip(flat, *parts, strict=True))
             found = _Solved(*(each.unflatten(0, readings.shape[:2]) for each in replaced))
         return found._replace(diagonal=found.diagonal.where(self.gaps.read, 1))
 
