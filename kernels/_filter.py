@@ -34,9 +34,10 @@ def cheb_filter(
 ) -> Inexact[Tensor, "*signals nodes channels"]:
     """A depthwise Chebyshev filter, ``sum_k (T_k(L) @ x) * weight[k] + bias``: each channel has its own polynomial.
 
-    No channels mix, so an order costs one sparse product. No term is kept for the backward pass, so the memory does
-    not grow with K. Gradients of the operator's values, second derivatives, forward mode and ``torch.func`` go through
-    the reference, which keeps them all. The ops are ``lightning_gtl::cheb_filter`` and ``cheb_filter_backward``.
+    No channels mix, so an order costs one sparse product. No term is kept for the backward pass, so only the weight's
+    gradient grows with K. Gradients of the operator's values, second derivatives, forward mode and ``torch.func`` go
+    through the reference, which keeps all terms. The ops are ``lightning_gtl::cheb_filter`` and
+    ``cheb_filter_backward``.
 
     On a GPU, all graphs of up to 1,024 nodes run in one launch, and larger ones in a launch for each order. After the
     first call nothing waits for the device. Those kernels have been interpreted and compiled, but never run on a GPU.
@@ -72,7 +73,8 @@ def cheb_filter(
     bias = None if bias is None else bias.to(dtype)
     layout = layout_for(op.layout, dtype)
     values = layout.matrix.values
-    if takes_plain_torch(backend) or values.requires_grad or _has_tangent(*tensors.values(), values):
+    learns_values = values.requires_grad and torch.is_grad_enabled()
+    if takes_plain_torch(backend) or learns_values or _has_tangent(*tensors.values(), values):
         with without_autocast(x):
             return REFERENCE_FILTER.forward(x, layout, weight, bias, activation)
     if not torch.compiler.is_compiling() and is_in_torch_dispatch_mode():
@@ -110,7 +112,8 @@ def _filter_op(x: Tensor, weight: Tensor, bias: Tensor | None, activation: bool,
     bias = None if bias is None else dense(bias)
     with torch.no_grad(), without_autocast(x):
         y = backend.forward(as_signals(x, x.dtype), layout, dense(weight), bias, activation)
-    return y.view_as(x)
+    # Detached, since autograd would forbid in-place changes to an output that it knew for a view.
+    return y.view_as(x).detach()
 
 
 @torch.library.custom_op(
@@ -158,8 +161,8 @@ def _save(ctx: _Context, inputs: tuple, output: Tensor) -> None:
 def _differentiate(ctx: _Context, grad: Tensor) -> Gradients:
     y, x, weight, cuts, *tensors = ctx.saved_tensors
     needs_bias = ctx.needs_input_grad[2]
-    if torch.is_grad_enabled():
-        # create_graph=True: the gradients must themselves be differentiable.
+    if torch.is_grad_enabled() or _has_tangent(grad):
+        # The gradients must themselves be differentiable.
         with without_autocast(x):
             grads = REFERENCE_FILTER.backward(grad, y, x, unflatten(False, *tensors), weight, needs_bias)
     else:

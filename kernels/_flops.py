@@ -56,7 +56,8 @@ def _values(grad: Size, y: Size | None, x: Size, weight: Size, *rest: Size, **_:
     """Products for all orders but the first, two recurrences that stop an order early, and one sum an entry."""
     orders, inputs, outputs = weight
     shorter = Size((max(orders - 1, 1), inputs, outputs))
-    sweeps = 2 * _recurrence(x, shorter, rest[_VALUES], inputs) + _recurrence(x, weight, rest[_VALUES], inputs)
+    narrower = min(inputs, outputs)
+    sweeps = 2 * _recurrence(x, shorter, rest[_VALUES], narrower) + _recurrence(x, weight, rest[_VALUES], narrower)
     return _product(x, weight) // orders * (orders - 1) + sweeps
 
 

@@ -44,7 +44,7 @@ class Layout(NamedTuple):
 class Packing(NamedTuple):
     """The small graphs, joined into tiles of up to ``rows`` rows. A large graph lies alone between two cuts."""
 
-    cuts: Tensor  # int32. The last is repeated, so that their number depends only on N and ``rows``
+    cuts: Tensor  # int32. The last may be repeated, so that their number depends only on N and ``rows``
     rows: int  # one of PACK_ROWS, or 0 if no graph is small
 
 
@@ -129,6 +129,9 @@ def scheduled(layout: Layout) -> tuple[Layout, Packing]:
     joined = torch.cat([layout.matrix.starts, layout.adjoint.starts, layout.tiles.long()]).cpu().numpy()
     *starts, tiles = np.split(joined, [nodes + 1, 2 * nodes + 2])
     cuts, rows = pack_small_graphs(tiles)
+    if not layout.small_graphs:
+        # Each tile holds K rows of the weight's gradient, so padding in step with a large graph would grow with K N.
+        cuts = np.unique(cuts)
 
     def sent(table: np.ndarray) -> Tensor:
         return torch.from_numpy(table.astype(np.int32)).to(layout.tiles.device, non_blocking=True)

@@ -18,8 +18,9 @@ steps, a launch for each order. A mixed batch takes both paths, each on its own 
 - **The weight's gradient** has no atomic additions. Each tile writes K + 1 rows of partial sums, which torch adds up.
   The steps' partial sums are added up every 12 orders, so they do not grow with K.
 - **Capture.** The tables are built with the operator, and a launch depends only on their shapes and on two constants:
-  the tiles' height, and whether all graphs are small. The list of tiles is padded to a length that depends only on that
-  height and N. So a captured filter also serves another operator with the same shapes and constants, copied in place.
+  the tiles' height, and whether all graphs are small. If they are, or the shapes are fixed, the list of tiles is padded
+  to a length that depends only on that height and N. So a captured filter also serves another operator with the same
+  shapes and constants, copied in place.
 
 **`cheb_conv`.** With g the output's gradient behind the ReLU, `U_k = T_k(L^H) g`, and Clenshaw's
 `b_k = x W_k + 2 L b_{k+1} - b_{k+2}`:
@@ -33,7 +34,8 @@ steps, a launch for each order. A mixed batch takes both paths, each on its own 
 | `hub_kernel` | The partial sums of hubs, if there are any | 0 | 2 (K - 1) |
 
 If the operator's values need a gradient, both recurrences run once more, and `values_kernel` gives entry (i, j) the sum
-over k and signals of `s_k U_k[i] . conj(b_{k+1}[j])`, with s_0 = 1 and otherwise 2.
+over k and signals of `s_k U_k[i] . conj(b_{k+1}[j])`, with s_0 = 1 and otherwise 2. Those two run on the output's side,
+also in a layer that widens.
 
 - **Tiles.** Consecutive graphs are packed into tiles of up to 128 rows, and a taller small graph is a tile of its own.
   A program owns a tile and a block of columns, and runs all orders with a barrier between them. Several signals on a

@@ -73,6 +73,30 @@ def test_flops_are_those_of_the_sums_and_the_recurrences():
     assert counter.get_total_flops() == 3 * sums + 2 * recurrence
 
 
+def test_the_output_may_be_changed_in_place():
+    whole, (x, weight) = matrix([9]), drawn(torch.float64, (9, 3), (4, 3))
+    outputs = cheb_filter(x, SparseOperator.from_scipy(whole), weight), dense_filter(x, whole.toarray(), weight)
+    torch.testing.assert_close(*(torch.autograd.grad(y.relu_().sum(), (x, weight)) for y in outputs))
+
+
+def test_forward_mode_through_the_backward_pass():
+    x, weight, tangent = drawn(torch.float64, (9, 3), (4, 3), (9, 3))
+    y = cheb_filter(x, SparseOperator.from_scipy(matrix([9])), weight, activation=True)
+    expected = torch.autograd.grad(y, (x, weight), tangent, retain_graph=True)
+    with forward_ad.dual_level():
+        found = torch.autograd.grad(y, (x, weight), forward_ad.make_dual(torch.ones_like(y), tangent))
+        torch.testing.assert_close([forward_ad.unpack_dual(each).tangent for each in found], list(expected))
+
+
+def test_learned_edge_weights_are_served_by_the_kernels_where_no_gradient_is_taken():
+    x, weight, values = drawn(torch.float64, (4, 2), (3, 2), (4,))
+    op = SparseOperator.from_edge_index(torch.tensor([[0, 1, 2, 3], [1, 2, 3, 0]]), values)
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        y = cheb_filter(x, op, weight)
+    assert list(counter.get_flop_counts()["Global"]) == [torch.ops.lightning_gtl.cheb_filter]
+    torch.testing.assert_close(y, cheb_filter(x, op, weight))
+
+
 def test_two_threads_give_one_threads_results():
     op, found, before = SparseOperator.from_scipy(matrix([300] * 5)), [], torch.get_num_threads()
     x, weight = drawn(torch.complex64, (2, 1500, 40), (5, 40))

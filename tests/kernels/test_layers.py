@@ -162,6 +162,17 @@ def test_flops_are_counted():
     assert (forward.get_total_flops(), backward.get_total_flops()) == (product + recurrence, 2 * product + recurrence)
 
 
+@pytest.mark.parametrize("channels", [(3, 5), (5, 3)])
+def test_the_edge_gradients_flops_are_those_of_the_narrower_side(channels):
+    learned = torch.ones(EDGES.shape[1], requires_grad=True)
+    y = ChebConv(*channels, 4)(torch.randn(NODES, channels[0]), EDGES, learned)
+    with FlopCounterMode(display=False) as counter:
+        y.sum().backward()
+    products, sweep = 3 * 2 * NODES * 3 * 5, 2 * (EDGES.shape[1] + NODES) * 3
+    counted = counter.get_flop_counts()["Global"][torch.ops.lightning_gtl.cheb_conv_values_backward]
+    assert counted == products + (2 + 2 + 3) * sweep
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

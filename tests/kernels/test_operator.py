@@ -75,6 +75,10 @@ def test_the_packings_shape_depends_only_on_its_height_and_the_nodes():
     assert len({SparseOperator.from_scipy(chained_matrix(sizes)).packing.cuts.shape for sizes in batches}) == 1
 
 
+def test_a_large_graph_beside_a_small_one_adds_no_empty_tiles():
+    assert SparseOperator.from_scipy(chained_matrix((20_000, 1))).packing.cuts.tolist() == [0, 20_000, 20_001]
+
+
 def test_rows_are_scheduled_by_falling_degree_within_tiles_and_windows():
     layout = SparseOperator.from_scipy(chained_matrix([100, 200, SORT_WINDOW + 50], hub=True)).layout
     for matrix in (layout.matrix, layout.adjoint):
