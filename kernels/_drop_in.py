@@ -12,11 +12,11 @@ from lightning_gtl.kernels import _reference
 from lightning_gtl.kernels._autograd import convolve, recording, takes_plain_torch
 from lightning_gtl.kernels._conv import DOUBLE, settled
 from lightning_gtl.kernels._edge_op import edge_op
-from lightning_gtl.kernels._edges import check_edge_kinds
+from lightning_gtl.kernels._edges import check_edge_kinds, counted_nodes
 from lightning_gtl.kernels._graph_cache import RecentGraphs
 from lightning_gtl.kernels._laplacian import NORMALIZATIONS, Scaling, checked_scaling, laplacian_values, with_diagonal
 from lightning_gtl.kernels._layers import RealLayer
-from lightning_gtl.kernels._message_passing import MessagePassing, alters_messages
+from lightning_gtl.kernels._message_passing import MessagePassing, alters_messages, has_own_propagate
 from lightning_gtl.kernels._operator import SparseOperator
 from lightning_gtl.kernels._passes import without_autocast
 
@@ -77,9 +77,9 @@ class ChebConv(RealLayer, MessagePassing):
             raise InputError(f"unknown normalization {normalization!r}: choose from {listing(NORMALIZATIONS)}")
         self.normalization = normalization
         self._recent = RecentGraphs(room=2)
-        self._redefined = any(
+        self._redefined = has_own_propagate(type(self)) or any(
             getattr(type(self), step, None) is not getattr(ChebConv, step, None)
-            for step in ("message", "aggregate", "update")
+            for step in ("__norm__", "message", "aggregate", "update")
         )
         self._build(in_channels, out_channels, K, bias, backend)
 
@@ -113,10 +113,12 @@ class ChebConv(RealLayer, MessagePassing):
         nodes = x.shape[self.node_dim]
         dtype = torch.float64 if x.dtype in DOUBLE else torch.float32
         scaling = checked_scaling(Scaling(self.normalization, dtype, edge_weight, batch, lambda_max), nodes, device)
-        weight = None if altered else self.lins.stacked()
-        if weight is None:
-            product = self._propagation if altered else _product
-            return self._by_modules(x, product(edge_index, nodes, _values(edge_index, nodes, scaling)))
+        if altered:
+            options = {"dtype": dtype, "batch": batch}
+            entries, norm = self.__norm__(edge_index, nodes, edge_weight, self.normalization, lambda_max, **options)
+            return self._by_modules(x, self._propagation(entries, norm))
+        if (weight := self.lins.stacked()) is None:
+            return self._by_modules(x, _product(edge_index, nodes, _values(edge_index, nodes, scaling)))
         x, weight, bias = settled(x, weight, self.bias, backend, device, False)
         plain = takes_plain_torch(backend)
         if not plain and not recording(x):
@@ -136,12 +138,25 @@ class ChebConv(RealLayer, MessagePassing):
         sizes = f"{self.in_channels}, {self.out_channels}, K={self.K}"
         return f"{type(self).__name__}({sizes}, normalization={self.normalization})"
 
-    def _propagation(self, edge_index: Tensor, nodes: int, values: Tensor) -> _reference.Multiplier:
-        """Masks and hooks count on PyG's order of messages: the edges but for self-loops, then the diagonal."""
+    def __norm__(
+        self,
+        edge_index: Tensor,
+        num_nodes: int | None,
+        edge_weight: Tensor | None,
+        normalization: str | None,
+        lambda_max: Tensor | float | None = None,
+        dtype: torch.dtype | None = None,
+        batch: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The operator's entries and values in PyG's order, on which masks count: no self-loops, then the diagonal."""
+        nodes = counted_nodes(edge_index, None) if num_nodes is None else num_nodes
+        dtype = dtype or (torch.get_default_dtype() if edge_weight is None else edge_weight.dtype)
+        scaling = Scaling(normalization, dtype, edge_weight, batch, lambda_max)
+        values = _values(edge_index, nodes, checked_scaling(scaling, nodes, edge_index.device))
         kept = torch.cat([edge_index[0] != edge_index[1], edge_index.new_ones(nodes, dtype=torch.bool)])
-        entries = torch.stack(with_diagonal(edge_index, nodes))[:, kept]
-        norm = values[kept]
+        return torch.stack(with_diagonal(edge_index, nodes))[:, kept], values[kept]
 
+    def _propagation(self, entries: Tensor, norm: Tensor) -> _reference.Multiplier:
         def multiply(term: Tensor) -> Tensor:
             # propagate_type: (x: Tensor, norm: Tensor)
             return self.propagate(entries, x=term, norm=norm)

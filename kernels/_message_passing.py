@@ -17,9 +17,17 @@ class WithoutPyG(nn.Module):
 
 
 try:
-    from torch_geometric.nn import MessagePassing
+    from torch_geometric.nn import MessagePassing, SumAggregation
 except ImportError:
     MessagePassing = WithoutPyG
+
+
+def has_own_propagate(kind: type) -> bool:
+    """Other than PyG's, and the copy that PyG generates for each class in a module whose name ends so."""
+    propagate = getattr(kind, "propagate", None)
+    if MessagePassing is WithoutPyG or propagate is MessagePassing.propagate:
+        return False
+    return not propagate.__module__.endswith("_propagate")
 
 
 def alters_messages(layer: MessagePassing) -> bool:
@@ -28,7 +36,7 @@ def alters_messages(layer: MessagePassing) -> bool:
         return False
     return bool(
         layer.explain
-        or layer.aggr not in ("add", "sum")
+        or type(layer._modules.get("aggr_module")) is not SumAggregation
         or layer.flow != "source_to_target"
         or layer.node_dim != -2
         or layer._propagate_forward_pre_hooks

@@ -120,6 +120,42 @@ def test_a_subclass_may_redefine_the_message():
     torch.testing.assert_close(ours(x, EDGES), theirs(x, EDGES))
 
 
+@pytest.mark.parametrize("step", ["__norm__", "propagate"])
+def test_a_subclass_may_redefine_the_operator_or_its_product(step):
+    def subclass(base):
+        class Scaled(base):
+            def __norm__(self, *given, **named):
+                entries, norm = super().__norm__(*given, **named)
+                return entries, norm.tanh()
+
+        class Doubled(base):
+            def propagate(self, *given, **named):
+                return 2 * super().propagate(*given, **named)
+
+        return Scaled if step == "__norm__" else Doubled
+
+    ours, theirs = (subclass(base)(3, 5, 3).double() for base in (ChebConv, pyg.nn.ChebConv))
+    ours.load_state_dict(theirs.state_dict())
+    given = signals(NODES, 3), EDGES, weights()
+    torch.testing.assert_close(results(ours, *given), results(theirs, *given))
+
+
+def test_a_subclass_that_redefines_nothing_keeps_the_kernels(fused_calls):
+    class Renamed(ChebConv):
+        pass
+
+    for _ in range(2):
+        Renamed(3, 5, 3)(torch.ones(NODES, 3), EDGES)
+    assert len(fused_calls) == 2
+
+
+def test_the_aggregation_may_be_replaced_later():
+    layers, given = twins(3, 5, 3), (signals(NODES, 3), EDGES, weights())
+    for layer in layers:
+        layer.aggr_module = pyg.nn.MeanAggregation()
+    torch.testing.assert_close(*(results(layer, *given) for layer in layers))
+
+
 def replace(lins):
     lins[2] = nn.Sequential(nn.Linear(3, 5), nn.Tanh()).double()
 
