@@ -75,6 +75,20 @@ def test_the_share_of_the_peak_counts_both_passes_and_no_padding(tmp_path, monke
     np.testing.assert_allclose(1e9 * rows["speed/share_of_peak"] * rows["speed/step_ms"] / 1000, expected)
 
 
+def test_a_compiled_run_logs_no_time_in_cheb_conv_after_its_counted_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(path_module, "peak_flops", lambda _: 1e9)
+
+    def untimed(*given):
+        """As compiled code is."""
+        timing.Stopwatch.running = None
+        return path_module._losses(*given)
+
+    monkeypatch.setattr(path_module, "_compiled_losses", lambda *_: untimed)
+    rows = logged(tmp_path, *dual_path(compile=True), log_every_n_steps=1, max_epochs=1, limit_val_batches=0)
+    assert "speed/share_of_peak" in rows
+    assert "speed/cheb_conv_ms" not in rows
+
+
 @pytest.mark.parametrize(
     ("name", "peak"),
     [

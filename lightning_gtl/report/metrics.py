@@ -69,7 +69,7 @@ BY_STEP = {
     "speed/share_of_peak": "Of the dual path, on a known card: both passes' flops over its dense bfloat16 peak.",
     "speed/step_ms": "A step, with its wait for data.",
     "speed/data_wait_ms": "From the end of a step until the next batch is on its way to the device.",
-    "speed/cheb_conv_ms": "A step's forward and backward passes of `cheb_conv`, if it has any.",
+    "speed/cheb_conv_ms": "A step's forward and backward passes of `cheb_conv`, if any. Absent under `compile=True`.",
     "speed/host_memory_mb": "The process's resident memory, without its workers'.",
     "speed/device_memory_mb": "On CUDA: the most that tensors have held.",
 }

@@ -54,7 +54,8 @@ class StepLog:
 
     def note_batch(self) -> None:
         self._window.waiting += time.perf_counter() - self._since
-        Stopwatch.running = self._stopwatch
+        # The step whose flops are counted is slowed by that, and is eager even if all later ones are compiled.
+        Stopwatch.running = None if self.utilisation.counting else self._stopwatch
 
     def note_loss(self, total: Tensor, graphs: int) -> None:
         self._step.losses.append(total)
