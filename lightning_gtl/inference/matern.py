@@ -35,7 +35,14 @@ class Matern(nn.Module):
         """[..., m, n], between the points [..., m, axes] and [..., n, axes], without the nugget."""
         settings = self.settings.to(some.dtype)
         lengths, (_, level, smoothness) = settings[:-3].exp(), settings[-3:].unbind()
-        # By a matrix product, near points would lose their digits.
-        r = torch.cdist(some / lengths, others / lengths, compute_mode="donot_use_mm_for_euclid_dist")
+        r = _distances(some / lengths, others / lengths)
         linear, quadratic = smoothness.clamp(max=1), (smoothness - 1).clamp(min=0) / 3
         return (-r).exp() * (1 + r * (linear + r * quadratic)) + level.exp()
+
+
+def _distances(some: Tensor, others: Tensor) -> Tensor:
+    """Not by a matrix product, in which near points would lose their digits."""
+    if some.is_cpu:
+        return torch.cdist(some, others, compute_mode="donot_use_mm_for_euclid_dist")
+    # CUDA's cdist spends a block of threads on each pair, and the compiler cannot fuse it.
+    return torch.linalg.vector_norm(some[..., :, None, :] - others[..., None, :, :], dim=-1)
