@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from importlib import metadata
 from threading import Event
 
 import pytest
@@ -14,6 +15,7 @@ from benchmarks.gpu_check.__main__ import main
 from benchmarks.gpu_check.aims import FILTER_SPEED_UPS, aims
 from benchmarks.gpu_check.parts import Part
 from benchmarks.kernels import tables
+from lightning_gtl.kernels import SparseOperator
 from lightning_gtl.kernels.bench.workloads import WORKLOADS
 from tests.devices import DEVICE, on_gpu, watching
 
@@ -103,6 +105,9 @@ def test_the_sanitizers_verdict(output, code, state, tmp_path, monkeypatch):
 def test_the_sanitizers_program_runs(capsys):
     launches.launch_all(torch.device("cpu"))
     assert capsys.readouterr().out.count("right") == len(launches.WORKLOADS)
+    # Several signals on a small graph would go in tiles.
+    in_steps = [each for each in launches.WORKLOADS if each.sweep == "rows" and each.is_layer]
+    assert [SparseOperator.from_scipy(each.build()).layout.small_graphs for each in in_steps] == [False]
 
 
 @pytest.mark.parametrize(
@@ -159,6 +164,15 @@ def test_the_wheels_are_the_dependencies_that_a_machine_lacks_and_theirs():
     found = {pin.partition("==")[0] for pin in wheels.to_carry(["Torch", "lazy_loader"])}
     assert {"msgspec", "beautifulsoup4", "soupsieve", "pyamg", "scikit-fem", "pandapower", "typeshed-client"} <= found
     assert not found & {"torch", "sympy", "lazy-loader", "wandb"}
+
+
+def test_a_version_there_that_a_carried_wheel_excludes_is_told():
+    there = wheels.listed("Package Version\n------- -------\nNumPy   1.0.2\nscipy==99.0\ntqdm\n")
+    assert (there["NumPy"], there["scipy"], there["tqdm"]) == ("1.0.2", "99.0", "")
+    (found,) = wheels.conflicts(["pandapower==3.5.6"], {name: there[name] for name in ("NumPy", "tqdm")})
+    assert found.startswith("pandapower==3.5.6 wants numpy")
+    assert found.endswith("the machine has 1.0.2")
+    assert not wheels.conflicts(["pandapower==3.5.6"], {"numpy": metadata.version("numpy")})
 
 
 @pytest.mark.slow

@@ -4,7 +4,8 @@ It installs nothing, and needs torch, SciPy, lazy-loader and jaxtyping. A part t
 name. The exit code is 0 only if a part passed and none failed. **It has never run on a GPU.**
 
 For a machine without a network, `python -m benchmarks.gpu_check.wheels LIST` prints the wheels to carry there, for
-`pip download --no-deps`. LIST is that machine's `pip list`. Only names are compared, and not versions.
+`pip download --no-deps`. LIST is that machine's `pip list`. It warns of versions there that those wheels exclude:
+pandapower 3.5, for one, wants numpy below 2.5.
 
 | Part | Passes if |
 |---|---|

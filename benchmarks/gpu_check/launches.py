@@ -17,7 +17,7 @@ WORKLOADS = [
     Workload("tiles", "complex", partial(feeders, 7), 4, 19, 37, with_baselines=False),
     Workload("rows", "complex", partial(hub_graph, 701), 4, 37, 19, with_baselines=False),
     Workload("tiles", "real", partial(sensors, 45), 3, 5, 7, signals=3, with_baselines=False),
-    Workload("rows", "real", partial(sensors, 203), 3, 7, 5, signals=3, with_baselines=False),
+    Workload("rows", "real", partial(sensors, 1031), 3, 7, 5, signals=3, with_baselines=False),
     Workload("filter", "complex", partial(feeders, 7), 4, 19, 19, with_baselines=False, depthwise=True),
 ]
 
