@@ -114,8 +114,9 @@ class ChebConv(RealLayer, MessagePassing):
         dtype = torch.float64 if x.dtype in DOUBLE else torch.float32
         scaling = checked_scaling(Scaling(self.normalization, dtype, edge_weight, batch, lambda_max), nodes, device)
         if altered:
-            options = {"dtype": dtype, "batch": batch}
-            entries, norm = self.__norm__(edge_index, nodes, edge_weight, self.normalization, lambda_max, **options)
+            entries, norm = self.__norm__(
+                edge_index, nodes, edge_weight, self.normalization, lambda_max, dtype=dtype, batch=batch
+            )
             return self._by_modules(x, self._propagation(entries, norm))
         if (weight := self.lins.stacked()) is None:
             return self._by_modules(x, _product(edge_index, nodes, _values(edge_index, nodes, scaling)))

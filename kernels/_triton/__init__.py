@@ -70,6 +70,9 @@ also in a layer that widens.
 The tests need no GPU. In Triton's interpreter, which hides races, they check every configuration against float64, with
 NaN-filled buffers between guard bands, and the layer's offsets past 2^31. They compile every configuration for sm_90,
 and each kernel's first for sm_80 and gfx942, and check pipelining, spills, shared memory and matrix instructions.
-`python -m tests.kernels.compile_report sm_90` prints registers and occupancy. The interpreter of triton 3.6 needs numpy
-below 2.4.
+`python -m tests.kernels.compile_report sm_90` prints registers and occupancy.
+
+Triton 3.6 assembles with ptxas 12.8, which miscompiles some `wgmma` code. Under 3.6.0 that command gives 51 binaries,
+none of which spills. A scan of the 21 that hold `wgmma` found no register touched while one is in flight, and no unset
+descriptor. No test repeats that scan. The interpreter of triton 3.6 needs numpy below 2.4.
 """
