@@ -67,7 +67,7 @@ def test_precise_readings_everywhere_give_pandapowers_state_and_flows(estimator,
     )
     for name in ("line", "trafo"):
         table = getattr(result, name).drop(columns="time").set_index(name)
-        table = table.drop(columns=table.filter(regex="ratio|_low_|_high_").columns)
+        table = table.drop(columns=table.filter(regex="name|ratio|_low_|_high_").columns)
         pd.testing.assert_frame_equal(
             table, truth[f"res_{name}"][table.columns].fillna(0), check_names=False, rtol=3e-3, atol=3e-3
         )

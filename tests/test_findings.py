@@ -74,7 +74,7 @@ def test_one_odd_window_in_many_is_refused_alone(prepared, sound):
     result = prepared.estimate(readings)
     assert np.flatnonzero(result.windows["verdict"] != "certified").tolist() == [2]
     assert result.certificate.verdict == "certified"
-    assert "1 of 24 windows are refused" in result.certificate.reason
+    assert "1 of 24 windows are not certified" in result.certificate.reason
 
 
 def test_a_moved_open_point_is_named_with_its_switches_and_times(prepared):

@@ -46,6 +46,9 @@ def estimate(
     print(f"Estimated {times} snapshots at {buses} buses")
     if len(result.rejected):
         print(f"Set aside {len(result.rejected)} readings: see {out / 'rejected.csv'}")
+    for name in ("violations", "overloads"):
+        if count := (getattr(result, name)["phase"] != "").sum():
+            print(f"Readings of single phases at or past a limit: {count}, in {out / name}.csv")
     if len(result.findings):
         print(f"Findings: {len(result.findings)}, with their remedies in {out / 'findings.csv'}")
     if len(result.windows) > 1:

@@ -1,8 +1,11 @@
 """The page of a grid's estimate."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.domains.power.element_names import element_names
 from lightning_gtl.domains.power.result import Result
 from lightning_gtl.domains.power.serving.health import FINDING
 from lightning_gtl.report.grid_figures import series_figures, snapshot_figures
@@ -22,6 +25,19 @@ def _by_meter(rejected: pd.DataFrame) -> pd.DataFrame:
     return counts.rename("count").reset_index()
 
 
+def _peak(result: Result, elements: tuple[str, ...], quantity: str, sign: int) -> dict[str, Any] | None:
+    """The element, index, phase, time and value of the highest estimate or phase's reading; or of the lowest."""
+    found = []
+    for element in elements:
+        table = getattr(result, element)
+        if table[quantity].notna().any():
+            row = table.loc[[(sign * table[quantity]).idxmax()]].to_dict("records")[0]
+            found.append({**row, "element": element, "index": row[element], "phase": "", "value": row[quantity]})
+    if len(result.phases) and len(read := result.phases[result.phases["quantity"] == quantity]):
+        found += read.loc[[(sign * read["value"]).idxmax()]].to_dict("records")
+    return max(found, key=lambda row: sign * row["value"], default=None)
+
+
 def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
     """The operator's page. ``meters`` is from ``rank_meters``."""
     network = result.grid
@@ -31,13 +47,12 @@ def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
     tightest = int(np.nanargmin(np.minimum(magnitude - lowest, highest - magnitude))) // count
     snapshot = result.bus.iloc[tightest * count : (tightest + 1) * count]
 
-    worst = _worst(result.violations, ["bus"], "vm_pu", "limit_pu")
-    overloads = _worst(result.overloads, ["element", "index"], "loading_percent", "limit_percent")
+    worst = _worst(result.violations, ["bus", "phase"], "vm_pu", "limit_pu")
+    overloads = _worst(result.overloads, ["element", "index", "phase"], "loading_percent", "limit_percent")
     refused = result.windows[result.windows["verdict"] == "refused"]
     health = result.meters.assign(
         named=result.meters["findings"] != "", share=lambda rows: rows.rejected / rows.readings
     )
-    loadings = [table["loading_percent"].max() for table in (result.line, result.trafo)]
     return render(
         "estimate.html",
         snapshot_figures(network, snapshot),
@@ -45,18 +60,15 @@ def render_estimate(result: Result, meters: pd.DataFrame | None) -> str:
         time=snapshot["time"].iloc[0],
         snapshots=int(np.isfinite(magnitude).any(axis=1).sum()),
         buses=count,
-        names={
-            label: name
-            for label, name in zip(network.buses.labels, network.buses.names, strict=True)
-            if pd.notna(name) and str(name) not in ("", str(label))
-        },
+        names={element: own[own != ""].to_dict() for element, own in element_names(network).items()},
         notes=[note for note in result.notes if not note.startswith(FINDING)],
-        extremes=(np.nanmin(magnitude), np.nanmax(magnitude)),
-        loading=pd.Series(loadings, dtype=float).dropna().nlargest(1).tolist(),
+        lowest=_peak(result, ("bus",), "vm_pu", -1),
+        highest=_peak(result, ("bus",), "vm_pu", 1),
+        loading=_peak(result, ("line", "trafo"), "loading_percent", 1),
         has_intervals=bool(snapshot["vm_high_pu"].notna().any()),
-        at_risk=len(worst),
+        at_risk=worst["bus"].nunique(),
         violations=worst.head(ROWS).to_dict("records"),
-        overloaded=len(overloads),
+        overloaded=len(overloads.drop_duplicates(["element", "index"])),
         overloads=overloads.head(ROWS).to_dict("records"),
         over_time=series_figures(result),
         result=result,

@@ -1,6 +1,7 @@
 """State estimation on a pandapower network with a trained student and decoder."""
 
 import warnings
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from lightning_gtl.certificate.reasons import REASONS
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
 from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.domains.power.domain import ConditionedGrid, GridDomain
+from lightning_gtl.domains.power.element_names import element_names, repeated_names, with_names
 from lightning_gtl.domains.power.flows import long_table
 from lightning_gtl.domains.power.grid import QUANTITIES
 from lightning_gtl.domains.power.pandapower_net import read_network
@@ -22,6 +24,7 @@ from lightning_gtl.domains.power.result import Result
 from lightning_gtl.domains.power.serving.adaptation import adapted
 from lightning_gtl.domains.power.serving.estimation import Estimation
 from lightning_gtl.domains.power.serving.health import meter_table, remarks
+from lightning_gtl.domains.power.serving.phases import phase_table
 from lightning_gtl.domains.power.serving.site_file import load_site, save_site
 from lightning_gtl.domains.power.serving.variants import Variants
 from lightning_gtl.domains.power.serving.verdicts import verdicts
@@ -47,9 +50,10 @@ def _require_conditioning(model: Model, what: str) -> None:
 class Estimator:
     """A trained state estimator for balanced distribution grids: one positive-sequence voltage a bus.
 
-    The first estimate on a machine compiles the solver, which takes about two minutes. The result is cached beside the
-    package, or in numba's user cache if that is read-only. A model without conditioning checks readings by their size
-    only and takes no branch readings. Do not use its flows: an error of 1e-4 pu is megawatts on a short line.
+    The first estimate on a machine compiles the solver, which takes about two minutes, and says so. The result is
+    cached beside the package, where it is still read if that becomes read-only. A model without conditioning checks
+    readings by their size only and takes no branch readings. Do not use its flows: an error of 1e-4 pu is megawatts on
+    a short line.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -90,7 +94,9 @@ class Estimator:
 
 
 class PreparedGrid:
-    """An estimator bound to one grid, as it was when prepared. A snapshot's voltages depend on its readings alone.
+    """An estimator bound to one grid, as it was when prepared.
+
+    A snapshot's voltages depend on its readings alone, unless a series shows that a seemingly flipped power is true.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -109,7 +115,8 @@ class PreparedGrid:
     def solve(self, values: ArrayLike) -> Complex[np.ndarray, "snapshots buses"]:
         """Complex voltages [snapshots, buses] in pu, equal to ``estimate``'s.
 
-        It sets the same readings aside, but does not list them.
+        It sets the same readings aside, but does not list them. Unlike ``estimate``, it cannot tell from a series that
+        a small export which the net does not list is no flipped sign.
 
         Args:
             values: [snapshots, buses in ``net.bus`` order, (vm_pu, va_degree, p_mw, q_mvar)], NaN where unread.
@@ -161,18 +168,25 @@ class PreparedGrid:
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=3)
         findings = findings_table(found.findings, table.times, net.labels)
-        for remark in (*found.notes[:_MOST_NOTES], *remarks(found, findings)):
+        phases, names = phase_table(found), self._names
+        for remark in (*found.notes[:_MOST_NOTES], *remarks(found, findings, phases)):
             notes.say(remark)
+        columns = {name: found.columns[name] | repeated_names(names, name, len(table.times)) for name in _ELEMENTS}
         return Result(
-            **{name: long_table(table.times, name, net.labels[name], found.columns[name]) for name in _ELEMENTS},
-            rejected=rejected_table(table, found.reason),
+            **{name: long_table(table.times, name, net.labels[name], columns[name]) for name in _ELEMENTS},
+            rejected=with_names(rejected_table(table, found.reason), names),
             certificate=certificate,
             notes=(*net.notes, *table.notes, *doubts, *notes.remarks),
             grid=net,
             windows=windows,
-            findings=findings,
-            meters=meter_table(found),
+            findings=with_names(findings, names),
+            meters=with_names(meter_table(found), names),
+            phases=with_names(phases, names),
         )
+
+    @cached_property
+    def _names(self) -> dict[str, pd.Series]:
+        return element_names(self.bound.net)
 
     def adapt(self, history: Table, *, states: pd.DataFrame | PathLike | None = None, **options: Any) -> "PreparedGrid":
         """This grid with each customer's prior learnt from past readings. It needs no truth, and leaves ``self`` as is.
@@ -219,6 +233,7 @@ class PreparedGrid:
         free = (usual.bound.node >= 0) & np.isnan(table.values[:, : len(cut)]).all(axis=2).any(axis=0)
         with FILTERS_LOCK:
             ranking = pd.DataFrame({"bus": buses.labels, "error_cut_percent": cut})[free]
+            ranking = with_names(ranking, self._names)
             return ranking.sort_values("error_cut_percent", ascending=False, kind="stable", ignore_index=True)
 
     def read(self, readings: Table, **options: Any) -> Readings:

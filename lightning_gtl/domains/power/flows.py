@@ -1,5 +1,6 @@
 """Line and transformer results from node voltages."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,9 @@ import pandas as pd
 _CHUNK = 2**16
 
 
-def long_table(times: pd.Index, name: str, index: pd.Index, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+def long_table(
+    times: pd.Index, name: str, index: pd.Index, columns: Mapping[str, np.ndarray | pd.Categorical]
+) -> pd.DataFrame:
     """A row per time and element, from ``columns`` of shape [times, elements]."""
     keys = {"time": times.repeat(len(index)), name: np.tile(index, len(times))}
     return pd.DataFrame(keys | {column: values.ravel() for column, values in columns.items()}, copy=False)

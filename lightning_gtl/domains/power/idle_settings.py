@@ -50,6 +50,14 @@ def idle_taps(net: "pandapowerNet") -> Iterator[tuple[np.ndarray, str]]:
             yield np.flatnonzero(rows), reason
 
 
+def without_changer(net: "pandapowerNet") -> np.ndarray:
+    """Which two-winding transformers have no taps in the net."""
+    rows = net.trafo
+    settings = ("tap_step_percent", "tap_dependency_table", "tap2_step_percent")
+    has_steps = np.any([_is_set(rows, name) for name in settings], axis=0)
+    return ~has_steps | (_numbers(rows, "tap_min") == _numbers(rows, "tap_max")).to_numpy()
+
+
 def _column(rows: pd.DataFrame, name: str) -> pd.Series:
     """With NaN for any gap."""
     cells = rows[name].astype(object).to_numpy() if name in rows else np.full(len(rows), None)

@@ -17,7 +17,7 @@ from lightning_gtl.domains.power.buses import Buses, separate, with_links
 from lightning_gtl.domains.power.flows import Branches
 from lightning_gtl.domains.power.grid import Grid, Transformers
 from lightning_gtl.domains.power.grid_checks import BUS_COLUMNS, CONNECTED, check_net
-from lightning_gtl.domains.power.idle_settings import MODEL_OPTIONS, idle_settings
+from lightning_gtl.domains.power.idle_settings import MODEL_OPTIONS, idle_settings, without_changer
 from lightning_gtl.domains.power.mesh import check_mesh
 from lightning_gtl.domains.power.net_defaults import fill_columns
 from lightning_gtl.domains.power.ratings import INJECTING, UNBALANCED, in_service, ratings
@@ -33,6 +33,8 @@ _DEFAULT_LIMITS = (0.9, 1.1)
 # In pu at the ratings, by the linear model. No margin in the ratings explains more.
 _ABSURD_DROP = 100
 _NEXT_TO_NOTHING = 1e-3
+# Many nets leave out taps that exist, so this many voltmeters may move the ratio of a transformer that has none.
+_WITNESSES = 2
 # No-load voltages this far above or below 1 pu are refused, or doubted.
 _IDLE_FACTORS = (2.0, 1.3)
 
@@ -54,10 +56,18 @@ class PandapowerGrid:
     notes: list[str]
     source: "pandapowerNet"  # as it was given
     ratings: np.ndarray  # [buses, (load, generation, flexible)] in MVA, of dead buses too
+    logged_taps: tuple[int, ...] = ()  # the transformers whose position ``states`` gives
 
     @cached_property
     def tree(self) -> FeederTree:
         return FeederTree(self.grid, self.line)
+
+    @cached_property
+    def witnesses(self) -> np.ndarray:
+        """By transformer: how many voltmeters must stand behind it for its ratio to be estimated."""
+        needed = np.where(without_changer(self.source), _WITNESSES, 0.0)
+        needed[list(self.logged_taps)] = np.inf
+        return needed
 
     @property
     def labels(self) -> dict[str, pd.Index]:

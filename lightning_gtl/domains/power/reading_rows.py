@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.domains.power.grid import QUANTITIES
+from lightning_gtl.domains.power.known_ratios import KnownRatios
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 from lightning_gtl.domains.power.readings import Readings
 from lightning_gtl.domains.power.solver import gross_errors
@@ -94,6 +95,9 @@ class ReadingRows:
         # By transformer: its row in the solver's taps, or -1.
         self.bank, live = np.full(len(at_trafos), -1), network.trafo.live
         self.system, self.bank[live] = _in_banks(self.system, at_trafos[live])
+        self.witnesses = np.zeros(len(self.system.trafo))
+        np.maximum.at(self.witnesses, self.bank[live], network.witnesses[live])
+        self.screen = KnownRatios(grid, self.system, self.witnesses).screen
 
     def signal(self, values: np.ndarray) -> np.ndarray:
         """Readings [snapshots, places, 4] in the user's units, as the solver's."""

@@ -1,5 +1,6 @@
 """What an estimate returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from lightning_gtl.certificate.calibration import INTERVAL_LEVEL
 from lightning_gtl.certificate.verdict import Certificate
+from lightning_gtl.domains.power.element_names import element_names, with_names
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 from lightning_gtl.errors import InputError, listing
 
@@ -19,13 +21,18 @@ if TYPE_CHECKING:
 _WORTH_LISTING, _INTERVAL_STDS = 0.05, ndtri((1 + INTERVAL_LEVEL) / 2)
 
 
+def _phase(table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    return table["phase"].to_numpy(object)[rows] if "phase" in table else np.full(rows.sum(), "", object)
+
+
 @dataclass(frozen=True)
 class Result:
     """What ``estimate`` returns: tables with a row per time and element.
 
     A dead bus, and a snapshot with no usable reading, are NaN and named in ``notes``. Buses are given by index. In
     ``rejected``, ``quantity`` names the unit of ``value``. The probabilities of ``violations`` and ``overloads`` come
-    from a normal law with the interval's width.
+    from a normal law with the interval's width, or for a phase with the meter's accuracy. If the net names any of its
+    elements, every table but ``windows`` ends with a column ``name``.
 
     Attributes:
         bus: time, bus, vm_pu, va_degree, vm_low_pu, vm_high_pu (95%), p_mw, q_mvar (load-positive, without shunts).
@@ -41,6 +48,8 @@ class Result:
         findings: kind, element, index, start, end, evidence and remedy of each suspected fault.
         meters: A row per meter and quantity: element, index, side, quantity, readings, rejected, their commonest
             reason, mean_residual and w_r (in standard deviations), and the kinds of the findings on it.
+        phases: time, element, index, phase, quantity (vm_pu or loading_percent), value and std of what was read on
+            single phases. The other tables are balanced.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -64,40 +73,61 @@ class Result:
     windows: pd.DataFrame = field(default_factory=pd.DataFrame)
     findings: pd.DataFrame = field(default_factory=pd.DataFrame)
     meters: pd.DataFrame = field(default_factory=pd.DataFrame)
+    phases: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @cached_property
     def violations(self) -> pd.DataFrame:
-        """time, bus, vm_pu, limit_pu and probability, wherever a bus is past a limit with a chance of 5% or more.
+        """time, bus, vm_pu, limit_pu, probability and phase, where a bus is past a limit with a chance of 5% or more.
 
-        Limits are the net's min_vm_pu and max_vm_pu, or else 0.9 and 1.1.
+        Limits are the net's min_vm_pu and max_vm_pu, or else 0.9 and 1.1. A row with a phase is that phase's reading,
+        and one without is the balanced estimate.
         """
-        buses, table = self.grid.buses, self.bus
-        lowest, highest = buses.limits[buses.labels.get_indexer(table["bus"])].T
-        magnitude = table["vm_pu"].to_numpy()
-        std = (table["vm_high_pu"].to_numpy() - magnitude) / _INTERVAL_STDS
-        below, above = ndtr((lowest - magnitude) / std), ndtr((magnitude - highest) / std)
-        likely = below + above >= _WORTH_LISTING
-        rows = table.loc[likely, ["time", "bus", "vm_pu"]].reset_index(drop=True)
-        return rows.assign(
-            limit_pu=np.where(below > above, lowest, highest)[likely], probability=(below + above)[likely]
-        )
+        buses, parts = self.grid.buses, []
+        for table, std in self._voltages():
+            lowest, highest = buses.limits[buses.labels.get_indexer(table["bus"])].T
+            magnitude = table["vm_pu"].to_numpy()
+            below, above = ndtr((lowest - magnitude) / std), ndtr((magnitude - highest) / std)
+            likely = below + above >= _WORTH_LISTING
+            rows = table.loc[likely, ["time", "bus", "vm_pu"]]
+            rows = rows.assign(limit_pu=np.where(below > above, lowest, highest)[likely])
+            parts.append(rows.assign(probability=(below + above)[likely], phase=_phase(table, likely)))
+        return self._listed(parts)
 
     @cached_property
     def overloads(self) -> pd.DataFrame:
-        """time, element, index, loading_percent, limit_percent and probability, wherever a line or a transformer is
-        past its limit with a chance of 5% or more. The limit is the net's max_loading_percent, or else 100.
+        """time, element, index, loading_percent, limit_percent, probability and phase, wherever a line or a transformer
+        is past its limit with a chance of 5% or more. The limit is the net's max_loading_percent, or else 100.
         """
         parts = []
-        for name, table in (("line", self.line), ("trafo", self.trafo)):
+        for name in ("line", "trafo"):
             stated = self.grid.source[name].reindex(columns=["max_loading_percent"]).iloc[:, 0]
             stated = pd.to_numeric(stated, errors="coerce").to_numpy(float, na_value=np.nan)
-            limit, loading = np.resize(np.where(stated > 0, stated, 100), len(table)), table["loading_percent"]
-            chance = ndtr((loading - limit) / ((table["loading_high_percent"] - loading) / _INTERVAL_STDS))
-            likely = (chance >= _WORTH_LISTING).to_numpy()
-            rows = table.loc[likely, ["time", name, "loading_percent"]].rename(columns={name: "index"})
-            rows.insert(1, "element", name)
-            parts.append(rows.assign(limit_percent=limit[likely], probability=chance[likely]))
-        return pd.concat(parts, ignore_index=True)
+            for table, std in self._loadings(name):
+                limit = np.where(stated > 0, stated, 100)[self.grid.labels[name].get_indexer(table[name])]
+                chance = ndtr(((table["loading_percent"] - limit) / std).to_numpy())
+                likely = chance >= _WORTH_LISTING
+                rows = table.loc[likely, ["time", name, "loading_percent"]].rename(columns={name: "index"})
+                rows.insert(1, "element", name)
+                rows = rows.assign(limit_percent=limit[likely], probability=chance[likely])
+                parts.append(rows.assign(phase=_phase(table, likely)))
+        return self._listed(parts)
+
+    def _voltages(self) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        """The estimates and then the phases' readings, each with their standard deviations."""
+        yield self.bus, (self.bus["vm_high_pu"] - self.bus["vm_pu"]).to_numpy() / _INTERVAL_STDS
+        yield from self._read("bus", "vm_pu")
+
+    def _loadings(self, name: str) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        table = getattr(self, name)
+        yield table, (table["loading_high_percent"] - table["loading_percent"]).to_numpy() / _INTERVAL_STDS
+        yield from self._read(name, "loading_percent")
+
+    def _read(self, element: str, quantity: str) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        if len(self.phases) and len(rows := self.phases[self.phases["element"] == element]):
+            yield rows.rename(columns={"index": element, "value": quantity}), rows["std"].to_numpy()
+
+    def _listed(self, parts: list[pd.DataFrame]) -> pd.DataFrame:
+        return with_names(pd.concat(parts, ignore_index=True), element_names(self.grid))
 
     def write_to(self, net: "pandapowerNet", time: object = None) -> None:
         """Fill ``net``'s res_bus_est, res_line_est and res_trafo_est with one snapshot.
@@ -109,7 +139,7 @@ class Result:
             time = times[0]
         if not (self.bus["time"] == time).any():
             raise InputError(f"time must be one of the result's: {listing(times, 3)}")
-        tables = {name: getattr(self, name) for name in ("bus", "line", "trafo")}
+        tables = {name: getattr(self, name).drop(columns="name", errors="ignore") for name in ("bus", "line", "trafo")}
         tables = {
             name: rows[rows["time"] == time].drop(columns="time").set_index(name) for name, rows in tables.items()
         }

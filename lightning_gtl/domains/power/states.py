@@ -23,7 +23,8 @@ _COLUMNS = ("time", "element", "index", "value")
 _SETTINGS = {"trafo": "tap_pos", "switch": "closed", "line": "in_service", "bus": "in_service"}
 _STATED = ("trafo", "switch", "line")
 _FLAGS = {"true": 1, "closed": 1, "on": 1, "false": 0, "open": 0, "off": 0}
-State = tuple[tuple[str, int, float], ...]  # the table, position and value of each setting that differs from the net
+# The table, position and value of each setting that differs from the net, and of each tap that is known.
+State = tuple[tuple[str, int, float], ...]
 
 
 def net_in(net: "pandapowerNet", state: State) -> "pandapowerNet":
@@ -123,7 +124,7 @@ def _by_state(rows: pd.DataFrame, net: "pandapowerNet", count: int) -> dict[Stat
     changed, starts = dict[tuple[str, int], float](), dict[int, State]({0: ()})
     for snapshot, element, position, value in rows[["snapshot", "element", "position", "value"]].to_numpy().tolist():
         changed[element, position] = value
-        if value == stated[element][position]:
+        if element != "trafo" and value == stated[element][position]:
             del changed[element, position]
         starts[snapshot] = tuple(sorted((*key, each) for key, each in changed.items()))
     spans: dict[State, list[np.ndarray]] = {}

@@ -13,10 +13,12 @@ with log odds above 2 is accepted, up to three times. Those with log odds above 
 | Kind | Rule |
 |---|---|
 | tap | A window's ratio is 3 standard deviations and 0.5% from the net's. |
+| | One that is logged, or has no changer, is taken to be 30 times less likely to be off. |
 | switch | Where a reading is surprising, the loops of at most 12 ties are searched from coarse to fine. |
 | | If a loop has lines with switches, only those can be open. A dead element whose meter shows life counts too. |
 | impedance | One factor on all lines (`index` is empty) or on one feeder's, of 1.6 or more either way. |
 | generation, load | Three readings in a row beyond the ratings, or other meters that need such a power there. |
+| | The latter is named only if the feeder's unmetered customers could not give that power within their ratings. |
 | stuck | One value 12 times in a row (a power, 32 times) while other readings show that it moves; or a steady 0 V. |
 | bias | An offset of a voltmeter, a factor on a feeder's meter, or most of a meter's readings set aside. |
 | | Also a voltmeter whose W_r is past 3 over 48 snapshots. Up to 1 is ordinary, since the fixed prior is wide. |

@@ -81,6 +81,8 @@ def typical(record: Record, windows: list[slice], usable: np.ndarray) -> tuple[A
     mean = sums(fitted) / size + sums(np.where(used, values - fitted, 0)) / count
     swing = sums(np.where(used, values - mean.repeat(sizes, axis=0), 0) ** 2) / count
     of_voltage = noise / count * (1 / count + _LASTING**2) + _FINEST**2
+    # A phase's departure from the balanced voltage lasts.
+    of_voltage += (kind == 0) * record.table.unbalance[record.place] ** 2
     of_power = noise / count + (_GAIN * mean) ** 2 + _SWING**2 * swing
     variance = np.where(kind < 2, of_voltage, of_power) + swing * (size - count) / size**2
 

@@ -21,6 +21,8 @@ _PERSISTENCE = 0.4
 _ONSET = 2.0
 # The chance of each kind, shared among its candidates.
 CHANCES = {"tap": 0.1, "switch": 0.03, "impedance": 0.03, "bias": 0.03, "gain": 0.003, "power": 0.01}
+# A ratio that is logged, or has no changer, is this much less likely to be off.
+_KNOWN_RATIO = 0.03
 _BIAS_PU, _GAIN_ERROR, _METERS_TRIED = 0.012, 0.5, 3
 # Impedances are tried in steps of this factor. One step is within what any net is wrong by.
 _STEP, _MOST_STEPS = 2 ** (1 / 3), 6
@@ -69,6 +71,7 @@ def moved_taps(record: Record, account: Account, base: Fit) -> Iterator[Hypothes
         for trafos in {(best,), tuple(np.flatnonzero(high == high[best]))}:
             freed = replace(account, free=account.free | np.isin(np.arange(len(high)), trafos))
             log_prior = np.log(CHANCES["tap"] / len(np.unique(high)))
+            log_prior += np.log(_KNOWN_RATIO) * record.rows.witnesses[list(trafos)].all()
             yield Hypothesis("tap", freed, freed.fit().evidence - base.evidence, log_prior, [])
 
 
@@ -137,6 +140,26 @@ def wrong_impedances(record: Record, account: Account, base: Fit, worst_row: int
         yield _best_factor(record, account, base, int(tree.line[heads[-1]]), own)
 
 
+def _section(record: Record, account: Account, node: int) -> np.ndarray:
+    """The unmetered nodes that share this one's feeder, from the nearest branch meter or transformer on."""
+    system, tree, nodes = account.system, record.net.tree, np.arange(len(account.system.order))
+    metered = {frozenset(ends) for ends in system.terminal[account.weight[:, len(nodes) :, 2].any(0)].tolist()}
+    for top in tree.upwards(node):
+        parent = tree.parent[top]
+        if frozenset((top, parent)) in metered or system.slack[parent] or parent in system.trafo[:, :2]:
+            break
+    return nodes[tree.behind(top, nodes) & ~system.slack & ~account.weight[:, nodes, 2].any(0)]
+
+
+def _past_the_section(record: Record, account: Account, node: int, kind: str) -> bool:
+    """Whether the listed customers about this node could not account for the power, even all at their ratings."""
+    section, grid = _section(record, account, node), record.net.grid
+    drawn = account.fit(in_full=True).power[:, section, 0].sum(axis=1)
+    listed = np.r_[grid.load[section].real, -grid.generation[section].real]
+    way = 1 if kind == "load" else -1
+    return bool((way * drawn).max() > (way * listed).clip(min=0).sum() + grid.flexible[section].sum())
+
+
 def unmetered_power(record: Record, account: Account, base: Fit) -> Iterator[Hypothesis]:
     """Load or generation, past the ratings, at one bus whose power is not read."""
     system, buses = account.system, record.net.buses.node
@@ -157,4 +180,7 @@ def unmetered_power(record: Record, account: Account, base: Fit) -> Iterator[Hyp
             peak = np.abs(added[beyond[:, best], best]).max()
             evidence = f"the readings fit best with up to {peak:.2g} MW more {kind} at or near this bus"
             suspect = "bus", int(bus[best]), evidence, f"look for {kind} that the net does not list, or a wrong rating"
-            yield Hypothesis(kind, replace(account, loose=loose), gains[:, best], log_prior, [suspect])
+            other = replace(account, loose=loose)
+            # A feeder of shops has other hours than one of homes. That widens the bound, but it is no fault.
+            suspects: list[Suspect] = [suspect] * _past_the_section(record, other, node[best], kind)
+            yield Hypothesis(kind, other, gains[:, best], log_prior, suspects)

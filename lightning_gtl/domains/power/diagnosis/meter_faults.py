@@ -49,14 +49,20 @@ def stuck_meters(record: Record) -> Iterator[tuple[int, Finding]]:
                 yield int(meter), finding._replace(start=int(read[start]), end=int(read[stop]))
 
 
-def unlisted_power(record: Record) -> Iterator[tuple[int, Finding]]:
-    """Customers whose meters keep reading more, either way, than their ratings allow."""
-    system, meters = record.rows.system, np.flatnonzero(record.is_customers_power & (record.kind == 2))
-    if not system.rated:
-        return
+def beyond_ratings(record: Record) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The customers' meters of P, and [snapshots, those] where they show unlisted "generation" and "load"."""
+    system = record.rows.system
+    meters = np.flatnonzero(record.is_customers_power & (record.kind == 2) & system.rated)
     low, high = listed_range(system.rating, record.row[meters]).T
     values, room = np.where(record.is_plausible, record.values, np.nan)[:, meters], 4 * record.std[:, meters]
-    for kind, beyond in (("generation", values < low - room), ("load", values > high + room)):
+    return meters, {"generation": values < low - room, "load": values > high + room}
+
+
+def unlisted_power(record: Record) -> Iterator[tuple[int, Finding]]:
+    """Customers whose meters keep reading more, either way, than their ratings allow."""
+    system, (meters, by_kind) = record.rows.system, beyond_ratings(record)
+    values = np.where(record.is_plausible, record.values, np.nan)[:, meters]
+    for kind, beyond in by_kind.items():
         for column in np.flatnonzero(beyond.sum(0) >= _PAST_RATINGS):
             meter, read = meters[column], np.flatnonzero(~np.isnan(values[:, column]))
             own = read[lasting(beyond[read, column], _PAST_RATINGS)]
@@ -85,8 +91,9 @@ def disagreeing(record: Record, times: slice, explained: np.ndarray) -> Iterator
     reason = record.reason[times]
     residuals = signed_residuals(record.residual[times], reason)
     count, lost = np.count_nonzero(~np.isnan(residuals), axis=0), np.count_nonzero(reason, axis=0)
-    # One customer may well be far from its rating all day.
-    meters = np.flatnonzero(~explained & (count >= _FEWEST) & (record.is_voltmeter | (2 * lost > count)))
+    # One customer may well be far from its rating all day, and one phase from the balanced voltage.
+    is_balanced_voltage = record.is_voltmeter & (record.table.unbalance[record.place] == 0)
+    meters = np.flatnonzero(~explained & (count >= _FEWEST) & (is_balanced_voltage | (2 * lost > count)))
     for meter, distance in zip(meters, w_r(residuals[:, meters]) if len(meters) else (), strict=True):
         if distance > _FAR_LAW or 2 * lost[meter] > count[meter]:
             cause = int(np.bincount(reason[:, meter], minlength=2)[1:].argmax()) + 1

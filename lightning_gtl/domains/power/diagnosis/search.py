@@ -23,6 +23,9 @@ _ACCEPTED, _POSSIBLE = 2.0, -2.0
 # In standard deviations: a surprise that calls for the costly hypotheses, among a few meters; and a tap that is named.
 _SURPRISING, _CLEAR_SHIFT = 2.0, 3.0
 _LEAST_SHIFT = 0.005
+_LONE_VOLTMETER = "; if one side has a single voltmeter, that may be biased instead"
+_TAP_REMEDY = f"correct tap_pos, or give the positions as states{_LONE_VOLTMETER}"
+_KNOWN_RATIO_REMEDY = f"the tap is logged or has no changer: check the log and the rated voltages{_LONE_VOLTMETER}"
 
 
 @dataclass
@@ -132,7 +135,7 @@ class _Search:
             for trafo in np.flatnonzero(self.record.rows.bank == bank).tolist():
                 change = (1 + shift[window, bank]) ** (2 * self.record.net.trafo.tapped[trafo] - 1) - 1
                 evidence = f"the ratio averages {change:+.1%} from the net's in the first window"
-                remedy = "correct tap_pos, or give the positions as states"
+                remedy = _KNOWN_RATIO_REMEDY if self.record.rows.witnesses[bank] else _TAP_REMEDY
                 yield Finding("tap", "trafo", trafo, *self.record.ends(spans[window]), evidence, remedy)
 
 

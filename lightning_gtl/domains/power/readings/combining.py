@@ -29,6 +29,7 @@ class Combiner:
     rejected: Rejected
     options: Options
     notes: Notes
+    by_phase: list[Series]  # collects the voltages, and the flows on branches
 
     def quantity(self, given: list[Series], owed: np.ndarray | None) -> Series:
         """``owed`` is the number of added meters by place."""
@@ -62,13 +63,13 @@ class Combiner:
         """Of all three phases."""
         field, found = given[0].field, list[Series]()
         for parts in _grouped(given, lambda field: len(field.phase or "")):
-            phases = [
-                concatenated([standardised(each, self.scales, self.notes) for each in own])
-                for own in _grouped(parts, lambda field: field.phase or "")
-            ]
+            groups = _grouped(parts, lambda field: field.phase or "")
+            phases = [concatenated([standardised(each, self.scales, self.notes) for each in own]) for own in groups]
             series = phases[0]
             if parts[0].field.phase:
                 phases = [merged(each, self.rejected, self.notes) for each in phases]
+                for own, each in zip(groups, phases, strict=True):
+                    self._keep(each, own[0].field)
                 series = of_phases(phases, self.rejected, self.notes, bool(field.member))
             if not field.member:
                 refuse_wrong_unit(parts, series, self.scales)
@@ -80,6 +81,13 @@ class Combiner:
         if self.options.generation_positive and field.direction is None and field.quantity in ("p", "q"):
             return series.scaled(np.where(series.place < len(self.scales.buses), -1, 1), series.field)
         return series
+
+    def _keep(self, series: Series, given: Field) -> None:
+        """One phase's readings, before they are averaged or set aside for lacking another."""
+        if given.quantity != "vm":
+            series = series.only((series.place >= len(self.scales.buses)) & (not given.member))
+        if len(series.value):
+            self.by_phase.append(replace(series, field=replace(series.field, phase=given.phase)))
 
     def _known(self, series: Series, best: Series) -> np.ndarray:
         return np.isin(cells(series, self.rejected.places.count), cells(best, self.rejected.places.count))

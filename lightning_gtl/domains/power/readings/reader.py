@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.domains.power.meters import ACCURACY
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 from lightning_gtl.domains.power.readings.combining import Combiner
 from lightning_gtl.domains.power.readings.energy import check_energies, intervals
@@ -16,6 +17,7 @@ from lightning_gtl.domains.power.readings.headers import Field
 from lightning_gtl.domains.power.readings.kinds import KIND_ROLES, Part, parts_of
 from lightning_gtl.domains.power.readings.layouts import read_rows
 from lightning_gtl.domains.power.readings.merging import cells, repeats
+from lightning_gtl.domains.power.readings.phases import lone_phases, phase_rows
 from lightning_gtl.domains.power.readings.places import NO_PLACE, Places, locate
 from lightning_gtl.domains.power.readings.quality import bad_flags
 from lightning_gtl.domains.power.readings.rows import Rows
@@ -24,6 +26,7 @@ from lightning_gtl.domains.power.readings.settings import Options
 from lightning_gtl.domains.power.readings.steps import Schedule
 from lightning_gtl.domains.power.readings.sums import members
 from lightning_gtl.domains.power.readings.units import Scales, with_units
+from lightning_gtl.domains.power.unbalance import unbalance_std
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.tables.cells import combinations
@@ -47,6 +50,8 @@ class Readings:
     rejected: Rejected
     notes: list[str]
     loads_feed_in: bool  # whether most powers are negative at the buses that have nothing but loads
+    phases: pd.DataFrame  # as ``phase_rows`` gives them
+    unbalance: np.ndarray  # [places]: the part of a single-phase voltmeter's ``std`` that is not the meter's own
 
     @cached_property
     def meters(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +82,7 @@ def read_readings(source: object, network: PandapowerGrid, options: Options) -> 
     found, rejected = _series(rows, filled, place, places, options, notes)
     del rows, place
     times, scales = rejected.times, Scales.of(network, places)
-    found, combiner = with_units(found, scales, notes), Combiner(scales, rejected, options, notes)
+    found, combiner = with_units(found, scales, notes), Combiner(scales, rejected, options, notes, by_phase=[])
     check_energies(found, scales, notes)
     values, std = np.full((len(times), places.count, 4), np.nan), None
     for quantity, column in _COLUMN.items():
@@ -89,7 +94,26 @@ def read_readings(source: object, network: PandapowerGrid, options: Options) -> 
                 std[series.time, series.place, column] = series.std
     at_loads = values[:, scales.loaded & ~scales.feeds, _COLUMN["p"]]
     loads_feed_in = np.count_nonzero(at_loads < 0) > 1 + 3 * np.count_nonzero(at_loads > 0)
-    return Readings(times, places, values, std, rejected, notes.remarks, bool(loads_feed_in))
+    phases = phase_rows(combiner.by_phase)
+    unbalance = _unbalance(network, places, phases, found)
+    if len(lone := np.flatnonzero(unbalance)):
+        std = np.full(values.shape, np.nan) if std is None else std
+        std[:, lone, 0] = np.hypot(np.nan_to_num(std[:, lone, 0], nan=ACCURACY[0]), unbalance[lone])
+    return Readings(times, places, values, std, rejected, notes.remarks, bool(loads_feed_in), phases, unbalance)
+
+
+def _unbalance(network: PandapowerGrid, places: Places, phases: pd.DataFrame, found: list[Series]) -> np.ndarray:
+    """By place: how far a voltage that is read on one phase alone may lie from the balanced one, in pu."""
+    spread = np.zeros(places.count)
+    if phases.empty:
+        return spread
+    lone, node = lone_phases(phases), network.buses.node
+    for series in found:
+        if series.field.quantity == "vm" and not series.field.phase:
+            lone = lone[~lone.index.isin(series.place)]
+    if len(lone := lone[node[lone.index] >= 0]):
+        spread[lone.index] = unbalance_std(network.grid, node[lone.index], lone.to_numpy(str))
+    return spread
 
 
 def _series(

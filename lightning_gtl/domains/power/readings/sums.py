@@ -6,6 +6,9 @@ too, it is used instead. Angles are not read by phase.
 
 At a time when a part is missing, the others are rejected. A meter that only ever reports one phase is taken as
 single-phase, with a warning. Columns for only one or two phases are ignored, unless `columns` names them.
+
+A single-phase voltage is the balanced one plus an unbalance, whose spread adds to the meter's own. The spread follows
+from the ratings and the impedances, with each customer of up to 20 kVA on a random phase.
 """
 
 from dataclasses import replace

@@ -30,7 +30,9 @@ class _Past:
         self.bound, self.rows, self.chunks = bound, bound.rows(table), []
         for chunk in bound.chunks(len(snapshots)):
             values, std = self.rows.of(table, snapshots[chunk])
-            prior, weight, found = cast(Update, bound.solver.solve(self.rows.system, values, std, False)[1])
+            prior, weight, found = cast(
+                Update, bound.solver.solve(self.rows.system, values, std, False, screen=self.rows.screen)[1]
+            )
             # A snapshot that does not fit the net would teach its fault.
             calibration = bound.model.calibration
             limit = np.inf if calibration is None else 2 * calibration.constants[SERIES].limits["misfit"]

@@ -45,12 +45,18 @@ def meter_table(estimation: Estimation) -> pd.DataFrame:
     )
 
 
-def remarks(estimation: Estimation, findings: pd.DataFrame) -> Iterator[str]:
+def remarks(estimation: Estimation, findings: pd.DataFrame, phases: pd.DataFrame) -> Iterator[str]:
     table, net = estimation.table, estimation.stated.net
     for kind, rows in findings.groupby("kind", sort=False):
         first, more = rows.iloc[0], f" and {len(rows) - 1} more" * (len(rows) > 1)
         where = "the lines" if first["index"] is None else f"{first['element']} {first['index']}"
         yield f"{FINDING}{kind}) at {where} from {first['start']}{more}: {first['evidence']}"
+    if len(loadings := phases[phases["quantity"] == "loading_percent"]):
+        worst = loadings.loc[loadings["value"].idxmax()]
+        yield (
+            f"the estimated currents are balanced, and one phase is loaded up to {worst['value']:.0f}%: "
+            f"{worst['phase']} of {worst['element']} {worst['index']} at {worst['time']}"
+        )
     place, kind = table.meters
     if not ((kind >= 2) | (place >= len(net.buses.labels))).any():
         yield f"no power or current is read, so the flows rest on the loads' ratings: {_ANNUAL}"

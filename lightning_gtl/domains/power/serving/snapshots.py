@@ -1,6 +1,7 @@
 """From the solver's rows to voltages: by the network's prior and the Gaussian update, or by the network alone."""
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from lightning_gtl.domains.power.solver.work import TAP_COLUMNS
 from lightning_gtl.nn.network import DualPathNetwork
 
 Branches = tuple[np.ndarray, np.ndarray]  # as ``flow_variances`` takes them
+Screening = Callable[[System, np.ndarray, np.ndarray, np.ndarray, bool], Screen]
 
 
 class Solution(NamedTuple):
@@ -66,7 +68,13 @@ class Unconditioned:
     @torch.inference_mode()
     @torch_defaults()
     def solve(
-        self, system: System, values: np.ndarray, std: np.ndarray, with_std: bool, branches: Branches = NO_BRANCHES
+        self,
+        system: System,
+        values: np.ndarray,
+        std: np.ndarray,
+        with_std: bool,
+        branches: Branches = NO_BRANCHES,
+        screen: Screening = screen,
     ) -> tuple[Solution, Update | None]:
         count, reason = len(values), weigh(system, values, std, self.accuracy)[1]
         decoded, latent, screened = self._decoded(system, values := np.where(reason > 0, np.nan, values), std)
@@ -94,7 +102,13 @@ class ByNetwork(Unconditioned):
         return prior_columns(outputs, torch.from_numpy(system.rating)).numpy(), outputs[..., -2:].numpy(), latent
 
     def solve(
-        self, system: System, values: np.ndarray, std: np.ndarray, with_std: bool, branches: Branches = NO_BRANCHES
+        self,
+        system: System,
+        values: np.ndarray,
+        std: np.ndarray,
+        with_std: bool,
+        branches: Branches = NO_BRANCHES,
+        screen: Screening = screen,
     ) -> tuple[Solution, Update]:
         weight, reason = weigh(system, values, std, self.accuracy)
         found = screen(system, values, weight, reason, with_std)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,8 @@ class Variants:
             bound = None
             with blaming("in one of its states"), suppress(UnpoweredError):
                 net = read_network(net_in(self.stated.net.source, state))
-                bound = BoundModel(self.stated.model, net, self.site)
+                logged = tuple(position for table, position, _ in state if table == "trafo")
+                bound = BoundModel(self.stated.model, replace(net, logged_taps=logged), self.site)
             self._prepared[state] = bound
         return self._prepared[state]
 

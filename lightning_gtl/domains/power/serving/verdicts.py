@@ -30,6 +30,7 @@ _NAMES = {
 }
 # No bound is given where one of these moves the voltages by more than the bound without it.
 _UNBOUNDED = ("switch", "impedance", "clock")
+_COVERS = "; the bound is on the RMSE of the balanced voltages, not on any one phase, bus or flow"
 # These causes hold for every window.
 _OF_THE_WHOLE = ("not_finite", "w_x", "signs_reversed")
 
@@ -108,6 +109,8 @@ def verdicts(estimation: Estimation) -> tuple[Certificate, pd.DataFrame]:
         whole = _allowing_for(whole, [each.kind for each in estimation.findings], _rms(effect[solved]))
         decisive = ["dead_element_is_live"] + ["outage"] * estimation.sure_outage
         whole = combine(whole, parts, lambda index: f"from {starts[index]}", {"refused": _ODD_WINDOWS}, decisive)
+    if whole.bound is not None:
+        whole = whole.adding(_COVERS)
     table = {
         "start": starts,
         "end": estimation.table.times[[span.stop - 1 for span in spans]],
