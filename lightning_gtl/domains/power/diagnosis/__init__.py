@@ -16,6 +16,7 @@ with log odds above 2 is accepted, up to three times. Those with log odds above 
 | | One that is logged, or has no changer, is taken to be 30 times less likely to be off. |
 | switch | Where a reading is surprising, the loops of at most 12 ties are searched from coarse to fine. |
 | | If a loop has lines with switches, only those can be open. A dead element whose meter shows life counts too. |
+| | So does a sudden and lasting step of two joined feeders' heads, in opposite directions. |
 | impedance | One factor on all lines (`index` is empty) or on one feeder's, of 1.6 or more either way. |
 | generation, load | Three readings in a row beyond the ratings, or other meters that need such a power there. |
 | | The latter is named only if the feeder's unmetered customers could not give that power within their ratings. |

@@ -12,6 +12,7 @@ from lightning_gtl.domains.power.diagnosis.account import Account
 from lightning_gtl.domains.power.diagnosis.hypotheses import CHANCES, Hypothesis, Suspect
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.rewiring import Tie, with_tie, without_line
+from lightning_gtl.domains.power.diagnosis.transfers import Transfer
 from lightning_gtl.domains.power.solver.likelihood import Fit
 from lightning_gtl.domains.power.solver.system import System
 
@@ -108,6 +109,32 @@ class OpenPoints:
             )
             for name, chance in totals.most_common(_NAMED)
         ]
+
+    def explaining(self, account: Account, base: Fit, transfer: Transfer, moved: int) -> list[Hypothesis]:
+        """By tie, best first: the net that gives the transfer, if it holds in window ``moved`` of the two about it."""
+        network, tree = self.record.net, self.record.net.tree
+        carried = np.array([tree.sums(power) for power in base.power[..., 0]])
+        # The power that has moved follows the feeders' load from one window to the other.
+        totals = np.abs(carried[:, transfer.heads]).sum(axis=1)
+        carried = carried[1 - moved] * totals.mean() / totals[1 - moved]
+        # The line that opens is on the feeder that has more load in the stated net than in the other.
+        head, pairs = transfer.heads[1 - moved], []
+        for tie in transfer.ties:
+            below = {line: max(network.line.node[:, line], key=tree.first.item) for line in self._loop(self.ties[tie])}
+            misses = {
+                line: abs(carried[node] - transfer.power) for line, node in below.items() if tree.behind(head, node)
+            }
+            if misses:
+                pairs.append((tie, min(misses, key=misses.__getitem__)))
+        found, evidence = [], f"{transfer.power:.2g} MW passes at once from one feeder's head to its neighbour's"
+        for pair in pairs:
+            other = self._account(account, *pair)
+            gains = (other.fit().evidence - base.evidence) * (np.arange(2) == moved)
+            suspects = [
+                (sort, place, evidence, remedy) for sort, place, _, remedy in self._suspects([pair], np.ones(1))
+            ]
+            found.append(Hypothesis("switch", other, gains, 0.0, suspects))
+        return sorted(found, key=lambda each: -each.gains[moved])
 
     def hypotheses(self, account: Account, base: Fit, window: int) -> Iterator[Hypothesis]:
         """The best few. They share their suspects and their odds, since they are hard to tell apart."""

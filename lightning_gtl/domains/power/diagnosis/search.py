@@ -15,6 +15,7 @@ from lightning_gtl.domains.power.diagnosis.clocks import find_lag
 from lightning_gtl.domains.power.diagnosis.hypotheses import Hypothesis
 from lightning_gtl.domains.power.diagnosis.open_points import OpenPoints
 from lightning_gtl.domains.power.diagnosis.record import Record
+from lightning_gtl.domains.power.diagnosis.transfers import SIDE, Transfer, find_transfers
 from lightning_gtl.domains.power.solver.likelihood import Fit
 
 WINDOW, _BLOCK, _MOST_FAULTS, _STRIDE = 16, 12, 3, 4
@@ -23,6 +24,8 @@ _ACCEPTED, _POSSIBLE = 2.0, -2.0
 # In standard deviations: a surprise that calls for the costly hypotheses, among a few meters; and a tap that is named.
 _SURPRISING, _CLEAR_SHIFT = 2.0, 3.0
 _LEAST_SHIFT = 0.005
+# The log odds that the net is as stated before a step, and not after it.
+_RIGHT_AT_FIRST = 1.0
 _LONE_VOLTMETER = "; if one side has a single voltmeter, that may be biased instead"
 _TAP_REMEDY = f"correct tap_pos, or give the positions as states{_LONE_VOLTMETER}"
 _KNOWN_RATIO_REMEDY = f"the tap is logged or has no changer: check the log and the rated voltages{_LONE_VOLTMETER}"
@@ -62,7 +65,36 @@ class _Search:
                 self.found.effect[span] = np.sqrt(np.mean(moved**2))
         for block in windows(len(spans), _BLOCK):
             self._block(spans[block])
+        if record.on_branch.any() and len(record.values) >= 2 * SIDE:
+            for transfer in find_transfers(record, self.open_points.ties):
+                self._transfer(transfer)
         return self.found
+
+    def _transfer(self, transfer: Transfer) -> None:
+        """The step shows that the net is wrong on one side of it. The likelihood tells on which, if it can."""
+        record, first, sides = self.record, transfer.after.start, (transfer.before, transfer.after)
+        last_before, first_after = record.at[first - 1 : first + 1]
+        switches = (each for each in self.found.findings if each.kind == "switch")
+        if any(each.start - WINDOW <= first_after and last_before <= each.end + WINDOW for each in switches):
+            return
+        spans = [slice(first - SIDE, first), slice(first, first + SIDE)]
+        account, _ = typical(record, spans, self.usable[first - SIDE : first + SIDE])
+        base, rivals = account.fit(in_full=True), {}
+        for moved in (0, 1):
+            if found := self.open_points.explaining(account, base, transfer, moved):
+                rivals[moved] = found[0]
+        odds = {moved: each.gains[moved] + _RIGHT_AT_FIRST * moved for moved, each in rivals.items()}
+        for moved, rival in rivals.items():
+            if odds[moved] > max(odds.values()) + _POSSIBLE:
+                self._allow([sides[moved]], _distance(rival.account.fit().voltage, base.voltage)[[moved]])
+            if odds[moved] == max(odds.values()):
+                self._name(rival, sides[moved])
+
+    def _name(self, hypothesis: Hypothesis, times: slice) -> None:
+        self.found.findings += [
+            Finding(hypothesis.kind, element, position, *self.record.ends(times), evidence, remedy, rank)
+            for rank, (element, position, evidence, remedy) in enumerate(hypothesis.suspects)
+        ]
 
     def _block(self, spans: list[slice]) -> None:
         record, times, findings = self.record, slice(spans[0].start, spans[-1].stop), self.found.findings
@@ -109,11 +141,8 @@ class _Search:
             if best is None:
                 break
             own, differs = best.windows, differs.copy()
-            differs[own], times = True, self.record.ends(slice(spans[own][0].start, spans[own][-1].stop))
-            self.found.findings += [
-                Finding(best.kind, element, position, *times, evidence, remedy, rank)
-                for rank, (element, position, evidence, remedy) in enumerate(best.suspects)
-            ]
+            differs[own] = True
+            self._name(best, slice(spans[own][0].start, spans[own][-1].stop))
             if best.account.system is not account.system:
                 # Another net holds in these windows. Those before and after are a case of their own.
                 for rest in (slice(0, own.start), slice(own.stop, len(spans))):
