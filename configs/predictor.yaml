@@ -13,6 +13,13 @@ model:
 data:
   class_path: lightning_gtl.SyntheticSeriesDataModule
   init_args:
+    family:
+      dynamics: [weather, concentrations, fronts, transport, jams, demand, waves]
+      events: 0.12
+    target_family:
+      dynamics: [weather, concentrations, fronts, transport, jams, demand, waves]
+      events: 0.12
+      large: 0.05
     train: 12000
     reference: 400
     calibration: 500

@@ -46,9 +46,9 @@ def real_networks(folder: Path) -> list[Network]:
     return found
 
 
-def unseen_tasks(count: int, family: SiteFamily | None = None) -> list[Task]:
+def unseen_tasks(count: int, family: SiteFamily | None = None, seed: int = _UNSEEN) -> list[Task]:
     """With sound sensors."""
-    draws = (np.random.default_rng([_UNSEEN, index]) for index in range(count))
+    draws = (np.random.default_rng([seed, index]) for index in range(count))
     return [synthetic_task(family or SiteFamily(), rng, (0.1, 0.6)) for rng in draws]
 
 

@@ -12,6 +12,7 @@ from numpy.polynomial.chebyshev import chebinterpolate
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from lightning_gtl.domains.sensors.smoothness import gaussian_length
 from lightning_gtl.inference.tiles import MOST_NODES, Tiles, tile
 from lightning_gtl.kernels import SparseOperator, cheb_conv
 
@@ -33,11 +34,25 @@ LONG_ON_GRAPH, SMOOTH_ON_GRAPH, LONG_ON_PLANE = 1, 3, 5
 NEAREST = 5
 _PROBES, _TERMS = 16, 16
 _AGAINST_THE_FLOW = 0.05
+# Past this mean degree, or half the nodes, a graph keeps only each node's strongest edges.
+_DENSE, _STRONGEST = 24, 6
 
 
 def _scaled(matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray | None = None) -> sp.csr_array:
     data = matrix.data * np.repeat(rows, np.diff(matrix.indptr)) * (1 if columns is None else columns[matrix.indices])
     return sp.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _sparsified(flow: sp.csr_array) -> sp.csr_array:
+    """Among many weak edges, the distances on the graph would all be alike. Ties are all kept."""
+    nodes, degrees = flow.shape[0], np.diff(flow.indptr)
+    if flow.nnz <= nodes * min(_DENSE, nodes / 2):
+        return flow
+    rows = np.arange(nodes).repeat(degrees)
+    descending = flow.data[np.lexsort((-flow.data, rows))]
+    weakest = descending[flow.indptr[:-1] + degrees.clip(max=_STRONGEST) - 1]
+    is_kept = (flow.data >= weakest[rows]) | (flow.data >= np.where(degrees, weakest, np.inf)[flow.indices])
+    return sp.csr_array((flow.data[is_kept], (rows[is_kept], flow.indices[is_kept])), flow.shape)
 
 
 def walk(matrix: sp.csr_array) -> sp.csr_array:
@@ -79,6 +94,7 @@ class Neighbourhoods:
     tiles: Tiles
     distances: Tensor  # [B, 2 or with positions 3, r, r + n]
     ranges: Tensor  # [kernels]
+    gaussian_length: float | None  # on a very smooth field, a Gaussian kernel on the plane replaces the last one
 
     def bases(self) -> Tensor:
         """The fixed correlations [B, BASES, r, r + n]. Those on the plane are 0 without positions."""
@@ -92,6 +108,8 @@ class Neighbourhoods:
                     found[:, index].addcmul_(found[:, index], scaled, value=-1)
             else:
                 found[:, index] = 0
+        if self.gaussian_length is not None:
+            found[:, -2] = (self.distances[:, PLANE] / self.gaussian_length).square_().clamp_(max=30).neg_().exp_()
         found[:, -1] = 1
         return found
 
@@ -114,6 +132,7 @@ class Geometry:
         self.nodes = operator.shape[0]
         flow = abs(sp.csr_array(operator - sp.diags_array(operator.diagonal(), dtype=operator.dtype)))
         flow.eliminate_zeros()
+        flow = _sparsified(flow)
         self.positions = None
         if positions is not None and (size := np.ptp(positions, axis=0).max()):
             self.positions = torch.from_numpy((positions - positions.mean(0)) / size)
@@ -124,7 +143,8 @@ class Geometry:
         self.flow = flow.astype(np.float32)
         self.links = sp.csr_array(self.flow + self.flow.T) / 2
 
-    def around(self, is_sensor: np.ndarray, sensors_each: int) -> Neighbourhoods:
+    def around(self, is_sensor: np.ndarray, sensors_each: int, readings: np.ndarray) -> Neighbourhoods:
+        length = None if self.positions is None else gaussian_length(self.positions.numpy(), readings)
         tiles = tile(self.links, is_sensor, sensors_each)
         columns, size = tiles.columns.clamp(max=self.nodes - 1), tiles.sensors.shape[1]
         distances = torch.empty(
@@ -137,7 +157,7 @@ class Geometry:
                 gram, squares = points[:, :size] @ points.mT, points.square().sum(2)
                 squared = (squares[:, :size, None] + squares[:, None]).sub_(gram, alpha=2).clamp_(min=0)
                 part[:, metric] = squared if metric == RESISTANCE else squared.sqrt_()
-        return Neighbourhoods(tiles, distances, self._ranges(tiles, distances))
+        return Neighbourhoods(tiles, distances, self._ranges(tiles, distances), length)
 
     def _ranges(self, tiles: Tiles, distances: Tensor) -> Tensor:
         some, size = slice(None, None, -(-len(distances) // 64)), tiles.sensors.shape[1]

@@ -23,6 +23,7 @@ CONSTANT, NOISE = -2, -1
 # The weights' shares before any reading.
 _ON_GRAPH = torch.tensor([0.15, 0.25, 0.1, 0.1, 0, 0, 0, 0, 0.15, 0.25], dtype=torch.float32)
 _ON_BOTH = torch.tensor([0.05, 0.08, 0.03, 0.04, 0.08, 0.2, 0.07, 0.1, 0.15, 0.2], dtype=torch.float32)
+_ON_SMOOTH_PLANE = torch.tensor([*[2e-4] * 6, 0.02, 0.78, 0.195, 0.004], dtype=torch.float32)
 
 
 class Priors:
@@ -33,6 +34,8 @@ class Priors:
         self.nodes = len(self.tiles.home)
         self.has_positions = around.distances.shape[1] > 2
         self.shares = _ON_BOTH if self.has_positions else _ON_GRAPH
+        if around.gaussian_length is not None:
+            self.shares = _ON_SMOOTH_PLANE
         self.nearest, self.closeness = around.nearest(self.bases)
 
     def among(self, is_sensor: np.ndarray) -> Self:

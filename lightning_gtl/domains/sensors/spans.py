@@ -57,7 +57,7 @@ def priors_for(geometry: Geometry, readings: np.ndarray, is_sensor: np.ndarray |
     is_sensor = read.any(0) if is_sensor is None else is_sensor
     # More sensors would not help an empty snapshot.
     read_share = read[read.any(1)][:, is_sensor].mean()
-    return Priors(geometry.around(is_sensor, round(SENSORS_EACH / max(read_share, _LEAST_READ_SHARE))))
+    return Priors(geometry.around(is_sensor, round(SENSORS_EACH / max(read_share, _LEAST_READ_SHARE)), readings))
 
 
 class SensorFit:

@@ -29,6 +29,7 @@ class Task:
     history: np.ndarray | None
     readings: np.ndarray
     truth: np.ndarray  # NaN where read, too
+    is_usual: bool = True  # it has neither a true event nor a fault
 
     @property
     def is_usable(self) -> bool:
@@ -68,11 +69,12 @@ def synthetic_task(
     while True:
         steps, past = _length(rng), round(log_uniform(rng, *((16, 150), (150, 1200))[int(rng.random() < 0.7)]))
         pause = round(log_uniform(rng, 5, 300)) * (rng.random() < 0.25)
-        site = family.draw(rng, (past + pause if with_past else 16) + steps)
+        site = family.draw(rng, (past + pause if with_past else 16) + steps, steps)
         history, now = site.values[:past] if with_past else None, site.values[-steps:]
         if history is not None and rng.random() < 0.08:
             history[:, rng.random(now.shape[1]) < rng.uniform(0.05, 0.5)] = np.nan
         task = _task(site.kind, site.operator, site.positions, history, now, _mask(rng, steps, now.shape[1], shares))
+        task.is_usual = not site.has_event
         if task.is_usable:
             return spoiled(task, rng) if faults and rng.random() < _FAULTY else task
 
@@ -89,7 +91,7 @@ def spoiled(task: Task, rng: Rng) -> Task:
         "noisy": part + size * rng.standard_normal(part.shape),
         "scaled": part * log_uniform(rng, 0.1, 10),
     }[kind]
-    return replace(task, name=f"{task.name}, {kind}", readings=readings)
+    return replace(task, name=f"{task.name}, {kind}", readings=readings, is_usual=False)
 
 
 def task_within(

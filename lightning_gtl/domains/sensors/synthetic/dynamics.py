@@ -124,6 +124,17 @@ def demand(site: Patterns) -> np.ndarray:
     return rng.poisson(rate / rate.mean() * log_uniform(rng, 0.4, 500)) * 1.0 if rng.random() < 0.75 else rate
 
 
+def waves(site: Patterns) -> np.ndarray:
+    """Long waves over the plane, which the sensors sample densely and with little noise."""
+    rng, positions = site.rng, site.layout.positions
+    count = int(rng.integers(4, 40))
+    phases = positions / positions.std(0).max() @ rng.normal(0, log_uniform(rng, 0.3, 1.6), (2, count))
+    amplitudes = remembering(rng.standard_normal((site.steps, 2 * count)), site.memory(), twice=True)
+    field = amplitudes @ np.concatenate([np.sin(phases), np.cos(phases)], axis=1).T / count**0.5
+    noise = log_uniform(rng, 0.005, 0.3) * rng.standard_normal(field.shape)
+    return field + noise + maybe(rng, 0.3, 0.05, 1.5) * site.fixed() + maybe(rng, 0.5, 0.3, 3) * site.common()
+
+
 DYNAMICS: dict[str, Callable[[Patterns], np.ndarray]] = {
-    each.__name__: each for each in (weather, concentrations, fronts, transport, jams, demand)
+    each.__name__: each for each in (weather, concentrations, fronts, transport, jams, demand, waves)
 }

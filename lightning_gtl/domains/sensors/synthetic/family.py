@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from lightning_gtl.domains.sensors.synthetic.draws import Rng, log_uniform, maybe, remembering
 from lightning_gtl.domains.sensors.synthetic.dynamics import DYNAMICS
+from lightning_gtl.domains.sensors.synthetic.events import EVENTS, Episode
 from lightning_gtl.domains.sensors.synthetic.layouts import LAYOUTS
 from lightning_gtl.domains.sensors.synthetic.patterns import Patterns
 from lightning_gtl.errors import InputError, listing
@@ -19,7 +20,9 @@ _MIX: dict[str, tuple[float, dict[str, float]]] = {
     "transport": (0.11, {"cloud": 1, "routes": 2, "river": 4, "mesh": 1.5, "web": 1.5}),
     "jams": (0.16, {"cloud": 0.5, "routes": 8, "river": 0.5, "mesh": 1, "web": 0.2}),
     "demand": (0.16, {"cloud": 3, "routes": 4, "river": 1, "mesh": 0.5, "web": 1.5}),
+    "waves": (0.06, {"cloud": 8, "routes": 0.5, "river": 0.5, "mesh": 2, "web": 0.5}),
 }
+_LARGEST = 2000
 _WARM_UP = 16
 
 
@@ -29,6 +32,7 @@ class Site:
     values: np.ndarray  # [T, N], NaN where the record has a gap
     positions: np.ndarray | None
     kind: str
+    has_event: bool
 
 
 def _chosen(rng: Rng, weights: dict[str, float], allowed: tuple[str, ...]) -> str:
@@ -61,11 +65,14 @@ class SiteFamily:
     | demand | 16% | Counts with daily and weekly profiles, whose sizes differ widely between nodes |
     | transport | 11% | Advection and diffusion along the links, from steady or sudden sources |
     | fronts | 8% | Sharp edges that travel over the plane |
+    | waves | 6% more, if named | A very smooth field with little noise |
 
     Args:
         nodes: The fewest and the most nodes, between which sizes are log-uniform.
         layouts: Among cloud, routes, river, mesh and web.
-        dynamics: Among weather, concentrations, fronts, transport, jams and demand.
+        dynamics: Among weather, concentrations, fronts, transport, jams, demand and waves.
+        events: The share of the sites with a true event: a storm, a plume, a jam, a closure, a zone or saturation.
+        large: The share of the sites that are larger than ``nodes``, with up to 2,000.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -74,23 +81,34 @@ class SiteFamily:
 
     nodes: tuple[int, int] = (16, 220)
     layouts: tuple[str, ...] = tuple(LAYOUTS)
-    dynamics: tuple[str, ...] = tuple(DYNAMICS)
+    dynamics: tuple[str, ...] = ("weather", "concentrations", "fronts", "transport", "jams", "demand")
+    events: float = 0.0
+    large: float = 0.0
 
     def __post_init__(self) -> None:
         for given, known in ((self.layouts, LAYOUTS), (self.dynamics, DYNAMICS)):
             if not given or not set(given) <= set(known):
                 raise InputError(f"choose among {listing(known)}, not {given}")
-        if not 8 <= self.nodes[0] <= self.nodes[1] <= 2000:
+        if not 8 <= self.nodes[0] <= self.nodes[1] <= _LARGEST:
             raise InputError(f"nodes must be a range within 8 to 2,000, not {self.nodes}")
+        if not (0 <= self.events <= 1 and 0 <= self.large <= 1):
+            raise InputError(f"events ({self.events}) and large ({self.large}) must be shares from 0 to 1")
 
-    def draw(self, rng: Rng, steps: int) -> Site:
+    def draw(self, rng: Rng, steps: int, recent: int = 1) -> Site:
+        """An event begins within the ``recent`` snapshots."""
         dynamics = _chosen(rng, {name: share for name, (share, _) in _MIX.items()}, self.dynamics)
         shape = _chosen(rng, _MIX[dynamics][1], self.layouts)
-        layout = LAYOUTS[shape](rng, round(log_uniform(rng, *self.nodes)))
+        # A share of 0 draws nothing, so that a seed keeps its site.
+        sizes = (self.nodes[1], _LARGEST) if self.large and rng.random() < self.large else self.nodes
+        layout = LAYOUTS[shape](rng, round(log_uniform(rng, *sizes)))
         patterns = Patterns(rng, layout, steps + _WARM_UP)
-        values = _recorded(patterns, DYNAMICS[dynamics](patterns))[_WARM_UP:]
+        values, kind = DYNAMICS[dynamics](patterns), f"{dynamics} on {shape}"
+        if has_event := bool(self.events and rng.random() < self.events):
+            event = str(rng.choice([*EVENTS]))
+            values, kind = EVENTS[event](Episode.draw(patterns, recent), values), f"{kind}, {event}"
+        values = _recorded(patterns, values)[_WARM_UP:]
         placed = rng.random() < (0.8 if shape == "cloud" else 0.5)
-        return Site(sp.csr_array(layout.drawn), values, layout.positions if placed else None, f"{dynamics} on {shape}")
+        return Site(sp.csr_array(layout.drawn), values, layout.positions if placed else None, kind, has_event)
 
 
 def _recorded(site: Patterns, values: np.ndarray) -> np.ndarray:
