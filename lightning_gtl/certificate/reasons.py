@@ -41,6 +41,11 @@ REASONS = {
         "unlike_history",
         f"the readings do not fit the history (shift {_MEASURED}): check their units, or give a newer one",
     ),
+    "rounding": Reason(
+        "refused",
+        "unlike_history",
+        "the readings are rounded to another step than the history, as after a conversion: check their units",
+    ),
     "finer_mesh": Reason(
         "refused",
         "unlike_calibration",

@@ -29,6 +29,7 @@ class Prepared:
     """
 
     task: str
+    has_event: bool
     features: list[SpanFeatures]
     truth: np.ndarray  # [S, N]
     reference_errors: list[float]  # the mean squared errors of the fixed estimates' mix, over the whole task
@@ -43,7 +44,7 @@ def _prepared(task: Task, features: list[SpanFeatures], spans: list[ScreenedSpan
         each.offset, each.unit = (each.offset - offset) / unit, each.unit / unit
     truth = (task.truth - offset) / unit
     errors = [np.nanmean((each.offset + each.unit * each.reference.numpy() - truth) ** 2) + 1e-6 for each in features]
-    return Prepared(task.name, features, truth, [*map(float, errors)], spans, task.positions)
+    return Prepared(task.name, task.has_event, features, truth, [*map(float, errors)], spans, task.positions)
 
 
 def for_training(task: Task, rng: Rng, snapshots: int) -> Prepared:
@@ -79,7 +80,7 @@ def task_batch(tasks: Sequence[Prepared], names: Sequence[str], times: Sequence[
     screened.rows_by_task = [len(each.features) for each in tasks]
     screened.reference_errors = [error for each in tasks for error in each.reference_errors]
     if times is None:
-        screened.task, screened.spans = tasks[0].task, tasks[0].spans
+        screened.task, screened.has_event, screened.spans = tasks[0].task, tasks[0].has_event, tasks[0].spans
         if tasks[0].positions is not None:
             screened.positions = torch.from_numpy(in_box(tasks[0].positions)).expand(len(features), -1, -1)
     target = stacked([each[..., None] for each in truths], torch.nan)

@@ -1,7 +1,7 @@
 """What predicts the error of a span of a sensor network's series: its leave-one-out residuals, and its history."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ FEATURES = (
 _MOST_UNREAD, _MOST_SNAPSHOTS = 128, 288
 # Neither error is known exactly: the sensors are a sample, and a disputed reading may reach more nodes than its share.
 _HIDDEN_ROOM, _DISPUTED_ROOM = 1.1, 1.5
+# From the first shift to the second, the bound comes to allow for all that sets the readings apart from the history.
+_DOUBTED_SHIFTS = 1.8, 2.6
 
 
 def kind_of(is_window: bool, with_history: bool) -> str:
@@ -50,10 +52,13 @@ class SpanResiduals:
     overrun: bool = False  # so many sensors are at fault that none could be set aside
     at_stake: np.ndarray | None = None  # [T]: the sum of squared errors that a wrong decision of the screen would add
     is_window: bool = False
+    is_converted: bool = False  # the readings are rounded to another step than the history, as in another unit
+    anomaly: np.ndarray | None = None  # [T]: the unread estimates' sum of squared distances from their usual values
 
     def window(self, times: slice) -> "SpanResiduals":
-        parts = self.variance[times], self.residuals[times], self.deviations[times], self.novelty[times, [1, 1]]
-        return SpanResiduals(*parts, self.overrun, None if self.at_stake is None else self.at_stake[times], True)
+        names = "variance", "residuals", "deviations", "at_stake", "anomaly"
+        parts = {name: part[times] for name in names if (part := getattr(self, name)) is not None}
+        return replace(self, **parts, novelty=self.novelty[times, [1, 1]], is_window=True)
 
     @property
     def with_history(self) -> bool:
@@ -101,15 +106,21 @@ class SpanResiduals:
             "too_few_readings": len(known) < 3,
             # Another unit makes readings unlike the history, and also scales their residuals. Weather seldom does both.
             "shift": 0.0 if alone else novelty * max(misfit, 1 / (misfit + 0.05)) ** 0.5,
+            "rounding": self.is_converted,
             "faulty_sensors": self.overrun,
             "no_variation": alone and np.abs(known).max(initial=0) < 1e-3,
             "w_r": w_r,
         }
-        disputed = 0.0 if self.at_stake is None or not self.unread else math.sqrt(self.at_stake.sum() / self.unread)
         stats = WindowStats(self.kind, self.predicted**2, features, checks)
         stats.least_bound = self._hidden_error(misfit)
-        stats.added_error = _DISPUTED_ROOM * disputed
+        # Readings that have left their history may be false, and the unread values as usual.
+        doubt = float(np.interp(checks["shift"], _DOUBTED_SHIFTS, (0, 1)))
+        stats.added_error = math.hypot(_DISPUTED_ROOM * self._rms(self.at_stake), doubt * self._rms(self.anomaly))
         return stats
+
+    def _rms(self, sums: np.ndarray | None) -> float:
+        """Over the unread values, from each snapshot's sum of squares."""
+        return 0.0 if sums is None or not self.unread else math.sqrt(sums.sum() / self.unread)
 
     def _hidden_error(self, misfit: float) -> float:
         """The RMSE of the unread values, as the sensors show it when each is hidden in turn, with room for chance.

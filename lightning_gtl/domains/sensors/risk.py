@@ -57,6 +57,7 @@ class SpanOutcome(NamedTuple):
     errors: np.ndarray
     overshoot: np.ndarray  # the errors, in the distances to their intervals' ends
     task: str = ""
+    has_event: bool = False
 
     def rmse(self, times: slice = slice(None)) -> float:
         return math.sqrt(known_mean(self.errors[times] ** 2, 0.0))
@@ -79,7 +80,7 @@ class SensorRisk(RiskModel):
             errors = truth - found.values
             overshoot = np.abs(errors) / np.where(errors > 0, found.above, found.below).clip(1e-30)
             overshoot[(truth < span.limits[0]) | (truth > span.limits[1])] = np.inf
-            spans.append(SpanOutcome(found.residuals, errors, overshoot, screened.task))
+            spans.append(SpanOutcome(found.residuals, errors, overshoot, screened.task, screened.has_event))
         values = torch.from_numpy(np.stack([each.values for each in estimates]))[..., None]
         widths = torch.from_numpy(np.stack([each.below + each.above for each in estimates]))[..., None] / 2
         nodes, unread = batch.node_mask.sum(1), batch.readings.isnan().all(-1)

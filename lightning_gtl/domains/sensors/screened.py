@@ -22,6 +22,7 @@ class ScreenedSensors(Screened[Operators]):
     bases: Tensor | None = None  # a single span's, if they are at hand
     # Where the truth is known:
     task: str = ""  # the last task's kind, or its place in its series
+    has_event: bool = False
     rows_by_task: list[int] = field(default_factory=list)  # one without the history, and then one with it
     reference_errors: list[float] = field(default_factory=list)  # by row: the mean squared error before any learning
 

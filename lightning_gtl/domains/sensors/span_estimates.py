@@ -43,6 +43,7 @@ def estimate_spans(
         at_stake = disputed_squares(span, values)
         if stuck_at is not None:
             at_stake += np.nansum(((stuck_at - values) ** 2)[:, ~sensors], axis=1)
+        usual = features.offset + features.unit * features.prior.centre.double().numpy()
         residuals = SpanResiduals(
             variance=np.where(read, np.nan, std**2),
             residuals=features.residuals.numpy()[:, sensors],
@@ -50,6 +51,8 @@ def estimate_spans(
             novelty=span.novelty,
             overrun=span.overrun,
             at_stake=at_stake,
+            is_converted=span.is_converted,
+            anomaly=np.sum((values - usual) ** 2, axis=1, where=~read),
         )
         codes = latent[row, 0, :nodes, : 2 * code].float().split(code, dim=1)
         found.append(SpanEstimate(values, below * ~read, above * ~read, residuals, *codes))

@@ -16,12 +16,14 @@ from lightning_gtl.domains.sensors.history_baselines import FEWEST_SNAPSHOTS, Hi
 from lightning_gtl.domains.sensors.novelty import Novelty
 from lightning_gtl.domains.sensors.past import Past, Summary
 from lightning_gtl.domains.sensors.priors import SENSORS_EACH, Priors
+from lightning_gtl.domains.sensors.rounding import is_converted, rounding_step
 from lightning_gtl.domains.sensors.screen import screen, screen_record
 
 FEWEST_SENSORS = 3
 # Tiles are widened for gaps, but no further than for this share of readings.
 _LEAST_READ_SHARE = 0.3
 _FEWEST_FOR_SKEW = 15
+_RECENT = 48
 
 
 @dataclass
@@ -32,6 +34,7 @@ class ScreenedSpan:
     findings: list[Finding]
     novelty: np.ndarray  # [T, 2]: as in ``SpanResiduals``
     overrun: bool  # likewise
+    is_converted: bool  # likewise
     limits: tuple[float, float]  # a floor and a ceiling of the values, or infinite
 
     def compact(self) -> "ScreenedSpan":
@@ -51,13 +54,16 @@ def compact(features: SpanFeatures) -> SpanFeatures:
         return map_tensors(torch.clone, replace(features, estimates=estimates, snapshot_clues=clues))
 
 
-def priors_for(geometry: Geometry, readings: np.ndarray, is_sensor: np.ndarray | None = None) -> Priors:
-    """By default, for the sensors that the ``readings`` [T, N] have."""
+def priors_for(
+    geometry: Geometry, readings: np.ndarray, is_sensor: np.ndarray | None = None, recent: np.ndarray | None = None
+) -> Priors:
+    """By default for the sensors of the ``readings`` [T, N], and as smooth as they are, or a ``recent`` history is."""
     read = ~np.isnan(readings)
     is_sensor = read.any(0) if is_sensor is None else is_sensor
     # More sensors would not help an empty snapshot.
     read_share = read[read.any(1)][:, is_sensor].mean()
-    return Priors(geometry.around(is_sensor, round(SENSORS_EACH / max(read_share, _LEAST_READ_SHARE)), readings))
+    sensors_each = round(SENSORS_EACH / max(read_share, _LEAST_READ_SHARE))
+    return Priors(geometry.around(is_sensor, sensors_each, readings if recent is None else recent))
 
 
 class SensorFit:
@@ -71,7 +77,9 @@ class SensorFit:
     ) -> None:
         self.geometry, self.past = geometry, past
         self.is_sensor = ~np.isnan(readings).all(0) if is_sensor is None else is_sensor
-        self.priors = priors_for(geometry, readings, self.is_sensor)
+        recent = None if past is None else past.values(slice(-_RECENT, None))
+        self.priors = priors_for(geometry, readings, self.is_sensor, recent)
+        self.rounding_step = None if recent is None else rounding_step(recent)
         self.history = None if past is None else HistoryFit(self.priors, geometry.links, past, self.is_sensor)
         self.novelty = None if past is None else Novelty(past, self.is_sensor)
 
@@ -95,9 +103,10 @@ def screened_span(fit: SensorFit, readings: np.ndarray) -> ScreenedSpan:
         kept, findings = readings, [each._replace(remedy=remedy) for each in findings]
     (features,) = span_features(fit.geometry, priors, kept, [fit.history])
     unlike = np.full((len(kept), 2), np.nan) if fit.novelty is None else fit.novelty.of(kept, features.unit)
+    converted = fit.past is not None and is_converted(rounding_step(kept), fit.rounding_step)
     known = Summary.of(kept) if fit.past is None else fit.past.summary.joined(Summary.of(kept))
     limits = _floor(known), -_floor(known.negated())
-    return ScreenedSpan(features, kept, disputed, findings, unlike, overrun, limits)
+    return ScreenedSpan(features, kept, disputed, findings, unlike, overrun, converted, limits)
 
 
 def screened_history(history: np.ndarray) -> tuple[np.ndarray, list[Finding]]:

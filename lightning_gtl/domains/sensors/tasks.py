@@ -29,7 +29,7 @@ class Task:
     history: np.ndarray | None
     readings: np.ndarray
     truth: np.ndarray  # NaN where read, too
-    is_usual: bool = True  # it has neither a true event nor a fault
+    has_event: bool = False
 
     @property
     def is_usable(self) -> bool:
@@ -74,7 +74,7 @@ def synthetic_task(
         if history is not None and rng.random() < 0.08:
             history[:, rng.random(now.shape[1]) < rng.uniform(0.05, 0.5)] = np.nan
         task = _task(site.kind, site.operator, site.positions, history, now, _mask(rng, steps, now.shape[1], shares))
-        task.is_usual = not site.has_event
+        task.has_event = site.has_event
         if task.is_usable:
             return spoiled(task, rng) if faults and rng.random() < _FAULTY else task
 
@@ -91,7 +91,7 @@ def spoiled(task: Task, rng: Rng) -> Task:
         "noisy": part + size * rng.standard_normal(part.shape),
         "scaled": part * log_uniform(rng, 0.1, 10),
     }[kind]
-    return replace(task, name=f"{task.name}, {kind}", readings=readings, is_usual=False)
+    return replace(task, name=f"{task.name}, {kind}", readings=readings)
 
 
 def task_within(

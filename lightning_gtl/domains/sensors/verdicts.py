@@ -68,7 +68,7 @@ def misfits(
     constants = calibration.constants[residuals.kind]
     limit = constants.limits["sensor_w_r"]
     for own, (times, _, verdict, *_) in zip(windows(len(residuals.variance)), span.windows, strict=True):
-        if verdict.cause == "shift":
+        if verdict.code == "unlike_history":
             evidence, _, remedy = verdict.reason.partition(": ")
             yield Finding("shift", "network", None, times.start, times.stop - 1, evidence, remedy)
         elif own.stop - own.start >= _FEWEST_FOR_A_LAW:

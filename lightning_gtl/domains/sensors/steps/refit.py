@@ -58,7 +58,8 @@ class Fit:
         known = first.found.residuals
         of_history = 0 if known.at_stake is None else known.at_stake - disputed_squares(first.span, first.found.values)
         at_stake = disputed_squares(span, values) + np.maximum(of_history, 0)
-        residuals = replace(self.found.residuals, novelty=known.novelty, overrun=known.overrun, at_stake=at_stake)
+        kept = {name: getattr(known, name) for name in ("novelty", "overrun", "is_converted", "anomaly")}
+        residuals = replace(self.found.residuals, **kept, at_stake=at_stake)
         return Fit(span, replace(self.found, values=values, residuals=residuals))
 
 
