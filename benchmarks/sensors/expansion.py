@@ -23,7 +23,7 @@ _REFERENCE_TASKS = 64
 
 
 @torch.no_grad()
-def rankings(module: gtl.SeriesModule, data: gtl.SyntheticSeriesDataModule, seed: int) -> dict[str, list[str]]:
+def rankings(module: gtl.DualPathModule, data: gtl.SyntheticSeriesDataModule, seed: int) -> dict[str, list[str]]:
     """The pool's names, best first."""
     network, risk_model = module.network, risk_model_of(module.network.domain)
     trained_on, pool = (
@@ -56,7 +56,7 @@ def main() -> None:
     sizes = {"train": options.train, "pool": options.pool, "calibration": 30}
     data = gtl.SyntheticSeriesDataModule(gtl.SiteFamily(dynamics=("weather",)), target_family=gtl.SiteFamily(), **sizes)
 
-    def fitted(added: list[str], seed: int) -> gtl.SeriesModule:
+    def fitted(added: list[str], seed: int) -> gtl.DualPathModule:
         seed_everything(seed, verbose=False)
         data.load_state_dict({"additions": [(0, added[: options.budget])]})
         return trained(gtl.SeriesModule(pretrained=None, learning_rate=LEARNING_RATE), data, options.epochs)

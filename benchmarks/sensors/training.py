@@ -6,7 +6,7 @@ import lightning_gtl as gtl
 from lightning_gtl.training.series_data import TaskData
 
 
-def trained(module: gtl.SeriesModule, data: TaskData, epochs: int, *callbacks: Callback) -> gtl.SeriesModule:
+def trained(module: gtl.DualPathModule, data: TaskData, epochs: int, *callbacks: Callback) -> gtl.DualPathModule:
     trainer = Trainer(
         max_epochs=epochs,
         accelerator="cpu",

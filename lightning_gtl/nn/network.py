@@ -61,6 +61,21 @@ class DualPathNetwork(nn.Module):
         default_order, default_learning_rate, default_nodes_per_batch: For what the user leaves open.
         architecture, channels, domain: ``channels`` has the widths ``signal``, ``descriptors`` and ``target``.
         student, teacher, decoder: Modules. A model file leaves out the teacher.
+
+    Examples:
+        >>> import lightning_gtl as gtl
+        >>> import torch
+        >>> class Linear(gtl.DualPathNetwork):
+        ...     form, by_node = "linear", True
+        ...     def __init__(self, domain, *, teacher=True, student=True):
+        ...         super().__init__(domain)
+        ...         self.student = torch.nn.Linear(2 * self.channels.signal, self.architecture.latent)
+        ...         self.decoder = torch.nn.Linear(self.architecture.latent, domain.outputs)
+        ...     def encode_readings(self, screened, noise=0.0, seeds=None):
+        ...         return self.student(self.readings_at_nodes(screened, noise, seeds))
+        ...     def decode(self, latent, screened):
+        ...         return self.decoder(latent)
+        >>> module = gtl.DualPathModule(gtl.Architecture("linear"))
     """
 
     form: ClassVar[str]

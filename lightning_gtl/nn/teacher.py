@@ -33,6 +33,11 @@ class StateEmbedding(TeacherInput):
 
     Args:
         architecture, data: The network's ``architecture`` and ``channels``.
+
+    Examples:
+        >>> import lightning_gtl as gtl
+        >>> def teacher_of(network):
+        ...     return gtl.StateEmbedding(network.architecture, network.channels)
     """
 
     def __init__(self, architecture: Architecture, data: Channels) -> None:
