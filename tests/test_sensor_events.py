@@ -173,7 +173,7 @@ def test_awkward_records_raise_no_error_and_alter_no_reading():
 def test_a_history_far_wilder_than_the_present_is_trusted_less(predict, monkeypatch):
     history = 50 + 20 * (SITE.history - 50)
     found = predict(SITE.readings, history)
-    monkeypatch.setattr(filling, "_CALM", 0)
+    monkeypatch.setattr(filling, "history_misleads", lambda *_: False)
     assert SITE.error(found.values) < 0.9 * SITE.error(predict(SITE.readings, history).values)
 
 

@@ -106,7 +106,7 @@ def test_a_unit_that_changes_on_the_way_refuses_its_windows_and_the_series(predi
     assert found.windows["start"].tolist() == list(range(0, 320, 32))
     assert found.windows["verdict"].tolist() == ["certified"] * 9 + ["refused"]
     assert ["shift", None, 288, 319] in named(found)
-    assert (found.certificate.verdict, found.certificate.reason[:18]) == ("refused", "in 1 of 10 windows")
+    assert (found.certificate.verdict, found.certificate.reason[:15]) == ("refused", "1 of 10 windows")
 
 
 def test_a_long_series_is_certified_without_its_one_odd_window(predict):
@@ -114,7 +114,7 @@ def test_a_long_series_is_certified_without_its_one_odd_window(predict):
     readings = longer.readings
     readings[:32] *= 1.609
     found = predict(longer.graph, readings, longer.history)
-    assert "leaves out 1 of 24 windows" in found.certificate.reason
+    assert "1 of 24 windows are not certified, and the bound leaves them out" in found.certificate.reason
     assert np.sqrt(np.mean((found.values - longer.truth)[32:, ~longer.read] ** 2)) < found.certificate.bound_unread
 
 

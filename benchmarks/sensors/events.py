@@ -122,11 +122,16 @@ def outage(site: Site, truth: np.ndarray) -> Touched:
     return np.where(site.during, 0, truth), np.broadcast_to(site.during, truth.shape)
 
 
+def other_unit(site: Site, truth: np.ndarray) -> Touched:
+    """Without a history it is no fault, so then it is not scored."""
+    return truth * site.rng.choice([1.609, 1 / 1.609, 1.8, 3.6]), np.ones(truth.shape, dtype=bool)
+
+
 EVENTS: dict[str, Callable[[Site], Touched]] = {
     each.__name__: each for each in (calm, storm, plume, jam, closure, blackout, zone, saturation)
 }
 FAULTS: dict[str, Callable[[Site, np.ndarray], Touched]] = {
-    each.__name__: each for each in (gap_codes, spikes, stuck, offset, outage)
+    each.__name__: each for each in (gap_codes, spikes, stuck, offset, outage, other_unit)
 }
 
 
@@ -138,10 +143,10 @@ class Case(NamedTuple):
     touched: np.ndarray  # among the readings
 
 
-def case(kind: str, seed: int) -> Case:
-    """On 30 to 150 nodes. Every third one happens in the newest snapshots, and every sixth is that snapshot alone."""
+def case(kind: str, seed: int, sizes: tuple[int, int] = (30, 150)) -> Case:
+    """Every third one happens in the newest snapshots, and every sixth is that snapshot alone."""
     rng = np.random.default_rng([seed, [*EVENTS, *FAULTS].index(kind)])
-    nodes, times = round(30 * 5 ** rng.random()), np.arange(PAST + NOW)[:, None]
+    nodes, times = round(sizes[0] * (sizes[1] / sizes[0]) ** rng.random()), np.arange(PAST + NOW)[:, None]
     positions = rng.random((nodes, 2))
     nearest = KDTree(positions).query(positions, 7)[1][:, 1:]
     graph = sp.csr_array((np.ones(nearest.size), (np.arange(nodes).repeat(6), nearest.ravel())), (nodes, nodes))
@@ -172,11 +177,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, default=24, help="of each kind; each runs with and without a history")
     parser.add_argument("--seed", type=int, default=3000, help="of the first site")
+    parser.add_argument("--nodes", type=int, nargs=2, default=(30, 150), help="the fewest and the most")
     options = parser.parse_args()
     predictor, rows = gtl.Predictor.load(), []
     for kind in (*EVENTS, *FAULTS):
-        cases = (case(kind, options.seed + index) for index in range(options.sites))
-        runs = pd.DataFrame(outcome(predictor, each, past) for each in cases for past in (False, True))
+        cases = (case(kind, options.seed + index, options.nodes) for index in range(options.sites))
+        histories = (True,) if kind == "other_unit" else (False, True)
+        runs = pd.DataFrame(outcome(predictor, each, past) for each in cases for past in histories)
         rows.append(
             {
                 "kind": kind,

@@ -11,7 +11,7 @@ from lightning_gtl.domains.sensors.fits import Fits
 from lightning_gtl.domains.sensors.geometry import Geometry, Operators
 from lightning_gtl.domains.sensors.history_baselines import FEWEST_SNAPSHOTS
 from lightning_gtl.domains.sensors.screened import screened_spans
-from lightning_gtl.domains.sensors.span_estimates import SpanEstimate, blended, estimate_spans
+from lightning_gtl.domains.sensors.span_estimates import SpanEstimate, blended, estimate_spans, history_misleads
 from lightning_gtl.domains.sensors.spans import FEWEST_SENSORS, ScreenedSpan, screened_history, screened_span
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.network import DualPathNetwork
@@ -20,8 +20,6 @@ from lightning_gtl.nn.network import DualPathNetwork
 _LONGEST_SPAN, _SPAN_VALUES = 384, 2**19
 _LONGEST_HISTORY, _HISTORY_VALUES = 2048, 2**23
 _OUTAGE_MARGIN = 64
-# Below this share of the squared errors that the history expects, it is of another and wilder regime.
-_CALM = 0.05
 
 
 class Span(NamedTuple):
@@ -129,7 +127,7 @@ def _estimated(
     fit = history.fits.to(geometry, readings)
     span, bases = screened_span(fit, readings), fit.priors.bases
     (found,) = estimate_spans(network, screened_spans([span], operators, bases), history.stuck_at)
-    if found.residuals.with_history and found.residuals.misfit < _CALM and not span.overrun:
+    if found.residuals.with_history and not span.overrun and history_misleads(span, found):
         alone = screened_span(fit.without_history(), span.kept)
-        found = blended(found, *estimate_spans(network, screened_spans([alone], bases=bases)))
+        found = blended(span, found, *estimate_spans(network, screened_spans([alone], bases=bases)))
     return span, found

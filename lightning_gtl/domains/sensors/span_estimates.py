@@ -11,7 +11,12 @@ from lightning_gtl.data.transfer import to_device
 from lightning_gtl.domains.sensors.residuals import SpanResiduals
 from lightning_gtl.domains.sensors.screened import ScreenedSensors, SensorPosterior
 from lightning_gtl.domains.sensors.spans import ScreenedSpan
+from lightning_gtl.domains.sensors.spatial_baselines import SPATIAL_ESTIMATES
 from lightning_gtl.nn.network import DualPathNetwork
+
+# The misfits below and above which a history is of a wilder and of a calmer regime.
+_CALM, _WILD = 0.05, 2.0
+_LEAST_SHARE = 0.3
 
 
 @dataclass
@@ -69,14 +74,23 @@ def disputed_squares(span: ScreenedSpan, values: np.ndarray) -> np.ndarray:
     return np.nansum((span.disputed - values) ** 2 * (aside + (aside.shape[1] - heard) / heard), axis=1)
 
 
-def blended(taught: SpanEstimate, alone: SpanEstimate) -> SpanEstimate:
-    """The estimates with and without a history, by their inverse variances, if the second expect the smaller error.
+def history_misleads(span: ScreenedSpan, taught: SpanEstimate) -> bool:
+    """Whether it is of another regime: the sensors' errors are far from those that it expects."""
+    misfit = taught.residuals.misfit
+    return misfit < _CALM or (misfit > _WILD and _spatial_share(span) > _LEAST_SHARE)
 
-    The intervals' widths and the bound stay those of the first, which are the wider.
-    """
+
+def _spatial_share(span: ScreenedSpan) -> float:
+    """The weight that the sensors' errors give to the estimates that need no history."""
+    return float(span.features.logits[:, : len(SPATIAL_ESTIMATES)].exp().sum(1).median().clamp(max=1))
+
+
+def blended(span: ScreenedSpan, taught: SpanEstimate, alone: SpanEstimate) -> SpanEstimate:
+    """The estimate with a misleading history, moved towards that without one. The intervals' widths and the bound stay."""
     with_history, without = taught.residuals.predicted**2, alone.residuals.predicted**2
-    if without >= with_history:
-        return taught
-    step = with_history / (with_history + without) * (alone.values - taught.values)
+    share = _spatial_share(span)
+    if taught.residuals.misfit < _CALM:
+        share = with_history / (with_history + without) if without < with_history else 0.0
     # Only the history knows a zone that has no sensor. A reading has no width, so it stays.
-    return replace(taught, values=taught.values + step.clip(-taught.below, taught.above))
+    step = (share * (alone.values - taught.values)).clip(-taught.below, taught.above)
+    return replace(taught, values=taught.values + step)
