@@ -86,7 +86,7 @@ def _spatial_share(span: ScreenedSpan) -> float:
 
 
 def blended(span: ScreenedSpan, taught: SpanEstimate, alone: SpanEstimate) -> SpanEstimate:
-    """The estimate with a misleading history, moved towards that without one. The intervals' widths and the bound stay."""
+    """The estimate with a misleading history, moved towards that without one. The widths and the bound stay."""
     with_history, without = taught.residuals.predicted**2, alone.residuals.predicted**2
     share = _spatial_share(span)
     if taught.residuals.misfit < _CALM:

@@ -33,9 +33,9 @@ class ScreenedSpan:
     disputed: np.ndarray  # [T, N]: as the screen gives them
     findings: list[Finding]
     novelty: np.ndarray  # [T, 2]: as in ``SpanResiduals``
-    overrun: bool  # likewise
-    is_converted: bool  # likewise
-    limits: tuple[float, float]  # a floor and a ceiling of the values, or infinite
+    overrun: bool = False  # likewise
+    is_converted: bool = False  # likewise
+    limits: tuple[float, float] = -np.inf, np.inf  # a floor and a ceiling of the values, or infinite
 
     def compact(self) -> "ScreenedSpan":
         return replace(self, features=compact(self.features))

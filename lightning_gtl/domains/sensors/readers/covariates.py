@@ -32,7 +32,8 @@ def checked_covariates(given: object, names: list[str], network: Network) -> pd.
         given = given.to_frame()
     columns = None
     if isinstance(given, pd.DataFrame):
-        given, columns = rows_by_node(given, network, "the covariates"), given.columns
+        columns = given.columns
+        given = rows_by_node(given, network, "the covariates")
     elif not network.ordered:
         raise InputError("an edge list of ids gives its nodes no order: give the covariates as a DataFrame by sensor")
     array = numbers(given, "the covariates")

@@ -56,7 +56,7 @@ def is_npz(path: Path) -> bool:
 def placed(network: Network, source: object, reading: Reading) -> Network:
     """With the positions of an array, or of a table of coordinates."""
     if (data := labelled(source)) is not None:
-        source = source.to_pandas() if getattr(source, "ndim", 0) == 2 else places_frame(data)[0]
+        source = data.to_pandas() if getattr(data, "ndim", 0) == 2 else places_frame(data)[0]
     if isinstance(source, str | os.PathLike):
         with blaming(Path(source)):
             return places_of(source, reading).place(network, reading)

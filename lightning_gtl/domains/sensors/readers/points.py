@@ -84,7 +84,7 @@ def _given(at: object, series: Series, reading: Reading) -> _Given:
     if (data := labelled(at)) is not None:
         at, axes = places_frame(data)
     if not isinstance(at, str | os.PathLike | pd.DataFrame):
-        array, size = numbers(at, "they"), np.shape(series.positions)[1]
+        array, size = numbers(at, "they"), np.asarray(series.positions).shape[1]
         if array.ndim != 2 or not len(array) or array.shape[1] not in (size, size + len(wanted)):
             then = f", or [points, {size + len(wanted)}] with the covariates last" * bool(wanted)
             raise InputError(f"they must be [points, {size}]{then}, not of shape {array.shape}")

@@ -51,8 +51,8 @@ def on_the_circle(refit: Refit, plain: Fit, history: np.ndarray | None, centre: 
     reach = np.hypot(*((each.found.below + each.found.above) / 2 for each in (along, across)))
     summed = replace(across.found, below=reach, above=reach, residuals=replace(across.found.residuals, variance=total))
 
-    others = (each.span.kept - each.errors for each in (along, across))
-    left_out, left_out_variance = direction(*others, along.deviations**2 + across.deviations**2)
+    left_along, left_across = (each.span.kept - each.errors for each in (along, across))
+    left_out, left_out_variance = direction(left_along, left_across, along.deviations**2 + across.deviations**2)
     fit = Fit(across.span, summed).with_variance(variance)
     fit = fit.with_errors(wrapped(kept - centre - left_out), np.sqrt(left_out_variance))
     values = np.where(plain.read, kept, centre + angles)

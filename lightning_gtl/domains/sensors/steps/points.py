@@ -41,8 +41,8 @@ class Stations(NamedTuple):
     covariates: np.ndarray  # [R, P], as that trend scales them
 
     def only(self, places: np.ndarray) -> "Stations":
-        by_snapshot = (each[:, places] for each in (self.values, self.variance, self.flattery))
-        return Stations(self.positions[places], *by_snapshot, self.covariates[places])
+        values, variance, flattery = (each[:, places] for each in (self.values, self.variance, self.flattery))
+        return Stations(self.positions[places], values, variance, flattery, self.covariates[places])
 
 
 def at_points(

@@ -74,7 +74,7 @@ class Refit:
         priors = priors_for(self.geometry, values)
         (features,) = span_features(self.geometry, priors, values, [history])
         disputed, novelty = np.full(values.shape, np.nan), np.full((len(values), 2), np.nan)
-        span = ScreenedSpan(features, values, disputed, [], novelty, False, (-np.inf, np.inf))
+        span = ScreenedSpan(features, values, disputed, [], novelty)
         screened = screened_spans([span], None if history is None else self.operators, priors.bases)
         return Fit(span, *estimate_spans(self.network, screened))
 

@@ -179,12 +179,12 @@ def _prior_variances(gram: np.ndarray, freedom: float, independent: float) -> np
         losses = np.log1p(tried * information).sum(1) + freedom * np.log((1 - explained).clip(min=1e-9))
         return -losses.min() * independent / len(gram) / 2, tried[losses.argmin(), 0]
 
-    while len(free := np.flatnonzero(varies & (variances == 0))):
+    while len(free := np.flatnonzero(varies & (variances == 0)).tolist()):
         rest = _conditioned(gram, variances)
         (gain, variance), place = max((best(each, rest), each) for each in free)
         if gain < _PRICE + math.log(count):
             break
-        earlier = np.flatnonzero(variances)
+        earlier = np.flatnonzero(variances).tolist()
         variances[place] = variance
         for each in earlier:
             variances[each] = best(each, _conditioned(gram, variances * (np.arange(count) != each)))[1]
