@@ -189,8 +189,8 @@ def sensor_inputs(name):
 
 @cache
 def predictor(model):
-    if model == "bundled":
-        return gtl.Predictor.load()
+    if model == "bundled":  # with that release
+        return gtl.Predictor.load(FORMAT_2 / "predictor.safetensors")
     if model.endswith(".safetensors"):
         return gtl.Predictor.load(FORMAT_1.parent / model)
     kind = gtl.SeriesModule if "series" in model else gtl.DualPathModule

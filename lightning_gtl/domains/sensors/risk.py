@@ -4,15 +4,19 @@ The features are W_r (on 64 quantiles), the residuals' size, the readings' dista
 sensors, snapshots and nodes carry the error. Their weights come from a quantile regression on reference tasks. There is
 a margin for a series and for a window, each with and without a history.
 
-Features that fall with a network's size are held at the edge of the calibration's sizes. Two steps then only raise the
-bound: it is at least the error that the sensors show when each is hidden in turn, plus a tenth or two standard errors;
-and 1.5 times the error that a wrong decision of the screen would cause is added in quadrature.
+Tasks with a rare event count towards the weights and the margins. They would widen the limits, and let faults pass.
+
+Features that fall with a network's size are held at the edge of the calibration's sizes. Three steps then only raise
+the bound. It is at least the error that the sensors show when each is hidden in turn, plus a tenth or two standard
+errors. 1.5 times the error that a wrong decision of the screen would cause is added in quadrature. So is the estimates'
+distance from their usual values, by a share that rises from 0 at a shift of 1.8 to 1 at 2.6.
 
 Limits on W_r are 1.25 times its 98th percentile there. The shift is the Wasserstein distance from the readings to the
 likest stretch of the history, over that between the history's own stretches, times a factor for residuals that are too
 large or too small. Its limit is the 92nd percentile, over tasks of which 12% have faulty sensors. For windows, both
-percentiles are of each task's worst window, and both get the factor 1.25. One sensor is a misfit if its W_r in a window
-is past 99.9% of the calibration's. W_x is reported and decides nothing.
+percentiles are of each task's worst window, and both get the factor 1.25. Readings that are rounded to another step
+than their history are refused. One sensor is a misfit if its W_r in a window is past 99.9% of the calibration's. W_x is
+reported and decides nothing.
 """
 
 import math
@@ -45,6 +49,7 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.nn.network import DualPathNetwork
 
 _W_R_LEVEL, _SHIFT_LEVEL, _SENSOR_LEVEL = 0.98, 0.92, 0.999
+_TAME_LEVEL = 0.9
 _HIGHEST_INTERVAL_LEVEL = 0.975
 _CODES_OF_A_TASK, _MOST_CODES = 16, 1024
 _KINDS = [kind_of(is_window, history) for is_window in (False, True) for history in (False, True)]
@@ -154,7 +159,7 @@ def fitted(
     blank: Calibration, reference: Sequence[SpanOutcome], held_out: Sequence[SpanOutcome], start: Calibration | None
 ) -> Calibration:
     """``reference`` outcomes give the laws and the weights, unless there is a ``start``. The others give the rest."""
-    laws = {history: _law(_with(held_out if start else reference, history)) for history in (False, True)}
+    laws = {history: _law(_ordinary(_with(held_out if start else reference, history))) for history in (False, True)}
     calibration = replace(blank, weights=start.weights if start else _weights(reference, laws, blank.level))
     constants: dict[str, Constants] = {}
     for history, law in laws.items():
@@ -168,10 +173,16 @@ def _with(outcomes: Sequence[SpanOutcome], history: bool) -> list[SpanOutcome]:
     return [each for each in outcomes if each.residuals.with_history == history]
 
 
+def _ordinary(outcomes: Sequence[SpanOutcome]) -> list[SpanOutcome]:
+    """Those with no rare event, or all if each has one."""
+    return [each for each in outcomes if not each.has_event] or list(outcomes)
+
+
 def _law(outcomes: Sequence[SpanOutcome]) -> list[float]:
-    """Every outcome counts alike."""
-    laws = [residual_law.law(each.residuals.residuals.ravel(), 256) for each in outcomes]
-    return residual_law.law(np.concatenate(laws)).tolist()
+    """Every outcome counts alike, but the wildest: their tails would put every sound law far from this one."""
+    laws = np.array([residual_law.law(each.residuals.residuals.ravel(), 256) for each in outcomes])
+    sizes = np.nan_to_num(np.linalg.norm(laws, axis=1))
+    return residual_law.law(laws[sizes <= np.quantile(sizes, _TAME_LEVEL, method="higher")].ravel()).tolist()
 
 
 def _wholes(outcomes: Sequence[SpanOutcome]) -> list[tuple[SpanResiduals, float]]:
@@ -204,7 +215,10 @@ def _constants(calibration: Calibration, outcomes: Sequence[SpanOutcome], law: l
     """For a series and for a window. The ``outcomes`` all have a history, or none has."""
 
     def margin(samples: list[tuple[SpanResiduals, float]]) -> float:
-        ratios = error_ratios(calibration, [each.stats(law) for each, _ in samples], [rmse for _, rmse in samples])
+        stats = [each.stats(law) for each, _ in samples]
+        # What the bound adds for disputed readings need not come from the margin too.
+        rest = [max(rmse**2 - own.added_error**2, 0) ** 0.5 for own, (_, rmse) in zip(stats, samples, strict=True)]
+        ratios = error_ratios(calibration, stats, rest)
         return max(conformal_quantile(ratios, calibration.level), 1e-6)
 
     def limits(groups: list[list[WindowStats]], shift_room: float) -> dict[str, float]:
@@ -216,17 +230,18 @@ def _constants(calibration: Calibration, outcomes: Sequence[SpanOutcome], law: l
             "sensor_w_r": float(np.nanquantile(by_sensor, _SENSOR_LEVEL)) + 1e-6,
         }
 
-    spans, sampled = [each.residuals for each in outcomes], _one_window_each(outcomes)
+    ordinary = _ordinary(outcomes)
+    spans, sampled = [each.residuals for each in ordinary], _one_window_each(ordinary)
     by_sensor = np.concatenate([residual_law.distance(each.residuals, np.array(law)) for each, _ in sampled])
     wholes = [each.stats(law) for each in spans]
     of_series = limits([[each] for each in wholes], 1.0)
     by_window = [[each.window(times).stats(law) for times in windows(len(each.variance))] for each in spans]
     # Intervals are promised where the verdict is no refusal.
     passes = [all(each.checks[name] <= of_series[name] for name in ("w_r", "shift")) for each in wholes]
-    scale = [_interval_scale([each for each, passed in zip(outcomes, passes, strict=True) if passed])]
+    scale = [_interval_scale([each for each, passed in zip(ordinary, passes, strict=True) if passed])]
     return {
         spans[0].kind: Constants(margin(_wholes(outcomes)), of_series, scale, law),
-        sampled[0][0].kind: Constants(margin(sampled), limits(by_window, LIMIT_ROOM), scale, law),
+        sampled[0][0].kind: Constants(margin(_one_window_each(outcomes)), limits(by_window, LIMIT_ROOM), scale, law),
     }
 
 
