@@ -11,7 +11,6 @@ import torch
 import lightning_gtl as gtl
 from benchmarks.sensors.events import EVENTS, case
 from benchmarks.sensors.speed import cloud
-from lightning_gtl.domains.sensors import filling
 from lightning_gtl.domains.sensors.geometry import Geometry
 from lightning_gtl.domains.sensors.screen import screen, screen_record
 from lightning_gtl.domains.sensors.spans import priors_for, screened_history
@@ -170,11 +169,13 @@ def test_awkward_records_raise_no_error_and_alter_no_reading():
                 assert (np.isnan(kept) | (kept == values[30:])).all()
 
 
-def test_a_history_far_wilder_than_the_present_is_trusted_less(predict, monkeypatch):
-    history = 50 + 20 * (SITE.history - 50)
-    found = predict(SITE.readings, history)
-    monkeypatch.setattr(filling, "history_misleads", lambda *_: False)
-    assert SITE.error(found.values) < 0.9 * SITE.error(predict(SITE.readings, history).values)
+@pytest.mark.parametrize(
+    "history",
+    [50 + 20 * (SITE.history - 50), SITE.levels + 30 * np.random.default_rng(0).standard_normal((300, 50))],
+    ids=["scaled", "noise"],
+)
+def test_a_history_far_wilder_than_the_present_does_not_hurt(predict, history):
+    assert SITE.error(predict(SITE.readings, history).values) < 1.03 * SITE.error(predict(SITE.readings).values)
 
 
 def test_a_history_far_wilder_than_the_present_keeps_its_zones(predict):

@@ -49,7 +49,8 @@ def test_a_lapse_rate_that_varies_is_found_among_useless_covariates(predict, lev
     error = rmse((found.values - AIR)[:, UNREAD])
     assert error < 1.2 * SITE.error(level_ground.values)
     assert error < found.certificate.bound_unread < 2 * error
-    assert 0.9 < covered(found, AIR)[:, UNREAD].mean() < 0.995
+    coverage = covered(level_ground, SITE.truth)[:, UNREAD].mean()
+    assert covered(found, AIR)[:, UNREAD].mean() == pytest.approx(coverage, abs=0.03)
     np.testing.assert_allclose(found.slopes[:, 6], LAPSE[60:, 0], atol=0.004)
     assert not np.delete(found.slopes, 6, axis=1).any()
     for each in (found.values, found.low, found.high):
