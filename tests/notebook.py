@@ -44,7 +44,7 @@ def main(folder):
         assert torch.equal(trained(type(module).load_from_checkpoint(folder / "parent.ckpt")), weights)
         if kind == "dual":
             assert [entry["expansion/training_graphs"] for entry in callback.report["history"]] == [12, 15]
-            assert load_model(folder / "model")[1].lipschitz == callback.report["summary"]["lipschitz"]
+            assert load_model(folder / "model")[1].paper.lipschitz == callback.report["summary"]["lipschitz"]
         else:
             assert Gauge.load(folder / "model").classes is not None
             assert 0 < trainer.test(module, data, verbose=False)[0]["test/accuracy"] <= 1

@@ -60,7 +60,7 @@ def test_each_certificate_is_of_the_average_in_any_order_of_callbacks(tmp_path, 
     earlier = gtl.DualPathModule.load_from_checkpoint(tmp_path / "epoch=1.ckpt")
     for each, entry in zip((earlier, module), callback.report["history"], strict=True):
         each.save_model(tmp_path / "model")
-        assert load_model(tmp_path / "model")[1].lipschitz == entry["certificate/lipschitz"]
+        assert load_model(tmp_path / "model")[1].paper.lipschitz == entry["certificate/lipschitz"]
         assert report_of(each)["summary"]["risk"] == pytest.approx(entry["certificate/risk"], rel=1e-6)
 
 

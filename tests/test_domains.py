@@ -369,7 +369,7 @@ def test_the_gradient_is_the_same_on_any_number_of_ranks(name):
 @on_gpu
 def test_every_model_trains_under_the_hardware_configs_settings(name):
     overlay = yaml.safe_load((files("lightning_gtl.configs") / "eight-gpus.yaml").read_text())
-    module, data = MODELS[name][0](), MODELS[name][1](**dict.fromkeys(overlay["data"]["init_args"], 0))
+    module, data = MODELS[name][0](), MODELS[name][1](**dict.fromkeys(overlay["data"], 0))
     settings = {key: overlay["trainer"][key] for key in ("accelerator", "precision")}
     assert fitted(module, data, max_epochs=1, **settings).callback_metrics["val/loss"].isfinite()
 

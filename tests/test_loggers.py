@@ -23,6 +23,7 @@ from tests.test_domains import fields
 ROOT = Path(__file__).parent.parent
 SCALARS = {*METRICS, *(f"{stage}/{name}" for stage in ("train", "val") for name in LOSSES)}
 SCALARS |= set(BY_STEP)
+ON_SENSORS = {"train/error", "val/error", "train/interval", "val/interval", "certificate/w_r"}
 ON_A_CARD = {"speed/device_memory_mb", "speed/share_of_peak"}
 
 
@@ -85,7 +86,7 @@ def test_wandb_gets_the_metrics_the_model_and_all_that_the_workspace_shows(tmp_p
 
     panels = [panel for section in gtl.wandb_workspace("team", "grids").sections for panel in section.panels]
     assert panels[0].table_name == "answer/verdict_table"
-    assert {key for panel in panels for key in getattr(panel, "y", [])} - set(history) == ON_A_CARD
+    assert {key for panel in panels for key in getattr(panel, "y", [])} - set(history) == ON_A_CARD | {"val/error"}
     tables = {panel.table_name: [] for panel in panels if hasattr(panel, "table_name")}
     tables |= {
         each.query["summaryTable"]["tableKey"]: each.chart_fields.values() for each in panels if hasattr(each, "query")
@@ -152,7 +153,7 @@ def test_tensorboard_gets_the_figures_and_exactly_the_defined_metrics(tmp_path):
     module = tiny(objective=gtl.Objective(local=0.01, lipschitz=1e-4))
     fitted(module, small_feeders(pool=4), callbacks=callback, logger=logger)
     tags = EventAccumulator(logger.log_dir).Reload().Tags()
-    assert set(tags["scalars"]) - {"epoch"} == SCALARS - ON_A_CARD - {"certificate/seconds"}
+    assert set(tags["scalars"]) - {"epoch"} == SCALARS - ON_A_CARD - ON_SENSORS - {"certificate/seconds"}
     assert set(tags["images"]) == {each.key for each in PICTURES}
 
 

@@ -72,7 +72,7 @@ def test_a_student_distils_from_a_frozen_teacher(tmp_path, train_decoder):
 
     (tmp_path / "teacher.ckpt").unlink()
     gtl.StudentModule.load_from_checkpoint(tmp_path / "student.ckpt").save_model(tmp_path / "model.safetensors")
-    assert load_model(tmp_path / "model.safetensors")[1].lipschitz == callback.report["summary"]["lipschitz"]
+    assert load_model(tmp_path / "model.safetensors")[1].paper.lipschitz == callback.report["summary"]["lipschitz"]
     with pytest.raises(gtl.InputError, match="teacher cannot be deployed"):
         teacher.save_model(tmp_path / "teacher.safetensors")
 

@@ -64,8 +64,8 @@ def _add_predict_options(command: argparse.ArgumentParser) -> None:
     where("--raster", type=float, metavar="STEP", help="or on a raster over the sensors, in their coordinates' unit")
     add("--netcdf", action="store_true", help="write the estimates as NetCDF; needs the extra xarray")
     add = (group := command.add_argument_group("for what the tables leave open")).add_argument
-    roles = "time, date, sensor, value; source, target, weight, distance; x, y, z, latitude, longitude; ignore"
-    add_column_flag(group, f"roles: {roles}")
+    readings = "time, date, start, end, end_date, sensor, instrument, value"
+    add_column_flag(group, f"roles: {readings}; source, target, weight, distance; x, y, z, latitude, longitude; ignore")
     add("--missing", type=float, action="append", default=[], metavar="NUMBER", help="stands for a gap, such as -999")
     add("--undirected", action="store_true", help="each edge of the edge list goes both ways")
     _add_table_options(command)
