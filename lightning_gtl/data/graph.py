@@ -1,6 +1,7 @@
 """One graph: its structure, and the simulated snapshots on it."""
 
 import copy
+import os
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -176,6 +177,8 @@ class Graph(Structure):
         labels: In place of a target, classes from 0: [snapshots, N], or [snapshots] for the whole graph.
         unit: [N, signal channels]: each signal's natural size at each node. Meter noise is relative to it. Default: 1.
         name: Shown in messages and reports.
+        group: A text or a whole number that related graphs share, such as patches of one network. A group never lands
+            in two splits.
 
     Complex descriptors, signals and targets become (real, imaginary) pairs of channels. The state and the target may
     have gaps, as NaN or in a masked array: only known values are trained on and scored. At a gap the teacher reads
@@ -192,6 +195,7 @@ class Graph(Structure):
     """
 
     labelled = pooled = False
+    group: str | None = None
     _usable: np.ndarray | None = None
 
     def __init__(
@@ -207,8 +211,10 @@ class Graph(Structure):
         labels: Values | None = None,
         unit: Values | None = None,
         name: str = "",
+        group: str | int | None = None,
     ) -> None:
         super().__init__(operator, descriptors, unit, name, positions, history)
+        self.group = None if group is None else self._checked_group(group)
         if state is None:
             if not (signal is None and target is None and labels is None):
                 raise self._fault("a signal, a target or labels need a state")
@@ -264,6 +270,16 @@ class Graph(Structure):
         graph.state, graph.target = (np.zeros((1, self.nodes, each.shape[2])) for each in (like.state, like.target))
         graph.signal = np.full((1, self.nodes, like.signal.shape[2]), np.nan)
         return graph
+
+    def _checked_group(self, group: object) -> str | None:
+        """As text, so that 3, "3" and a tensor of 3 are one group. An empty text names none."""
+        array = as_array(group, self._own("group"))
+        whole = array.dtype.kind in "iu" or (
+            array.dtype.kind == "f" and np.isfinite(array).all() and not (array % 1).any()
+        )
+        if array.size != 1 or not (whole or array.dtype.kind in "US"):
+            raise self._fault(f"group must be one text or whole number for the whole graph, not {array.dtype} {array}")
+        return str(int(array.item())) if whole else os.fsdecode(array.item()) or None
 
     def _one_hot(self, labels: np.ndarray, leading: tuple[int, ...]) -> np.ndarray:
         if labels.shape not in (leading, leading[:1]):

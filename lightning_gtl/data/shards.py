@@ -1,10 +1,10 @@
 """A file of 32 graphs of the data cache, of which any one can be read alone.
 
 A shard is safetensors with one byte tensor, `records`, which is memory-mapped. Its metadata lists `format`, the
-`fields` (name, dtype, axes) and the `graphs` (name, topology, nodes, snapshots, bytes, CRC-32). A record is three int64
-sizes for each field, then each field's array, all aligned to 16 bytes. Format 1 lacks the fields of a grid's
-transformers and feeder directions, and formats 1 and 2 have no positions. Before format 4, two of a grid's `solver.*`
-fields have copies under `physics.*`, which are ignored.
+`fields` (name, dtype, axes) and the `graphs` (name, topology, nodes, snapshots, bytes, CRC-32, and a group if it has
+one). A record is three int64 sizes for each field, then each field's array, all aligned to 16 bytes. Format 1 lacks the
+fields of a grid's transformers and feeder directions, and formats 1 and 2 have no positions. Before format 4 there are
+no groups, and two of a grid's `solver.*` fields have copies under `physics.*`, which are ignored.
 
 A shard depends on the config and its number alone, and is renamed into place when whole, so interrupted and concurrent
 builds are safe. A truncated shard is simulated anew, and a failed checksum stops the run with the file's name.
@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -59,6 +59,7 @@ def write_shard(path: Path, graphs: Sequence[Graph]) -> None:
         records.append(b"".join(part + bytes(-len(part) % _ALIGNMENT) for part in parts))
     index = [
         (graph.name, graph.topology, graph.nodes, graph.snapshots, len(record), zlib.crc32(record))
+        + (() if graph.group is None else (graph.group,))
         for graph, record in zip(graphs, records, strict=True)
     ]
     metadata = {_KEY: json.dumps({"format": FORMAT, "fields": fields, "graphs": index})}
@@ -74,10 +75,11 @@ class _Shard:
 
 
 class StoredGraph(Graph):
-    """A graph that stays on disk. Only its name, size and topology are in memory."""
+    """A graph that stays on disk. Only its name, group, size and topology are in memory."""
 
-    def __init__(self, shard: _Shard, offset: int, entry: tuple[str, str, int, int, int, int]) -> None:
-        self.name, self.topology, self.nodes, self.snapshots, self.size, self._checksum = entry
+    def __init__(self, shard: _Shard, offset: int, entry: Sequence[Any]) -> None:
+        self.name, self.topology, self.nodes, self.snapshots, self.size, self._checksum, *group = entry
+        self.group = next(iter(group), None)
         self._shard, self._offset = shard, offset
 
     @property
@@ -95,7 +97,7 @@ class StoredGraph(Graph):
         for name, array in arrays.items():
             group, _, part = name.rpartition(".")
             groups[group][part] = array if array.ndim else array.item()
-        vars(graph).update(groups[""], name=self.name, topology=self.topology)
+        vars(graph).update(groups[""], name=self.name, group=self.group, topology=self.topology)
         graph.nodes, graph.snapshots = self.nodes, self.snapshots
         graph.physics = self._shard.physics(**groups["solver"]) if self._shard.physics and groups["solver"] else None
         for name in _MATRICES:

@@ -17,7 +17,7 @@ from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
 from lightning_gtl.io.limits import check_stated
 
-_ARGUMENTS = ("state", "descriptors", "positions", "history", "signal", "target", "labels", "unit")
+_ARGUMENTS = ("state", "descriptors", "positions", "history", "signal", "target", "labels", "unit", "group")
 _BY_NODE = ("state", "x", "descriptors")
 
 
