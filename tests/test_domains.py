@@ -313,13 +313,16 @@ def test_prepared_grids_results_and_modules_can_be_copied(copied):
 
 
 @each_model
-def test_every_model_gets_the_same_charts_and_callbacks(name):
+def test_every_model_gets_the_same_charts_and_callbacks(name, tmp_path):
     _, callback, _, trainer = run_of(name)
     _, first_callback, _, first_trainer = run_of("fields")
     assert [*map(type, trainer.callbacks)] == [*map(type, first_trainer.callbacks)]
     assert callback.report.keys() == first_callback.report.keys()
     assert set(dashboard.media(callback.report)) >= {*dashboard.CHARTS, GRAPH_TABLE}
-    assert render_report(json.loads(json.dumps(callback.report, allow_nan=False))).count("<img") >= len(PICTURES) + 4
+    stored = gtl.CertificateCallback()
+    stored.load_state_dict({"report": json.loads(json.dumps(callback.report, allow_nan=False))})
+    stored.write_report(tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text().count("<img") >= len(PICTURES) + 4
 
 
 @each_model

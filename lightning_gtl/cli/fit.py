@@ -10,7 +10,6 @@ from lightning_gtl.cli.notices import say
 from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, RunCLI, parsed, quietly, train, with_config_paths
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.tensor_file import DUAL_PATH
-from lightning_gtl.report.page import render_report
 from lightning_gtl.report.tables import Content, write_files
 from lightning_gtl.training import series_module  # noqa: F401 (a config may name its classes in short)
 from lightning_gtl.training.base import DeployableModule
@@ -44,7 +43,7 @@ def _write_outputs(module: DeployableModule, folder: Path, config: str | None) -
         print(f"Wrote {folder / CHECKPOINT}, for StudentModule's teacher_checkpoint")
         return
     files["certificate.json"] = json.dumps(report, indent=1) + "\n"
-    files["report.html"] = render_report(report, certificate_callback(module.trainer).curves)
+    files["report.html"] = certificate_callback(module.trainer).write_report
     write_files(folder, files | {MODEL: module.save_model})
     if config is None:
         (folder / CONFIG).unlink(missing_ok=True)

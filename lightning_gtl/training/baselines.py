@@ -9,7 +9,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
-from lightning_gtl.training.certificate_adapters import Adapter
+from lightning_gtl.training.certificate_adapters import Adapter, UsersOwn
 
 
 class Untrained(TypedDict):
@@ -18,6 +18,13 @@ class Untrained(TypedDict):
     names: list[str]
     errors: list[float]
     baselines: dict[str, list[float]]  # tell other data under the same names
+
+
+def _finite(baselines: dict[str, Tensor]) -> dict[str, Tensor]:
+    for name in [name for name, errors in baselines.items() if not errors.isfinite().all()]:
+        rank_zero_warn(f"the baseline {name!r} gives NaN or infinity, and is left out")
+        del baselines[name]
+    return baselines
 
 
 class BaselineErrors:
@@ -37,12 +44,13 @@ class BaselineErrors:
         self.untrained = Untrained(names=unseen.names, errors=unseen.scored.errors.tolist(), baselines=baselines)
 
     def of_baselines(self, adapter: Adapter, names: list[str]) -> dict[str, Tensor]:
+        first = self._first_baselines(adapter, names)
+        # A user's own may be refitted as the run goes on.
+        return _finite(adapter.baselines()) if isinstance(adapter, UsersOwn) else first
+
+    def _first_baselines(self, adapter: Adapter, names: list[str]) -> dict[str, Tensor]:
         if self._known[:2] != (adapter, names):
-            found = adapter.baselines()
-            for name in [name for name, errors in found.items() if not errors.isfinite().all()]:
-                rank_zero_warn(f"the baseline {name!r} gives NaN or infinity, and is left out")
-                del found[name]
-            self._known = adapter, names, found
+            self._known = adapter, names, _finite(adapter.baselines())
         return self._known[2]
 
     def before_training(self, adapter: Adapter, names: list[str]) -> Tensor | None:
@@ -51,7 +59,7 @@ class BaselineErrors:
             return None
         place = {name: index for index, name in enumerate(self.untrained["names"])}
         order, then = [place[name] for name in names], self.untrained["baselines"]
-        for name, errors in self.of_baselines(adapter, names).items():
+        for name, errors in self._first_baselines(adapter, names).items():
             if name in then and not np.allclose(np.take(then[name], order), errors, rtol=1e-2, atol=0):
                 return None
         return torch.tensor(self.untrained["errors"], dtype=torch.float64)[order]

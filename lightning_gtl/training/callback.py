@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.trainer.states import TrainerFn
-from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_only, rank_zero_warn
 
-from lightning_gtl.certificate.answer import answer_metrics, compare, in_units, in_words
-from lightning_gtl.certificate.calibration import Calibration
+from lightning_gtl.certificate.answer import Answer, answer_metrics, compare, in_units, in_words
 from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
 from lightning_gtl.certificate.distances import DISTANCES
@@ -22,26 +21,33 @@ from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.deploy.model_file import read_calibration
 from lightning_gtl.errors import InputError
+from lightning_gtl.io.files import PathLike, replacing
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.report.contents import REPORT_FORMAT, Report
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.dashboard import fallen_pass_rate
 from lightning_gtl.report.metrics import VERDICT
+from lightning_gtl.report.page import render_report
 from lightning_gtl.training import averaging, loggers, spawn_results
 from lightning_gtl.training.allowance import Allowance
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.baselines import BaselineErrors
-from lightning_gtl.training.certificate_adapters import Adapter, BuiltIn, UsersOwn
+from lightning_gtl.training.certificate_adapters import Adapter, BuiltIn, OwnCalibration, UsersOwn
 from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.expansion import Expansion, is_ending
 from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
 
-# A user's own module has no domain to ask.
-_PLAIN_TOLERANCE = 0.004
 _IN_PROGRESS_BAR = ("answer/unread_error", "answer/baseline_error", "expansion/training_graphs")
 # Drawing takes about a second, which would be much of a short epoch.
 _SECONDS_BETWEEN_CHARTS = 120
+
+
+def _error_to_beat(answer: Answer) -> float:
+    """The tolerance of a user's own module, whose units and spread are unknown."""
+    errors = *answer["baselines"].values(), answer["untrained_error"], answer["training_error"]
+    error = next(error for error in errors if error is not None)
+    return float(f"{error:.3g}")
 
 
 class CertificateCallback(Callback):
@@ -65,6 +71,8 @@ class CertificateCallback(Callback):
       "calibration", "validation" or "pool". Under DDP every rank returns them all, and the callback deals them out.
     - ``certificate_step(batch)`` returns a dict for the batch's G graphs: ``names``, ``nodes`` [G], ``teacher_latents``
       and ``student_latents`` [G, snapshots, latent], and the mean losses ``teacher_risk`` and ``student_risk`` [G].
+      Two more keys are optional. ``predicted_variance`` [G] is the student's own forecast of ``student_risk``: the
+      bound then scales with its root. ``baseline_risks`` is a dict from each baseline's name to its mean loss [G].
     - ``add_graphs(names)``, which is optional, moves graphs from the pool to the training set. Keep that in your own
       checkpoint. The calibration is in the callback's ``state_dict``.
 
@@ -73,7 +81,8 @@ class CertificateCallback(Callback):
         level: The share of unseen graphs on which the bound must hold.
         tolerance: The RMSE, in the target's units, within which a graph counts as a success. Default: the domain's,
             which is 0.004 pu on grids, half the readings' standard deviation on sensor networks, and a tenth of the
-            target's on other graphs.
+            target's on other graphs. For your own module it is the best baseline's RMSE; without one, the RMSE
+            before training; and if that was never measured, the RMSE on the reference graphs.
         reference_graphs: How many training graphs make up the reference laws.
         local_geometry: Whether to log neighbourhood preservation and the latent set's connectivity too.
         expansion_budget: The most pool graphs added in one round; 0 turns expansion off.
@@ -94,6 +103,7 @@ class CertificateCallback(Callback):
         >>> Trainer(max_epochs=1, callbacks=callback).fit(gtl.DualPathModule(), datamodule=data)
         >>> callback.report["level"]
         0.9
+        >>> callback.write_report("report.html")
     """
 
     def __init__(
@@ -136,18 +146,43 @@ class CertificateCallback(Callback):
         self._baselines = BaselineErrors()
         self._charted_at, self._concluded = time.monotonic(), False
         self._adapter: Adapter | None = None
-        self._restored: tuple[bytes, Calibration | None] = (b"", None)
+        self._restored = OwnCalibration()
 
-    def certify(self, student_latents: torch.Tensor) -> Certificate:
-        """For your own module: the verdict on a new graph, from its snapshots' latents [snapshots, latent]."""
+    def write_report(self, path: PathLike) -> None:
+        """Write the latest certificate and the run's curves as one HTML page. Of several ranks, only the first does."""
+        if self.report is None:
+            raise InputError("there is no report yet: first fit or validate with this callback, and with a student")
+        if self.report.get("format") != REPORT_FORMAT:
+            raise InputError("the checkpoint's report is of an earlier release: run trainer.validate for a new one")
+        if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+            with replacing(path) as scratch:
+                scratch.write_text(render_report(self.report, self.curves), encoding="utf-8")
+
+    def certify(
+        self, student_latents: torch.Tensor, predicted_variance: torch.Tensor | float | None = None
+    ) -> Certificate:
+        """For your own module: the verdict on a new graph.
+
+        Args:
+            student_latents: [snapshots, latent].
+            predicted_variance: The graph's, or each snapshot's. Give it if ``certificate_step`` does, and only then.
+        """
         if isinstance(self._adapter, BuiltIn):
             raise InputError("this package's models give their verdicts through Estimator or Predictor")
-        calibration = self._restored[1] if self._adapter is None else self._adapter.calibration
+        calibration = self._restored.calibration if self._adapter is None else self._adapter.calibration
         latents = torch.as_tensor(student_latents).detach().cpu()
         if calibration is not None and (not len(latents) or latents.shape[1:] != calibration.reference.shape[1:]):
             expected = f"[snapshots, {calibration.reference.shape[1]}]"
             raise InputError(f"student_latents must be {expected}, not {list(latents.shape)}")
-        return judge(calibration, latents, np.ones(len(latents)), np.zeros(len(latents)))
+        if calibration is not None and self._own_calibration().with_variance == (predicted_variance is None):
+            how = "with" if predicted_variance is None else "without"
+            raise InputError(f"the bound was calibrated {how} predicted_variance, so call certify {how} it")
+        variance = torch.as_tensor(1 if predicted_variance is None else predicted_variance).detach().cpu().double()
+        if variance.shape not in ((), (1,), (len(latents),)):
+            raise InputError(f"predicted_variance must be a number or [{len(latents)}], not {list(variance.shape)}")
+        if (variance <= 0).any():
+            raise InputError("predicted_variance must be above 0")
+        return judge(calibration, latents, variance.expand(len(latents)).numpy(), np.zeros(len(latents)))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         averaging.follow_averages(trainer)
@@ -205,8 +240,10 @@ class CertificateCallback(Callback):
             loggers.publish_model(trainer, pl_module.save_model, self.report)
 
     def state_dict(self) -> dict[str, object]:
-        weights, calibration = self._own_calibration()
-        own = {} if calibration is None else {"calibration": asdict(calibration), "weights": weights.hex()}
+        weights, calibration, with_variance = self._own_calibration()
+        own: dict[str, object] = {}
+        if calibration is not None:
+            own = {"calibration": asdict(calibration), "weights": weights.hex(), "with_variance": with_variance}
         return {"report": self.report, "untrained": self._baselines.untrained, "curves": asdict(self.curves), **own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -214,11 +251,12 @@ class CertificateCallback(Callback):
         self._baselines.untrained = state_dict.get("untrained")
         self.curves = Curves(**state_dict.get("curves", {}))
         if "calibration" in state_dict:
-            self._restored = bytes.fromhex(state_dict["weights"]), read_calibration(state_dict["calibration"])
+            weights, calibration = bytes.fromhex(state_dict["weights"]), read_calibration(state_dict["calibration"])
+            self._restored = OwnCalibration(weights, calibration, state_dict.get("with_variance", False))
             if isinstance(self._adapter, UsersOwn):
                 self._adapter.calibrated = self._restored
 
-    def _own_calibration(self) -> tuple[bytes, Calibration | None]:
+    def _own_calibration(self) -> OwnCalibration:
         """This package's modules keep their calibration themselves."""
         return self._adapter.calibrated if isinstance(self._adapter, UsersOwn) else self._restored
 
@@ -250,15 +288,15 @@ class CertificateCallback(Callback):
         calibration = adapter.calibration = calibrate(
             reference, held_out, self._distance, self._level, risk_model, first
         )
-        tolerance = self._tolerance or (adapter.domain.tolerance if adapter.domain else _PLAIN_TOLERANCE)
-        verification = verify(calibration, reference, held_out, unseen, tolerance, risk_model)
-        verification.summary |= adapter.diagnostics()
-        if self._local_geometry and unseen.target_distances.numel():
-            verification.summary |= local_geometry(unseen)
         baselines = self._baselines.of_baselines(adapter, unseen.names)
         untrained = self._baselines.before_training(adapter, unseen.names)
         trained = reference.scored if adapter.trains_on_reference else None
         answer = compare(unseen.scored, trained, untrained, baselines, adapter.domain)
+        tolerance = self._tolerance or (adapter.domain.tolerance if adapter.domain else _error_to_beat(answer))
+        verification = verify(calibration, reference, held_out, unseen, tolerance, risk_model)
+        verification.summary |= adapter.diagnostics()
+        if self._local_geometry and unseen.target_distances.numel():
+            verification.summary |= local_geometry(unseen)
         best = baselines.get(next(iter(answer["baselines"]), ""))
         columns = {"unread_error": unseen.scored.errors, "baseline_error": best, "untrained_error": untrained}
         for name, errors in columns.items():

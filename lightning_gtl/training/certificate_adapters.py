@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -16,7 +16,7 @@ from lightning_gtl.certificate.evidence import Evidence, baseline_errors, joined
 from lightning_gtl.certificate.risk import RiskModel, risk_model_of
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.errors import InputError
+from lightning_gtl.errors import InputError, listing
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.training import checkpoints
 from lightning_gtl.training.datamodules import GraphDataModule, attached_data
@@ -124,6 +124,22 @@ class BuiltIn:
         return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(self._trainer))
 
 
+class OwnCalibration(NamedTuple):
+    """Of a user's own module, so the callback keeps it."""
+
+    weights: bytes = b""  # their fingerprint
+    calibration: Calibration | None = None
+    with_variance: bool = False  # whether its margin is on the module's predicted variance
+
+
+class _Step(NamedTuple):
+    """What ``certificate_step`` gave for one batch."""
+
+    evidence: Evidence
+    with_variance: bool
+    baselines: dict[str, Tensor]
+
+
 class UsersOwn:
     """A module with ``certificate_batches`` and ``certificate_step``, and for expansion ``add_graphs``."""
 
@@ -132,30 +148,39 @@ class UsersOwn:
     has_teacher = trains_on_reference = True
     by_node = screens_geometry = False
 
-    def __init__(self, trainer: Trainer, module: LightningModule, calibrated: tuple[bytes, Calibration | None]) -> None:
+    def __init__(self, trainer: Trainer, module: LightningModule, calibrated: OwnCalibration) -> None:
         if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:
             raise InputError(
                 f"CertificateCallback needs a DualPathModule, a StudentModule, or a module with {' and '.join(missing)}"
             )
         self._trainer = trainer
         self._module: Any = module
-        self.calibrated = calibrated  # with the fingerprint of its weights
+        self.calibrated = calibrated
+        self._with_variance: set[bool] = set()
+        self._baselines: dict[str, Tensor] = {}
         if hasattr(module, "add_graphs"):
             trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
 
     def evidence(self, split: str) -> Evidence:
-        parts = undealt(self._trainer, list(self._share(split)))
+        steps = undealt(self._trainer, list(self._share(split)))
+        parts = [step.evidence for step in steps]
         if len(shapes := {tuple(part.student_latents.shape[1:]) for part in parts}) != 1:
             raise InputError(
                 f"the {split} batches must give latents of one shape [snapshots, latent], not {shapes or 'none'}"
             )
+        self._with_variance |= {step.with_variance for step in steps}
+        if len(self._with_variance) > 1:
+            raise InputError("certificate_step must give predicted_variance for every batch, or for none")
+        if split == "validation":
+            self._baselines = _joined_baselines([step.baselines for step in steps])
         return joined(parts)
 
     def baselines(self) -> dict[str, Tensor]:
-        return {}
+        """Those that came with the latest evidence of the validation graphs, and so in its order."""
+        return dict(self._baselines)
 
     def pool(self) -> dict[str, Tensor]:
-        parts = self._share("pool") if hasattr(self._module, "add_graphs") else ()
+        parts = (step.evidence for step in self._share("pool")) if self.has_candidates else ()
         return {name: own for part in parts for name, own in zip(part.names, part.teacher_latents, strict=True)}
 
     @property
@@ -179,22 +204,51 @@ class UsersOwn:
 
     @property
     def calibration(self) -> Calibration | None:
-        weights, calibration = self.calibrated
+        weights, calibration, _ = self.calibrated
         return calibration if weights == checkpoints.fingerprint(self._module.state_dict()) else None
 
     @calibration.setter
     def calibration(self, calibration: Calibration) -> None:
-        self.calibrated = checkpoints.fingerprint(self._module.state_dict()), calibration
+        weights = checkpoints.fingerprint(self._module.state_dict())
+        self.calibrated = OwnCalibration(weights, calibration, any(self._with_variance))
 
-    def _share(self, split: str) -> Iterator[Evidence]:
+    def _share(self, split: str) -> Iterator[_Step]:
         trainer = self._trainer
         for batch in islice(self._module.certificate_batches(split), trainer.global_rank, None, trainer.world_size):
             with torch.no_grad():
                 found = self._module.certificate_step(trainer.strategy.batch_to_device(batch))
-            yield _as_evidence(found)
+            yield _as_step(found)
 
 
 Adapter = BuiltIn | UsersOwn
+
+
+def _as_step(found: Mapping) -> _Step:
+    evidence = _as_evidence(found)
+    variance, baselines = found.get("predicted_variance"), found.get("baseline_risks", {})
+    if variance is not None:
+        evidence.predicted_risk = _by_graph(variance, "predicted_variance", evidence.names)
+        if faulty := [name for name, own in zip(evidence.names, evidence.predicted_risk, strict=True) if not own > 0]:
+            raise InputError(f"certificate_step's predicted_variance is not above 0 on {listing(faulty, 3)}")
+    if not isinstance(baselines, Mapping):
+        raise InputError("certificate_step's baseline_risks must be a dict, from each baseline's name to its risks")
+    risks = {str(name): _by_graph(own, f"baseline_risks[{name!r}]", evidence.names) for name, own in baselines.items()}
+    return _Step(evidence, variance is not None, risks)
+
+
+def _by_graph(values: object, key: str, names: list[str]) -> Tensor:
+    tensor = torch.as_tensor(values).detach().cpu().double()
+    if tensor.shape != (len(names),):
+        raise InputError(f"certificate_step's {key} must be [graphs] for {len(names)} names, not {list(tensor.shape)}")
+    if (tensor < 0).any():
+        raise InputError(f"certificate_step's {key} must be a mean of squares, and cannot be negative")
+    return tensor
+
+
+def _joined_baselines(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    if partial := {name for part in parts for name in part if not all(name in other for other in parts)}:
+        raise InputError(f"some validation batches lack the baseline_risks of {listing(sorted(partial), 3)}")
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def _as_evidence(found: Mapping) -> Evidence:
