@@ -12,7 +12,6 @@ import scipy.sparse as sp
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
-from lightning_gtl.domains.sensors.series import checked_series
 from lightning_gtl.report.sensor_map import _places
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
@@ -96,6 +95,6 @@ def test_the_help_shows_both_forms_without_torch():
 def test_a_large_graph_is_laid_out_with_neighbours_together():
     path = sp.eye_array(30, k=1) + sp.eye_array(30, k=-1)
     links = sp.block_diag([sp.kronsum(path, path), sp.csr_array((5, 5))], format="csr")
-    places = _places(checked_series(links, np.ones((1, 905)))[0], links)
+    places = _places(None, links)
     assert np.linalg.norm(np.subtract(*places[np.array(links.nonzero())]), axis=1).max() < 0.1
     assert len(np.unique(places.round(6), axis=0)) == 905

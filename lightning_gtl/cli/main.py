@@ -63,6 +63,22 @@ def _add_predict_options(command: argparse.ArgumentParser) -> None:
     where("--at", type=Path, metavar="FILE", help="also estimate at a table's coordinates, or on a NetCDF raster")
     where("--raster", type=float, metavar="STEP", help="or on a raster over the sensors, in their coordinates' unit")
     add("--netcdf", action="store_true", help="write the estimates as NetCDF; needs the extra xarray")
+    _add_network_options(command)
+
+
+def _add_ranking_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("graph", type=Path, metavar="GRAPH", help="a mesh, an edge list, a table of coordinates, or an .npz file")
+    add("--count", type=_positive, metavar="N", required=True, help="how many sensors to choose")
+    add("--out", type=Path, metavar="DIR", required=True, help="folder for the table and the map")
+    add("--allowed", type=Path, metavar="FILE", help="a list of the nodes where a sensor may stand; default: all")
+    add("--existing", type=Path, metavar="FILE", help="a list of the nodes that are read already; default: none")
+    add("--history", type=Path, metavar="FILE", help="snapshots of this graph, simulated or measured")
+    add("--positions", type=Path, metavar="FILE", help="a table of coordinates, beside an edge list")
+    _add_network_options(command)
+
+
+def _add_network_options(command: argparse.ArgumentParser) -> None:
     add = (group := command.add_argument_group("for what the tables leave open")).add_argument
     readings = "time, date, start, end, end_date, sensor, instrument, value"
     add_column_flag(group, f"roles: {readings}; source, target, weight, distance; x, y, z, latitude, longitude; ignore")
@@ -127,6 +143,8 @@ def _parser() -> argparse.ArgumentParser:
         epilog="With --config, write a run's estimates for its test graphs: add --help there for Lightning's options.",
     )
     _add_predict_options(predict)
+    rank = commands.add_parser("rank-sensors", allow_abbrev=False, help="choose the nodes to put sensors on")
+    _add_ranking_options(rank)
     commands.add_parser("gauge", add_help=False, help="pre-train on graphs, and transfer: gtl gauge --help")
     estimate = commands.add_parser("estimate", allow_abbrev=False, help="estimate a grid's state from readings")
     estimate.add_argument("grid", type=Path, help="a pandapower network as JSON or Excel, or a MATPOWER case")
@@ -175,7 +193,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit code: 0 if every answer is right, 1 if one is wrong, 2 on bad input.",
     )
     _add_bench_options(bench)
-    for command in (predict, estimate, adapt, certify, export):
+    for command in (predict, rank, estimate, adapt, certify, export):
         command.add_argument("--model", type=Path, metavar="FILE", help="from gtl fit; default: the bundled model")
     return parser
 
@@ -219,7 +237,7 @@ def _run(arguments: list[str]) -> int:
             gauge(arguments[1:])
         else:
             options = _options(arguments)
-            command = options.pop("command")
+            command = options.pop("command").replace("-", "_")
             return getattr(import_module(f"lightning_gtl.cli.{command}"), command)(**options) or 0
     except (InputError, OSError) as error:
         print(f"gtl: error: {printable(error)}", file=sys.stderr)

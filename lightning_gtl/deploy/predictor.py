@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from lightning_gtl.data.graph import Values
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
 from lightning_gtl.deploy.prediction import Prediction
+from lightning_gtl.deploy.ranking import ranking
 from lightning_gtl.deploy.serving import serving_of
 from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.errors import InputError
@@ -125,6 +127,48 @@ class Predictor:
         with FILTERS_LOCK:
             prepared = serving_of(self._model.network).prepare(self._model.network, graph, given)
         return PreparedNetwork(self, prepared, copy.deepcopy(options))
+
+    @torch_defaults()
+    def rank_sensors(
+        self,
+        graph: object,
+        count: int,
+        allowed: object = None,
+        *,
+        existing: object = None,
+        history: object = None,
+        positions: object = None,
+        descriptors: Values | None = None,
+    ) -> pd.DataFrame:
+        """The nodes to read, best first: each one removes the most variance from all nodes, given those before it.
+
+        The prior is Gaussian. It is the ``history``'s, or else the one that the model has learnt, or else one in which
+        near nodes are alike. A sensor reads all channels of its node, and each channel counts in its own deviations.
+
+        Args:
+            graph: As for ``predict``.
+            count: How many to choose.
+            allowed: Where a sensor may stand: nodes' numbers or ids, or a boolean for each. Default: anywhere.
+            existing: Likewise, the nodes that are read already. Default: none.
+            history: 4 or more snapshots of this graph, simulated or measured, with any gaps. Every model takes them.
+            positions: As for ``predict``.
+            descriptors: As for ``predict``.
+
+        Returns:
+            A row for each sensor: its ``node``, its ``gain``, and the ``error_left`` after it. Both are shares of the
+            RMSE that the prior expects with the existing sensors alone. They are expectations, and no bound.
+
+        Examples:
+            >>> import lightning_gtl as gtl
+            >>> import numpy as np
+            >>> path = np.eye(9, k=1) + np.eye(9, k=-1)
+            >>> gtl.Predictor.load().rank_sensors(path, 1, positions=np.arange(9.0)[:, None])["node"].tolist()
+            [4]
+        """
+        network, given = self._model.network, {"history": history, "positions": positions, "descriptors": descriptors}
+        with FILTERS_LOCK:
+            structure, labels = serving_of(network).site(network, graph, given)
+        return ranking(network.domain, structure, labels, count, allowed, existing)
 
 
 class PreparedNetwork:

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 
 from lightning_gtl.certificate.hiding import checked_by_hiding
@@ -43,6 +44,13 @@ class Serving:
         """The checked graph and readings [snapshots, nodes, channels]. ``given`` are ``predict``'s other arguments."""
         structure, values = self._structure(network, graph, given), as_array(readings)
         return structure, checked_readings(network, structure, values[..., None] if values.ndim == 2 else values)
+
+    def site(self, network: DualPathNetwork, graph: object, given: Fields) -> tuple[Structure, pd.Index]:
+        """For placing sensors: the graph with its positions and any history, and what the user calls its nodes."""
+        structure = structure_of(graph, given)
+        if structure.history is None:
+            check_inputs(network, structure, network.channels.signal)
+        return structure, pd.RangeIndex(structure.nodes)
 
     def _structure(self, network: DualPathNetwork, graph: object, given: Fields) -> Structure:
         if given.get("history") is not None and not network.domain.reads_history:

@@ -22,6 +22,7 @@ LIMITS = {
     "covariates": 64,
     "points": 1_000_000,
     "estimates at points": 30_000_000,
+    "values of a covariance": 300_000_000,
 }
 # Arrays of real data pack less well than this, so a large file may unpack past the limit.
 _MOST_PACKING = 20

@@ -22,6 +22,7 @@ from lightning_gtl.data.pyramid import stacked
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.shapes import ANY_SHAPE, Room, Shape
 from lightning_gtl.errors import InputError
+from lightning_gtl.inference.placement import Covariance
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.registry import DOMAINS
@@ -161,6 +162,10 @@ class Domain(nn.Module, Generic[Physics]):
 
     def _hierarchy_of(self, structure: Structure) -> Hierarchy:
         return structure.hierarchy(self.architecture.levels, self.architecture.axes or ())
+
+    def _placement_prior(self, structure: Structure, rank: int) -> Covariance | None:
+        """What the model has learnt of how this graph's nodes vary together, if anything."""
+        return None
 
     def _fit_constants(self, batches: Sequence[Batch]) -> None:
         """From a few training batches, once the scaling is known."""

@@ -2,33 +2,48 @@
 
 import numpy as np
 import scipy.sparse as sp
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from lightning_gtl.domains.sensors.series import Series
 from lightning_gtl.report.gauge_figures import MOST_DRAWN, layout
 from lightning_gtl.report.sensor_result import SensorResult
 
 _PIVOTS, _MOST_EDGES, _MOST_MARKED, _MOST_NODES = 12, 8000, 2000, 20_000
+_MOST_NUMBERED = 99
+
+
+class _Chart:
+    """Where a graph's nodes are drawn. Of a large one, a sample is."""
+
+    def __init__(self, operator: sp.csr_array, positions: np.ndarray | None) -> None:
+        links = abs(operator) + abs(operator).T
+        self.places, self._edges = _places(positions, links), np.transpose(sp.triu(links, 1).nonzero())
+        self.drawn = np.sort(np.random.default_rng(0).permutation(len(self.places))[:_MOST_NODES])
+        self.size = float(np.clip(5000 / len(self.drawn), 2, 70))
+
+    def axes_in(self, figure: Figure) -> Axes:
+        axes = figure.add_subplot()
+        if len(self._edges) <= _MOST_EDGES:
+            lines = list(self.places[self._edges])
+            axes.add_collection(LineCollection(lines, colors="#c8c8c8", linewidths=0.6, zorder=0))
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.set_axis_off()
+        return axes
 
 
 def sensor_maps(result: SensorResult, snapshot: int) -> dict[str, Figure]:
-    """By caption, of the first channel. Of a large network they show a sample."""
-    series = result.series
-    links = abs(series.operator) + abs(series.operator).T
-    places, edges = _places(series, links), np.transpose(sp.triu(links, 1).nonzero())
-    drawn = np.sort(np.random.default_rng(0).permutation(len(places))[:_MOST_NODES])
-    size, read = float(np.clip(5000 / len(drawn), 2, 70)), result.read[snapshot, :, 0]
+    """By caption, of the first channel."""
+    chart, read = _Chart(result.series.operator, result.series.positions), result.read[snapshot, :, 0]
+    places, drawn, size = chart.places, chart.drawn, chart.size
     maps = {"Estimate": (result.values[snapshot, :, 0], "twilight" if result.shows_angles else "viridis")}
     if np.isfinite(width := result.high[snapshot, :, 0] - result.low[snapshot, :, 0]).any():
         maps["Width of the 95% interval"] = (width, "magma_r")
     figures, (x, y) = {}, places.T
     for caption, (values, colours) in maps.items():
         figure = figures[caption] = Figure(figsize=(5.4, 4.6), layout="constrained")
-        axes = figure.add_subplot()
-        if len(edges) <= _MOST_EDGES:
-            axes.add_collection(LineCollection(list(places[edges]), colors="#c8c8c8", linewidths=0.6, zorder=0))
+        axes = chart.axes_in(figure)
         dots = axes.scatter(x[drawn], y[drawn], size, values[drawn], cmap=colours, linewidths=0)
         if colours == "twilight":
             dots.set(array=values[drawn] % 360, clim=(0, 360))
@@ -41,14 +56,32 @@ def sensor_maps(result: SensorResult, snapshot: int) -> dict[str, Figure]:
             axes.scatter(x[suspects], y[suspects], 2 * size + 20, color="#d55e00", marker="x", label="has a finding")
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside lower left", ncols=2, frameon=False)
-        axes.set_aspect("equal", adjustable="datalim")
-        axes.set_axis_off()
     return figures
 
 
-def _places(series: Series, links: sp.csr_array) -> np.ndarray:
-    if series.positions is not None:
-        return np.pad(series.positions, ((0, 0), (0, 1)))[:, :2]
+def ranking_map(
+    operator: sp.csr_array, positions: np.ndarray | None, chosen: np.ndarray, allowed: np.ndarray, existing: np.ndarray
+) -> Figure:
+    """The ``chosen`` nodes, numbered in their order, among the ``allowed`` and the ``existing`` ones."""
+    chart, figure = _Chart(operator, positions), Figure(figsize=(7, 5.6), layout="constrained")
+    axes, places, is_allowed = chart.axes_in(figure), chart.places, np.isin(chart.drawn, allowed)
+    for nodes, size, style in (
+        (chart.drawn[~is_allowed], chart.size / 3, {"color": "#dddddd", "label": "not allowed"}),
+        (chart.drawn[is_allowed], chart.size / 3, {"color": "#56b4e9", "label": "allowed"}),
+        (existing, 45, {"color": "black", "marker": "s", "label": "read already"}),
+        (chosen, 150 if len(chosen) <= _MOST_NUMBERED else 30, {"color": "#d55e00", "label": "chosen"}),
+    ):
+        if len(nodes):
+            axes.scatter(*places[nodes].T, size, linewidths=0, **style)
+    for rank, node in enumerate(chosen if len(chosen) <= _MOST_NUMBERED else (), 1):
+        axes.text(*places[node], str(rank), color="white", fontsize=7, fontweight="bold", ha="center", va="center")
+    figure.legend(loc="outside lower left", ncols=4, frameon=False)
+    return figure
+
+
+def _places(positions: np.ndarray | None, links: sp.csr_array) -> np.ndarray:
+    if positions is not None:
+        return np.pad(positions, ((0, 0), (0, 1)))[:, :2]
     if links.shape[0] <= MOST_DRAWN:
         return layout(links)
     owner = connected_components(links, directed=False)[1]

@@ -20,6 +20,8 @@ from lightning_gtl.domains.field.spreading import Walks
 from lightning_gtl.inference import local_kriging
 from lightning_gtl.inference.local_kriging import NEIGHBOURS, Kriged, Neighbourhoods
 from lightning_gtl.inference.matern import Matern
+from lightning_gtl.inference.placement import Covariance
+from lightning_gtl.inference.placement_priors import matern_covariance
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import LEAST_STD
@@ -105,6 +107,9 @@ class KrigedField(FieldDomain):
             device = self.deviation.device
             found["kriging"] = self.signal_scaling.inverse(self._kriged(observation.to(device)).mean).cpu()
         return found
+
+    def _placement_prior(self, structure: Structure, rank: int) -> Covariance | None:
+        return matern_covariance(self.matern, self._hierarchy_of(structure).axes, rank)
 
     def _kriged(self, observation: Observation) -> Kriged:
         values, axes = self.signal_scaling(observation.readings), cast(Pyramid, observation.pyramid).axes

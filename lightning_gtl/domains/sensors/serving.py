@@ -24,7 +24,8 @@ from lightning_gtl.domains.sensors.readers.averaging import angle_channels
 from lightning_gtl.domains.sensors.readers.covariates import covariate_names, warn_of_extremes
 from lightning_gtl.domains.sensors.readers.headers import Reading
 from lightning_gtl.domains.sensors.readers.points import Asked, asked_points
-from lightning_gtl.domains.sensors.series import Series, checked_series
+from lightning_gtl.domains.sensors.screen import screen_record
+from lightning_gtl.domains.sensors.series import Series, checked_series, checked_site
 from lightning_gtl.domains.sensors.steps.channel import Options, Steps
 from lightning_gtl.domains.sensors.steps.refit import Refit
 from lightning_gtl.domains.sensors.verdicts import JudgedSpan, judge_span, misfits, series_certificate, windows_table
@@ -54,6 +55,14 @@ class SensorServing(Serving):
     def prepare(self, network: DualPathNetwork, graph: object, given: Fields) -> PreparedSite:
         self.check_options(given)
         return PreparedSite(graph, _history_in(graph, given), given.get("positions"), _reading(given))
+
+    def site(self, network: DualPathNetwork, graph: object, given: Fields) -> tuple[Structure, pd.Index]:
+        self.check_options(given)
+        found, history, _ = checked_site(graph, _history_in(graph, given), given.get("positions"), Reading())
+        if history is not None:
+            history = np.stack([screen_record(each)[0] for each in history.transpose(2, 0, 1)], axis=2)
+        positions = found.positions if found.positions is not None and np.ptp(found.positions, axis=0).any() else None
+        return Structure(found.operator, None, None, found.name, positions, history), found.sensors
 
     def inputs(
         self, network: DualPathNetwork, graph: object, readings: object, given: Fields

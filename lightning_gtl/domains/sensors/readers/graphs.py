@@ -32,7 +32,7 @@ def network_of(graph: object, reading: Reading, with_positions: bool = True) -> 
     if isinstance(graph, Network):
         return graph
     if isinstance(graph, Structure):
-        return Network(graph.operator, name=graph.name)
+        return Network(graph.operator, graph.positions if with_positions else None, name=graph.name)
     if (data := labelled(graph)) is not None:
         graph, axes = places_frame(data)
         if len(axes) > 1:
