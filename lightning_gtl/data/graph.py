@@ -2,8 +2,9 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,7 +17,12 @@ from lightning_gtl.data.axes import MOST_AXES, derived_axes, in_box
 from lightning_gtl.data.coarsening import Hierarchy, coarsened
 from lightning_gtl.data.descriptors import encode
 from lightning_gtl.errors import InputError, blaming
+from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.limits import check_stated
+from lightning_gtl.io.meshes.mesh import Location
+
+if TYPE_CHECKING:
+    from lightning_gtl.data.mesh_graphs import OnMesh
 
 Values = ArrayLike | torch.Tensor
 Matrix: TypeAlias = Values | sp.sparray | sp.spmatrix
@@ -59,6 +65,7 @@ class Structure:
     has_descriptors = True
     positions: np.ndarray | None = None
     history: np.ndarray | None = None
+    on_mesh: "OnMesh | None" = None
 
     def __init__(
         self,
@@ -253,6 +260,31 @@ class Graph(Structure):
             self._usable = np.flatnonzero(~np.any([each.all(axis=(1, 2)) for each in gaps.values()], axis=0))
             if not len(self._usable):
                 raise self._fault("no snapshot has a known value in each of state, signal and target")
+
+    @staticmethod
+    def from_mesh(
+        source: PathLike | Sequence[PathLike],
+        fields: str | Sequence[str] | None = None,
+        *,
+        location: Location | None = None,
+        descriptors: Values | None = None,
+        unit: Values | None = None,
+        name: str = "",
+        group: str | int | None = None,
+    ) -> "Graph":
+        """The graph of one mesh, with a snapshot for each file or time step. It needs the extra ``mesh``.
+
+        Node i is the file's point i, or its cell i, counted from 0. The other arguments are ``Graph``'s.
+
+        Args:
+            source: A VTU, XDMF or Gmsh file, a .pvd or .pvtu, a folder of such files, or a list of them.
+            fields: The fields that are the state, in this order. Each component is a channel. Default: all of real
+                numbers on the points, or else on the cells. With ``[]`` the graph has no state.
+            location: "points" or "cells", if the fields are on both. Default: the points.
+        """
+        from lightning_gtl.data.mesh_graphs import mesh_graph  # it builds this class
+
+        return mesh_graph(source, fields, location, descriptors=descriptors, unit=unit, name=name, group=group)
 
     @property
     def usable(self) -> np.ndarray:

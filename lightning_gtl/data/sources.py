@@ -1,9 +1,10 @@
-"""Graphs as users have them: PyTorch Geometric ``Data`` objects, and .npz files."""
+"""Graphs as users have them: PyTorch Geometric ``Data`` objects, .npz files and mesh files."""
 
 import os
 import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import cast
 
@@ -12,34 +13,57 @@ import scipy.sparse as sp
 
 from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array
 from lightning_gtl.data.graph import Graph, axes_hint
+from lightning_gtl.data.mesh_fields import Names
+from lightning_gtl.data.mesh_graphs import mesh_graphs
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
 from lightning_gtl.io.limits import check_stated
+from lightning_gtl.io.meshes.files import is_mesh_file
+from lightning_gtl.io.meshes.mesh import Location
 
 _ARGUMENTS = ("state", "descriptors", "positions", "history", "signal", "target", "labels", "unit", "group")
 _BY_NODE = ("state", "x", "descriptors")
 
 
-def read_graphs(sources: PathLike | Graph | Iterable[object]) -> Iterator[Graph]:
-    """The graphs of a folder of .npz files, or of a collection of graphs, ``Data`` objects and paths."""
+def read_graphs(
+    sources: PathLike | Graph | Iterable[object],
+    fields: Names = None,
+    location: Location | None = None,
+    cache_dir: PathLike | None = None,
+) -> Iterator[Graph]:
+    """The graphs of a folder, or of a collection of graphs, ``Data`` objects and paths. The rest is for mesh files."""
     if isinstance(sources, str | os.PathLike | Graph) or hasattr(sources, "num_edges"):
         sources = [sources]
-    for index, source in enumerate(sources):
-        if isinstance(source, Graph):
-            yield source
-        elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
-            if not (files := sorted(Path(source).glob("*.npz"))):
-                raise InputError(f"the folder {source} holds no .npz file")
-            yield from read_graphs(files)
-        elif hasattr(source, "to_data_list"):
-            yield from read_graphs(source.to_data_list())
+    chosen = fields is not None or location is not None
+    for are_meshes, numbered in groupby(enumerate(sources), lambda each: is_meshes(each[1], chosen)):
+        if are_meshes:
+            yield from mesh_graphs([cast(PathLike, source) for _, source in numbered], fields, location, cache_dir)
         else:
-            fields, name = read_fields(source)
-            with blaming(f"graph {name or index}"):
-                graph = Graph(**_graph_arguments(fields))
-            graph.name = name
-            yield graph
+            for index, source in numbered:
+                yield from _graphs_of(source, index)
+
+
+def is_meshes(source: object, chosen: bool = False) -> bool:
+    """A folder with .npz files stands for those, unless fields are ``chosen``."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        return chosen or not any(Path(source).glob("*.npz"))
+    return is_mesh_file(source)
+
+
+def _graphs_of(source: object, index: int) -> Iterator[Graph]:
+    if isinstance(source, Graph):
+        yield source
+    elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        yield from read_graphs(sorted(Path(source).glob("*.npz")))
+    elif hasattr(source, "to_data_list"):
+        yield from read_graphs(source.to_data_list())
+    else:
+        fields, name = read_fields(source)
+        with blaming(f"graph {name or index}"):
+            graph = Graph(**_graph_arguments(fields))
+        graph.name = name
+        yield graph
 
 
 def read_fields(source: object, name: str = "", nodes: int | None = None) -> tuple[Fields, str]:

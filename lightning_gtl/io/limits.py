@@ -23,6 +23,10 @@ LIMITS = {
     "points": 1_000_000,
     "estimates at points": 30_000_000,
     "values of a covariance": 300_000_000,
+    "points of a mesh": 20_000_000,
+    "cells of a mesh": 20_000_000,
+    "edges of a mesh": 200_000_000,
+    "values of a mesh": 200_000_000,
 }
 # Arrays of real data pack less well than this, so a large file may unpack past the limit.
 _MOST_PACKING = 20
@@ -33,7 +37,8 @@ _FREELY_STATED, _MOST_A_VALUE = 1_000_000, 100
 def check_limit(subject: str, count: int, what: str) -> None:
     if count > LIMITS[what]:
         remedy = "" if what in ("tensors", "levels of nesting", "covariates") else ": split it"
-        raise InputError(f"{subject} has {count:,} {what}, past the limit of {LIMITS[what]:,}{remedy}")
+        noun = what.removesuffix(" of a mesh")
+        raise InputError(f"{subject} has {count:,} {noun}, past the limit of {LIMITS[what]:,}{remedy}")
 
 
 def check_unpacked(subject: str, unpacked: int, packed: int) -> None:

@@ -1,0 +1,1 @@
+"""The files that simulators write, through the optional meshio: VTU, XDMF and Gmsh."""
