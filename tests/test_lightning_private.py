@@ -15,6 +15,8 @@ from lightning.pytorch import Callback, LightningDataModule, LightningModule, Tr
 from lightning.pytorch.demos.boring_classes import BoringDataModule, BoringModel
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.tuner import Tuner
+from matplotlib.figure import Figure
 from torch.utils.data import DataLoader
 
 from lightning_gtl.gauge import PretrainModule
@@ -40,6 +42,30 @@ class Probe(Callback):
 def test_a_checkpoint_is_not_loaded_through_an_instance():
     with pytest.raises(TypeError, match="cannot be called on an instance"):
         PretrainModule().load_from_checkpoint("any.ckpt")
+
+
+def test_the_rate_search_takes_another_curve_and_recorder_for_a_while(tmp_path):
+    class Recorder(private.RateRecorder):
+        def on_train_batch_end(self, *arguments):
+            super().on_train_batch_end(*arguments)
+            self.losses[-1] = len(self.lrs)
+
+    class Curve(private.RateCurve):
+        def suggestion(self):
+            self.mark(2)
+            return 0.5
+
+    def search():
+        return Tuner(trainer_with(default_root_dir=tmp_path)).lr_find(module, num_training=3, early_stop_threshold=None)
+
+    (module := BoringModel()).lr = 0.1
+    with private.rate_search_with(Curve, Recorder):
+        found = search()
+    assert (module.lr, found.results["loss"]) == (0.5, [1, 2, 3])
+    axes = Figure().add_subplot()
+    found.plot(suggest=True, ax=axes)
+    assert axes.lines[-1].get_xydata().tolist() == [[found.results["lr"][2], 3]]
+    assert not isinstance(search(), Curve)
 
 
 def test_each_stages_data_is_known_at_setup():

@@ -14,6 +14,7 @@ from lightning.pytorch.tuner import Tuner
 import lightning_gtl as gtl
 from lightning_gtl.cli.fit import configure
 from lightning_gtl.cli.main import main
+from lightning_gtl.training.rate_finder import FallingCurve
 from tests.idioms import Steps, both_methods, certificate, command, each_kind, small, trained
 from tests.support import TINY, fitted
 
@@ -85,6 +86,55 @@ def test_the_rate_finder_tries_its_rates_and_the_fit_then_peaks_at_its_choice(ki
     assert module.learning_rate == module.hparams.learning_rate == found.suggestion()
     trainer.fit(module, datamodule=data)
     assert steps.rates == pytest.approx(documented(found.suggestion(), (np.arange(16) + 0.5) / 16))
+
+
+def test_the_rate_finders_defaults_give_a_rate_that_trains(tmp_path):
+    def loss_after_a_fit(module, data):
+        return fitted(module, data, max_epochs=4, limit_val_batches=0).callback_metrics["train/loss"]
+
+    module, data = small("dual")
+    found = Tuner(Trainer(max_epochs=1, default_root_dir=tmp_path, **QUIET)).lr_find(module, datamodule=data)
+    # Batches differ, so only a fixed one gives a level curve at rates that move nothing.
+    assert np.ptp(found.results["loss"][:10]) < 1e-4
+    assert 1e-3 < module.learning_rate < 0.1
+    untrained, by_default = (loss_after_a_fit(*small("dual", learning_rate=rate)) for rate in (1e-8, None))
+    assert untrained - loss_after_a_fit(module, data) > 0.9 * (untrained - by_default) > 0
+
+
+def test_the_suggestion_is_short_of_the_lowest_loss_and_ignores_a_lone_dip():
+    curve, rates = FallingCurve("exponential", 1e-8, 1, 12), np.logspace(-8, 0, 12).tolist()
+    curve.results = {"lr": rates, "loss": [9, 9, 0, 9, 9, 7, 2, 1, 1, 1, 50, math.nan]}
+    assert curve.suggestion() == rates[6]
+    for losses in ([1.0] * 6 + [2.0] * 6, [math.nan] * 12, []):
+        curve.results["loss"] = losses
+        with pytest.warns(UserWarning, match="fell at none of the rates"):
+            assert curve.suggestion() is None
+
+
+@pytest.mark.parametrize("way", ["tuner", "callback"])
+def test_a_rate_search_leaves_no_trace_in_the_fit_that_follows(way, tmp_path):
+    def run(way):
+        (module, data), callback = small("dual", pool=3), certificate(coverage_threshold=0)
+        finders = [LearningRateFinder(1e-3, 0.1, 6, update_attr=False)] * (way == "callback")
+        trainer = Trainer(max_epochs=2, default_root_dir=tmp_path, callbacks=[*finders, callback], **QUIET)
+        if way == "tuner":
+            Tuner(trainer).lr_find(module, datamodule=data, min_lr=1e-3, num_training=6, update_attr=False)
+            assert (callback.report, module.calibration, trainer.max_epochs) == (None, None, 2)
+        trainer.fit(module, datamodule=data)
+        return trained(module).tolist(), data.state_dict(), callback.report, callback.curves.steps
+
+    assert run(way) == run(None)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_the_rate_finder_takes_a_training_step_without_an_index(tmp_path):
+    class Own(gtl.DualPathModule):
+        def training_step(self, batch):
+            return {"loss": super().training_step(batch, 0)}
+
+    trainer = Trainer(default_root_dir=tmp_path, max_epochs=1, accumulate_grad_batches=2, **QUIET)
+    found = Tuner(trainer).lr_find(Own(gtl.Architecture(**TINY)), datamodule=small("dual")[1], num_training=2)
+    assert len(found.results["lr"]) == np.isfinite(found.results["loss"]).sum() == 2
 
 
 def test_the_rate_finder_goes_on_where_a_likelihood_makes_the_loss_negative(tmp_path):

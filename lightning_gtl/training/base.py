@@ -15,7 +15,7 @@ from lightning_gtl.data.transfer import Tree, to_device
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.tensor_file import DUAL_PATH
-from lightning_gtl.training import averaging, checkpoints, loggers, spawn_results, wandb_run
+from lightning_gtl.training import averaging, checkpoints, loggers, rate_finder, spawn_results, wandb_run
 from lightning_gtl.training.checkpoint_io import CheckedIO
 from lightning_gtl.training.hardware import check_trainer
 from lightning_gtl.training.lightning_private import restricted_classmethod
@@ -149,6 +149,8 @@ class GuardedModule(LightningModule):
         return batch
 
     def on_fit_start(self) -> None:
+        if self.watchdog.searching:  # a tuner's callback has just run, and its steps are not the fit's
+            self.step_log = StepLog()
         resumed = self.trainer.ckpt_path and Path(self.trainer.ckpt_path).name
         if len(set(gathered(self.trainer, resumed))) > 1:
             raise InputError(
@@ -248,6 +250,7 @@ class GuardedModule(LightningModule):
         spawn_results.prepare_child(trainer)
         trainer.strategy.checkpoint_io = CheckedIO(trainer.strategy.checkpoint_io)
         averaging.follow_averages(trainer)
+        rate_finder.adapt_finders(trainer)
         wandb_run.note_free(trainer)
         averaging.put_first(trainer, RunGuard())
 

@@ -7,16 +7,20 @@ import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Literal, Protocol
+from unittest import mock
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.plugins.environments import ClusterEnvironment
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
+from lightning.pytorch.tuner import lr_finder
 from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 
 Stage = Literal["fit", "validation", "validate", "test", "predict"]  # the second is within a fit
 # A plain classmethod in an override of ``load_from_checkpoint`` would no longer refuse a call on an instance.
 restricted_classmethod = _restricted_classmethod
+# It keeps the rate search's ``lrs`` and ``losses``, and stops the search when the loss diverges.
+RateRecorder = lr_finder._LRCallback
 
 
 class DataSource(Protocol):
@@ -25,6 +29,19 @@ class DataSource(Protocol):
     def is_defined(self) -> bool: ...
 
     def dataloader(self) -> object: ...
+
+
+class RateCurve(lr_finder._LRFinder):
+    """What ``Tuner.lr_find`` returns."""
+
+    def mark(self, index: int | None) -> None:
+        """The point that ``plot(suggest=True)`` draws."""
+        self._optimal_idx = index
+
+
+def rate_search_with(curve: type[RateCurve], recorder: type[RateRecorder]) -> AbstractContextManager[object]:
+    """Within it, the rate search uses these classes. It takes no rule for its suggestion, and drops all callbacks."""
+    return mock.patch.multiple(lr_finder, _LRFinder=curve, _LRCallback=recorder)
 
 
 def data_source(trainer: Trainer, stage: Stage) -> DataSource:
