@@ -300,3 +300,16 @@ def test_cells_of_the_third_order_are_joined_and_written_by_their_corners(tmp_pa
     assert gtl.Graph.from_mesh(source).operator.sum(1).tolist() == [2, 2, 2, 4, 4, 4, 4, 4, 4, 6]
     write_vtu(tmp_path / "b.vtu", source, {"p": points[:, 0]})
     assert meshio.read(tmp_path / "b.vtu").cells_dict["triangle"].tolist() == [[0, 1, 2]]
+
+
+def test_designs_that_share_their_cells_are_split_apart_and_copies_of_one_are_not(tmp_path):
+    for design in range(4):
+        save_run(tmp_path, [design], stretch=1 + design)
+    save(tmp_path / "step_9.vtu", 1000 * POINTS[::-1] + 5, 24 - TRIANGLES, flow(POINTS, 0))
+    splits = gtl.GraphDataModule(tmp_path, validation=1, calibration=1).splits
+    split_of = {graph.name[-1]: name for name, graphs in splits.items() for graph in graphs}
+    assert split_of["0"] == split_of["9"]
+    assert len(set(split_of.values())) == 3
+    entries = "".join(f'<DataSet timestep="{step}" file="step_{step}.vtu"/>' for step in range(2))
+    (tmp_path / "moving.pvd").write_text(f"<VTKFile><Collection>{entries}</Collection></VTKFile>")
+    assert [graph.group for graph in read_graphs(tmp_path / "moving.pvd")] == [f"{tmp_path.name}/moving"] * 2

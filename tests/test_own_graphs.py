@@ -65,7 +65,9 @@ def test_the_shape_and_type_of_y_choose_the_task(y, labelled, pooled, channels):
     [
         ({"edge_index": EDGES + 1}, "names node 3, outside 0 to 2"),
         ({"edge_index": EDGES.T}, r"shape \[2, edges\]"),
-        ({"edge_attr": np.ones((3, 2))}, "one number an edge"),
+        ({"edge_weight": np.ones((3, 2))}, "one number an edge"),
+        ({"edge_attr": np.arange(3)}, "a weight of 0 would cut edges"),
+        ({"edge_attr": np.ones((2, 2))}, "a row for each of the operator's 3 entries"),
         ({"edge_index": None}, "needs an operator"),
         ({"x": None}, "neither state nor x"),
         ({"x": np.full((3, 1), "a")}, "must hold numbers"),

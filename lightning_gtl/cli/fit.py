@@ -1,13 +1,24 @@
 """``gtl fit``: LightningCLI's options, and the files of a finished run."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 
 from lightning_gtl.certificate.answer import plural
 from lightning_gtl.cli.notices import say
-from lightning_gtl.cli.runs import CHECKPOINT, CONFIG, MODEL, RunCLI, parsed, quietly, train, with_config_paths
+from lightning_gtl.cli.runs import (
+    CHECKPOINT,
+    CONFIG,
+    MODEL,
+    OVERLAYS,
+    RunCLI,
+    parsed,
+    quietly,
+    train,
+    with_config_paths,
+)
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.tensor_file import DUAL_PATH
 from lightning_gtl.report.tables import Content, write_files
@@ -25,10 +36,17 @@ class FitCLI(RunCLI):
 
 def configure(arguments: list[str]) -> FitCLI:
     if not arguments:
-        raise InputError("name a config, as in: gtl fit --config quick")
-    return parsed(
-        FitCLI, "gtl fit", DeployableModule, LightningDataModule, with_config_paths(arguments), subclasses=True
-    )
+        raise InputError("name a config, as in: gtl fit --config quick; or your files: gtl fit --data.graphs FOLDER")
+    arguments = with_config_paths(_completed(arguments))
+    return parsed(FitCLI, "gtl fit", DeployableModule, LightningDataModule, arguments, subclasses=True)
+
+
+def _completed(arguments: list[str]) -> list[str]:
+    """--data.graphs alone starts from the config for such data. Overlays and flags lie on top of it."""
+    split = [part for each in arguments for part in (each.split("=", 1) if each.startswith("-") else [each])]
+    configs = {name for flag, name in pairwise(split) if flag in ("--config", "-c")}
+    is_alone = "--data.graphs" in split and configs <= {*OVERLAYS}
+    return ["--config", "own-graphs"] * is_alone + arguments
 
 
 def certificate_callback(trainer: Trainer) -> CertificateCallback:

@@ -29,7 +29,7 @@ def read_weights(path: Path) -> sp.csr_array:
 
 def _matrix(fields: Fields, path: Path) -> sp.coo_array:
     with blaming(path, ValueError, TypeError, IndexError):
-        matrix = sp.coo_array(as_matrix(operator_of(fields, any_edge_attr=True), "the operator"))
+        matrix = sp.coo_array(as_matrix(operator_of(fields), "the operator"))
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"the matrix in {path} must be square, not of shape {matrix.shape}")
     return matrix

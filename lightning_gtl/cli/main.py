@@ -48,8 +48,9 @@ def _add_table_options(command: argparse.ArgumentParser) -> None:
 
 def _add_predict_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("graph", type=Path, metavar="GRAPH", help="an edge list, a table of coordinates, or an .npz file")
-    add("readings", type=Path, metavar="READINGS", help="a wide or long table by sensor id, or an .npz file")
+    add("graph", type=Path, metavar="GRAPH", help="an edge list, a table of coordinates, a mesh or an .npz file")
+    forms = "a wide or long table by sensor id, or an .npz file; on a mesh also by coordinates, or fields with NaN"
+    add("readings", type=Path, metavar="READINGS", help=forms)
     add("--out", type=Path, metavar="DIR", required=True, help="folder for the tables and the page")
     add("--history", type=Path, metavar="FILE", help="earlier readings, of as many of the sensors as possible")
     add("--positions", type=Path, metavar="FILE", help="a table of coordinates, beside an edge list")
@@ -139,7 +140,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
         usage=_PREDICT_USAGE,
         help="fill in a sensor network's unread values, or write a run's estimates for its test graphs",
-        description="Fill in a sensor network's unread values, with intervals and a verdict.",
+        description="Fill in the unread values of a sensor network or a mesh, with intervals and a verdict.",
         epilog="With --config, write a run's estimates for its test graphs: add --help there for Lightning's options.",
     )
     _add_predict_options(predict)

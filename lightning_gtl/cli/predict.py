@@ -9,6 +9,9 @@ import pandas as pd
 from lightning_gtl.certificate.verdict import as_json
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
+from lightning_gtl.cli.predict_mesh import predict_mesh, verdict_line
+from lightning_gtl.data.mesh_graphs import is_meshes
+from lightning_gtl.data.mesh_tables import TableOptions
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.predictor import Predictor
 from lightning_gtl.domains.sensors.readers.graphs import is_npz
@@ -48,6 +51,13 @@ def predict(
     raster: float | None,
     netcdf: bool,
 ) -> None:
+    if is_meshes(graph, chosen=True):
+        given = {"positions": positions, "day-first": day_first is not None, "timezone": timezone, "step": step}
+        given |= {"undirected": undirected, "covariate": covariates, "angles": angles or angle_names}
+        given |= {"at": at, "raster": raster is not None, "netcdf": netcdf}
+        if flags_given := [f"--{name}" for name, value in given.items() if value]:
+            raise InputError(f"{listing(flags_given)} is for sensor networks, and {graph} is a mesh")
+        return predict_mesh(graph, readings, history, model, out, TableOptions(columns or (), decimal, missing))
     check_folder(out)
     estimates = ["estimates"] + ["points"] * (at is not None or raster is not None)
     files = [*(name + (".nc" if netcdf else ".csv") for name in estimates), *_REPORTS]
@@ -148,8 +158,5 @@ def _summarise(result: SensorResult, out: Path) -> None:
     if len(result.findings):
         kinds = ", ".join(f"{count} {kind}" for kind, count in result.findings["kind"].value_counts().items())
         print(f"Findings: {kinds}: see {out / 'findings.csv'}")
-    bound = "" if certificate.bound is None else f" to an RMSE of {certificate.bound:.3g}"
-    if certificate.bound_unread is not None:
-        bound = f" to an RMSE of {certificate.bound_unread:.3g} at the unread values"
-    print(f"Certificate: {certificate.verdict}{bound}: {certificate.reason}")
+    print(verdict_line(certificate))
     print(f"Open {out / 'prediction.html'} in a browser")

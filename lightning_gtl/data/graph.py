@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import torch
 from numpy.typing import ArrayLike
 
+from lightning_gtl.data import edge_features as edges
 from lightning_gtl.data import operators
 from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix
 from lightning_gtl.data.axes import MOST_AXES, derived_axes, in_box
@@ -65,6 +66,8 @@ class Structure:
     has_descriptors = True
     positions: np.ndarray | None = None
     history: np.ndarray | None = None
+    edge_features: np.ndarray | None = None  # a row for each entry of the operator
+    from_pos = False  # whether the positions are PyTorch Geometric's pos
     on_mesh: "OnMesh | None" = None
 
     def __init__(
@@ -75,10 +78,14 @@ class Structure:
         name: str,
         positions: Values | None = None,
         history: Values | None = None,
+        edge_features: Values | None = None,
     ) -> None:
         self.name = name
         try:
             self.operator = checked_operator(operator)
+            if edge_features is not None:
+                self.operator.sum_duplicates()
+                self.edge_features = edges.by_entry(operator, edge_features, self.operator)
         except InputError as error:
             raise self._fault(str(error)) from error.__cause__
         self.nodes: int = self.operator.shape[0]
@@ -108,15 +115,23 @@ class Structure:
     def walk(self) -> sp.coo_array:
         return operators.random_walk(self.operator)
 
-    def described(self, spectral: bool, encodings: tuple[str, ...]) -> np.ndarray:
-        """The descriptors that a network reads: the paper's eigenvectors or the graph's own, then the encodings."""
-        own = self.eigenvectors if spectral else self.descriptors
-        if not encodings:
+    def own_descriptors(self, by_node: bool) -> np.ndarray | None:
+        """Only a network with a latent ``by_node`` reads positions, so the others take a pos as descriptors."""
+        return self.descriptors if self.has_descriptors else self.positions if self.from_pos and not by_node else None
+
+    def described(self, spectral: bool, encodings: tuple[str, ...], by_node: bool = False) -> np.ndarray:
+        """What a network reads: the paper's eigenvectors or the graph's descriptors, encodings, the edges' features."""
+        own = self.eigenvectors if spectral else self.own_descriptors(by_node)
+        own = self.descriptors if own is None else own
+        if not encodings and self.edge_features is None:
             return own
         known = vars(self).setdefault("_encoded", {})
-        if encodings not in known:
-            known[encodings] = encode(self.operator, encodings).astype(np.float32)
-        return np.concatenate([own, known[encodings]], axis=1)
+        if (encodings, by_node) not in known:
+            derived = [encode(self.operator, encodings).astype(np.float32)] if encodings else []
+            if self.edge_features is not None:
+                derived.append(edges.at_nodes(self.operator, self.edge_features, self.positions if by_node else None))
+            known[encodings, by_node] = derived
+        return np.concatenate([own, *known[encodings, by_node]], axis=1)
 
     @cached_property
     def _hierarchies(self) -> dict[tuple[int, tuple[int, ...]], Hierarchy]:
@@ -177,6 +192,8 @@ class Graph(Structure):
         descriptors: [N, channels]: what tells the nodes apart, such as coordinates. Default: diffused log degree.
         positions: [N, 1 to 3]: where the nodes lie, in any unit and from any origin. Only their layout counts, so if
             a graph's absolute size or place matters, give them as descriptors too.
+        edge_features: [edges, channels], such as a column of 0 and 1 for each of pipe, pump and valve: a row for each
+            stored entry of the operator, in the order of its ``tocoo()``, or for a dense one of its ``nonzero()``.
         history: [earlier snapshots, N, signal channels], with any gaps: for a ``Domain`` that ``reads_history``.
         signal: [snapshots, N, channels]: what a perfect meter reads; NaN where none can stand. Default: the state.
         target: What the decoder returns: [snapshots, N, channels], or [snapshots, channels] for the whole graph.
@@ -212,6 +229,7 @@ class Graph(Structure):
         *,
         descriptors: Values | None = None,
         positions: Values | None = None,
+        edge_features: Values | None = None,
         history: Values | None = None,
         signal: Values | None = None,
         target: Values | None = None,
@@ -220,7 +238,7 @@ class Graph(Structure):
         name: str = "",
         group: str | int | None = None,
     ) -> None:
-        super().__init__(operator, descriptors, unit, name, positions, history)
+        super().__init__(operator, descriptors, unit, name, positions, history, edge_features)
         self.group = None if group is None else self._checked_group(group)
         if state is None:
             if not (signal is None and target is None and labels is None):

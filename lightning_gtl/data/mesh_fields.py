@@ -33,6 +33,10 @@ class MeshFields:
             for at in range(own)
         ]
 
+    def fits(self, channels: int) -> bool:
+        is_whole = len({*self.names}) == len(self.names) == len(self.components) and min(self.components, default=0) > 0
+        return is_whole and sum(self.components) == channels
+
     def values_in(self, snapshot: Snapshot, unused: np.ndarray) -> np.ndarray:
         """[N, channels]. What a file has at an ``unused`` node is only a filler."""
         parts = []
@@ -53,6 +57,13 @@ class MeshFields:
                 )
             parts.append(part)
         return np.concatenate(parts, axis=1)
+
+
+def check_same_fields(found: MeshFields | None, expected: MeshFields | None, subject: str) -> None:
+    """Either may be unknown."""
+    if found and expected and found.names and expected.names and found != expected:
+        own, other = (f"{listing(each.channels)} on {each.location}" for each in (found, expected))
+        raise InputError(f"{subject} has the channels {own}, and should have {other}: set its fields")
 
 
 def checked_choice(names: Names, location: str | None) -> list[str] | None:

@@ -5,12 +5,14 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from lightning_gtl.data.axes import in_box
 from lightning_gtl.data.cache import cache_root
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.mesh_edges import MeshNodes, nodes_of
@@ -18,13 +20,15 @@ from lightning_gtl.data.mesh_fields import MeshFields, Names, checked_choice, ch
 from lightning_gtl.data.spool import Record, Spool
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import PathLike
-from lightning_gtl.io.meshes.files import mesh_files, read_mesh, read_snapshots
+from lightning_gtl.io.meshes.files import is_mesh_file, mesh_files, read_mesh, read_snapshots
 from lightning_gtl.io.meshes.mesh import Location, Mesh, Snapshot
 
 # Of the mesh's extent: the same mesh may be written as text and in binary.
 _ROUNDING = 1e-6
 # Of the earlier meshes with the same cells. A moving mesh has one for each step.
 _COMPARED = 16
+# Not a round number, so that a regular mesh's points lie on no boundary of the rounding.
+_SAME_GEOMETRY = 1e-4 * np.pi
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +41,14 @@ class OnMesh:
 
     def graph(self, state: np.ndarray | None = None, **options: Any) -> Graph:
         graph = Graph(self.nodes.operator, state, positions=self.nodes.positions, **options)
-        graph.on_mesh = self
+        graph.on_mesh, graph.topology = self, self.geometry
         return graph
+
+    @cached_property
+    def geometry(self) -> str:
+        """Splits go by this, since the designs of a study may share their cells. No numbering or unit shows in it."""
+        places = np.sort(in_box(self.nodes.positions[~self.nodes.unused]), axis=0)
+        return hashlib.sha256((places / _SAME_GEOMETRY).round().astype("<i8").tobytes()).hexdigest()[:16]
 
 
 @dataclass
@@ -81,6 +91,13 @@ def same_points(first: Mesh, second: Mesh) -> bool:
     return first.points.shape == second.points.shape and np.abs(first.points - second.points).max() <= tolerance
 
 
+def is_meshes(source: object, chosen: bool = False) -> bool:
+    """A folder with .npz files stands for those, unless fields are ``chosen``."""
+    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+        return chosen or not any(Path(source).glob("*.npz"))
+    return is_mesh_file(source)
+
+
 def files_of(sources: PathLike | Sequence[PathLike]) -> list[Path]:
     """A list keeps its own order."""
     listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
@@ -108,15 +125,18 @@ def mesh_graphs(
     location: Location | None = None,
     cache_dir: PathLike | None = None,
 ) -> list[Graph]:
-    """A graph for each mesh in each subfolder, whose name is its group."""
+    """A graph for each mesh in each subfolder, whose name is its group. So is a file whose mesh moves."""
     files = files_of(sources)
     root = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))  # noqa: PTH100
     relative = {file: Path(os.path.relpath(file, root)) for file in files}
     groups = {file: own.parts[0] if len(own.parts) > 1 else None for file, own in relative.items()}
     graphs, names = [], Counter[str]()
-    for found, group, first, state in _states(groups, checked_choice(fields, location), location, cache_dir):
+    listed = _states(groups, checked_choice(fields, location), location, cache_dir)
+    meshes_in = Counter(first for _, _, first, _ in listed)
+    for found, subfolder, first, state in listed:
         name = (root.name / relative[first]).with_suffix("").as_posix()
         names[name] += 1
+        group = subfolder or (name if meshes_in[first] > 1 else None)
         graphs.append(found.graph(state, name=name + f"#{names[name]}" * (names[name] > 1), group=group))
     return graphs
 

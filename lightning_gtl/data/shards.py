@@ -4,7 +4,7 @@ A shard is safetensors with one byte tensor, `records`, which is memory-mapped. 
 `fields` (name, dtype, axes) and the `graphs` (name, topology, nodes, snapshots, bytes, CRC-32, and a group if it has
 one). A record is three int64 sizes for each field, then each field's array, all aligned to 16 bytes. Format 1 lacks the
 fields of a grid's transformers and feeder directions, and formats 1 and 2 have no positions. Before format 4 there are
-no groups, and two of a grid's `solver.*` fields have copies under `physics.*`, which are ignored.
+no groups or edge features, and two of a grid's `solver.*` fields have copies under `physics.*`, which are ignored.
 
 A shard depends on the config and its number alone, and is renamed into place when whole, so interrupted and concurrent
 builds are safe. A truncated shard is simulated anew, and a failed checksum stops the run with the file's name.
@@ -31,6 +31,7 @@ from lightning_gtl.io.files import check_format, replacing
 FORMAT = 4
 _KEY = "lightning_gtl"
 _PLAIN = ("descriptors", "unit", "state", "signal", "target")
+_OPTIONAL = ("positions", "edge_features")
 _MATRICES, _CSR = ("operator", "shift"), ("data", "indices", "indptr")
 _ALIGNMENT, _MOST_AXES = 16, 3
 PhysicsType = Callable[..., NamedTuple] | None
@@ -39,7 +40,7 @@ PhysicsType = Callable[..., NamedTuple] | None
 def _arrays(graph: Graph) -> dict[str, np.ndarray]:
     arrays = {name: getattr(graph, name) for name in _PLAIN}
     arrays |= {f"{name}.{part}": getattr(getattr(graph, name), part) for name in _MATRICES for part in _CSR}
-    arrays |= {} if graph.positions is None else {"positions": graph.positions}
+    arrays |= {name: getattr(graph, name) for name in _OPTIONAL if getattr(graph, name) is not None}
     if graph.physics is not None:
         arrays |= {f"solver.{name}": np.asarray(array) for name, array in graph.physics._asdict().items()}
     return arrays
@@ -85,6 +86,10 @@ class StoredGraph(Graph):
     @property
     def positions(self) -> np.ndarray | None:  # type: ignore[override]
         return self.loaded().positions
+
+    @property
+    def edge_features(self) -> np.ndarray | None:  # type: ignore[override]
+        return self.loaded().edge_features
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_"):

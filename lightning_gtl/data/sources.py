@@ -12,17 +12,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array
+from lightning_gtl.data.axes import MOST_AXES
 from lightning_gtl.data.graph import Graph, axes_hint
 from lightning_gtl.data.mesh_fields import Names
-from lightning_gtl.data.mesh_graphs import mesh_graphs
+from lightning_gtl.data.mesh_graphs import is_meshes, mesh_graphs
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.graph_files import Fields, fields_of, shape_of
 from lightning_gtl.io.limits import check_stated
-from lightning_gtl.io.meshes.files import is_mesh_file
 from lightning_gtl.io.meshes.mesh import Location
 
-_ARGUMENTS = ("state", "descriptors", "positions", "history", "signal", "target", "labels", "unit", "group")
+_STRUCTURE = ("descriptors", "positions", "edge_features", "unit", "group")
+_ARGUMENTS = (*_STRUCTURE, "state", "history", "signal", "target", "labels")
+# A key of the fields, if their positions are PyTorch Geometric's pos.
+FROM_POS = "positions are pos"
 _BY_NODE = ("state", "x", "descriptors")
 
 
@@ -44,13 +47,6 @@ def read_graphs(
                 yield from _graphs_of(source, index)
 
 
-def is_meshes(source: object, chosen: bool = False) -> bool:
-    """A folder with .npz files stands for those, unless fields are ``chosen``."""
-    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        return chosen or not any(Path(source).glob("*.npz"))
-    return is_mesh_file(source)
-
-
 def _graphs_of(source: object, index: int) -> Iterator[Graph]:
     if isinstance(source, Graph):
         yield source
@@ -62,7 +58,7 @@ def _graphs_of(source: object, index: int) -> Iterator[Graph]:
         fields, name = read_fields(source)
         with blaming(f"graph {name or index}"):
             graph = Graph(**_graph_arguments(fields))
-        graph.name = name
+        graph.name, graph.from_pos = name, FROM_POS in fields
         yield graph
 
 
@@ -78,10 +74,25 @@ def read_fields(source: object, name: str = "", nodes: int | None = None) -> tup
         )
     place = Path(source).absolute().with_suffix("").parts[-2:] if isinstance(source, str | os.PathLike) else ()
     name = str(fields.get("name", name or "/".join(place)))
-    described = {"descriptors": fields["pos"]} if "pos" in fields and "descriptors" not in fields else {}
     with blaming(f"graph {name}" if name else "a graph", ValueError, TypeError, IndexError):
         # Not merged, which would read every array of a file.
-        return ChainMap(described | {"operator": operator_of(fields, nodes)}, cast(dict, fields)), name
+        return ChainMap(_renamed(fields) | {"operator": operator_of(fields, nodes)}, cast(dict, fields)), name
+
+
+def _renamed(fields: Fields) -> dict[str, object]:
+    """PyTorch Geometric's pos and edge_attr. A wider pos is an embedding, which only describes the nodes."""
+    found: dict[str, object] = {}
+    if "pos" in fields and "positions" not in fields and shape_of(fields, "pos")[1:] <= (MOST_AXES,):
+        found = {"positions": fields["pos"], FROM_POS: True}
+    elif "pos" in fields and "descriptors" not in fields:
+        found = {"descriptors": fields["pos"]}
+    if "edge_attr" in fields and "edge_index" in fields and "operator" not in fields and not _attr_is_weight(fields):
+        found["edge_features"] = fields["edge_attr"]
+    return found
+
+
+def _attr_is_weight(fields: Fields) -> bool:
+    return "edge_attr" in fields and "edge_weight" not in fields and shape_of(fields, "edge_attr")[1:] in ((), (1,))
 
 
 def checked_edges(edges: np.ndarray) -> np.ndarray:
@@ -130,8 +141,7 @@ def _stored_matrix(fields: Fields) -> sp.sparray | None:
     return matrix
 
 
-def operator_of(fields: Fields, nodes: int | None = None, *, any_edge_attr: bool = False) -> sp.sparray | np.ndarray:
-    """With ``any_edge_attr``, several features on each edge are passed over. They are not weights."""
+def operator_of(fields: Fields, nodes: int | None = None) -> sp.sparray | np.ndarray:
     if "operator" in fields:
         return fields["operator"]
     if {"data", "shape"} <= fields.keys() and (matrix := _stored_matrix(fields)) is not None:
@@ -139,11 +149,10 @@ def operator_of(fields: Fields, nodes: int | None = None, *, any_edge_attr: bool
     if "edge_index" not in fields:
         raise InputError(f"it needs an operator, an edge_index, or a CSR, CSC or COO matrix, and has {listing(fields)}")
     edges = checked_edges(as_array(fields["edge_index"], "edge_index"))
-    featured = any_edge_attr and shape_of(fields, "edge_attr")[1:] not in ((), (1,))
-    key = "edge_weight" if "edge_weight" in fields or featured else "edge_attr"
+    key = "edge_attr" if _attr_is_weight(fields) else "edge_weight"
     weights = as_array(fields[key], key) if key in fields else np.ones(edges.shape[1])
     if weights.shape not in (edges.shape[1:], (edges.shape[1], 1)):
-        raise InputError(f"edge_weight must hold one number an edge. Set it, since its edges have {weights.shape}")
+        raise InputError(f"{key} must hold one number an edge, for {edges.shape[1]} edges, not {weights.shape}")
     nodes = _count_nodes(fields, edges, nodes)
     check_stated("it", nodes, "nodes", edges.shape[1])
     # Messages go from edge_index[0] to edge_index[1], which makes the latter the row.
@@ -169,6 +178,11 @@ def _graph_arguments(fields: Fields) -> Fields:
     arguments = {key: as_array(fields[key], key) for key in _ARGUMENTS if key in fields}
     if "state" not in arguments and "x" not in fields:
         raise InputError(f"it has neither state nor x, only {listing(fields)}")
+    if _attr_is_weight(fields) and (attr := as_array(fields["edge_attr"])).dtype.kind in "biu" and not attr.all():
+        raise InputError(
+            "edge_attr has one whole number an edge, which as a weight of 0 would cut edges. If those are kinds, give "
+            "each kind a column of 0 and 1. If they are weights, name them edge_weight"
+        )
     single = False
     if "state" not in arguments:
         x = as_array(fields["x"], "x")

@@ -1,6 +1,7 @@
 """What ``Predictor.predict`` returns."""
 
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from jaxtyping import Float, Int
 
 from lightning_gtl.certificate.findings import findings_table
 from lightning_gtl.certificate.verdict import Certificate
+from lightning_gtl.deploy.meshes import MeshEstimates
+from lightning_gtl.errors import InputError
+from lightning_gtl.io.files import PathLike
 from lightning_gtl.io.netcdf import xarray
 
 WINDOW_COLUMNS = ["start", "end", "verdict", "bound", "bound_unread", "w_r", "reason"]
@@ -56,6 +60,19 @@ class Prediction:
     slopes: np.ndarray | None = None
     points: "Prediction | None" = None
     coordinates: Coordinates = field(default_factory=dict, repr=False)
+    _mesh: MeshEstimates | None = field(default=None, repr=False)
+
+    def to_vtu(self, path: PathLike) -> list[Path]:
+        """Write the estimates on the mesh that they were made on, for ParaView. Returns the files, all or none.
+
+        A field p is written as ``p``, ``p_low`` and ``p_high``, and ``read`` is 1 at the nodes that were read. Several
+        snapshots go to numbered files beside ``path``, with a .pvd of its name, which comes last.
+        """
+        if self._mesh is None:
+            raise InputError("to_vtu needs a prediction for the nodes of a mesh file, or of a Graph.from_mesh")
+        if Path(path).suffix.lower() not in (".vtu", ".pvd"):
+            raise InputError(f"{path} must end in .vtu, by which ParaView knows it")
+        return self._mesh.write(Path(path).with_suffix(".vtu"), *map(np.atleast_3d, (self.values, self.low, self.high)))
 
     def to_xarray(self) -> Any:
         """A Dataset of ``value``, ``low`` and ``high``, with the certificate as its attributes.

@@ -1,6 +1,7 @@
 """Prediction on any graph with a trained model."""
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -10,6 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from lightning_gtl.data.graph import Values
+from lightning_gtl.data.mesh_readings import readings_on
+from lightning_gtl.data.mesh_tables import TableOptions
+from lightning_gtl.deploy.meshes import MeshEstimates, opened
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.ranking import ranking
@@ -81,10 +85,11 @@ class Predictor:
         """Estimate every node. A model of sensor networks reads the snapshots as a series, and others each alone.
 
         Args:
-            graph: An operator, a ``Graph``, a PyTorch Geometric ``Data`` object or an .npz file. No state is read.
-                For sensor networks also an edge list or a table of coordinates.
+            graph: An operator, a ``Graph``, a PyTorch Geometric ``Data`` object, an .npz file or a mesh file. No
+                state is read. For sensor networks also an edge list or a table of coordinates.
             readings: [snapshots, nodes] or [snapshots, nodes, channels], NaN or masked where unread; or a DataFrame.
-                For sensor networks also a file, or an xarray DataArray or Dataset.
+                For sensor networks also a file, or an xarray DataArray or Dataset. On a mesh also a table of nodes or
+                coordinates, an .npy file, or mesh files.
             history: If the model reads one: earlier values of as many nodes as possible, in the same form and unit.
             positions: For sensor networks: [nodes, 2] on a plane, in any unit. For other models: as ``descriptors``.
             descriptors: For other models: as in training, for a graph that does not carry them.
@@ -96,15 +101,35 @@ class Predictor:
             at: Further places, for ``Prediction.points``: [points, axes], then any covariates; a table; or a raster.
             raster: In place of ``at``: the step of a raster over the sensors, in the unit of their coordinates.
         """
-        serving = serving_of(self._model.network)
         given = {"history": history, "positions": positions, "descriptors": descriptors}
         given |= {"covariates": covariates, "angles": angles if np.any(angles) else None, "below_limit": below_limit}
         given |= {"step": step, "at": at, "raster": raster}
-        with FILTERS_LOCK:
-            structure, values = serving.inputs(self._model.network, graph, readings, given)
-        found = serving.predict(self._model, structure, values)
-        has_channels = not hasattr(readings, "data_vars") and np.ndim(cast(ArrayLike, readings)) == 3
+        found = self._predict_on(graph, readings, given, TableOptions())
+        is_table = found._mesh is not None and isinstance(readings, str | os.PathLike | pd.DataFrame)
+        has_channels = is_table or (not hasattr(readings, "data_vars") and np.ndim(cast(ArrayLike, readings)) == 3)
         return found if has_channels or found.values.shape[2:] != (1,) else _without_channels(found)
+
+    @torch_defaults()
+    def _predict_on(self, graph: object, readings: object, given: dict[str, Any], options: TableOptions) -> Prediction:
+        network, estimates = self._model.network, None
+        with FILTERS_LOCK:
+            graph, given = self._opened(graph, given, readings, options)
+            if on_mesh := getattr(graph, "on_mesh", None):
+                own = readings_on(on_mesh, readings, options)
+                readings, estimates = own.values, MeshEstimates.of(on_mesh, own)
+            structure, values = serving_of(network).inputs(network, graph, readings, given)
+        found = serving_of(network).predict(self._model, structure, values)
+        return replace(found, _mesh=None if network.channels.pooled else estimates)
+
+    def _opened(
+        self, graph: object, given: dict[str, Any], readings: object = None, options: TableOptions | None = None
+    ) -> tuple[object, dict[str, Any]]:
+        """A mesh file as a ``Graph``, and a history on it as an array. Anything else stays as it is."""
+        history = given.get("history")
+        graph = opened(graph, self._model.network.channels.fields, history if readings is None else readings)
+        if history is not None and (on_mesh := getattr(graph, "on_mesh", None)):
+            given = given | {"history": readings_on(on_mesh, history, options or TableOptions()).values}
+        return graph, given
 
     @torch_defaults()
     def prepare(
@@ -125,7 +150,10 @@ class Predictor:
         options |= {"step": step, "at": at, "raster": raster}
         given = {"history": history, "positions": positions, "descriptors": descriptors} | options
         with FILTERS_LOCK:
+            graph, given = self._opened(graph, given)
             prepared = serving_of(self._model.network).prepare(self._model.network, graph, given)
+        if on_mesh := getattr(graph, "on_mesh", None):
+            prepared.on_mesh = on_mesh  # type: ignore[attr-defined]
         return PreparedNetwork(self, prepared, copy.deepcopy(options))
 
     @torch_defaults()
@@ -167,7 +195,10 @@ class Predictor:
         """
         network, given = self._model.network, {"history": history, "positions": positions, "descriptors": descriptors}
         with FILTERS_LOCK:
+            graph, given = self._opened(graph, given)
             structure, labels = serving_of(network).site(network, graph, given)
+        if allowed is None and (on_mesh := getattr(graph, "on_mesh", None)):
+            allowed = ~on_mesh.nodes.unused
         return ranking(network.domain, structure, labels, count, allowed, existing)
 
 

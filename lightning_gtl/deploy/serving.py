@@ -12,13 +12,14 @@ from lightning_gtl.certificate.latent_verdict import judge
 from lightning_gtl.certificate.reasons import Verdict
 from lightning_gtl.data.graph import Structure, as_array, real_channels
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS
-from lightning_gtl.data.sources import read_fields
+from lightning_gtl.data.sources import FROM_POS, read_fields
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.deploy.model_file import Model
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.thinning import Thinned, thinned
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.graph_files import Fields
+from lightning_gtl.nn.architecture import Channels
 from lightning_gtl.nn.network import DualPathNetwork
 
 # Nodes times snapshots predicted at once.
@@ -47,7 +48,7 @@ class Serving:
 
     def site(self, network: DualPathNetwork, graph: object, given: Fields) -> tuple[Structure, pd.Index]:
         """For placing sensors: the graph with its positions and any history, and what the user calls its nodes."""
-        structure = structure_of(graph, given)
+        structure = structure_of(graph, given, network.channels)
         if structure.history is None:
             check_inputs(network, structure, network.channels.signal)
         return structure, pd.RangeIndex(structure.nodes)
@@ -56,7 +57,7 @@ class Serving:
         if given.get("history") is not None and not network.domain.reads_history:
             raise InputError("this model's domain reads no history: the bundled Predictor.load() does")
         self.check_options(given)
-        return structure_of(graph, given)
+        return structure_of(graph, given, network.channels)
 
     @torch.inference_mode()
     def predict(self, model: Model, structure: Structure, values: np.ndarray) -> Prediction:
@@ -128,13 +129,19 @@ def checked_readings(network: DualPathNetwork, structure: Structure, readings: n
 def check_inputs(network: DualPathNetwork, structure: Structure, signal: int) -> None:
     channels, architecture = network.channels, network.architecture
     architecture.check_size(structure.nodes, "the graph")
-    if structure.has_descriptors != channels.described and not architecture.spectral:
+    described = structure.own_descriptors(architecture.by_node) is not None
+    if described != channels.described and not architecture.spectral:
         how, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
         raise InputError(f"the model was trained {how} the graphs' own descriptors: {remedy}")
     axes = 0 if structure.positions is None else structure.positions.shape[1]
     if architecture.by_node and axes != channels.positions:
         how = f"with positions on {channels.positions} axes" if channels.positions else "without positions"
         raise InputError(f"the model was trained {how}, and this graph has {f'them on {axes}' if axes else 'none'}")
+    if (edges := 0 if structure.edge_features is None else structure.edge_features.shape[1]) != channels.edge_features:
+        raise InputError(
+            f"the model was trained with {channels.edge_features} features on each edge, and this graph has {edges}: "
+            "give a Graph with edge_features, or a Data object with edge_attr"
+        )
     found = network.domain.describe(structure, architecture).shape[1]
     for what, own, trained in (
         ("readings", signal, channels.signal),
@@ -145,20 +152,23 @@ def check_inputs(network: DualPathNetwork, structure: Structure, signal: int) ->
             raise InputError(f"the {what} have {own} real channels, and the model was trained on {trained}")
 
 
-def structure_of(graph: object, given: Fields) -> Structure:
+def structure_of(graph: object, given: Fields, channels: Channels) -> Structure:
     """What is ``given``, and is not None, goes before what the graph carries."""
     fields: Fields = {"operator": graph}
+    from_pos = False
     if isinstance(graph, Structure):
-        own = graph.descriptors if graph.has_descriptors else None
-        fields = {
-            "operator": graph.operator,
-            "descriptors": own,
-            "positions": graph.positions,
-            "history": graph.history,
-        }
+        fields = {name: getattr(graph, name) for name in ("operator", "positions", "history", "edge_features")}
+        fields["descriptors"], from_pos = graph.descriptors if graph.has_descriptors else None, graph.from_pos
     elif isinstance(graph, str | os.PathLike) or hasattr(graph, "num_edges"):
         fields = read_fields(graph)[0]
+        from_pos = FROM_POS in fields
     descriptors, positions, history = (
         fields.get(name) if given.get(name) is None else given[name] for name in ("descriptors", "positions", "history")
     )
-    return Structure(fields["operator"], descriptors, None, "", positions, history)
+    # A model may have read the coordinates as either.
+    if from_pos and not channels.positions:
+        descriptors, positions = positions if channels.described and descriptors is None else descriptors, None
+    elif positions is None and not channels.described and np.shape(descriptors)[1:] == (channels.positions,):
+        descriptors, positions = None, descriptors
+    edge_features = fields.get("edge_features") if channels.edge_features else None
+    return Structure(fields["operator"], descriptors, None, "", positions, history, edge_features)

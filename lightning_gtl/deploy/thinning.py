@@ -36,6 +36,9 @@ def thinned(
 
     The rest describes the training graphs, and the share of their nodes that was read.
     """
+    # The sample has other edges.
+    if structure.edge_features is not None:
+        return None
     sensors = np.flatnonzero(read.any(axis=0))
     wanted = max(mean_nodes, read.sum(axis=1).mean() / share)
     if structure.positions is None or structure.nodes < max(

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_gtl.data.axes import MOST_AXES
 from lightning_gtl.data.descriptors import ENCODINGS, Encoding
+from lightning_gtl.data.mesh_fields import MeshFields
 from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.nn.registry import NETWORKS
 
@@ -146,11 +147,11 @@ class Architecture:
                 object.__setattr__(self, "options", json.loads(json.dumps({**self.options})))
             if unknown := sorted(self.options.keys() - set(self.network_class.option_names)):
                 raise InputError(f"the form {self.form!r} takes no option {listing(unknown)}")
-        for field in fields(self):
-            value, least = getattr(self, field.name), int(field.default != 0)
-            counts = field.type is int or (field.type == int | None and value is not None)
+        for each in fields(self):
+            value, least = getattr(self, each.name), int(each.default != 0)
+            counts = each.type is int or (each.type == int | None and value is not None)
             if counts and not (isinstance(value, int) and value >= least):
-                raise InputError(f"{field.name} must be a whole number from {least}, not {value!r}")
+                raise InputError(f"{each.name} must be a whole number from {least}, not {value!r}")
         if self.axes is not None:
             object.__setattr__(self, "axes", tuple(self.axes))
             if len(self.axes) > MOST_AXES or not all(isinstance(each, int) and each >= 0 for each in self.axes):
@@ -228,9 +229,14 @@ class Channels:
     pooled: bool = False  # it belongs to the whole graph, and every node repeats it
     described: bool = True  # the graphs brought descriptors of their own
     positions: int = 0  # the axes of the graphs' positions, if they have any and the form reads them
+    edge_features: int = 0  # they are among the descriptors
+    # Of mesh files. They only name the channels, so a network may go on with arrays.
+    fields: MeshFields | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "accuracy", tuple(self.accuracy))
+        if self.fields and not self.fields.fits(self.signal):
+            raise InputError(f"the fields {listing(self.fields.names)} do not make up {self.signal} channels")
 
     @property
     def reconstructs(self) -> bool:

@@ -92,6 +92,8 @@ class Domain(nn.Module, Generic[Physics]):
         super().__init__()
         self.architecture, self.channels = architecture, channels
         self.outputs: int = getattr(self, "outputs", channels.target)
+        if channels.fields:
+            self.target_names = tuple(channels.fields.channels)
         self.signal_scaling = Standardizer(channels.signal, self._stores_scaling)
         self.target_scaling = Standardizer(channels.target, self._stores_scaling)
         if architecture.by_node and channels.reconstructs:
@@ -110,7 +112,7 @@ class Domain(nn.Module, Generic[Physics]):
     @classmethod
     def describe(cls, structure: Structure, architecture: Architecture) -> Float[np.ndarray, "N P"]:
         """The nodes' descriptors. ``structure`` has a graph's ``operator``, ``descriptors`` and ``nodes``."""
-        return structure.described(architecture.spectral, architecture.descriptors)
+        return structure.described(architecture.spectral, architecture.descriptors, architecture.by_node)
 
     def gather(self, structures: Sequence[Structure], nodes: int) -> Physics:
         """An observation's ``physics``, for graphs padded to ``nodes``. Its tensors follow the batch to its device."""
@@ -178,9 +180,11 @@ class Domain(nn.Module, Generic[Physics]):
     def _channels_of(cls, graph: Graph, architecture: Architecture, accuracy: tuple[float, ...]) -> Channels:
         arrays = graph.state, graph.signal, cls.describe(graph, architecture), graph.target
         state, signal, descriptors, target = (each.shape[-1] for each in arrays)
-        task = graph.labelled, graph.pooled, graph.has_descriptors
+        task = graph.labelled, graph.pooled, graph.own_descriptors(architecture.by_node) is not None
         positions = graph.positions.shape[1] if architecture.by_node and graph.positions is not None else 0
-        return Channels(cls.name, state, signal, descriptors, target, accuracy, *task, positions)
+        edges = 0 if graph.edge_features is None else graph.edge_features.shape[1]
+        fields = graph.on_mesh and graph.on_mesh.fields
+        return Channels(cls.name, state, signal, descriptors, target, accuracy, *task, positions, edges, fields)
 
     @classmethod
     def _accuracy_of(cls, meters: Meters) -> tuple[float, ...]:

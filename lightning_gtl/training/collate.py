@@ -10,6 +10,7 @@ import torch
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.mesh_fields import check_same_fields
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches, seed_of
 from lightning_gtl.data.sources import read_graphs
@@ -82,7 +83,7 @@ class Collate:
             raise InputError(f"{graph.name or 'a graph'} has no state, and a loader's graphs need one")
         _ = graph.topology, graph.shift, graph.walk
         if self.architecture is not None:
-            graph.described(self.architecture.spectral, self.architecture.descriptors)
+            graph.described(self.architecture.spectral, self.architecture.descriptors, self.architecture.by_node)
             if self.architecture.by_node and max(self.architecture.axes or [0]) < graph.descriptors.shape[1]:
                 graph.hierarchy(self.architecture.levels, self.architecture.axes or ())
         graph = copy.copy(graph)
@@ -149,9 +150,8 @@ def conformed(graph: Graph, domain: Domain) -> Graph:
     expected = domain.channels
     domain.architecture.check_size(graph.nodes, graph.name)
     graph = with_classes(graph, expected.target) if expected.labelled else graph
-    found = vars(domain._channels_of(graph, domain.architecture, expected.accuracy))
-    if other := [
-        f"{name} {found[name]}, not {value}" for name, value in vars(expected).items() if found[name] != value
-    ]:
+    found, wanted = dict(vars(domain._channels_of(graph, domain.architecture, expected.accuracy))), vars(expected)
+    check_same_fields(found.pop("fields"), expected.fields, graph.name)
+    if other := [f"{name} {own}, not {wanted[name]}" for name, own in found.items() if own != wanted[name]]:
         raise InputError(f"{graph.name} has other channels than the model: {'; '.join(other)}")
     return graph

@@ -19,6 +19,7 @@ from lightning_gtl.certificate.calibration import conformal_rank
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.cache import cache_root
 from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.mesh_fields import check_same_fields
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches
 from lightning_gtl.data.shapes import Room, plan_shapes
@@ -28,6 +29,7 @@ from lightning_gtl.data.splits import split_by_topology
 from lightning_gtl.data.transfer import in_one_storage
 from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError, listing, require_at_least
+from lightning_gtl.io.meshes.mesh import Location
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.network import DualPathNetwork
@@ -39,7 +41,7 @@ from lightning_gtl.training.pool import Simulations
 from lightning_gtl.training.ranks import gathered
 
 ATTACHED = "lightning_gtl_data"
-_STRUCTURE, _SIMULATED = ("descriptors", "positions"), ("state", "signal", "target")
+_STRUCTURE, _SIMULATED = ("descriptors", "positions", "edge_features"), ("state", "signal", "target")
 
 
 class GraphDataModule(DealtData):
@@ -51,16 +53,19 @@ class GraphDataModule(DealtData):
 
     | Field of a ``Data`` object or .npz file | Meaning |
     |---|---|
-    | ``edge_index`` [2, edges], ``edge_weight`` or ``edge_attr`` | The operator: sources first, and repeats add up |
+    | ``edge_index`` [2, edges], ``edge_weight`` | The operator: sources first, and repeats add up |
+    | ``edge_attr`` [edges, channels] | The ``edge_features``. Without ``edge_weight``, a single column is the weight |
     | or ``operator`` [N, N], or what ``scipy.sparse.save_npz`` writes | The operator as a matrix |
     | ``state`` or ``x`` [snapshots, N, channels] | As in ``Graph``. An ``x`` of [N, channels] is one snapshot |
     | ``target``, ``labels`` or ``y`` | Likewise. A ``y`` of whole numbers is labels |
-    | ``descriptors`` or ``pos``, ``positions``, ``history``, ``signal``, ``unit``, ``name`` | Likewise |
+    | ``positions`` or ``pos``, ``descriptors``, ``history``, ``signal``, ``unit``, ``name`` | Likewise |
 
     Args:
-        graphs: A folder of .npz files, or any mix of ``Graph``, PyTorch Geometric ``Data`` and such paths. Those that
-            no other split takes are trained on.
+        graphs: A folder of .npz or mesh files, or any mix of ``Graph``, PyTorch Geometric ``Data`` and such paths.
+            Those that no other split takes are trained on.
         meters: The meter model. Default: ``Meters()``.
+        fields: Of mesh files, as in ``Graph.from_mesh``.
+        location: Likewise.
         validation: Graphs on which the certificate's rates are reported.
         calibration: Graphs that set the certificate's constants, and serve nothing else.
         test: Graphs for ``Trainer.test``.
@@ -68,8 +73,8 @@ class GraphDataModule(DealtData):
             others. For the form "chebyshev" those may be ``Graph`` objects without a state.
         simulate: Takes such a graph once it is chosen, and returns its states or its whole ``Graph``. It runs on rank
             0, while the other ranks wait.
-        cache_dir: Where its results are kept for a resumed run. Default: $LIGHTNING_GTL_CACHE, or else
-            ~/.cache/lightning-gtl.
+        cache_dir: Where its results are kept for a resumed run, and where a large folder's snapshots lie during
+            the run. Default: $LIGHTNING_GTL_CACHE, or else ~/.cache/lightning-gtl.
         graphs_per_batch: The most graphs in a batch, on each process.
         nodes_per_batch: The most nodes in it, padding included, before the snapshots multiply them. Default: 1,536
             for the form "chebyshev", and otherwise 8,192.
@@ -99,6 +104,8 @@ class GraphDataModule(DealtData):
         graphs: str | Path | Sequence[Any],
         meters: Meters | None = None,
         *,
+        fields: Sequence[str] | str | None = None,
+        location: Location | None = None,
         validation: int = 20,
         calibration: int = 20,
         test: int = 0,
@@ -126,6 +133,7 @@ class GraphDataModule(DealtData):
         if evaluation_snapshots is not None:
             require_at_least(1, evaluation_snapshots=evaluation_snapshots)
         self._given = graphs
+        self._read = partial(read_graphs, fields=fields, location=location, cache_dir=cache_dir)
         self._use_domain(domain)
         self.meters = self.test_meters = meters or Meters()
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
@@ -224,7 +232,7 @@ class GraphDataModule(DealtData):
 
     def _all_graphs(self, together: bool) -> Sequence[Graph]:
         """``together`` says that all ranks are making this call."""
-        return [copy.copy(graph) for graph in read_graphs(self._given)]
+        return [copy.copy(graph) for graph in self._read(self._given)]
 
     def _split(self, together: bool) -> dict[str, list[Graph]]:
         graphs = self._all_graphs(together)
@@ -250,7 +258,7 @@ class GraphDataModule(DealtData):
         return splits
 
     def _listed_pool(self) -> list[Graph]:
-        pool = [copy.copy(graph) for graph in read_graphs(self._own_pool)]
+        pool = [copy.copy(graph) for graph in self._read(self._own_pool)]
         for index, graph in enumerate(pool):
             graph.name = graph.name or f"pool-{index}"
             if not (graph.snapshots or self._simulations):
@@ -272,6 +280,7 @@ class GraphDataModule(DealtData):
                 raise InputError(f"{graph.name} and {graphs[0].name} have different kinds of target")
             if graph.has_descriptors != graphs[0].has_descriptors:
                 raise InputError(f"only one of {graph.name} and {graphs[0].name} has descriptors")
+            check_same_fields(*(each.on_mesh and each.on_mesh.fields for each in (graph, graphs[0])), graph.name)
             # Stored graphs come from one simulator.
             for part in () if isinstance(graph, StoredGraph) else _STRUCTURE + _SIMULATED * bool(graph.snapshots):
                 arrays = getattr(graph, part), getattr(graphs[0].loaded(), part)

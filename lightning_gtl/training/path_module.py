@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph, as_array
+from lightning_gtl.data.mesh_fields import check_same_fields
 from lightning_gtl.data.transfer import Tree
 from lightning_gtl.deploy.model_file import Description, Model, build_network, read_calibration, save_model
 from lightning_gtl.deploy.serving import checked_readings, structure_of
@@ -144,6 +145,7 @@ class PathModule(DeployableModule):
         if not hasattr(self, "network"):
             self._create_network(data)
         found = data._bind(self.network.architecture, self.network.channels).channels
+        check_same_fields(found.fields, self.network.channels.fields, "the data")
         self._meet(data, found)
         if data._host.channels != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
@@ -234,7 +236,7 @@ class PathModule(DeployableModule):
                     return network(batch)[1]
                 return network.posteriors([network.encode_state(batch)], network.screen(batch))[0]
             case (graph, readings) if self.has_student:
-                structure = graph.loaded() if isinstance(graph, Graph) else structure_of(graph, {})
+                structure = graph.loaded() if isinstance(graph, Graph) else structure_of(graph, {}, network.channels)
                 values = checked_readings(network, structure, as_array(readings))
                 observation = domain._observe([structure], [np.arange(len(values))], [values])
                 return network.deployed(network.screen_from_host(observation))[1]

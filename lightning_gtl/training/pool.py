@@ -65,4 +65,7 @@ def _results(candidate: Graph, result: object, like: Graph) -> Arrays:
 def _with_arrays(candidate: Graph, arrays: dict) -> Graph:
     descriptors = candidate.descriptors if candidate.has_descriptors else None
     given = {"descriptors": descriptors, "positions": candidate.positions, "unit": candidate.unit} | arrays
-    return Graph(candidate.operator, history=candidate.history, name=candidate.name, group=candidate.group, **given)
+    given |= {name: getattr(candidate, name) for name in ("edge_features", "history", "name", "group")}
+    graph = Graph(candidate.operator, **given)
+    graph.from_pos = candidate.from_pos
+    return graph
