@@ -11,6 +11,7 @@ from lightning_gtl.nn.domain import Domain
 UNTRAINED = "the model before training"
 # A gain is clear if it is this share of the other method's error, and this many standard errors over the graphs.
 _LEAST_GAIN, _STANDARD_ERRORS = 0.05, 2
+_ROUNDING = 1e-4
 Code = Literal["worth_it", "baseline_wins", "no_clear_gain", "no_baseline"]
 
 
@@ -66,7 +67,9 @@ def compare(
 
     ranked = sorted((against(*each) for each in baselines.items()), key=lambda each: each.error)
     best, start = next(iter(ranked), None), None if untrained is None else against(UNTRAINED, untrained)
-    code, headline = _verdict(error, best, start)
+    known = len(domain.channels.known) if domain else 0
+    # On known graphs the model is fitted to the snapshots before its network's first step.
+    code, headline = _verdict(error, best, None if known else start)
     labelled = bool(domain and domain.channels.labelled)
     measure = "share of wrong classes" if labelled else "RMSE"
     measure += f" at unread {plural(words.node_noun)}" if unseen.at_unread.any() else ""
@@ -80,6 +83,10 @@ def compare(
         detail += f" On {plural(words.noun)} that were trained on it is {trained:.3g}."
     if domain and not (domain.channels.pooled or unseen.at_unread.any()):
         detail += f" Every {words.node_noun} was read, so the errors are over all of them."
+    if known:
+        graphs = "the graph that was" if known == 1 else f"the {known} graphs that were"
+        detail += f" This tests new states of {graphs} trained on, not new graphs."
+        headline = headline.replace("It transfers,", "It generalises to new states,")
     if len(ranked) == 1:
         detail += " There is no other baseline for this task."
     return Answer(
@@ -97,11 +104,11 @@ def compare(
 
 
 def _verdict(error: float, best: _Comparison | None, start: _Comparison | None) -> tuple[Code, str]:
-    if best and best.error < error:
+    if best and best.error < (1 - _ROUNDING) * error:
         return "baseline_wins", f"A baseline wins: {best.name} is more accurate than this model."
     for each in (best, start):
         if each and not each.beaten:
-            how = "worse than" if each.error < error else "not clearly better than"
+            how = "worse than" if each.error < (1 - _ROUNDING) * error else "not clearly better than"
             return "no_clear_gain", f"Training has not paid off: this model is {how} {each.name}."
     if best:
         gains = " and ".join(f"{each.gain:.0%} less error than {each.name}" for each in (best, start) if each)

@@ -37,6 +37,7 @@ from lightning_gtl.certificate.distances import measure, own_distances, pooled_l
 from lightning_gtl.certificate.evidence import Evidence, Outcomes, batch_evidence, teacher_latents
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.errors import InputError
+from lightning_gtl.nn.architecture import Channels
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.network import DualPathNetwork
 
@@ -109,7 +110,7 @@ class RiskModel:
         room = 2 * float(ratios.std(correction=0) / ratios.mean()) / len(ratios) ** 0.5 if held_out.by_node else 0.0
         margin = (1 + room) * conformal_quantile(ratios, level)
         limits = {name: _limit([each.checks[name] for each in stats], level) for name in self.limits[SERIES]}
-        constants = {SERIES: Constants(margin, limits, _interval_scale(held_out))}
+        constants = {SERIES: Constants(margin, limits, interval_scale(held_out, assured=not held_out.by_node))}
         if held_out.alone is not None:
             risk, variance, misfit = held_out.alone.T.tolist()
             stats = [WindowStats(SNAPSHOT, v, log_features(None, m), {}) for v, m in zip(variance, misfit, strict=True)]
@@ -149,7 +150,12 @@ class RiskModel:
             raise InputError(f"the calibration is damaged: it cannot have these {', '.join(faults)}")
 
 
-def risk_model_of(domain: Domain | type[Domain] | None) -> RiskModel:
+def risk_model_of(domain: Domain | type[Domain] | None, channels: Channels | None = None) -> RiskModel:
+    """A domain's class needs the ``channels`` beside it."""
+    if (channels := getattr(domain, "channels", channels)) and channels.known:
+        from lightning_gtl.certificate.snapshot_risk import SnapshotRisk  # it subclasses this one
+
+        return SnapshotRisk()
     return (domain and domain._risk_model) or RiskModel()
 
 
@@ -203,11 +209,11 @@ def _limit(values: Sequence[float], level: float) -> float:
     return LIMIT_ROOM * conformal_quantile(torch.tensor(values, dtype=torch.float64), level)
 
 
-def _interval_scale(held_out: Outcomes) -> list[float]:
+def interval_scale(held_out: Outcomes, assured: bool) -> list[float]:
     """Conformal risk control: on a new graph, the expected share of values outside their interval is at most 5%.
 
-    It allows for one more graph on which every interval fails, so with 20 graphs it covers 99.75%. Networks of node
-    latents take the quantile that covers 95% and a standard error of the graphs' mean coverage.
+    It allows for one more graph on which every interval fails, so with 20 graphs it covers 99.75%. Unless it is
+    so ``assured``, it is the quantile that covers 95% and a standard error of the graphs' mean coverage.
     """
     graphs = len(held_out.nodes)
     errors, order = held_out.errors.sort(dim=0)
@@ -216,9 +222,9 @@ def _interval_scale(held_out: Outcomes) -> list[float]:
     def quantile(share: Tensor | float) -> Tensor:
         return errors.gather(0, (covered < share - 1e-9).sum(0).clamp(max=len(errors) - 1)[None])[0]
 
-    assured = INTERVAL_LEVEL * (graphs + 1) / graphs
-    if not held_out.by_node or graphs == 1:
-        return quantile(assured).tolist()
+    assured_share = INTERVAL_LEVEL * (graphs + 1) / graphs
+    if assured or graphs == 1:
+        return quantile(assured_share).tolist()
     outside = (held_out.errors > quantile(INTERVAL_LEVEL)).split((held_out.nodes * held_out.snapshots).tolist())
     standard_error = torch.stack([each.double().mean(0) for each in outside]).std(0) / graphs**0.5
-    return quantile((INTERVAL_LEVEL + standard_error).clamp(max=assured)).tolist()
+    return quantile((INTERVAL_LEVEL + standard_error).clamp(max=assured_share)).tolist()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch import Tensor
 from lightning_gtl.data.gaps import filled
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.observation import Observation, Screened
-from lightning_gtl.data.padding import block_diagonal, padded
+from lightning_gtl.data.padding import block_diagonal, no_operator, padded
 from lightning_gtl.kernels import SparseOperator
 
 # From graphs, their times and their readings.
@@ -76,9 +75,9 @@ def collate(
     state, gaps = _packed(states, rows), target.isnan()
     if (state_gaps := np.isnan(state)).any():
         state = _packed([filled(own, graph.operator) for own, graph in zip(states, graphs, strict=True)], rows)
-    if fixed:
+    if fixed or not observation.operator.shape[0]:
         # Only the teachers of pooled latents read it, and it would be most of the work.
-        operator = SparseOperator.from_scipy(sp.csr_array((0, 0), dtype=np.complex64))
+        operator = no_operator(np.complex64)
     else:
         operator = block_diagonal([graph.shift for graph in graphs for _ in range(count)], sizes, np.complex64)
     return Batch(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_gtl.data.axes import in_box
 from lightning_gtl.data.graph import Structure
-from lightning_gtl.data.padding import block_diagonal, padded
+from lightning_gtl.data.padding import block_diagonal, no_operator, padded
 from lightning_gtl.data.pyramid import Pyramid
 from lightning_gtl.data.shapes import ANY_SHAPE, Shape, enough
 from lightning_gtl.data.transfer import to_device
@@ -125,14 +125,16 @@ def stack(
     times: Sequence[np.ndarray],
     readings: Sequence[np.ndarray],
     shape: Shape = ANY_SHAPE,
+    with_operator: bool = True,
 ) -> Observation[Physics]:
     """Each structure with its descriptors [N, P], times [S] and readings [S, N, X]."""
     values = padded(readings, fill=np.nan, least=[0, shape.nodes])
     graphs, _, nodes, channels = values.shape
     places = [in_box(each.positions) for each in structures if each.positions is not None]
+    shifts = [each.shift for each in structures]
     return Observation(
         torch.arange(nodes) < torch.tensor([each.nodes for each in structures])[:, None],
-        block_diagonal([each.shift for each in structures], np.full(graphs, nodes), room=shape.operator),
+        block_diagonal(shifts, np.full(graphs, nodes), room=shape.operator) if with_operator else no_operator(),
         padded(descriptors, least=[nodes]),
         padded([np.broadcast_to(each.unit, (each.nodes, channels)) for each in structures], fill=1.0, least=[nodes]),
         physics,

@@ -24,6 +24,11 @@ def padded(
     return stacked
 
 
+def no_operator(dtype: type = np.float32) -> SparseOperator:
+    """For a network that reads none."""
+    return SparseOperator.from_scipy(sp.csr_array((0, 0), dtype=dtype))
+
+
 def block_diagonal(
     blocks: Sequence[sp.csr_array], sizes: np.ndarray, least: type = np.float32, room: Room | None = None
 ) -> SparseOperator:

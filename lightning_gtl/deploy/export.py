@@ -80,6 +80,8 @@ def _example(network: DualPathNetwork, nodes: int) -> dict[str, Tensor]:
 
 def export_onnx(network: DualPathNetwork, path: Path) -> float:
     """Write the file if onnxruntime reproduces torch on other sizes than the traced one. Returns the largest gap."""
+    if network.channels.known:
+        raise InputError("a model of one graph or a few does not export to ONNX: serve it with Predictor")
     if not network.exports_to_onnx:
         other = "" if network.only_domain else ", or train one with the form 'anchored'"
         raise InputError(

@@ -53,7 +53,7 @@ class Description:
         found = cls(Architecture(**entry["architecture"]), channels, None, int(entry.get("generation", 0)))
         if entry["calibration"] is not None:
             found.calibration = read_calibration(entry["calibration"])
-            risk_model = risk_model_of(DOMAINS.find(channels.domain))
+            risk_model = risk_model_of(DOMAINS.find(channels.domain), channels)
             risk_model.check(found.calibration, found.architecture.latent, channels.target)
         return found
 

@@ -2,15 +2,20 @@
 
 import os
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from lightning_gtl.certificate.hiding import checked_by_hiding
 from lightning_gtl.certificate.latent_verdict import judge
 from lightning_gtl.certificate.reasons import Verdict
+from lightning_gtl.certificate.snapshot_risk import judge_snapshots
+from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.data.graph import Structure, as_array, real_channels
+from lightning_gtl.data.known import index_among
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS
 from lightning_gtl.data.sources import FROM_POS, read_fields
 from lightning_gtl.data.transfer import to_device
@@ -20,6 +25,7 @@ from lightning_gtl.deploy.thinning import Thinned, thinned
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.graph_files import Fields
 from lightning_gtl.nn.architecture import Channels
+from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.network import DualPathNetwork
 
 # Nodes times snapshots predicted at once.
@@ -34,6 +40,9 @@ class Serving:
         """Refuses those of ``predict``'s arguments that this kind of model cannot honour."""
         if asked := [name for name in _SENSOR_OPTIONS if given.get(name) is not None]:
             raise InputError(f"only a model of sensor networks, such as the bundled one, takes {listing(asked)}")
+
+    def takes_history(self, domain: Domain) -> bool:
+        return domain.reads_history
 
     def prepare(self, network: DualPathNetwork, graph: object, given: Fields) -> object:
         """A graph for ``inputs`` that holds the history, the positions and the descriptors, and is read no more."""
@@ -54,7 +63,7 @@ class Serving:
         return structure, pd.RangeIndex(structure.nodes)
 
     def _structure(self, network: DualPathNetwork, graph: object, given: Fields) -> Structure:
-        if given.get("history") is not None and not network.domain.reads_history:
+        if given.get("history") is not None and not self.takes_history(network.domain):
             raise InputError("this model's domain reads no history: the bundled Predictor.load() does")
         self.check_options(given)
         return structure_of(graph, given, network.channels)
@@ -62,7 +71,7 @@ class Serving:
     @torch.inference_mode()
     def predict(self, model: Model, structure: Structure, values: np.ndarray) -> Prediction:
         """The network may be on any device."""
-        resolution = model.network.training_resolution()
+        resolution = None if model.network.channels.known else model.network.training_resolution()
         sample = resolution and thinned(structure, ~np.isnan(values).all(axis=2), *resolution)
         if not sample:
             return _predicted(model, structure, values)
@@ -87,21 +96,52 @@ def _on_all_nodes(found: Prediction, sample: Thinned, network: DualPathNetwork) 
     return Prediction(values, low, high, None if found.labels is None else values.argmax(-1), found.certificate)
 
 
-def _predicted(model: Model, structure: Structure, values: np.ndarray) -> Prediction:
-    network, calibration = model
-    judged = calibration.snapshots if calibration else EVALUATION_SNAPSHOTS
-    parts, size = [], max(1, _CHUNK // structure.nodes)
-    for times in np.split(np.arange(len(values)), range(size, len(values), size)):
+class Estimates(NamedTuple):
+    """By snapshot, on the host."""
+
+    latents: Tensor
+    mean: Tensor
+    std: Tensor  # 1 if the domain predicts none
+    variance: np.ndarray  # [S]: the mean over the nodes, summed over the channels
+    misfit: np.ndarray
+
+
+def estimates_of(
+    network: DualPathNetwork, structure: Structure, values: np.ndarray, judged: int, first: int = 0, window: int = 0
+) -> Estimates:
+    """From snapshot ``first`` on. A verdict takes ``judged`` snapshots, an estimate a ``window`` of earlier ones."""
+    parts, size = [], max(1, window, _CHUNK // structure.nodes)
+    for start in range(first, len(values), size):
+        times = np.arange(max(start - window, 0), min(start + size, len(values)))
         observation = network.domain._observe([structure], [times], [values[times]])
         screened = network.screen_from_host(observation)
         latent, found = network.deployed(screened)
         latent = network.law(latent, screened, judged)
         latent, found = to_device((latent, checked_by_hiding(network, screened, found, judged)), "cpu")
         std = torch.ones_like(found.mean) if found.std is None else found.std
-        parts.append((latent, found.mean, std, torch.zeros(1, len(times)) if found.misfit is None else found.misfit))
-    latents, mean, std, misfit = (torch.cat(each, dim=1)[0] for each in zip(*parts, strict=True))
+        misfit = torch.zeros(1, len(times)) if found.misfit is None else found.misfit
+        parts.append([each[0, start - times[0] :] for each in (latent, found.mean, std, misfit)])
+    latents, mean, std, misfit = map(torch.cat, zip(*parts, strict=True))
     variance = torch.ones(len(mean)) if found.std is None else std.square().sum(-1).mean(1)
-    certificate = judge(calibration, latents, variance.double().numpy(), misfit.double().numpy(), network.domain)
+    return Estimates(latents, mean, std, variance.double().numpy(), misfit.double().numpy())
+
+
+def judged(model: Model, found: Estimates) -> Certificate:
+    (network, calibration), latents = model, found.latents
+    if not network.channels.known:
+        return judge(calibration, latents, found.variance, found.misfit, network.domain)
+    deviations = latents if calibration is None else latents - calibration.reference.mean(0)
+    return judge_snapshots(calibration, deviations, found.variance, found.misfit, network.domain)
+
+
+def _predicted(model: Model, structure: Structure, values: np.ndarray) -> Prediction:
+    network, calibration = model
+    found = estimates_of(network, structure, values, calibration.snapshots if calibration else EVALUATION_SNAPSHOTS)
+    return prediction_of(model, found, judged(model, found), values)
+
+
+def prediction_of(model: Model, found: Estimates, certificate: Certificate, values: np.ndarray) -> Prediction:
+    (network, calibration), mean, std = model, found.mean, found.std
     if certificate.bound is not None and (share := unread_share(network, values)):
         # The unread nodes' squared errors are a part of all nodes'.
         certificate = replace(certificate, bound_unread=certificate.bound / share**0.5)
@@ -129,6 +169,8 @@ def checked_readings(network: DualPathNetwork, structure: Structure, readings: n
 def check_inputs(network: DualPathNetwork, structure: Structure, signal: int) -> None:
     channels, architecture = network.channels, network.architecture
     architecture.check_size(structure.nodes, "the graph")
+    if channels.known:
+        index_among(channels.known, structure)
     described = structure.own_descriptors(architecture.by_node) is not None
     if described != channels.described and not architecture.spectral:
         how, remedy = ("with", "give them") if channels.described else ("without", "leave them out")

@@ -51,6 +51,11 @@ def low_rank_prior(snapshots: Snapshots, rank: int | None = None) -> LowRank:
     return modes_of(snapshots, rank).prior(snapshots.shape[2])
 
 
+def evenly(count: int, most: int) -> np.ndarray:
+    """Up to ``most`` of so many indices."""
+    return np.arange(min(count, most)) * count // max(min(count, most), 1)
+
+
 def default_rank(snapshots: int, entries: int) -> int:
     return max(1, min(snapshots, entries, _MOST_RANK, max(32, _MOST_VALUES // entries)))
 

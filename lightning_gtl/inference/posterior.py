@@ -30,5 +30,5 @@ class Posterior:
     std: Float[Tensor, "G S N Y"] | None = None
     residuals: Float[Tensor, "G S N X"] | None = None
     misfit: Float[Tensor, "G S"] | None = None
-    scale: Float[Tensor, "G S 1 1"] | None = None
+    scale: Float[Tensor, "#G #S 1 #Y"] | None = None
     log_probability: Float[Tensor, "G S N Y"] | None = None

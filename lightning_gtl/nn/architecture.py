@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_gtl.data.axes import MOST_AXES
 from lightning_gtl.data.descriptors import ENCODINGS, Encoding
+from lightning_gtl.data.known import KnownGraph
 from lightning_gtl.data.mesh_fields import MeshFields
 from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.nn.registry import NETWORKS
@@ -59,10 +60,13 @@ class Architecture:
     | Decoder | Linear | An MLP on descriptors, modulated by the latent | Transformer with a query per node index |
     | Graphs | Any, but no grids | Any | Up to ``max_nodes``, in a fixed numbering |
 
-    Without a ``form`` it is "chebyshev", except on grids, for a ``TeacherModule``, and if you change a setting that
-    "chebyshev" lacks: ``conditioning``, ``heads``, ``teacher_channels``, ``teacher_layers``, ``decoder_layers``,
-    ``diffusion_steps``, or a part of your own. Then it is "anchored". Only "chebyshev" reads positions.
-    ``module.network.architecture`` has the settings that the data decided.
+    On one graph or a few, the default is "modal": a perceptron of twice the ``width``, with ``student_layers`` hidden
+    layers after its first, that corrects the snapshots' Gaussian along ``latent`` directions. It has no teacher.
+
+    Otherwise, without a ``form`` it is "chebyshev", except on grids, for a ``TeacherModule``, and if you change a
+    setting that "chebyshev" lacks: ``conditioning``, ``heads``, ``teacher_channels``, ``teacher_layers``,
+    ``decoder_layers``, ``diffusion_steps``, or a part of your own. Then it is "anchored". Only "chebyshev" reads
+    positions. ``module.network.architecture`` has the settings that the data decided.
 
     Derived ``descriptors`` are taken on the undirected graph of the operator's magnitudes, component by component, and
     follow any renumbering. The first two use the lowest 12 eigenpairs, without an eigenspace that may reach past those.
@@ -232,6 +236,7 @@ class Channels:
     edge_features: int = 0  # they are among the descriptors
     # Of mesh files. They only name the channels, so a network may go on with arrays.
     fields: MeshFields | None = field(default=None, compare=False)
+    known: tuple[KnownGraph, ...] = ()  # if the data was split by snapshot, the only graphs that the model takes
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "accuracy", tuple(self.accuracy))

@@ -1,7 +1,7 @@
 """All that differs between kinds of graphs. CONTRIBUTING.md shows how to add one."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Generic, cast
 
@@ -14,6 +14,7 @@ from lightning_gtl.data.axes import count_derived, smooth_columns
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.coarsening import Hierarchy, levels_for
 from lightning_gtl.data.graph import Graph, Structure
+from lightning_gtl.data.known import KnownGraph
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.observation import Observation, Physics, Screened, stack
 from lightning_gtl.data.operators import undirected
@@ -21,6 +22,7 @@ from lightning_gtl.data.padding import padded
 from lightning_gtl.data.pyramid import stacked
 from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.shapes import ANY_SHAPE, Room, Shape
+from lightning_gtl.data.snapshot_splits import Layout
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.placement import Covariance
 from lightning_gtl.inference.posterior import Posterior
@@ -94,6 +96,8 @@ class Domain(nn.Module, Generic[Physics]):
         self.outputs: int = getattr(self, "outputs", channels.target)
         if channels.fields:
             self.target_names = tuple(channels.fields.channels)
+        if channels.known:
+            self.noun = "snapshot"  # what its splits hold
         self.signal_scaling = Standardizer(channels.signal, self._stores_scaling)
         self.target_scaling = Standardizer(channels.target, self._stores_scaling)
         if architecture.by_node and channels.reconstructs:
@@ -169,6 +173,28 @@ class Domain(nn.Module, Generic[Physics]):
         """What the model has learnt of how this graph's nodes vary together, if anything."""
         return None
 
+    @classmethod
+    def _sized(cls, known: KnownGraph, layout: Layout, architecture: Architecture) -> KnownGraph:
+        """With the sizes of what the domain keeps of that graph's snapshots."""
+        if layout.window:
+            raise InputError("a window is for a regression in the default domain, with conditioning")
+        return known
+
+    def _learn_from(self, layouts: Sequence[Layout]) -> None:
+        """Of each known graph, before anything else is fitted."""
+
+    def _share_with(self, host: "Domain") -> None:
+        """Hands what its screen needs of that to the data's own copy of the domain."""
+
+    def _weigh(
+        self, decoded: Sequence[Tensor], batches: Sequence[Batch], blocks: np.ndarray, agreed: Callable, most: float
+    ) -> float:
+        """Sets how much the decoder counts, if on these batches that leaves under ``most`` of the error.
+
+        Returns what is left. ``blocks`` labels snapshots that depend on each other; ``agreed`` gives rank 0's value.
+        """
+        return 1.0
+
     def _fit_constants(self, batches: Sequence[Batch]) -> None:
         """From a few training batches, once the scaling is known."""
         if self.architecture.by_node and self.channels.reconstructs:
@@ -206,7 +232,8 @@ class Domain(nn.Module, Generic[Physics]):
                     f"{type(self).__name__}.describe must return [nodes, P], with one P for all graphs, "
                     f"not {list(np.shape(own))} for {structure.nodes} nodes"
                 )
-        observation = stack(structures, descriptors, self._physics(shape, structures, readings), times, readings, shape)
+        physics, with_operator = self._physics(shape, structures, readings), self.architecture.network_class.reads_graph
+        observation = stack(structures, descriptors, physics, times, readings, shape, with_operator)
         if self.architecture.by_node:
             observation.pyramid = stacked([self._hierarchy_of(each) for each in structures], shape)
         if self.reads_history:

@@ -1,6 +1,7 @@
 """What every network is: two encoders, their shared decoder and its domain, as one module."""
 
-from collections.abc import Iterable, MutableMapping, Sequence
+import math
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -87,6 +88,7 @@ class DualPathNetwork(nn.Module):
     decoder: nn.Module
 
     spectral: ClassVar[bool] = False  # the descriptors are eigenvectors, and there are weights for each node index
+    reads_graph: ClassVar[bool] = True  # its operator
     uses_muon: ClassVar[bool] = False
     exports_to_onnx: ClassVar[bool] = False
     deploys_teacher: ClassVar[bool] = False  # since it reads a history, which deployment has too
@@ -177,6 +179,10 @@ class DualPathNetwork(nn.Module):
     def training_resolution(self) -> list[float] | None:
         """If far finer meshes should be thinned: the training graphs' mean and most nodes, and the share read."""
         return None
+
+    def _tune(self, screened: list[Screened], weigh: Callable[[list[Tensor], float], float]) -> None:
+        """``weigh`` takes the decoder's outputs on the tuning snapshots, and the error below which to adopt them."""
+        weigh([self.decode(self.encode_readings(each), each) for each in screened], math.inf)
 
     def shared_parts(self) -> list[nn.Module]:
         """What the teacher's latents depend on, besides the teacher. By default, any further module."""

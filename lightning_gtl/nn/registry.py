@@ -58,6 +58,7 @@ DOMAINS: "Registry[Domain]" = Registry(
 NETWORKS: "Registry[DualPathNetwork]" = Registry(
     {
         "chebyshev": "lightning_gtl.nn.node_network",
+        "modal": "lightning_gtl.nn.modal_network",
         "anchored": "lightning_gtl.nn.pooled_network",
         "paper": "lightning_gtl.nn.pooled_network",
         "series": "lightning_gtl.domains.sensors.network",

@@ -59,8 +59,8 @@ class CertificateCallback(Callback):
 
     It calibrates at each validation, and once more at the end if the weights have moved. A calibration counts only for
     the weights that it was made on. Too few calibration graphs, a collapsed latent or NaN stop the run. With the form
-    "chebyshev", validations after the first go without a certificate while certifying would pass a tenth of the run,
-    unless one of its metrics is monitored, or a ``ModelCheckpoint`` keeps the best or all checkpoints.
+    "chebyshev", or on one graph, validations after the first go without a certificate while certifying would pass a
+    tenth of the run, unless one of its metrics is monitored, or a ``ModelCheckpoint`` keeps the best or all of them.
 
     With ``WeightAveraging`` or ``EMAWeightAveraging``, each certificate and checkpoint is of the average. With
     ``StochasticWeightAveraging`` only the last is, as in Lightning. The order of the callbacks does not matter.
@@ -330,8 +330,8 @@ class CertificateCallback(Callback):
         return metrics | ({"certificate/seconds": seconds} if adapter.by_node else {})
 
     def _is_wanted(self, trainer: Trainer, adapter: Adapter) -> bool:
-        """Certificates over nodes take as long as an epoch, so some validations go without."""
-        if not adapter.by_node or self.report is None or trainer.state.fn != TrainerFn.FITTING:
+        """Where a certificate takes as long as an epoch, some validations go without."""
+        if not adapter.is_costly or self.report is None or trainer.state.fn != TrainerFn.FITTING:
             return True
         return is_ending(trainer) or self._allowance.allows(trainer)
 

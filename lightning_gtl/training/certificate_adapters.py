@@ -51,6 +51,10 @@ class BuiltIn:
         return self._module.network.architecture.by_node
 
     @property
+    def is_costly(self) -> bool:
+        return self.by_node or bool(self.domain.channels.known)
+
+    @property
     def has_candidates(self) -> bool:
         return bool(self._data._candidates())
 
@@ -146,7 +150,7 @@ class UsersOwn:
     domain = first_calibration = default_threshold = None
     risk_model = RiskModel()
     has_teacher = trains_on_reference = True
-    by_node = screens_geometry = False
+    by_node = is_costly = screens_geometry = False
 
     def __init__(self, trainer: Trainer, module: LightningModule, calibrated: OwnCalibration) -> None:
         if missing := [name for name in ("certificate_batches", "certificate_step") if not hasattr(module, name)]:

@@ -10,6 +10,7 @@ import torch
 
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.known import index_among
 from lightning_gtl.data.mesh_fields import check_same_fields
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches, seed_of
@@ -151,6 +152,9 @@ def conformed(graph: Graph, domain: Domain) -> Graph:
     domain.architecture.check_size(graph.nodes, graph.name)
     graph = with_classes(graph, expected.target) if expected.labelled else graph
     found, wanted = dict(vars(domain._channels_of(graph, domain.architecture, expected.accuracy))), vars(expected)
+    del found["known"]
+    if expected.known:
+        index_among(expected.known, graph)
     check_same_fields(found.pop("fields"), expected.fields, graph.name)
     if other := [f"{name} {own}, not {wanted[name]}" for name, own in found.items() if own != wanted[name]]:
         raise InputError(f"{graph.name} has other channels than the model: {'; '.join(other)}")

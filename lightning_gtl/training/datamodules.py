@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -19,13 +19,16 @@ from lightning_gtl.certificate.calibration import conformal_rank
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.cache import cache_root
 from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.known import KnownGraph
 from lightning_gtl.data.mesh_fields import check_same_fields
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches
 from lightning_gtl.data.shapes import Room, plan_shapes
 from lightning_gtl.data.shards import StoredGraph
+from lightning_gtl.data.snapshot_splits import Layout
+from lightning_gtl.data.snapshots import by_graph
 from lightning_gtl.data.sources import read_graphs
-from lightning_gtl.data.splits import split_by_topology
+from lightning_gtl.data.splits import split_by_topology, ties
 from lightning_gtl.data.transfer import in_one_storage
 from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError, listing, require_at_least
@@ -34,22 +37,29 @@ from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.registry import DOMAINS
+from lightning_gtl.training.by_snapshot import FEWEST_SNAPSHOTS, MOST_GRAPHS, BySnapshot
 from lightning_gtl.training.collate import Collate, Collated, conformed
 from lightning_gtl.training.dealing import DealtData
 from lightning_gtl.training.loader import Built, Loader
 from lightning_gtl.training.pool import Simulations
 from lightning_gtl.training.ranks import gathered
 
+_HELD_OUT, _SNAPSHOTS_PER_GRAPH = 20, 4
 ATTACHED = "lightning_gtl_data"
 _STRUCTURE, _SIMULATED = ("descriptors", "positions", "edge_features"), ("state", "signal", "target")
 
 
 class GraphDataModule(DealtData):
-    """Your own graphs, split by topology.
+    """Your own graphs: many, split by topology, or one or a few, split by snapshot.
 
-    The split is a seeded hash of the topology, so isomorphic graphs never land in two splits. It depends on all the
-    sizes. Scaling comes from 1,000 of the training graphs. An epoch visits each graph once, with fresh snapshots,
-    meters and noise, and sets ``reload_dataloaders_every_n_epochs=1`` to do so.
+    The split is a seeded hash of the topology, so neither isomorphic graphs nor those of one ``group`` land in two
+    splits. It depends on all the sizes. Scaling comes from 1,000 of the training graphs. An epoch visits each graph
+    once, with fresh snapshots, meters and noise, and sets ``reload_dataloaders_every_n_epochs=1`` to do so.
+
+    Up to 16 graphs that are too few for those splits, and have 20 snapshots or more each, are split by snapshot. The
+    model then serves only those graphs. The splits' sizes count snapshots, and the further split "tuning" weighs the
+    network. ``Graph`` objects with the same operator, positions and descriptors are runs on one graph. A group stays in
+    one split, as does each of 10 runs or more. An epoch visits each training snapshot about once, in 32 steps or more.
 
     | Field of a ``Data`` object or .npz file | Meaning |
     |---|---|
@@ -66,9 +76,14 @@ class GraphDataModule(DealtData):
         meters: The meter model. Default: ``Meters()``.
         fields: Of mesh files, as in ``Graph.from_mesh``.
         location: Likewise.
-        validation: Graphs on which the certificate's rates are reported.
-        calibration: Graphs that set the certificate's constants, and serve nothing else.
+        validation: Graphs on which the certificate's rates are reported. By snapshot, 20 stands for a tenth.
+        calibration: Graphs that set the certificate's constants, and serve nothing else. By snapshot, 20 stands
+            for a fifth, and from 20 to 400.
         test: Graphs for ``Trainer.test``.
+        split: "graph" or "snapshot". Default: by snapshot only where by graph is impossible.
+        ordered: Whether a graph's snapshots follow each other in time, so that blocks of them are held out, with gaps.
+            Default: if neighbours are alike.
+        window: For such a series and fixed sensors: so many earlier readings also count in each estimate.
         pool: Candidates that ``CertificateCallback`` may add to the training set: how many of the graphs, or a list of
             others. For the form "chebyshev" those may be ``Graph`` objects without a state.
         simulate: Takes such a graph once it is chosen, and returns its states or its whole ``Graph``. It runs on rank
@@ -80,7 +95,8 @@ class GraphDataModule(DealtData):
             for the form "chebyshev", and otherwise 8,192.
         shapes: For the form "chebyshev", the number of fixed shapes to which training batches are padded. Under the
             module's ``compile``, each is compiled once, and on CUDA replayed as a graph. 0 fixes none.
-        snapshots_per_graph: Snapshots of each graph in a training batch. An epoch visits each graph once.
+        snapshots_per_graph: Snapshots of each graph in a training batch. By snapshot a batch has one graph on each
+            process, and 4 stands for up to 64.
         evaluation_snapshots: Snapshots of each graph in evaluation, and so the fewest that a verdict needs.
             Default: 16, or all that the shortest graph has.
         seed: Seeds the splits, the order and the meters.
@@ -96,6 +112,8 @@ class GraphDataModule(DealtData):
     """
 
     _accuracy: tuple[float, ...] = ()
+    _by_snapshot: BySnapshot | None = None  # once the splits are made
+    _tuning: tuple[Domain, list[Batch], np.ndarray] | None = None
     _default_model: str | None = None  # that a module without an architecture starts from
     _coverage_threshold: float | None = None  # unless the callback has one
 
@@ -106,16 +124,19 @@ class GraphDataModule(DealtData):
         *,
         fields: Sequence[str] | str | None = None,
         location: Location | None = None,
-        validation: int = 20,
-        calibration: int = 20,
+        validation: int = _HELD_OUT,
+        calibration: int = _HELD_OUT,
         test: int = 0,
+        split: Literal["graph", "snapshot"] | None = None,
+        ordered: bool | None = None,
+        window: int = 0,
         pool: int | Sequence[Any] = 0,
         simulate: Callable[[Graph], Any] | None = None,
         cache_dir: str | Path | None = None,
         graphs_per_batch: int = 8,
         nodes_per_batch: int | None = None,
         shapes: int = 0,
-        snapshots_per_graph: int = 4,
+        snapshots_per_graph: int = _SNAPSHOTS_PER_GRAPH,
         evaluation_snapshots: int | None = None,
         seed: int = 0,
         num_workers: int = 0,
@@ -125,7 +146,12 @@ class GraphDataModule(DealtData):
         self._own_pool: Iterable[object] = pool if isinstance(pool, Iterable) else ()
         pool = 0 if isinstance(pool, Iterable) else pool
         self._simulations = simulate and Simulations(simulate, cache_root(cache_dir))
-        require_at_least(0, calibration=calibration, test=test, pool=pool, shapes=shapes)
+        if split not in ("graph", "snapshot", None):
+            raise InputError(f"split must be 'graph' or 'snapshot', not {split!r}")
+        require_at_least(0, calibration=calibration, test=test, pool=pool, shapes=shapes, window=window)
+        if window and ordered is False:
+            raise InputError("a window of earlier readings needs snapshots in the order of time: leave ordered out")
+        self._split_by, self._ordered, self._window = split, ordered, window
         require_at_least(1, validation=validation, graphs_per_batch=graphs_per_batch)
         if nodes_per_batch is not None:
             require_at_least(1, nodes_per_batch=nodes_per_batch)
@@ -193,6 +219,8 @@ class GraphDataModule(DealtData):
         name = "test" if self.splits["test"] else "validation"
         collate = Collate(self.test_meters if name == "test" else self.meters, seed=self._seed)
         plan = self._dealt(self._evaluation_batches(self.splits[name]))
+        if self._by_snapshot:
+            plan = replace(plan, graphs=self._by_snapshot.together(name), graphs_per_batch=1)
         shares = [[plan.graphs[index] for index in each[plan.rank :: plan.ranks]] for each in plan.members]
         return Loader(Built(len(shares), lambda index: collate(shares[index])), 0)
 
@@ -250,12 +278,47 @@ class GraphDataModule(DealtData):
         for graph in labelled:
             graph.target = graph.target.argmax(-1)[..., None] == classes
         self._check([*given, *pool])
-        splits = split_by_topology(given, self._sizes, self._seed)
-        held_out = {graph.topology for name in ("validation", "calibration", "test") for graph in splits[name]}
-        if shared := [graph.name for graph in pool if graph.topology in held_out]:
-            rank_zero_warn(f"the pool leaves out {listing(shared, 3)}: a held-out graph has the same topology")
-        splits["pool"] += [graph for graph in pool if graph.topology not in held_out]
+        if self._split_by == "snapshot":
+            return self._split_by_snapshot(given, pool, "")
+        try:
+            splits = split_by_topology(given, self._sizes, self._seed)
+        except InputError as error:
+            if self._split_by == "graph" or not given:
+                raise
+            return self._split_by_snapshot(given, pool, f"{error}, and ")
+        if self._window or self._ordered is not None:
+            raise InputError("window and ordered are for one graph or a few, and these were split by graph")
+        held_out = ties(graph for name in ("validation", "calibration", "test") for graph in splits[name])
+        if shared := [graph.name for graph in pool if ties([graph]) & held_out]:
+            rank_zero_warn(f"the pool leaves out {listing(shared, 3)}: a held-out graph has the same topology or group")
+        splits["pool"] += [graph for graph in pool if not ties([graph]) & held_out]
         return splits
+
+    def _split_by_snapshot(self, graphs: Sequence[Graph], pool: Sequence[Graph], why: str) -> dict[str, list[Graph]]:
+        if pool or self._sizes["pool"] or self._shapes:
+            raise InputError(f"{why}a split by snapshot takes no pool and no fixed shapes")
+        found = by_graph(graphs, MOST_GRAPHS)
+        if found is None or min(map(len, found)) < FEWEST_SNAPSHOTS:
+            limits = f"up to {MOST_GRAPHS} different graphs, with {FEWEST_SNAPSHOTS} snapshots or more each"
+            raise InputError(f"{why}a split by snapshot takes {limits}")
+        wanted = {name: size for name, size in self._sizes.items() if name == "test" or size != _HELD_OUT}
+        self._by_snapshot = BySnapshot(found, self.meters, wanted, self._ordered, self._window, self._seed)
+        self._evaluation_snapshots = 1
+        return self._by_snapshot.splits
+
+    @property
+    def _layouts(self) -> list[Layout]:
+        return self._by_snapshot.layouts if self._by_snapshot else []
+
+    def _tuning_batches(self) -> tuple[list[Batch], np.ndarray]:
+        """Screened, and the same on all ranks. With a label for each snapshot, which those that depend on it share."""
+        if not (self._by_snapshot and self._host.channels.known[0].rank):
+            return [], np.zeros(0)
+        if self._tuning is None or self._tuning[0] is not self._host:
+            batches = [*map(self._host._on_host, self._evaluation_batches(self.splits["tuning"]))]
+            blocks = self._by_snapshot.tuning_blocks()
+            self._tuning = self._host, batches, np.array([blocks[name] for each in batches for name in each.names])
+        return self._tuning[1:]
 
     def _listed_pool(self) -> list[Graph]:
         pool = [copy.copy(graph) for graph in self._read(self._own_pool)]
@@ -291,7 +354,7 @@ class GraphDataModule(DealtData):
     @cached_property
     def _host(self) -> Domain:
         """The domain without trained weights, for building batches. The module sets it through ``bind``."""
-        return self._bind(Architecture("anchored"))
+        return self._bind(Architecture("anchored", conditioning="tuning" not in self.splits))
 
     def _bind(self, architecture: Architecture, trained: Channels | None = None) -> Domain:
         """Data that does not state its meters' accuracy takes that of the ``trained`` network."""
@@ -307,9 +370,16 @@ class GraphDataModule(DealtData):
         if self._shapes and not architecture.by_node:
             raise InputError(f"the form {architecture.form!r} takes no fixed shapes: use 'chebyshev', or shapes=0")
         accuracy = self._accuracy or (trained.accuracy if trained else self.domain._accuracy_of(self.meters))
-        return self._host_for(
-            architecture, self.domain._channels_of(self.splits["train"][0].loaded(), architecture, accuracy)
-        )
+        channels = self.domain._channels_of(self.splits["train"][0].loaded(), architecture, accuracy)
+        return self._host_for(architecture, replace(channels, known=self._known(architecture, trained)))
+
+    def _known(self, architecture: Architecture, trained: Channels | None) -> tuple[KnownGraph, ...]:
+        if self._by_snapshot is None:
+            return ()
+        if trained is not None:
+            return self._by_snapshot.known(trained.known, bool(self.trainer and self.trainer.state.fn == "fit"))
+        pairs = zip(self._by_snapshot.known(None, True), self._layouts, strict=True)
+        return tuple(self.domain._sized(known, layout, architecture) for known, layout in pairs)
 
     def _host_for(self, architecture: Architecture, channels: Channels) -> Domain:
         with torch.random.fork_rng(devices=[]):
@@ -326,14 +396,14 @@ class GraphDataModule(DealtData):
     def _hold_out(self, level: float) -> bool:
         """Whether a certificate can be made in this stage. Raises if one should be, and cannot."""
         conformal_rank(len(self.splits["calibration"]), level)
-        self._level, self._reserved["val"] = level, {graph.topology for graph in self.splits["calibration"]}
-        self._reserved["train"] = self._reserved["val"] | {graph.topology for graph in self.splits["validation"]}
+        self._level, self._reserved["val"] = level, ties(self.splits["calibration"])
+        self._reserved["train"] = self._reserved["val"] | ties(self.splits["validation"])
         return True
 
     def _leave_out(self, trained_on: set[str]) -> None:
-        """Of the held-out splits, the topologies that the weights have seen."""
-        for name in ("calibration", "validation", "test"):
-            unseen = [graph for graph in self.splits[name] if graph.topology not in trained_on]
+        """Of the held-out splits, the topologies and groups that the weights have seen."""
+        for name in () if self._by_snapshot else ("calibration", "validation", "test"):
+            unseen = [graph for graph in self.splits[name] if not ties([graph]) & trained_on]
             if dropped := len(self.splits[name]) - len(unseen):
                 if not unseen:
                     raise InputError(f"the weights were trained on every {name} graph: use their run's data settings")
@@ -345,19 +415,23 @@ class GraphDataModule(DealtData):
     def _admitted(self, graphs: Sequence[Graph]) -> Sequence[Graph]:
         """Those of a ``Collate``'s batch that the certificate has not reserved."""
         stage = self.trainer and self.trainer.state.fn == "fit" and ("train" if self.trainer.training else "val")
-        kept = [graph for graph in graphs if not (stage and graph.topology in self._reserved[stage])]
+        kept = [graph for graph in graphs if not (stage and ties([graph]) & self._reserved[stage])]
         if stage == "train" and len(kept) < len(graphs) and not self._warned:
             self._warned = True
-            rank_zero_warn("training skips graphs that share a topology with a validation or calibration graph")
+            rank_zero_warn(
+                "training skips graphs that share a topology or group with a validation or calibration graph"
+            )
         return kept
 
     def _training_count(self, epoch: int) -> int:
-        return len(self._training_graphs(epoch))
+        return len(self.splits["train"] if self._by_snapshot else self._training_graphs(epoch))
 
     def _has_grown(self, epoch: int) -> bool:
         return any(names for first_epoch, names in self._additions if first_epoch <= epoch)
 
     def _training_graphs(self, epoch: int) -> list[Graph]:
+        if self._by_snapshot:
+            return self._by_snapshot.draws(self._snapshots_in_training)
         added = {name for first_epoch, names in self._additions if first_epoch <= epoch for name in names}
         self._simulate_chosen(added)
         return self.splits["train"] + [graph for graph in self.splits["pool"] if graph.name in added]
@@ -380,7 +454,7 @@ class GraphDataModule(DealtData):
 
     def _reference_graphs(self, epoch: int, count: int) -> list[Graph]:
         """Those that give the reference laws, and shape the bound."""
-        return self._sample_of_training(epoch, count)
+        return self._by_snapshot.reference(count) if self._by_snapshot else self._sample_of_training(epoch, count)
 
     def _candidates(self) -> list[Graph]:
         taken = {name for _, names in self._additions for name in names}
@@ -391,9 +465,18 @@ class GraphDataModule(DealtData):
         self._simulate_chosen(set(names))
 
     def _training_batches(self, graphs: Sequence[Graph], epoch: int) -> Batches:
-        return replace(
-            self._evaluation_batches(graphs), snapshots=self._snapshots_per_graph, epoch=epoch, meters_stay=False
-        )
+        batches = replace(self._evaluation_batches(graphs), epoch=epoch)
+        if self._by_snapshot:
+            # Snapshots with the same sensors share one conditioning.
+            return replace(batches, graphs_per_batch=1, snapshots=self._snapshots_in_training, meters_stay=True)
+        return replace(batches, snapshots=self._snapshots_per_graph, meters_stay=False)
+
+    @property
+    def _snapshots_in_training(self) -> int:
+        """Of a batch, if the data is split by snapshot."""
+        if self._snapshots_per_graph != _SNAPSHOTS_PER_GRAPH:
+            return self._snapshots_per_graph
+        return cast(BySnapshot, self._by_snapshot).snapshots_per_batch(_SNAPSHOTS_PER_GRAPH * self.nodes_per_batch)
 
     def _shaped(self, batches: Batches) -> Batches:
         if not self._shapes:
@@ -412,7 +495,7 @@ class GraphDataModule(DealtData):
         return Batches(
             graphs,
             self.meters,
-            self.graphs_per_batch,
+            self.graphs_per_batch * (_SNAPSHOTS_PER_GRAPH if self._by_snapshot else 1),
             self._evaluation_snapshots,
             self._host._observe,
             self._seed,

@@ -52,6 +52,7 @@ class _FromScratch(PathModule):
             architecture if self.has_student else replace(architecture, form=architecture.form or "anchored")
         )
         self._build(host.architecture, host.channels)
+        self.network.domain._learn_from(data._layouts)
         self.network.fit_scaling(_scaling_batches(data))
 
     def _leaves_open(self, architecture: Architecture) -> bool:

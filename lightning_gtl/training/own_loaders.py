@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from lightning_gtl.certificate.calibration import fewest_graphs
 from lightning_gtl.data.graph import Graph
-from lightning_gtl.data.splits import split_by_topology
+from lightning_gtl.data.splits import split_by_topology, ties
 from lightning_gtl.errors import InputError
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
@@ -80,8 +80,8 @@ class LoaderData(GraphDataModule):
             held_out = self._read(flattened(own()), _MOST_HELD_OUT)
         elif (topologies := len({graph.topology for graph in unseen})) > fewest:
             size = {"calibration": max(fewest, topologies // 2)}
-            firsts = {graph.topology: graph for graph in unseen}
-            chosen = {each.topology for each in split_by_topology([*firsts.values()], size, self._seed)["calibration"]}
+            firsts = {(graph.topology, graph.group): graph for graph in unseen}
+            chosen = ties(split_by_topology([*firsts.values()], size, self._seed)["calibration"])
             held_out = [graph for graph in unseen if graph.topology in chosen]
         else:
             raise InputError(
@@ -92,13 +92,11 @@ class LoaderData(GraphDataModule):
         splits |= {"calibration": held_out, "validation": unseen}
         super()._hold_out(level)
         for name, graphs, stage in (("validation", unseen, "val"), ("train", splits["train"], "train")):
-            splits[name] = [
-                conformed(each, self._host) for each in graphs if each.topology not in self._reserved[stage]
-            ]
+            splits[name] = [conformed(each, self._host) for each in graphs if not ties([each]) & self._reserved[stage]]
             if not splits[name]:
                 raise InputError(
                     f"no {name} graphs are left: the certificate needs training, validation and calibration graphs, "
-                    "each of topologies that the others lack"
+                    "each of topologies and groups that the others lack"
                 )
         splits["calibration"], collate = [conformed(graph, self._host) for graph in held_out], self._collates[-1]
         self.meters, collate.architecture = collate.meters, self._host.architecture

@@ -15,6 +15,7 @@ from lightning_gtl.certificate.calibration import Calibration
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Graph, as_array
 from lightning_gtl.data.mesh_fields import check_same_fields
+from lightning_gtl.data.splits import ties
 from lightning_gtl.data.transfer import Tree
 from lightning_gtl.deploy.model_file import Description, Model, build_network, read_calibration, save_model
 from lightning_gtl.deploy.serving import checked_readings, structure_of
@@ -26,7 +27,7 @@ from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.losses import Objective, squared_error
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.training import averaging, checkpoints
-from lightning_gtl.training.base import DeployableModule, trainer_of, writes_files
+from lightning_gtl.training.base import Counted, DeployableModule, trainer_of, writes_files
 from lightning_gtl.training.collate import Collated
 from lightning_gtl.training.datamodules import ATTACHED, GraphDataModule, attached_data
 from lightning_gtl.training.muon import Muon
@@ -149,6 +150,7 @@ class PathModule(DeployableModule):
         self._meet(data, found)
         if data._host.channels != self.network.channels:
             raise InputError(f"the network was trained on {self.network.channels}, but the data has {found}")
+        self.network.domain._share_with(data._host)
 
     def default_optimizer(self) -> torch.optim.Optimizer:
         if not self.network.uses_muon:
@@ -178,10 +180,29 @@ class PathModule(DeployableModule):
         data._leave_out(self._trained_on)
 
     def on_train_epoch_start(self) -> None:
-        self._trained_on |= {
-            graph.topology for graph in attached_data(self.trainer)._training_graphs(self.current_epoch)
-        }
+        self._trained_on |= ties(attached_data(self.trainer)._training_graphs(self.current_epoch))
         super().on_train_epoch_start()
+
+    def on_train_batch_end(self, outputs: object, batch: Counted, batch_index: int) -> None:
+        trainer = self.trainer
+        is_last = trainer.is_last_batch or batch_index + 1 >= trainer.num_training_batches
+        if self.has_student and (is_last or trainer.should_stop or trainer.global_step == trainer.max_steps):
+            self._tune(*attached_data(trainer)._tuning_batches())
+        super().on_train_batch_end(outputs, batch, batch_index)
+
+    @torch.no_grad()
+    def _tune(self, batches: list[Batch], blocks: np.ndarray) -> None:
+        """On snapshots that neither train nor calibrate, before any validation sees the weights."""
+        if not batches:
+            return
+        network, agreed = self.network, self.trainer.strategy.broadcast
+        modes, batches = {part: part.training for part in network.modules()}, [*map(network.moved, batches)]
+        network.eval()._tune(
+            [network.screen(each) for each in batches],
+            lambda decoded, most: network.domain._weigh(decoded, batches, blocks, agreed, most),
+        )
+        for part, mode in modes.items():
+            part.training = mode
 
     def on_train_epoch_end(self) -> None:
         if isinstance(attached_data(self.trainer), LoaderData):
@@ -274,7 +295,7 @@ class PathModule(DeployableModule):
         self.following_steps = checkpoint[KEY].get("following_steps", 0)
         if data := getattr(trainer_of(self), ATTACHED, None):
             data._draw_for(self.network.generation)
-            data._host_for(architecture, channels)
+            self.network.domain._share_with(data._host_for(architecture, channels))
 
     def _leaves_open(self, architecture: Architecture) -> bool:
         """Whether this module's own settings allow a checkpoint's, which its data would have decided otherwise."""
@@ -298,7 +319,7 @@ class PathModule(DeployableModule):
             return Collated(graphs, collated.collate)
         draw = None
         if trainer.training:
-            draw, topologies = 0 if trainer.overfit_batches else trainer.global_step, {each.topology for each in graphs}  # type: ignore[attr-defined]
+            draw, topologies = 0 if trainer.overfit_batches else trainer.global_step, ties(graphs)  # type: ignore[attr-defined]
             self._collated |= topologies - self._trained_on
             self._trained_on |= topologies
         # A rank with no graph left must still take the step, so it takes one that counts for nothing.

@@ -7,8 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from lightning_gtl.data.graph import Structure
+from lightning_gtl.data.graph import Graph, Structure
+from lightning_gtl.data.known import KnownGraph
 from lightning_gtl.data.observation import Observation, Screened
+from lightning_gtl.data.snapshot_splits import Layout
+from lightning_gtl.data.snapshots import Part
 from lightning_gtl.domains.field.diffusion_prior import DiffusionPrior
 from lightning_gtl.domains.field.interpolation import harmonic, neighbours_mean
 from lightning_gtl.domains.field.spreading import (
@@ -18,6 +21,7 @@ from lightning_gtl.domains.field.spreading import (
     gather_walks,
     spread_readings,
 )
+from lightning_gtl.inference.low_rank import default_rank
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import LEAST_STD, Domain
@@ -30,6 +34,10 @@ class FieldDomain(Domain[Walks]):
 
     @classmethod
     def _build(cls, architecture: Architecture, channels: Channels) -> Domain:
+        if channels.known and channels.known[0].rank:
+            from lightning_gtl.domains.field.known_field import KnownField  # it subclasses this one
+
+            return KnownField(architecture, channels)
         if architecture.conditioned and architecture.by_node:
             from lightning_gtl.domains.field.kriged import KrigedField  # it subclasses this one
 
@@ -39,6 +47,23 @@ class FieldDomain(Domain[Walks]):
         if architecture.conditioned and channels.reconstructs:
             return GaussianField(architecture, channels)
         return super()._build(architecture, channels)
+
+    @classmethod
+    def _settled_architecture(cls, architecture: Architecture, graphs: Sequence[Graph]) -> Architecture:
+        is_open = architecture.form is None and not architecture.asks_for_pooling
+        if is_open and isinstance(graphs[0], Part) and not graphs[0].labelled:
+            architecture = replace(architecture, form="modal")
+        return super()._settled_architecture(architecture, graphs)
+
+    @classmethod
+    def _sized(cls, known: KnownGraph, layout: Layout, architecture: Architecture) -> KnownGraph:
+        graph, count = layout.snapshots.graph, len(layout.learnt)
+        if graph.labelled or not architecture.conditioned or architecture.diffusion_steps:
+            return super()._sized(known, layout, architecture)
+        channels = graph.target.shape[2] + graph.signal.shape[2] * (not layout.snapshots.signal_is_target)
+        sizes = {"snapshots": count, "rank": default_rank(count, graph.nodes * channels), "channels": channels}
+        sensors = 0 if layout.sensors is None else int(layout.sensors.sum())
+        return replace(known, **sizes, sensors=sensors, window=layout.window)
 
     def gather(self, structures: Sequence[Structure], nodes: int) -> Walks:
         return gather_walks(structures, nodes)

@@ -1,0 +1,65 @@
+"""Serves a model of one graph or a few. Other sensors than its own are tried on the snapshots that it has kept."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import torch
+
+from lightning_gtl.certificate.calibration import Calibration, fewest_graphs
+from lightning_gtl.certificate.snapshot_risk import widest, window_constants
+from lightning_gtl.data.graph import Structure
+from lightning_gtl.data.known import index_among
+from lightning_gtl.deploy.model_file import Model
+from lightning_gtl.deploy.prediction import Prediction
+from lightning_gtl.deploy.serving import Serving, estimates_of, judged, prediction_of
+from lightning_gtl.domains.field.snapshot_memory import Sensors
+from lightning_gtl.inference.low_rank import evenly
+from lightning_gtl.inference.snapshot_fit import Trials
+from lightning_gtl.nn.domain import Domain
+
+if TYPE_CHECKING:
+    from lightning_gtl.domains.field.known_field import KnownField
+
+_TRIED_SETS = 6
+
+
+class KnownServing(Serving):
+    def takes_history(self, domain: Domain) -> bool:
+        return cast("KnownField", domain).window > 0
+
+    @torch.inference_mode()
+    def predict(self, model: Model, structure: Structure, values: np.ndarray) -> Prediction:
+        network, domain = model.network, cast("KnownField", model.network.domain)
+        series = values
+        if domain.window and structure.history is not None:
+            earlier = np.where(np.isnan(values[0]), np.nan, structure.history[-domain.window :])
+            series = np.concatenate([earlier, values])
+        found = estimates_of(network, structure, series, 1, len(series) - len(values), domain.window)
+        if model.calibration is not None:
+            model = Model(network, _for_sensors(model.calibration, domain, structure, series, len(values)))
+        return prediction_of(model, found, judged(model, found), values)
+
+
+def _for_sensors(
+    calibration: Calibration, domain: "KnownField", structure: Structure, series: np.ndarray, count: int
+) -> Calibration:
+    """No narrower than the kept snapshots ask for, with the sensors of the ``series``' last ``count`` snapshots."""
+    memory = domain.memory(index_among(domain.channels.known, structure))
+    read = [Sensors(tuple(memory.experience.entries(~np.isnan(each)).tolist()), domain.window) for each in series]
+    usual = np.array([memory.is_trained_for(each) for each in read])
+    others = [
+        read[time]._replace(lags=0)
+        for time in range(len(series) - count, len(series))
+        if time < domain.window or not usual[time - domain.window : time + 1].all()
+    ]
+    if not others:
+        return calibration
+    fits = [memory.fit(each) for each in dict.fromkeys(others[index] for index in evenly(len(others), _TRIED_SETS))]
+    constants = calibration.constants
+    for fit in fits:
+        # The calibration snapshots are among the kept ones, so there are enough for the level, or nearly.
+        repeats = -(-fewest_graphs(calibration.level) // len(fit.trials.risk))
+        trials = Trials(*(np.tile(each, repeats) for each in fit.trials))
+        constants = widest(constants, window_constants(calibration, trials, fit.independent))
+    return replace(calibration, constants=constants)
