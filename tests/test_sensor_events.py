@@ -12,6 +12,7 @@ import lightning_gtl as gtl
 from benchmarks.sensors.events import EVENTS, case
 from benchmarks.sensors.speed import cloud
 from lightning_gtl.domains.sensors.geometry import Geometry
+from lightning_gtl.domains.sensors.repeats import unanimous
 from lightning_gtl.domains.sensors.screen import screen, screen_record
 from lightning_gtl.domains.sensors.spans import priors_for, screened_history
 from tests.sites import site
@@ -182,3 +183,18 @@ def test_a_history_far_wilder_than_the_present_keeps_its_zones(predict):
     zone = np.arange(50) == np.flatnonzero(~SITE.read)[0]
     found = predict(SITE.readings, SITE.levels + 20 * (SITE.history - SITE.levels) - 3000 * zone)
     np.testing.assert_allclose(found.values[:, zone], SITE.truth[:, zone] - 3000, rtol=0.1)
+
+
+def test_a_feeds_zeros_are_doubted_among_so_many_sensors_that_rounded_values_tie():
+    values = (12 + np.random.default_rng(0).standard_normal((10, 2000))).round(2)
+    values[3:5] = 0
+    assert unanimous(values).all(axis=1).tolist() == [False] * 3 + [True] * 2 + [False] * 5
+
+
+def test_the_bound_on_a_large_network_of_noise_is_above_that_noise():
+    graph, positions, _ = cloud(400)
+    rng = np.random.default_rng(0)
+    values = 300 + 100 * np.sin(np.arange(248)[:, None] / 8) + 17 * rng.standard_normal((248, 400))
+    readings = np.where(np.arange(400) % 2, values[200:], np.nan)
+    found = gtl.Predictor.load().predict(graph, readings, values[:200], positions)
+    assert 17 < error(found, readings, values[200:]) < found.certificate.bound_unread < 24

@@ -12,6 +12,7 @@ SHORTEST_RUN = 8
 # Fewer visits to a level may be chance, and fewer distinct values have no range to speak of.
 FEWEST_VISITS, _FEWEST_DISTINCT = 3, 8
 _MOST_SENTINELS = 3  # at each end of the range
+_COMPARED_SENSORS = 64  # among many more, rounded values would tie however much they differ
 _INTEGER_LIMITS = {2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)}
 
 
@@ -153,8 +154,8 @@ def unanimous(values: np.ndarray) -> np.ndarray:
     read = ~np.isnan(values)
     least = np.fmin.reduce(values, axis=1)
     agreed = (least == np.fmax.reduce(values, axis=1)) & (read.sum(1) > FEWEST_VISITS)
-    others = np.sort(values[~agreed], axis=1)
-    steps = np.diff(others, axis=1)
+    others = values[~agreed]
+    steps = np.diff(np.sort(others[:, :: -(-values.shape[1] // _COMPARED_SENSORS)], axis=1), axis=1)
     if not agreed.any() or np.sum(steps == 0) >= np.sum(steps > 0):
         return np.zeros_like(read)
     # A floor that other values come down to, as sunlight does at dusk, explains it.

@@ -54,9 +54,10 @@ class SpanResiduals:
     is_window: bool = False
     is_converted: bool = False  # the readings are rounded to another step than the history, as in another unit
     anomaly: np.ndarray | None = None  # [T]: the unread estimates' sum of squared distances from their usual values
+    prior_variance: np.ndarray | None = None  # [T]: the unread values' sum of squared ``deviations``
 
     def window(self, times: slice) -> "SpanResiduals":
-        names = "variance", "residuals", "deviations", "at_stake", "anomaly"
+        names = "variance", "residuals", "deviations", "at_stake", "anomaly", "prior_variance"
         parts = {name: part[times] for name in names if (part := getattr(self, name)) is not None}
         return replace(self, **parts, novelty=self.novelty[times, [1, 1]], is_window=True)
 
@@ -125,13 +126,14 @@ class SpanResiduals:
     def _hidden_error(self, misfit: float) -> float:
         """The RMSE of the unread values, as the sensors show it when each is hidden in turn, with room for chance.
 
-        It is their own RMSE, unless the model expects less of the unread values, as of short gaps or small nodes.
+        It is their own RMSE, unless both the model and its prior expect less of the unread values, as of small nodes.
         """
         squares = (self.residuals * self.deviations).astype(float) ** 2
         hidden = math.sqrt(known_mean(squares, 0.0))
         # The standard error of an RMSE, as a share of it. It is large where a few readings carry the error.
         unsure = math.sqrt(np.nansum(squares**2)) / (2 * np.nansum(squares)) if hidden else 0.0
-        scaled = min(hidden, self.predicted * math.sqrt(misfit)) * max(_HIDDEN_ROOM, 1 + 2 * unsure)
+        expected = max(self.predicted, self._rms(self.prior_variance))
+        scaled = min(hidden, expected * math.sqrt(misfit)) * max(_HIDDEN_ROOM, 1 + 2 * unsure)
         if self.with_history:
             return scaled
         # With no history, nothing shows that a node with no sensor is easier than those with one.

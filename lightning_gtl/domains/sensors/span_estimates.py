@@ -49,15 +49,17 @@ def estimate_spans(
         if stuck_at is not None:
             at_stake += np.nansum(((stuck_at - values) ** 2)[:, ~sensors], axis=1)
         usual = features.offset + features.unit * features.prior.centre.double().numpy()
+        deviations = features.unit * features.deviation.double().numpy()
         residuals = SpanResiduals(
             variance=np.where(read, np.nan, std**2),
             residuals=features.residuals.numpy()[:, sensors],
-            deviations=features.unit * features.deviation.double().numpy()[:, sensors],
+            deviations=deviations[:, sensors],
             novelty=span.novelty,
             overrun=span.overrun,
             at_stake=at_stake,
             is_converted=span.is_converted,
             anomaly=np.sum((values - usual) ** 2, axis=1, where=~read),
+            prior_variance=np.sum(deviations**2, axis=1, where=~read),
         )
         codes = latent[row, 0, :nodes, : 2 * code].float().split(code, dim=1)
         found.append(SpanEstimate(values, below * ~read, above * ~read, residuals, *codes))
