@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import meshio
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ import torch
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
+from tests.mesh_files import plate, save
 
 NODES = 60
 PATH = sp.csr_array(np.eye(NODES, k=1) + np.eye(NODES, k=-1))
@@ -130,3 +132,22 @@ def test_the_command_writes_a_table_and_a_page_by_id(tmp_path, monkeypatch, list
     page = Path("found/sensors.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;x" in page
     assert page.count("data:image/png") == 2
+
+
+def test_a_folder_of_meshes_is_its_own_history_and_the_ranking_goes_back_onto_the_mesh(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    points, triangles = plate(8)
+    points, rng = np.r_[points, [[9.0, 9, 0]]], np.random.default_rng(0)
+    places = {"p": [0.25, 0.75, 0], "T": [0.75, 0.25, 0]}
+    shapes = {name: np.exp(-50 * np.square(points - place).sum(axis=1)) for name, place in places.items()}
+    for step in range(12):
+        fields = {name: rng.normal() * shape + 0.05 * rng.normal(size=len(points)) for name, shape in shapes.items()}
+        save(Path(f"results/step_{step}.vtu"), points, triangles, fields)
+    for name, place in places.items():
+        assert main(["rank-sensors", "results", "--fields", name, "--count", "2", "--out", name]) == 0
+        table, mesh = pd.read_csv(f"{name}/sensors.csv"), meshio.read(f"{name}/sensors.vtu")
+        assert table.loc[0, ["x", "y", "z"]].tolist() == place == points[table["node"][0]].tolist()
+        assert mesh.point_data["rank"][table["node"]].tolist() == [1, 2]
+        assert mesh.point_data["gain"].sum() == pytest.approx(table["gain"].sum())
+    # The last point is in no cell, so it draws no sensor towards it.
+    assert gtl.Predictor.load().rank_sensors("results/step_0.vtu", 1)["node"].tolist() == [40]

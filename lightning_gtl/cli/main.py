@@ -74,7 +74,8 @@ def _add_ranking_options(command: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", required=True, help="folder for the table and the map")
     add("--allowed", type=Path, metavar="FILE", help="a list of the nodes where a sensor may stand; default: all")
     add("--existing", type=Path, metavar="FILE", help="a list of the nodes that are read already; default: none")
-    add("--history", type=Path, metavar="FILE", help="snapshots of this graph, simulated or measured")
+    add("--history", type=Path, metavar="FILE", help="snapshots of this graph, in a file or a folder of meshes")
+    add("--fields", metavar="NAMES", help="without a model: the fields of a mesh's history, such as U,p; default: all")
     add("--positions", type=Path, metavar="FILE", help="a table of coordinates, beside an edge list")
     _add_network_options(command)
 

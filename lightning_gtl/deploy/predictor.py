@@ -17,7 +17,7 @@ from lightning_gtl.deploy.meshes import MeshEstimates, opened
 from lightning_gtl.deploy.model_file import BUNDLED, Model, load_model
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.ranking import ranking
-from lightning_gtl.deploy.serving import serving_of
+from lightning_gtl.deploy.serving import Serving, serving_of
 from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import PathLike
@@ -196,9 +196,11 @@ class Predictor:
         network, given = self._model.network, {"history": history, "positions": positions, "descriptors": descriptors}
         with FILTERS_LOCK:
             graph, given = self._opened(graph, given)
-            structure, labels = serving_of(network).site(network, graph, given)
-        if allowed is None and (on_mesh := getattr(graph, "on_mesh", None)):
-            allowed = ~on_mesh.nodes.unused
+            on_mesh = getattr(graph, "on_mesh", None)
+            # A simulator's files have no faulty sensors to screen.
+            serving = Serving() if on_mesh and history is not None else serving_of(network)
+            structure, labels = serving.site(network, graph, given)
+        structure.on_mesh = on_mesh
         return ranking(network.domain, structure, labels, count, allowed, existing)
 
 

@@ -27,11 +27,13 @@ def ranking(
 ) -> pd.DataFrame:
     """``labels`` are what the user calls the nodes."""
     require_at_least(1, count=count)
-    is_allowed = np.ones(len(labels), dtype=bool) if allowed is None else _mask(allowed, labels, "allowed")
+    is_used = ~structure.on_mesh.nodes.unused if structure.on_mesh else np.ones(len(labels), dtype=bool)
+    is_allowed = is_used if allowed is None else is_used & _mask(allowed, labels, "allowed")
     is_read = np.zeros(len(labels), dtype=bool) if existing is None else _mask(existing, labels, "existing")
     if count > (free := int((is_allowed & ~is_read).sum())):
         raise InputError(f"{count} sensors were asked for, and only {free} nodes are allowed and have none yet")
     prior = _prior(domain, structure, count + int(is_read.sum()))
+    prior.factor[~is_used], prior.diagonal[~is_used] = 0, 0
     nodes, variances = zip(*greedy_sensors(prior, count, is_allowed, np.flatnonzero(is_read).tolist()), strict=True)
     error_left = np.sqrt(variances)
     gain = -np.diff(error_left, prepend=1).clip(max=0)
