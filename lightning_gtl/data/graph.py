@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 Values = ArrayLike | torch.Tensor
 Matrix: TypeAlias = Values | sp.sparray | sp.spmatrix
 _MOST_CLASSES = 10_000
+_CHUNK = 2**22
 
 
 def real_channels(values: np.ndarray) -> np.ndarray:
@@ -36,6 +37,16 @@ def real_channels(values: np.ndarray) -> np.ndarray:
         return values
     values = np.where(np.isnan(values), values * np.nan, values)
     return np.stack([values.real, values.imag], axis=-1).reshape(*values.shape[:-1], -1)
+
+
+def _in_chunks(array: np.ndarray) -> list[np.ndarray]:
+    """Views along the first axis. The array may be a file that is larger than the memory."""
+    return np.array_split(array, min(len(array), 1 + array.size // _CHUNK))
+
+
+def _share_of_gaps(array: np.ndarray) -> np.ndarray:
+    """By snapshot."""
+    return np.concatenate([np.isnan(part).mean(axis=(1, 2)) for part in _in_chunks(array)])
 
 
 def checked_operator(operator: Matrix) -> sp.csr_array:
@@ -177,7 +188,7 @@ class Structure:
             axes = "[nodes, channels]" if len(leading) == 1 else "[snapshots, nodes, channels]"
             hint = axes_hint(array.shape, len(leading) + 1, self.nodes)
             raise self._fault(f"{what} must be {axes} with {self.nodes} nodes, not of shape {array.shape}{hint}")
-        if np.isinf(array).any() or (not gaps and np.isnan(array).any()):
+        if any(np.isinf(part).any() or (not gaps and np.isnan(part).any()) for part in _in_chunks(array)):
             raise self._fault(f"{what} holds infinity" if gaps else f"{what} holds NaN or infinity {MASKS_ARE_NAN}")
         return array
 
@@ -268,14 +279,14 @@ class Graph(Structure):
             raise self._fault(f"unit has {self.unit.shape[1]} channels and the signal has {self.signal.shape[2]}")
         if self.history is not None and self.history.shape[2] != self.signal.shape[2]:
             raise self._fault(f"history has {self.history.shape[2]} channels and the signal has {self.signal.shape[2]}")
-        gaps = {part: np.isnan(getattr(self, part)) for part in ("state", "target", "signal")}
+        gaps = {part: _share_of_gaps(getattr(self, part)) for part in ("state", "target", "signal")}
         for part in ("state", "target"):
-            if gaps[part].all():
+            if (gaps[part] == 1).all():
                 raise self._fault(f"{part} holds NaN everywhere")
-        if gaps["signal"].all():
+        if (gaps["signal"] == 1).all():
             raise self._fault("the signal is NaN everywhere, so nothing can be metered")
         if gaps["state"].any() or gaps["target"].any():
-            self._usable = np.flatnonzero(~np.any([each.all(axis=(1, 2)) for each in gaps.values()], axis=0))
+            self._usable = np.flatnonzero(np.max([*gaps.values()], axis=0) < 1)
             if not len(self._usable):
                 raise self._fault("no snapshot has a known value in each of state, signal and target")
 
