@@ -48,12 +48,14 @@ def saved_fields():
 
 PARAVIEW = {"node": "Point ID", "U_x": "U:0", "U_y": "U:1", "U_z": "U:2", "x": "Points:0", "y": "Points:1"}
 DATES = {9.5: "2025-01-31 23:00", 10: "2025-02-01 00:00"}
+DAYS = {9.5: "2025-01-31", 10: "2025-02-01"}
 FORMS = {
     "numbers": lambda: saved(long_table().drop(columns=["x", "y", "z"]), index=True),
     "coordinates": lambda: saved(long_table().eval("x = x + 0.04").drop(columns="node").assign(sensor=1)),
     "ParaView's names": lambda: saved(long_table().rename(columns=PARAVIEW)),
     "units and commas": lambda: saved(long_table().rename(columns={"p": "P [Pa]", "U_x": "Ux"}), sep=";", decimal=","),
     "dates in a DataFrame": lambda: long_table().replace({"time": DATES}),
+    "dates beside times": lambda: saved(long_table().assign(date=lambda rows: rows["time"].map(DAYS), time="12:00")),
     "npy": lambda: np.save("a.npy", READ) or "a.npy",
     "npz": lambda: np.savez("a.npz", READ) or "a.npz",
     "fields with NaN": saved_fields,
@@ -74,6 +76,8 @@ def test_a_channel_may_be_unread_and_a_single_one_may_be_wide(case):
     wide = saved(long_table().pivot(index="time", columns="node", values="p").replace(TRUTH[0, 7, 3], -999), index=True)
     found = readings_on(on_mesh(case, MeshFields(("T",), (1,))), wide, TableOptions(missing=[-999]))
     np.testing.assert_allclose(found.values, np.where(TRUTH[0, 7, 3] == READ, np.nan, READ)[..., 3:])
+    found = readings_on(on_mesh(case, MeshFields()), saved(pd.DataFrame({24: [1, 2], 3: [5, 6]})), TableOptions())
+    assert found.values[:, [3, 24], 0].tolist() == [[5, 1], [6, 2]]
 
 
 def test_two_readings_at_a_node_are_averaged_with_a_warning(case):

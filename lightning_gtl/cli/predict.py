@@ -52,7 +52,8 @@ def predict(
     netcdf: bool,
 ) -> None:
     if is_meshes(graph, chosen=True):
-        given = {"positions": positions, "day-first": day_first is not None, "timezone": timezone, "step": step}
+        given: dict[str, object] = {"positions": positions, "step": step}
+        given |= {"day-first": day_first is not None, "timezone": timezone}
         given |= {"undirected": undirected, "covariate": covariates, "angles": angles or angle_names}
         given |= {"at": at, "raster": raster is not None, "netcdf": netcdf}
         if flags_given := [f"--{name}" for name, value in given.items() if value]:

@@ -121,10 +121,7 @@ def _by_kind(mesh: Mesh) -> list[_Cells]:
     for kind, points in mesh.blocks:
         parts[kind, points.shape[1]].append((start + np.arange(len(points)), points))
         start += len(points)
-    return [
-        _Cells(_shape_of(*kind), *map(np.concatenate, zip(*blocks, strict=True)))  # type: ignore[arg-type]
-        for kind, blocks in parts.items()
-    ]
+    return [_Cells(_shape_of(*kind), *map(np.concatenate, zip(*blocks, strict=True))) for kind, blocks in parts.items()]
 
 
 def _shape_of(kind: str, points: int) -> _Shape:

@@ -108,7 +108,7 @@ def files_of(sources: PathLike | Sequence[PathLike]) -> list[Path]:
 
 def snapshots_in(files: Sequence[Path]) -> Iterator[tuple[Path, Snapshot]]:
     """A Gmsh or XDMF file without fields, among other files, is the solver's input and is passed over."""
-    bare, found = [], False
+    bare, found = list[tuple[Path, Snapshot]](), False
     for file in tqdm(files, "Reading meshes", unit="file", mininterval=1, delay=3, leave=False):
         for snapshot in read_snapshots(file):
             if any(snapshot.fields.values()) or snapshot.mesh.path.suffix.lower().endswith("vtu"):

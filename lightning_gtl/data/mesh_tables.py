@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from lightning_gtl.tables.ids import id_text
 from lightning_gtl.tables.notes import Notes
 from lightning_gtl.tables.numerals import read_numbers, report_unreadable
 from lightning_gtl.tables.roles import Roles, without_unit
-from lightning_gtl.tables.table import Table, Vocabulary
+from lightning_gtl.tables.table import Header, Table, Vocabulary
 
 _AXES = ("x", "y", "z")
 _NODES = [thing + word for word in ("id", "", "index", "number") for thing in ("node", "point", "cell", "element")]
@@ -35,7 +35,8 @@ _ROLES = {
     "node": (*_NODES, "vtkoriginalpointids", "vtkoriginalcellids"),
     "sensor": ("sensor", "sensorid", "id", "probe", "name"),
     **{axis: (axis, f"points{at}", f"points:{at}", f"{axis}coord") for at, axis in enumerate(_AXES)},
-    "time": ("time", "timestamp", "datetime", "date", "snapshot", "timestep", "step", "t"),
+    "time": ("time", "timestamp", "datetime", "snapshot", "timestep", "step", "t"),
+    "date": ("date",),
     "value": ("value", "reading", "measurement"),
     "ignore": (),
 }
@@ -50,6 +51,13 @@ class TableOptions(Notes):
     missing: Sequence[float] = ()
 
 
+class _Names(Vocabulary):
+    def header_at(self, rows: list[list[str]], best: int) -> Header:
+        """A wide table's header may have only nodes' numbers."""
+        header = super().header_at(rows, best)
+        return replace(header, known=max(header.known, 1))
+
+
 class MeshReadings(NamedTuple):
     values: np.ndarray  # [snapshots, N, channels], NaN where unread
     times: np.ndarray
@@ -60,7 +68,7 @@ def read_mesh_table(source: object, nodes: MeshNodes, fields: MeshFields, option
     """Without the names of any ``fields``, each column of values is one."""
     roles, spellings = Roles(_ROLES, options.columns), _spellings(fields)
     has_role, loose = roles.knows(_ROLES), {*map(folded, spellings)}
-    vocabulary = Vocabulary(lambda name: has_role(name) or folded(without_unit(name)) in loose)
+    vocabulary = _Names(lambda name: has_role(name) or folded(without_unit(name)) in loose)
     table = without_blank_rows(read_table(source, "readings", vocabulary, options.warn))
     if not len(table.cells):
         raise InputError("there are no rows below a header")
@@ -70,11 +78,15 @@ def read_mesh_table(source: object, nodes: MeshNodes, fields: MeshFields, option
     if unused := [f"{role}={name}" for role, name in options.columns if (role, name) not in roles.used]:
         raise InputError(f"it has no column for {listing(unused)}")
     keys = {role: at for role, at in found.items() if role not in ("value", "ignore")}
+    if "date" in keys:
+        table = _with_dates(table, keys["date"], keys.setdefault("time", keys["date"]))
     if key := [keys[role] for role in ("time", "node", "sensor", "x") if role in keys][:1]:
         totals = totals_among_ids(table.cells[key[0]], lambda _: False)
         table = without_totals(table, totals, "reading", options.warn)
-    free = [at for at, name in enumerate(table.names) if at not in (*keys.values(), *ignored) and not is_unnamed(name)]
-    if keys.keys() <= {"time"}:
+    others = [at for at in range(len(table.names)) if at not in (*keys.values(), *ignored)]
+    warn_of_ignored(table, [at for at in others if is_unnamed(table.names[at])], "readings'", options.warn)
+    free = [at for at in others if not is_unnamed(table.names[at])]
+    if keys.keys() <= {"time", "date"}:
         return _wide(table, keys, free, nodes, fields, options)
     columns, fields = _value_columns(table, stated, found.get("value"), free, fields)
     warn_of_ignored(table, [at for at in free if at not in columns.values()], "readings'", options.warn)
@@ -88,9 +100,17 @@ def read_mesh_table(source: object, nodes: MeshNodes, fields: MeshFields, option
     return MeshReadings(_on_nodes(snapshot, _nodes(table, keys, nodes, options), values, nodes, options), times, fields)
 
 
+def _with_dates(table: Table, date: int, time: int) -> Table:
+    """The column of times, with each one's date before it."""
+    cells = table.cells.copy()
+    if date != time:
+        cells[time] = np.asarray(labels(cells[date])) + " " + np.asarray(labels(cells[time]))
+    return replace(table, cells=cells)
+
+
 def _spellings(fields: MeshFields) -> dict[str, int]:
     """The names that a channel's column may have, such as U_x, Ux, U:0 and U_0."""
-    found = {}
+    found: dict[str, int] = {}
     for name, own in fields.columns.items():
         channels = range(own.start, own.stop)
         for at, channel in enumerate(channels if len(channels) > 1 else ()):
@@ -108,8 +128,8 @@ def _value_columns(
         columns = stated or ([] if plain is None else [plain]) or free
         if not columns:
             raise InputError(f"no column has values, among {listing(table.names)}")
-        names = tuple(without_unit(table.names[at]) for at in columns)
-        return dict(enumerate(columns)), MeshFields(names, (1,) * len(names), fields.location)
+        headers = tuple(without_unit(table.names[at]) for at in columns)
+        return dict(enumerate(columns)), MeshFields(headers, (1,) * len(headers), fields.location)
     channels = fields.channels
     if stated and len(stated) != len(channels):
         raise InputError(f"give --column value=NAME once for each of {listing(channels)}, in that order")
@@ -150,10 +170,10 @@ def _snapshots(table: Table, column: int, options: TableOptions) -> tuple[np.nda
     table.refuse(column, np.array([*map(is_missing, cells.categories)])[cells.codes], "a time")
     numbers = read_numbers(table, {column: False}, options.decimal)[column].values
     if np.isfinite(numbers).all():
-        return np.unique(numbers, return_inverse=True)[::-1]  # type: ignore[return-value]
+        return np.unique(numbers, return_inverse=True)[::-1]
     dates = pd.to_datetime(cells.categories, format="ISO8601", utc=True, errors="coerce")
     order = np.arange(len(dates)) if dates.hasnans else (dates - dates.min()).total_seconds().to_numpy()
-    return np.unique(order[cells.codes], return_inverse=True)[::-1]  # type: ignore[return-value]
+    return np.unique(order[cells.codes], return_inverse=True)[::-1]
 
 
 def _nodes(table: Table, keys: dict[str, int], nodes: MeshNodes, options: TableOptions) -> np.ndarray:

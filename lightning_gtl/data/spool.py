@@ -31,7 +31,7 @@ class Spool(ExitStack):
         self._folder, self._size = folder, 0
 
     def __enter__(self) -> Self:
-        self._file: IO[bytes] = self.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY, dir=self._folder))
+        self._file: IO[bytes] = self.enter_context(tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(self._folder)))
         return self
 
     def add(self, array: np.ndarray) -> Record:
@@ -51,7 +51,7 @@ class Spool(ExitStack):
         wholes = [self._in_one_piece(records) for records in series]
         if self._size <= IN_MEMORY:
             return [self._read(whole) for whole in wholes]
-        mapped = np.memmap(self._file, mode="r")  # type: ignore[call-overload]
+        mapped = np.memmap(self._file, mode="r")
         return [mapped[whole.start : whole.end].view(whole.dtype).reshape(whole.shape) for whole in wholes]
 
     def _read(self, record: Record) -> np.ndarray:

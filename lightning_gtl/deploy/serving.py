@@ -210,7 +210,7 @@ def structure_of(graph: object, given: Fields, channels: Channels) -> Structure:
     # A model may have read the coordinates as either.
     if from_pos and not channels.positions:
         descriptors, positions = positions if channels.described and descriptors is None else descriptors, None
-    elif positions is None and not channels.described and np.shape(descriptors)[1:] == (channels.positions,):
+    elif positions is None and not channels.described and as_array(descriptors).shape[1:] == (channels.positions,):
         descriptors, positions = None, descriptors
     edge_features = fields.get("edge_features") if channels.edge_features else None
     return Structure(fields["operator"], descriptors, None, "", positions, history, edge_features)

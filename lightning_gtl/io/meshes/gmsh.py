@@ -78,8 +78,8 @@ class _File:
         if self.binary:
             rows = np.fromfile(self.file, [("tag", "i4"), ("values", "f8", (components,))], count).reshape(count)
             return rows["tag"], rows["values"]
-        rows = self._take("f8", count * (1 + components)).reshape(count, 1 + components)
-        return rows[:, 0].astype(np.int64), rows[:, 1:]
+        numbers = self._take("f8", count * (1 + components)).reshape(count, 1 + components)
+        return numbers[:, 0].astype(np.int64), numbers[:, 1:]
 
     def node_tags(self) -> np.ndarray:
         blocks, count = self.stated("Nodes")

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.files import existing_file
 from lightning_gtl.io.limits import check_limit
-from lightning_gtl.io.meshes.mesh import Mesh, Snapshot, checked_mesh, meshio, reading, snapshot_of
+from lightning_gtl.io.meshes.mesh import Arrays, Mesh, Snapshot, checked_mesh, meshio, reading, snapshot_of
 
 
 def read_xdmf(path: Path) -> Iterator[Snapshot]:
@@ -50,7 +50,8 @@ def _series(path: Path, reader: Any) -> Iterator[Snapshot]:
         if not steps:
             yield snapshot_of(mesh, {}, {})
         for step, moment in enumerate(sorted(steps)):
-            point_data, cell_data = {}, {}
+            point_data: Arrays = {}
+            cell_data: dict[str, list] = {}
             with reading(path, "XDMF"):
                 reader.collection = list(steps[moment].values())
                 for index, grid in enumerate(reader.collection):
