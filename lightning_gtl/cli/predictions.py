@@ -9,9 +9,12 @@ import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from lightning_gtl.data.mesh_tables import MeshReadings
+from lightning_gtl.deploy.meshes import MeshEstimates
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.io.files import replacing
 from lightning_gtl.report.tables import write_files
+from lightning_gtl.training.collate import Collated
 from lightning_gtl.training.ranks import gathered
 
 TABLE = "predictions.csv"
@@ -28,13 +31,18 @@ class PredictionWriter(Callback):
         self._folder, self._rows = folder, list[dict[str, object]]()
 
     def on_predict_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: list[dict[str, object]], *_: object
+        self, trainer: Trainer, pl_module: LightningModule, outputs: list[dict[str, object]], batch: object, *_: object
     ) -> None:
+        meshes = {graph.name: graph.on_mesh for graph in batch.graphs} if isinstance(batch, Collated) else {}
         for found in outputs:
             arrays = {key: value.numpy() for key, value in found.items() if isinstance(value, Tensor)}
             file = _file_name(str(found["name"]))
             with replacing(self._folder / file) as scratch, scratch.open("wb") as opened:
                 np.savez(opened, allow_pickle=False, **arrays)
+            if on_mesh := meshes.get(str(found["name"])):
+                readings = MeshReadings(arrays["readings"], np.arange(len(arrays["readings"])), on_mesh.fields)
+                estimates = (arrays[name] for name in ("values", "low", "high"))
+                MeshEstimates.of(on_mesh, readings).write((self._folder / file).with_suffix(".vtu"), *estimates)
             self._rows.append({key: value for key, value in found.items() if key not in arrays} | {"file": file})
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
