@@ -2,7 +2,8 @@
 seed_everything: 0
 trainer:
   default_root_dir: runs/own-graphs
-  max_epochs: 30
+  max_epochs: 100
+  check_val_every_n_epoch: 5
 model:
   class_path: lightning_gtl.DualPathModule
 data:

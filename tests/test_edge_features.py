@@ -43,6 +43,7 @@ def test_a_node_knows_on_which_side_an_edge_lies():
     np.testing.assert_allclose(graph.described(False, (), by_node=True)[:, -3:], expected)
 
 
+@pytest.mark.slow
 def test_a_field_that_depends_on_the_kinds_of_edges_is_learned_better_with_them(tmp_path):
     errors, meters = {}, gtl.Meters((0.15, 0.25))
     for kinds in (False, True):

@@ -287,6 +287,7 @@ class PathModule(DeployableModule):
             self._rebuild(architecture)
         elif self.network.generation and channels.accuracy != self.network.channels.accuracy:
             self.network.assume_accuracy(channels.accuracy)
+        check_same_fields(self.network.channels.fields, channels.fields, "the data")
         if (architecture, channels) != (self.network.architecture, self.network.channels):
             raise InputError(f"the checkpoint has another architecture or other data: {architecture}, {channels}")
         if checkpoints.holds(checkpoint, "teacher") != (self.network.teacher is not None):
