@@ -26,11 +26,14 @@ def test_from_a_folder_of_vtu_files_to_a_model_a_ranking_and_estimates_by_comman
     assert main([*fit, "--data.meters.rate=[0.08,0.12]", "--trainer.max_epochs=1"]) == 0
     model = ["--model", "run/model.safetensors"]
 
-    sensors = gtl.Predictor.load("run/model.safetensors").rank_sensors("results/case_0.vtu", 6)["node"].to_numpy()
+    assert main(["rank-sensors", "results/case_0.vtu", "--count", "6", *model, "--out", "ranking"]) == 0
+    ranking = pd.read_csv("ranking/sensors.csv")
+    sensors = ranking["node"].to_numpy()
+    assert meshio.read("ranking/sensors.vtu").point_data["rank"][sensors].tolist() == [1, 2, 3, 4, 5, 6]
     assert len({*sensors} - {0}) == 6
 
     truth = flow(points, 1000)
-    read = np.c_[points[:, :2], truth["U"], truth["p"]][sensors]
+    read = np.c_[ranking[["x", "y"]], truth["U"][sensors], truth["p"][sensors]]
     read[:, 2:] += np.random.default_rng(0).normal(0, 0.01, (6, 4))
     pd.DataFrame(read, columns=["x", "y", "U_x", "U_y", "U_z", "p"]).to_csv("readings.csv", index=False)
     assert main(["predict", "results/case_0.vtu", "readings.csv", *model, "--out", "found"]) == 0

@@ -64,6 +64,8 @@ def rank_sensors(
             site = _mesh_site(predictor, graph, model, history, fields, reading)
         network = site.network
         free = np.arange(network.nodes) if allowed is None else listed_nodes(allowed, network, reading, "allowed nodes")
+        if site.on_mesh:
+            free = free[~site.on_mesh.nodes.unused[free]]
         read = free[:0] if existing is None else listed_nodes(existing, network, reading, "existing sensors")
         if not site.on_mesh:
             reading.refuse_unused_columns()
