@@ -16,6 +16,8 @@ from lightning_gtl.data.mesh_graphs import on_mesh
 from lightning_gtl.data.mesh_readings import readings_on
 from lightning_gtl.data.mesh_tables import TableOptions
 from tests.mesh_files import flow, plate, save, states
+from tests.meshes import NARROW
+from tests.support import fitted
 
 POINTS, TRIANGLES = plate()
 FIELDS = MeshFields(("U", "p"), (3, 1))
@@ -151,3 +153,15 @@ def test_python_writes_one_snapshot_to_the_named_file_and_never_over_the_mesh(ca
         found.to_vtu(case)
     with pytest.raises(gtl.InputError, match="needs a prediction for the nodes of a mesh"):
         predictor.predict(graph.operator, readings).to_vtu("out.vtu")
+
+
+def test_a_slow_planar_flow_gets_no_third_component_on_an_unseen_mesh(case):
+    for design in range(4):
+        points, triangles = plate(stretch=1 + design / 10)
+        for seed in range(2):
+            save(Path(f"designs/{design}_{seed}.vtu"), points, triangles, {"U": 1e-3 * flow(points, seed)["U"]})
+    meters, module = gtl.Meters((0.3, 0.3), noise=(1e-5,)), gtl.DualPathModule(gtl.Architecture(**NARROW))
+    fitted(module, gtl.GraphDataModule("designs", meters, validation=1, calibration=0), limit_val_batches=0)
+    module.save_model("model")
+    found = gtl.Predictor.load("model").predict(case, 1e-3 * READ[..., :3])
+    assert np.abs(found.values[..., 2]).max() < 1e-4

@@ -201,6 +201,12 @@ class Domain(nn.Module, Generic[Physics]):
             self.is_signal.copy_(torch.tensor([each.signal_is_target for each in batches]).all(0))
             noise = torch.cat([(each.readings - each.target).flatten(0, 2) for each in batches])
             self.meter_variance.copy_(noise.square().nanmean(0).nan_to_num())
+        # The zero component of a planar vector would be estimated in units of 1, whatever the vector's size.
+        for own in self.channels.fields.columns.values() if self.channels.fields else ():
+            std = self.target_scaling.std[own]
+            varies = torch.cat([each.target[..., own].flatten(0, 2) for each in batches]).nan_to_num().any(0)
+            if varies.any():
+                std[~varies] = std[varies].min()
 
     @classmethod
     def _channels_of(cls, graph: Graph, architecture: Architecture, accuracy: tuple[float, ...]) -> Channels:
