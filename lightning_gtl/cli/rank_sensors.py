@@ -115,7 +115,7 @@ def _mesh_site(
 def _write_mesh(on_mesh: OnMesh, table: pd.DataFrame, path: Path) -> None:
     """Both arrays are 0 where no sensor stands."""
     nodes = len(on_mesh.nodes.unused)
-    arrays = {"rank": np.zeros(nodes, np.int32), "gain": np.zeros(nodes)}
+    arrays: dict[str, np.ndarray] = {"rank": np.zeros(nodes, np.int32), "gain": np.zeros(nodes)}
     arrays["rank"][table["node"]] = np.arange(1, len(table) + 1)
     arrays["gain"][table["node"]] = table["gain"]
     write_grid(path, on_mesh.mesh, arrays, on_mesh.fields.location)
