@@ -52,6 +52,12 @@ REASONS = {
         "the mesh is far finer than those calibrated on, so it was estimated at {kept} of its {nodes} nodes and "
         "interpolated: for a bound, train on meshes like it",
     ),
+    "far_level": Reason(
+        "refused",
+        "unlike_calibration",
+        "the readings lie far from the level or scale of those calibrated on, and were brought to it for the estimate: "
+        "check their units, and for a bound give a history, or train with Architecture(relative='scale')",
+    ),
     "not_finite": Reason("refused", "not_finite", "the model gave NaN or infinity on these readings"),
     "dead_element_is_live": Reason(
         "refused",

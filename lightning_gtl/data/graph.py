@@ -205,7 +205,8 @@ class Graph(Structure):
             a graph's absolute size or place matters, give them as descriptors too.
         edge_features: [edges, channels], such as a column of 0 and 1 for each of pipe, pump and valve: a row for each
             stored entry of the operator, in the order of its ``tocoo()``, or for a dense one of its ``nonzero()``.
-        history: [earlier snapshots, N, signal channels], with any gaps: for a ``Domain`` that ``reads_history``.
+        history: [earlier snapshots, N, signal channels], with any gaps: for ``Predictor``, or a ``Domain`` that
+            ``reads_history``.
         signal: [snapshots, N, channels]: what a perfect meter reads; NaN where none can stand. Default: the state.
         target: What the decoder returns: [snapshots, N, channels], or [snapshots, channels] for the whole graph.
             Default: the state.

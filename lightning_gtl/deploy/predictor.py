@@ -91,6 +91,7 @@ class Predictor:
                 For sensor networks also a file, or an xarray DataArray or Dataset. On a mesh also a table of nodes or
                 coordinates, an .npy file, or mesh files.
             history: If the model reads one: earlier values of as many nodes as possible, in the same form and unit.
+                For a model of many graphs: dense snapshots of this one, from 2 on and in any order.
             positions: For sensor networks: [nodes, 2] on a plane, in any unit. For other models: as ``descriptors``.
             descriptors: For other models: as in training, for a graph that does not carry them.
             covariates: [nodes] or [nodes, covariates], such as heights; or names of columns beside the coordinates.

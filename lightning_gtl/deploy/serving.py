@@ -64,7 +64,10 @@ class Serving:
 
     def _structure(self, network: DualPathNetwork, graph: object, given: Fields) -> Structure:
         if given.get("history") is not None and not self.takes_history(network.domain):
-            raise InputError("this model's domain reads no history: the bundled Predictor.load() does")
+            raise InputError(
+                "this model reads no history. Those that do are the bundled Predictor.load(), those of many graphs in "
+                "the form 'chebyshev' whose target is the signal, and those of one graph with a window"
+            )
         self.check_options(given)
         return structure_of(graph, given, network.channels)
 
@@ -82,14 +85,16 @@ def serving_of(network: DualPathNetwork) -> Serving:
     return network.domain._serving or Serving()
 
 
+def refused(certificate: Certificate, refusal: Verdict) -> Certificate:
+    unbounded = replace(certificate, bound_pu=None, bound_unread=None)
+    return replace(unbounded, verdict="refused", code=refusal.code, reason=refusal.reason)
+
+
 def _on_all_nodes(found: Prediction, sample: Thinned, network: DualPathNetwork) -> Prediction:
     """No calibration graph shows what lies between the sample's nodes, so there is no bound."""
     if found.certificate.verdict == "certified":
         refusal = Verdict.of("finer_mesh", kept=len(sample.kept), nodes=sample.interpolation.shape[0])
-        unbounded = replace(found.certificate, bound_pu=None, bound_unread=None)
-        found = replace(
-            found, certificate=replace(unbounded, verdict="refused", code=refusal.code, reason=refusal.reason)
-        )
+        found = replace(found, certificate=refused(found.certificate, refusal))
     if network.channels.pooled:
         return found
     values, low, high = map(sample.spread, (found.values, found.low, found.high))
@@ -142,15 +147,20 @@ def _predicted(model: Model, structure: Structure, values: np.ndarray) -> Predic
 
 def prediction_of(model: Model, found: Estimates, certificate: Certificate, values: np.ndarray) -> Prediction:
     (network, calibration), mean, std = model, found.mean, found.std
-    if certificate.bound is not None and (share := unread_share(network, values)):
-        # The unread nodes' squared errors are a part of all nodes'.
-        certificate = replace(certificate, bound_unread=certificate.bound / share**0.5)
+    certificate = with_bound_unread(certificate, network, values)
     margin = std * torch.tensor(np.nan if calibration is None else calibration.interval_scale)
     where = 0 if network.channels.pooled else slice(None)
     values, low, high = (each[:, where].numpy().copy() for each in (mean, mean - margin, mean + margin))
     if network.channels.labelled:
         return Prediction(values, low.clip(0, 1), high.clip(0, 1), values.argmax(-1), certificate)
     return Prediction(values, low, high, None, certificate)
+
+
+def with_bound_unread(certificate: Certificate, network: DualPathNetwork, values: np.ndarray) -> Certificate:
+    if certificate.bound is None or not (share := unread_share(network, values)):
+        return certificate
+    # The unread nodes' squared errors are a part of all nodes'.
+    return replace(certificate, bound_unread=certificate.bound / share**0.5)
 
 
 def unread_share(network: DualPathNetwork, readings: np.ndarray) -> float:

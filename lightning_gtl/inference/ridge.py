@@ -13,7 +13,6 @@ from scipy.stats import t as student
 _PENALTIES, _LAG_PENALTIES = 12, 6
 # Penalties are compared on so many random mixtures of the targets.
 _MIXTURES = 24
-_CONFIDENCE = 0.99
 
 
 class LeftOut(NamedTuple):
@@ -78,7 +77,7 @@ def best_penalty(inputs: np.ndarray, targets: np.ndarray, blocks: np.ndarray, pr
     return min([best, *(np.where(lagged, other, own) for own in (least, best[0]) for other in tried)], key=error)
 
 
-def clear_share(products: np.ndarray, squares: np.ndarray, blocks: np.ndarray) -> float:
+def clear_share(products: np.ndarray, squares: np.ndarray, blocks: np.ndarray, confidence: float = 0.99) -> float:
     """How much of a correction to add: the least-squares share, and none unless held-out snapshots clearly favour it.
 
     Args:
@@ -92,6 +91,6 @@ def clear_share(products: np.ndarray, squares: np.ndarray, blocks: np.ndarray) -
         return 0.0
     share = products.sum() / squares.sum()
     standard_error = np.std(products - share * squares, ddof=1) * len(products) ** 0.5 / squares.sum()
-    if share < student.ppf(_CONFIDENCE, len(products) - 1) * standard_error:
+    if share < student.ppf(confidence, len(products) - 1) * standard_error:
         return 0.0
     return float(min(share - standard_error**2 / share, 1))

@@ -91,7 +91,7 @@ class SnapshotFit:
         scores, self._blocks = modes.scores[rows], experience.blocks[rows]
         self.ridge = Ridge(inputs, scores, best_penalty(inputs, scores, self._blocks, clean.shape[1]))
         self._tried = evenly(len(rows), anchors)
-        self._tried_rows = rows[self._tried]
+        self.tried_rows = rows[self._tried]
         self._noise = np.random.default_rng(0).standard_normal((len(self._tried), inputs.shape[1]))
         self._inputs, self._scores = inputs[self._tried] + self._noise, scores[self._tried]
         self._regression: KernelRidge | None = None
@@ -103,7 +103,7 @@ class SnapshotFit:
         directions = np.linalg.svd(self._left_out.errors[some], full_matrices=False)[2][:_TUNING_TARGETS]
         targets = (self._scores[some] - self.ridge.level) @ directions.T
         kernel = best_kernel(self.ridge, self._inputs[some], targets, self._blocks[self._tried][some])
-        return kernel, self._tried_rows[some]
+        return kernel, self.tried_rows[some]
 
     def kernel_like(self, other: "SnapshotFit", kernel: Kernel) -> Kernel:
         """The ``other``'s kernel, on what these sensors say of its coordinates. Earlier readings count as present."""
@@ -114,7 +114,7 @@ class SnapshotFit:
         """Before any estimate. The snapshots that it was ``tuned_on`` [T] flatter it, and so do not weigh it."""
         blocks = self._blocks[self._tried]
         regression = KernelRidge(kernel, self.ridge, self._inputs, self._scores, blocks)
-        others = ~tuned_on[self._tried_rows]
+        others = ~tuned_on[self.tried_rows]
         errors = self._left_out.errors[others]
         correction = errors - regression.errors[others]
         self.share = clear_share((errors * correction).sum(axis=1), np.square(correction).sum(axis=1), blocks[others])

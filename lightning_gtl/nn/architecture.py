@@ -3,7 +3,7 @@
 import json
 import sys
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 from torch import Tensor
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 # A class_path, and perhaps init_args.
 Part = dict[str, Any]
+Relative = Literal["nothing", "level", "scale"]
 _MOST_DENSE_NODES, _MOST_LEVELS = 4096, 16
 _OWN_PARTS = ("teacher", "student", "decoder")
-_OPEN = {"form": None, "order": None, "levels": 0, "axes": None}
+_OPEN = {"form": None, "order": None, "levels": 0, "axes": None, "relative": None}
 # Settings that only the forms with a pooled latent have.
 _POOLED_SETTINGS = (
     "conditioning",
@@ -112,6 +113,8 @@ class Architecture:
         axes: In "chebyshev", for graphs without positions: up to 3 columns of the descriptors that stand in for them.
             Distances on the graph are added to fewer than two. Default: those that change little along the edges.
         options: Plain values, for a network of your own that lists their names.
+        relative: In "chebyshev", on many graphs whose target is the signal: "level" takes each snapshot relative to the
+            mean of its readings, and "scale" also to their deviation. Default: as far as the training graphs differ.
 
     Examples:
         >>> import lightning_gtl as gtl
@@ -137,6 +140,7 @@ class Architecture:
     levels: int = 0
     axes: tuple[int, ...] | None = None
     options: dict[str, Any] | None = None
+    relative: Relative | None = None
 
     def __post_init__(self) -> None:
         given: object = self.descriptors
@@ -160,6 +164,8 @@ class Architecture:
             object.__setattr__(self, "axes", tuple(self.axes))
             if len(self.axes) > MOST_AXES or not all(isinstance(each, int) and each >= 0 for each in self.axes):
                 raise InputError(f"axes must be up to {MOST_AXES} columns of the descriptors, from 0, not {self.axes}")
+        if self.relative not in (None, *get_args(Relative)):
+            raise InputError(f"relative must be one of {', '.join(get_args(Relative))}, not {self.relative!r}")
         if self.by_node:
             self._check_by_node()
         elif (self.form or self.asks_for_pooling) and self.width % self.heads:
@@ -190,6 +196,10 @@ class Architecture:
     @property
     def terms(self) -> int:
         return self.order or self.network_class.default_order
+
+    @property
+    def is_relative(self) -> bool:
+        return self.relative in ("level", "scale")
 
     @property
     def by_node(self) -> bool:

@@ -111,6 +111,8 @@ class Domain(nn.Module, Generic[Physics]):
             raise InputError(
                 "diffusion_steps is for 'anchored' with conditioning, off grids, whose target is the signal"
             )
+        if architecture.is_relative:
+            raise InputError("relative is for the form 'chebyshev', on many graphs whose target is the signal")
         return cls(architecture, channels)
 
     @classmethod
@@ -268,6 +270,10 @@ class Domain(nn.Module, Generic[Physics]):
     def _signal(self, observation: Observation) -> Tensor:
         """The readings as the student gets them, before they are standardised."""
         return observation.readings
+
+    def _for_teacher(self, batch: Batch) -> Batch:
+        """With the state as the teacher gets it, before it is standardised."""
+        return batch
 
     def _pooled(self, decoded: Tensor, observation: Observation) -> Tensor:
         """For a target of the whole graph, the nodes' mean at every node."""

@@ -125,7 +125,7 @@ class DualPathNetwork(nn.Module):
     def fit_teacher_scaling(self, batches: Iterable[Batch]) -> None:
         inputs = [each for each in self.modules() if isinstance(each, TeacherInput)]
         for batch in batches if inputs else ():
-            state = torch.view_as_real(batch.state)
+            state = torch.view_as_real(self.domain._for_teacher(batch).state)
             if batch.state_gaps is not None:
                 state = state.masked_fill(batch.state_gaps[..., None], torch.nan)
             for each in inputs:

@@ -84,7 +84,7 @@ class ChebyshevNetwork(DualPathNetwork):
     def encode_state(self, batch: Batch) -> Tensor:
         beside_student = self.training and torch.is_grad_enabled() and self.student is not None
         snapshots = 1 if beside_student else batch.target.shape[1]
-        state = self.get_submodule("teacher")(batch, snapshots).transpose(1, 2).flatten(0, 1)
+        state = self.get_submodule("teacher")(self.domain._for_teacher(batch), snapshots).transpose(1, 2).flatten(0, 1)
         x = self._embedded(self.screen(batch), snapshots) + state
         return self._latents(x, self.waves(_pyramid(batch).levels[0]), batch)
 

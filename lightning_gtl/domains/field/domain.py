@@ -21,10 +21,15 @@ from lightning_gtl.domains.field.spreading import (
     gather_walks,
     spread_readings,
 )
+from lightning_gtl.errors import InputError
 from lightning_gtl.inference.low_rank import default_rank
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import LEAST_STD, Domain
+
+
+def _may_be_relative(architecture: Architecture) -> bool:
+    return architecture.conditioned and architecture.by_node
 
 
 class FieldDomain(Domain[Walks]):
@@ -34,6 +39,11 @@ class FieldDomain(Domain[Walks]):
 
     @classmethod
     def _build(cls, architecture: Architecture, channels: Channels) -> Domain:
+        if architecture.is_relative:
+            from lightning_gtl.domains.field.relative import RelativeField  # it subclasses this one
+
+            is_possible = _may_be_relative(architecture) and channels.reconstructs and not channels.known
+            return RelativeField(architecture, channels) if is_possible else super()._build(architecture, channels)
         if channels.known and channels.known[0].rank:
             from lightning_gtl.domains.field.known_field import KnownField  # it subclasses this one
 
@@ -53,7 +63,14 @@ class FieldDomain(Domain[Walks]):
         is_open = architecture.form is None and not architecture.asks_for_pooling
         if is_open and isinstance(graphs[0], Part) and not graphs[0].labelled:
             architecture = replace(architecture, form="modal")
-        return super()._settled_architecture(architecture, graphs)
+        architecture = super()._settled_architecture(architecture, graphs)
+        if not _may_be_relative(architecture) or isinstance(graphs[0], Part):
+            return architecture
+        from lightning_gtl.domains.field.relative import is_reconstruction, relative_to  # it imports this module
+
+        if architecture.is_relative and not is_reconstruction(graphs[0].loaded()):
+            raise InputError("relative is for graphs whose target is the signal")
+        return replace(architecture, relative=architecture.relative or relative_to(graphs))
 
     @classmethod
     def _sized(cls, known: KnownGraph, layout: Layout, architecture: Architecture) -> KnownGraph:

@@ -14,8 +14,10 @@ from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.observation import Observation, Screened
 from lightning_gtl.data.pyramid import Pyramid
+from lightning_gtl.data.scaling import Standardizer
 from lightning_gtl.data.shapes import ANY_SHAPE, Shape
 from lightning_gtl.domains.field.domain import FieldDomain
+from lightning_gtl.domains.field.field_serving import FieldServing
 from lightning_gtl.domains.field.spreading import Walks
 from lightning_gtl.inference import local_kriging
 from lightning_gtl.inference.local_kriging import NEIGHBOURS, Kriged, Neighbourhoods
@@ -43,6 +45,7 @@ class KrigedField(FieldDomain):
     Where a channel of the target is the signal's, the decoder corrects that mean. So training starts from kriging.
     """
 
+    _serving = FieldServing()
     deviation: Tensor  # of the standardised signal, under the prior
 
     def __init__(self, architecture: Architecture, channels: Channels) -> None:
@@ -94,25 +97,33 @@ class KrigedField(FieldDomain):
         if self.channels.labelled:
             return replace(super().condition(decoded, screened), misfit=misfit)
         correction, width = self._pooled(decoded, screened).chunk(2, dim=-1)
-        mean, std = self.target_scaling.inverse(correction), nn.functional.softplus(width)
+        units = self._decoded_units
+        mean, std = units.inverse(correction), nn.functional.softplus(width)
         if self.channels.reconstructs:
             start, log_std, _ = screened.clues.chunk(3, dim=-1)
-            mean = mean + self.is_signal * (self.signal_scaling.inverse(start) - self.target_scaling.mean)
+            mean = mean + self.is_signal * (self.signal_scaling.inverse(start) - units.mean)
             std = std * ((log_std.exp() + _ADDED_STD) / math.log(2)).where(self.is_signal > 0, 1)
-        return Posterior(mean, (std + LEAST_STD) * self.target_scaling.std, screened.residuals, misfit)
+        return Posterior(mean, (std + LEAST_STD) * units.std, screened.residuals, misfit)
 
     def baselines(self, observation: Observation) -> dict[str, Tensor]:
         found = super().baselines(observation)
         if self.channels.reconstructs:
-            device = self.deviation.device
-            found["kriging"] = self.signal_scaling.inverse(self._kriged(observation.to(device)).mean).cpu()
+            moved = observation.to(self.deviation.device)
+            found["kriging"] = self._in_signals_units(self._kriged(moved).mean, moved).cpu()
         return found
+
+    @property
+    def _decoded_units(self) -> Standardizer:
+        return self.target_scaling
+
+    def _in_signals_units(self, values: Tensor, observation: Observation) -> Tensor:
+        return self.signal_scaling.inverse(values)
 
     def _placement_prior(self, structure: Structure, rank: int) -> Covariance | None:
         return matern_covariance(self.matern, self._hierarchy_of(structure).axes, rank)
 
     def _kriged(self, observation: Observation) -> Kriged:
-        values, axes = self.signal_scaling(observation.readings), cast(Pyramid, observation.pyramid).axes
+        values, axes = self.signal_scaling(self._signal(observation)), cast(Pyramid, observation.pyramid).axes
         with torch.autocast(values.device.type, enabled=False):
             return local_kriging.krige(self.matern, axes, values, observation.physics.neighbourhoods)
 
@@ -122,7 +133,7 @@ class KrigedField(FieldDomain):
         for batch in batches:
             near, axes = cast(Sensing, batch.physics).neighbourhoods, cast(Pyramid, batch.pyramid).axes
             missing = NEIGHBOURS - near.sensors.shape[3]
-            own = local_kriging.tile_readings(self.signal_scaling(batch.readings), near).flatten(0, 2)
+            own = local_kriging.tile_readings(self.signal_scaling(self._signal(batch)), near).flatten(0, 2)
             readings.append(nn.functional.pad(own, (0, missing), value=torch.nan))
             own = local_kriging.at_sensors(axes[:, None], near).flatten(0, 2)
             places.append(nn.functional.pad(own, (0, 0, 0, missing)))
