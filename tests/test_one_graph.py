@@ -82,9 +82,11 @@ def test_a_group_never_lands_in_two_splits():
 
     patches = [random_graph(8 + seed, seed, name=str(seed), group=seed % 9) for seed in range(36)]
     assert splits_by_group(gtl.GraphDataModule(patches, validation=5, calibration=5), lambda each: each.group) == 0
-    runs = [gtl.Graph(path(), waves(10, seed), group=seed // 2) for seed in range(16)]
-    rows = rows_of(data_of(*runs))
-    assert sum(len(set(own // 20)) for own in rows.values()) == 8
+    for groups in (3, 12):
+        rows = rows_of(data_of(*(gtl.Graph(path(), waves(15, seed), group=seed // 2) for seed in range(2 * groups))))
+        rows["train"] = np.r_[rows["train"], rows.pop("tuning")]
+        assert sum(len(set(own // 30)) for own in rows.values()) == groups
+    assert rows_of(data_of(gtl.Graph(path(), waves(200), group="one"), split="snapshot"))
     with pytest.raises(gtl.InputError, match="a group never lands in two splits"):
         rows_of(data_of(gtl.Graph(path(), waves(200), group="one")))
 

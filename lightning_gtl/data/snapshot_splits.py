@@ -17,7 +17,7 @@ HELD_OUT = ("test", "calibration", "validation", "tuning")
 # A fold is so small a share of the snapshots that a fit without it is nearly the whole fit.
 _FOLD_SHARE, _LONGEST_GAP = 0.1, 0.025
 _MOST_PIECES, _MOST_BLOCKS, _FEWEST_BLOCKS = 6, 24, 8
-_FEWEST_RUNS, _FEWEST_TRAINED = 10, 6
+_FEWEST_GROUPS, _FEWEST_RUNS, _FEWEST_TRAINED = 3, 10, 6
 
 
 @dataclass
@@ -76,18 +76,25 @@ def gap_of(snapshots: Snapshots, ordered: bool | None, window: int) -> int:
     return max(found, window, int(bool(ordered)))
 
 
-def units_of(snapshots: Snapshots) -> np.ndarray | None:
-    """By row, the name of what must stay in one split: a group, or if there are enough of them a run."""
+def units_of(snapshots: Snapshots, insist: bool) -> np.ndarray | None:
+    """By row, the name of what must stay in one split: a group, or if there are enough of them a run.
+
+    A user may ``insist`` on splitting a graph that has too few groups for that.
+    """
     runs = snapshots.runs
-    if any(each.group for each in runs) or (len(runs) >= _FEWEST_RUNS and not snapshots.is_one_series):
-        return np.array([f"group {each.group}" if each.group else f"run {each.name}" for each in runs])[snapshots.run]
-    return None
+    names = [f"group {each.group}" if each.group else f"run {each.name}" for each in runs]
+    if any(each.group for each in runs):
+        is_kept = not insist or len({*names}) >= _FEWEST_GROUPS
+    else:
+        is_kept = len(runs) >= _FEWEST_RUNS and not snapshots.is_one_series
+    return np.array(names)[snapshots.run] if is_kept else None
 
 
 def layout_of(
     snapshots: Snapshots,
     meters: Meters,
     sizes: Mapping[str, int],
+    units: np.ndarray | None,
     gap: int,
     window: int,
     seed: int,
@@ -95,8 +102,14 @@ def layout_of(
 ) -> Layout:
     """``sizes`` are of the splits in HELD_OUT. ``placed`` has each group's split, and gains this graph's groups."""
     count, rng = len(snapshots), np.random.default_rng([seed, 2])
-    if (units := units_of(snapshots)) is not None:
-        gap, (split, pieces) = 0, _by_unit(units, sizes, placed, rng)
+    if units is not None:
+        # Tuning is a part of training, so it need not cost one of a few groups.
+        are_few = len(np.unique(units)) < _FEWEST_RUNS
+        split, pieces = _by_unit(units, {**sizes, "tuning": 0} if are_few else sizes, placed, rng)
+        if are_few and len(trained := np.flatnonzero(split == "train")):
+            tuned = min(sizes["tuning"], len(trained) // 4)
+            split[trained[max(len(trained) - tuned - gap, 0) :]] = "gap"
+            split[trained[len(trained) - tuned :]] = "tuning"
         blocks = pieces if pieces.max() + 1 == count else pieces % _MOST_BLOCKS
     elif gap:
         split, pieces = _in_time(count, sizes, gap)
@@ -107,8 +120,9 @@ def layout_of(
     if (split == "train").sum() < _FEWEST_TRAINED:
         wanted = ", ".join(f"{size} for {name}" for name, size in sizes.items() if size)
         have = f"{count} snapshots of {snapshots.graph.name} leave too few to train on after {wanted}"
-        if any(each.group for each in snapshots.runs):
-            raise InputError(f"{have}, since a group never lands in two splits: give more groups, or none")
+        if units is not None and any(each.group for each in snapshots.runs):
+            remedy = f"give each graph {_FEWEST_GROUPS} groups or more, or split one with fewer by split='snapshot'"
+            raise InputError(f"{have}, since a group never lands in two splits: {remedy}")
         raise InputError(f"{have}{f', and gaps of {gap} between them' * bool(gap)}: give more snapshots")
     return Layout(snapshots, meters, split, _folds(split, pieces), blocks, gap, window)
 

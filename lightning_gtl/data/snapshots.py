@@ -105,7 +105,10 @@ class Snapshots:
         return signal.shape == target.shape and not (np.abs(signal - 1.0 * target) > 1e-6 * np.abs(target)).any()
 
     def part(self, rows: np.ndarray, name: str, **changes: object) -> Part:
-        return _part_of(self._whole, {"_usable": rows, "name": name, **changes})
+        first, last = (self.runs[self.run[rows[end]]].group for end in (0, -1))
+        return _part_of(
+            self._whole, {"_usable": rows, "name": name, "group": first if first == last else None, **changes}
+        )
 
     def name_of(self, row: int) -> str:
         return f"{self.runs[self.run[row]].name}[{self.time[row]}]"

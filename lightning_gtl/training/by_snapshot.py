@@ -34,6 +34,7 @@ class BySnapshot:
         ordered: bool | None,
         window: int,
         seed: int,
+        insist: bool,
     ) -> None:
         total, largest = sum(map(len, graphs)), max(each.graph.nodes for each in graphs)
         evaluated, held = {"test": wanted["test"]}, {"test": wanted["test"]}
@@ -47,10 +48,11 @@ class BySnapshot:
         self.splits: dict[str, list[Graph]] = {name: [] for name in ("train", *HELD_OUT, "pool")}
         for snapshots in graphs:
             gap, share = gap_of(snapshots, ordered, window), len(snapshots) / total
+            units = units_of(snapshots, insist)
             # Snapshots that depend on each other are drawn from a wider stretch.
-            sizes = held if gap or units_of(snapshots) is not None else evaluated
+            sizes = held if gap or units is not None else evaluated
             sizes = {name: math.ceil(size * share - 1e-9) for name, size in sizes.items()}
-            self.layouts.append(layout := layout_of(snapshots, meters, sizes, gap, window, seed, placed))
+            self.layouts.append(layout := layout_of(snapshots, meters, sizes, units, gap, window, seed, placed))
             if layout.sensors is None and window:
                 raise InputError(
                     "a window needs sensors that stay: give Meters(nodes=...), with channels always or never"

@@ -80,7 +80,8 @@ class GraphDataModule(DealtData):
         calibration: Graphs that set the certificate's constants, and serve nothing else. By snapshot, 20 stands
             for a fifth, and from 20 to 400.
         test: Graphs for ``Trainer.test``.
-        split: "graph" or "snapshot". Default: by snapshot only where by graph is impossible.
+        split: "graph" or "snapshot". Default: by snapshot only where by graph is impossible. Only if you ask for
+            "snapshot" is a graph with fewer than 3 groups split across them.
         ordered: Whether a graph's snapshots follow each other in time, so that blocks of them are held out, with gaps.
             Default: if neighbours are alike.
         window: For such a series and fixed sensors: so many earlier readings also count in each estimate.
@@ -302,7 +303,8 @@ class GraphDataModule(DealtData):
             limits = f"up to {MOST_GRAPHS} different graphs, with {FEWEST_SNAPSHOTS} snapshots or more each"
             raise InputError(f"{why}a split by snapshot takes {limits}")
         wanted = {name: size for name, size in self._sizes.items() if name == "test" or size != _HELD_OUT}
-        self._by_snapshot = BySnapshot(found, self.meters, wanted, self._ordered, self._window, self._seed)
+        options = self._ordered, self._window, self._seed, self._split_by == "snapshot"
+        self._by_snapshot = BySnapshot(found, self.meters, wanted, *options)
         self._evaluation_snapshots = 1
         return self._by_snapshot.splits
 
