@@ -232,6 +232,27 @@ def test_other_networks_and_classes_train_on_one_graph_too(task, tmp_path):
         predictor.predict(2 * path(), readings)
 
 
+def test_snapshots_may_have_gaps_constants_and_no_noise(tmp_path):
+    def two_channels(count, seed):
+        return np.concatenate([waves(count, seed), np.full((count, NODES, 1), 5.0)], axis=2)
+
+    snapshots, truth = two_channels(100, 0), two_channels(32, 1)
+    snapshots[::7, SENSORS] = snapshots[:, 30] = snapshots[5] = snapshots[::3, 8] = np.nan
+    found = served(data_of(snapshots, noise=0), tmp_path)[0].predict(path(), readings := read(truth, noise=0))
+    error, expected = rmse(found.values, truth), conditioned(two_channels(100, 0), readings, 1e-4)
+    assert error < min(found.certificate.bound, 1.15 * rmse(expected, truth))
+
+
+def test_snapshots_are_read_from_a_mapped_file_and_changes_to_its_copy_stay(tmp_path):
+    np.save(tmp_path / "states.npy", waves(80))
+    for mode, first in (("r", waves(80)[0]), ("c", 1 + waves(80)[0])):
+        states = np.load(tmp_path / "states.npy", mmap_mode=mode)
+        if mode == "c":
+            states[0] += 1
+        (graph,) = data_of(states).splits["train"]
+        np.testing.assert_array_equal(graph.target[np.array([0, 0])], [first, first])
+
+
 def test_weights_for_many_graphs_are_not_taken_for_one(tmp_path):
     module = gtl.DualPathModule(gtl.Architecture(**TINY))
     many = [gtl.Graph(path(nodes), waves(4, nodes, nodes)) for nodes in range(40, 44)]

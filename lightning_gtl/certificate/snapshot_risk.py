@@ -24,7 +24,9 @@ from lightning_gtl.data.series_order import independent_count
 from lightning_gtl.inference.snapshot_fit import Trials
 from lightning_gtl.nn.domain import Domain
 
-_SIZES, _DRAWS = (2, 4, 8, 16), 2000
+_SIZES, _DRAWS = (2, 4, 8, 16), 4000
+# Of the windows that may fail, drawn ones get this share. The rest is for errors rarer than the calibration has seen.
+_SEEN_FAILURES = 0.4
 # The bound grows as the root of a misfit above the usual, as the error of a stronger field would.
 _MISFIT_WEIGHT, _LIMIT_LEVEL = 0.5, 0.99
 
@@ -84,12 +86,16 @@ def window_constants(calibration: Calibration, trials: Trials, independent: floa
 
     margin, limit = (conformal_quantile(torch.from_numpy(each), level) for each in (ratios(*trials), trials.misfit))
     constants = {SERIES: Constants(margin, {"misfit": LIMIT_ROOM * limit})}
-    chances = rng.dirichlet(np.full(count, max(independent / count, 0.05)), _DRAWS)
-    drawn = np.stack([rng.choice(count, _SIZES[-1], p=each) for each in chances])
+    # Pólya's urn: a draw repeats an earlier one of its window as often as the trials' fewness suggests.
+    drawn, windows = rng.integers(count, size=(_DRAWS, _SIZES[-1])), np.arange(_DRAWS)
+    for place in range(1, _SIZES[-1]):
+        repeats = rng.random(_DRAWS) < place / (place + independent)
+        drawn[repeats, place] = drawn[windows, rng.integers(place, size=_DRAWS)][repeats]
     for size in _SIZES:
         risk, variance, misfit = (each[drawn[:, :size]] for each in trials)
         risk, misfit = risk * spread(trials.risk / trials.predicted_risk, size), misfit * spread(trials.misfit, size)
-        margin = float(np.quantile(ratios(risk.mean(1), variance.mean(1), misfit.mean(1)), level))
+        drawn_ratios = ratios(risk.mean(1), variance.mean(1), misfit.mean(1))
+        margin = float(np.quantile(drawn_ratios, 1 - _SEEN_FAILURES * (1 - level)))
         limit = float(np.quantile(misfit.mean(1), max(level, _LIMIT_LEVEL)))
         constants[_kind(size)] = Constants(margin, {"misfit": LIMIT_ROOM * limit})
     return constants

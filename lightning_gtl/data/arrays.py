@@ -1,5 +1,7 @@
 """Arrays as users hand them over: tensors on any device, masked arrays and nested lists."""
 
+import mmap
+
 import numpy as np
 import scipy.sparse as sp
 import torch
@@ -35,6 +37,15 @@ def _unmasked(values: object, gap: float) -> object:
     # A gap of -1 would wrap around in an unsigned type.
     data = values.data.astype(np.promote_types(values.dtype, np.int8)) if values.dtype.kind == "u" else values.data
     return np.where(values.mask, values.dtype.type() if values.dtype.kind in "US" else gap, data)
+
+
+def release(array: np.ndarray) -> None:
+    """If it is mapped from a file, drop the pages that were read. They would count towards the process's memory."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    # The pages of a copy-on-write map may hold changes.
+    if isinstance(array, np.memmap) and array.mode != "c" and hasattr(array.base, "madvise"):
+        array.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
 
 
 def as_matrix(values: object, what: str) -> np.ndarray | sp.sparray:

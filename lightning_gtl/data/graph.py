@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from lightning_gtl.data import edge_features as edges
 from lightning_gtl.data import operators
-from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix
+from lightning_gtl.data.arrays import MASKS_ARE_NAN, as_array, as_matrix, release
 from lightning_gtl.data.axes import MOST_AXES, derived_axes, in_box
 from lightning_gtl.data.coarsening import Hierarchy, coarsened
 from lightning_gtl.data.descriptors import encode
@@ -39,9 +39,11 @@ def real_channels(values: np.ndarray) -> np.ndarray:
     return np.stack([values.real, values.imag], axis=-1).reshape(*values.shape[:-1], -1)
 
 
-def _in_chunks(array: np.ndarray) -> list[np.ndarray]:
+def _in_chunks(array: np.ndarray) -> Iterator[np.ndarray]:
     """Views along the first axis. The array may be a file that is larger than the memory."""
-    return np.array_split(array, min(len(array), 1 + array.size // _CHUNK))
+    for part in np.array_split(array, min(len(array), 1 + array.size // _CHUNK)):
+        yield part
+        release(part)
 
 
 def _share_of_gaps(array: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Arrays and operators of graphs of different sizes, as one."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -24,6 +25,7 @@ def padded(
     return stacked
 
 
+@cache
 def no_operator(dtype: type = np.float32) -> SparseOperator:
     """For a network that reads none."""
     return SparseOperator.from_scipy(sp.csr_array((0, 0), dtype=dtype))

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from lightning_gtl.data.arrays import release
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.known import fingerprint_of
 
@@ -25,19 +27,20 @@ class Rows:
         return len(self._runs)
 
     def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
-        runs, times = self._runs[index], self._times[index]
-        found = np.empty((len(runs), *self.shape[1:]), self.dtype)
-        for place, run, time in zip(found, runs, times, strict=True):
-            place[:] = self._arrays[run][time]
-        return found
-
-    def at(self, rows: np.ndarray, places: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        """[rows, places], for nodes and their channels."""
-        return np.stack([self._arrays[self._runs[row]][self._times[row]][places] for row in rows])
+        return self.at(index, ...)
 
     def at_nodes(self, nodes: np.ndarray) -> np.ndarray:
         """[snapshots, nodes, channels]."""
-        return np.stack([self._arrays[run][time, nodes] for run, time in zip(self._runs, self._times, strict=True)])
+        return self.at(slice(None), nodes)
+
+    def at(self, rows: np.ndarray | slice, places: Any) -> np.ndarray:
+        """Of each of these snapshots, what ``places`` indexes."""
+        runs, times = self._runs[rows], self._times[rows]
+        found = np.empty((len(runs), *self._arrays[0][0][places].shape), self.dtype)
+        for index, (run, time) in enumerate(zip(runs, times, strict=True)):
+            found[index] = self._arrays[run][time][places]
+            release(self._arrays[run])
+        return found
 
 
 class Part(Graph):
@@ -106,9 +109,8 @@ class Snapshots:
 
     def part(self, rows: np.ndarray, name: str, **changes: object) -> Part:
         first, last = (self.runs[self.run[rows[end]]].group for end in (0, -1))
-        return _part_of(
-            self._whole, {"_usable": rows, "name": name, "group": first if first == last else None, **changes}
-        )
+        group = first if first == last else None
+        return _part_of(self._whole, {"_usable": rows, "name": name, "group": group, **changes})
 
     def name_of(self, row: int) -> str:
         return f"{self.runs[self.run[row]].name}[{self.time[row]}]"

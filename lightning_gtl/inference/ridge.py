@@ -62,7 +62,7 @@ def best_penalty(inputs: np.ndarray, targets: np.ndarray, blocks: np.ndarray, pr
     """[m], by the left-out error. Inputs past the ``present`` ones are earlier readings, and have their own."""
     rng, rows = np.random.default_rng(0), np.arange(len(inputs))
     mixtures = targets @ rng.standard_normal((targets.shape[1], _MIXTURES))
-    noise, largest = rng.standard_normal(inputs.shape), max(inputs.var(axis=0).mean(), 1)
+    noise, largest = rng.standard_normal(inputs.shape), max(inputs.var(axis=0).sum() / max(inputs.shape[1], 1), 1)
     # Below this, rounding would decide.
     least = max(1, 1e-11 * largest)
 

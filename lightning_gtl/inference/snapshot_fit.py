@@ -90,6 +90,7 @@ class SnapshotFit:
         inputs = np.concatenate([clean[rows - lag] for lag in range(lags + 1)], axis=1)
         scores, self._blocks = modes.scores[rows], experience.blocks[rows]
         self.ridge = Ridge(inputs, scores, best_penalty(inputs, scores, self._blocks, clean.shape[1]))
+        self._penalty = self.ridge.penalty[:1].max(initial=1)  # of the present readings, if there are any
         self._tried = evenly(len(rows), anchors)
         self.tried_rows = rows[self._tried]
         self._noise = np.random.default_rng(0).standard_normal((len(self._tried), inputs.shape[1]))
@@ -133,7 +134,7 @@ class SnapshotFit:
             scores += self.share * (other - scores)
         distances = np.square((inputs - self.ridge.centre) @ self.ridge.root).sum(axis=1)
         if self._span is not None:
-            distances += np.square(self._outside(white[:, 0])).sum(axis=1) / self.ridge.penalty[0]
+            distances += np.square(self._outside(white[:, 0])).sum(axis=1) / self._penalty
         misfit = distances / self._distances.mean()
         factor = self._factor(novelty, misfit, *self._powers)
         return Estimate(self.field(scores, readings), factor[:, None, None] * self.variance, misfit)
@@ -144,8 +145,8 @@ class SnapshotFit:
         weights = (self._reduced(white) - self.ridge.centre) @ self.ridge.root @ root.T
         if self._span is None:
             return weights / np.linalg.norm(root, axis=1)
-        outside = (1 - np.square(self._span).sum(axis=1)).clip(min=0) / self.ridge.penalty[0]
-        weights = weights @ self._span.T + self._outside(white[:, 0]) / self.ridge.penalty[0]
+        outside = (1 - np.square(self._span).sum(axis=1)).clip(min=0) / self._penalty
+        weights = weights @ self._span.T + self._outside(white[:, 0]) / self._penalty
         return weights / np.sqrt(np.square(self._span @ root).sum(axis=1) + outside)
 
     @cached_property
@@ -187,7 +188,7 @@ class SnapshotFit:
     @cached_property
     def _distances(self) -> np.ndarray:
         outside = len(self._entries) - len(self.response)
-        return self._left_out.distances + outside / self.ridge.penalty[0]
+        return self._left_out.distances + outside / self._penalty + 1e-12
 
     @cached_property
     def _novelty(self) -> np.ndarray:
@@ -229,6 +230,6 @@ class SnapshotFit:
         modes = self._experience.modes
         field = modes.mean + modes.scale * (scores @ modes.basis.T)
         # A reading also tells of its entry's own part, which no mode carries. The penalty's excess is such a part.
-        own = 1 - (1 - self._own_share) / self.ridge.penalty[0]
+        own = 1 - (1 - self._own_share) / self._penalty
         field[:, self._entries] += own * (readings[:, 0] - field[:, self._entries])
         return self._experience.of_target(field)

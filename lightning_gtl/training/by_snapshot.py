@@ -17,7 +17,7 @@ MOST_GRAPHS, FEWEST_SNAPSHOTS = 16, 20
 # By split: its share of the snapshots, the fewest, and the most that are evaluated, with fixed meters and with others.
 _DEFAULTS = {"calibration": (0.2, 20, 400, 120), "validation": (0.1, 2, 100, 30), "tuning": (0.12, 2, 400, 120)}
 # Nodes times snapshots that a split may hold, unless that leaves it very few.
-_EVALUATED_VALUES, _FEW = 2**23, 40
+_EVALUATED_VALUES, _FEW = 2**22, 40
 _MOST_PER_BATCH, _FEWEST_STEPS = 64, 32
 # Of the training snapshots, so many without a gap at the meters are enough.
 _COMPLETE_SHARE = 0.25

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import torch
 
-from lightning_gtl.certificate.calibration import Calibration, fewest_graphs
+from lightning_gtl.certificate.calibration import SERIES, Calibration, Constants, fewest_graphs
 from lightning_gtl.certificate.snapshot_risk import widest, window_constants
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.known import index_among
@@ -15,7 +15,7 @@ from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.serving import Serving, estimates_of, judged, prediction_of
 from lightning_gtl.domains.field.snapshot_memory import Sensors
 from lightning_gtl.inference.low_rank import evenly
-from lightning_gtl.inference.snapshot_fit import Trials
+from lightning_gtl.inference.snapshot_fit import SnapshotFit, Trials
 from lightning_gtl.nn.domain import Domain
 
 if TYPE_CHECKING:
@@ -53,13 +53,21 @@ def _for_sensors(
         for time in range(len(series) - count, len(series))
         if time < domain.window or not usual[time - domain.window : time + 1].all()
     ]
-    if not others:
-        return calibration
-    fits = [memory.fit(each) for each in dict.fromkeys(others[index] for index in evenly(len(others), _TRIED_SETS))]
     constants = calibration.constants
-    for fit in fits:
+    if memory.known.sensors:
+        # Rare large errors decide a window's, and all the snapshots show more of them than the calibration's do.
+        wider = widest(constants, _tried(calibration, memory.fit(memory.fixed)))
+        constants = wider | {SERIES: constants[SERIES]}
+    for sensors in dict.fromkeys(others[index] for index in evenly(len(others), _TRIED_SETS)):
+        constants = widest(constants, _tried(calibration, memory.fit(sensors)))
+    return replace(calibration, constants=constants)
+
+
+def _tried(calibration: Calibration, fit: SnapshotFit) -> dict[str, Constants]:
+    known = vars(fit).setdefault("_constants", {})
+    if (key := (calibration.level, calibration.floors["misfit"])) not in known:
         # The calibration snapshots are among the kept ones, so there are enough for the level, or nearly.
         repeats = -(-fewest_graphs(calibration.level) // len(fit.trials.risk))
         trials = Trials(*(np.tile(each, repeats) for each in fit.trials))
-        constants = widest(constants, window_constants(calibration, trials, fit.independent))
-    return replace(calibration, constants=constants)
+        known[key] = window_constants(calibration, trials, fit.independent)
+    return known[key]

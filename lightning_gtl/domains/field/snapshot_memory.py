@@ -17,7 +17,7 @@ from lightning_gtl.inference.low_rank import Modes, modes_of
 from lightning_gtl.inference.snapshot_fit import Experience, SnapshotFit
 
 FEATURES = 64
-# Snapshots that carry the kernel regression: for the trained sensors, and for others, which may be many sets.
+# Snapshots that carry the kernel regression: with all the trained sensors, and without: there may be many such sets.
 _ANCHORS, _OTHER_ANCHORS = 2048, 384
 _KEPT_FITS, _MOVING_DRAWS = 32, 4
 
@@ -84,7 +84,7 @@ class SnapshotMemory(nn.Module):
 
     def is_trained_for(self, sensors: Sensors) -> bool:
         if self.known.sensors:
-            return sensors == self._fixed
+            return sensors == self.fixed
         least, most = self._arrays["read"]
         return bool(least <= len(np.unique(np.array(sensors.entries) // self.known.channels)) <= most)
 
@@ -94,7 +94,7 @@ class SnapshotMemory(nn.Module):
 
     def fit(self, sensors: Sensors, fold: int = NO_FOLD) -> SnapshotFit:
         """For training it is the Gaussian alone."""
-        if not (self.known.sensors and sensors == self._fixed):
+        if not (self.known.sensors and sensors == self.fixed):
             return self._other_fits(sensors, fold)
         if fold not in self._fits:
             self._fits[fold] = self._fitted(sensors, fold)
@@ -106,20 +106,21 @@ class SnapshotMemory(nn.Module):
         return np.divmod(self._arrays["entries"], self.known.channels)
 
     @property
-    def _fixed(self) -> Sensors:
+    def fixed(self) -> Sensors:
         return Sensors(tuple(self._arrays["entries"].tolist()), self.known.window)
 
     def _fitted(self, sensors: Sensors, fold: int) -> SnapshotFit:
-        arrays, is_fixed = self._arrays, sensors == self._fixed
+        arrays, is_fixed = self._arrays, sensors == self.fixed
         kept = ~widened((arrays["folds"] == fold) & (fold >= 0), int(arrays["gap"][0]))
-        anchors = _ANCHORS if is_fixed else _OTHER_ANCHORS
+        has_all = self.known.sensors and {*self.fixed.entries} <= {*sensors.entries}
+        anchors = _ANCHORS if has_all else _OTHER_ANCHORS
         fit = SnapshotFit(self.experience, np.array(sensors.entries, dtype=int), kept, anchors, sensors.lags)
         if fold == TRAINING or not self.known.sensors:
             return fit
         kernel = Kernel(arrays["metric"], arrays["sizes"])
         if is_fixed:
             fit.add(kernel, arrays["tuned_on"] > 0)
-        elif (fixed := self.fit(self._fixed, fold)).share:
+        elif (fixed := self.fit(self.fixed, fold)).share:
             fit.add(fit.kernel_like(fixed, kernel), arrays["tuned_on"] > 0)
         return fit
 
