@@ -12,8 +12,8 @@ from benchmarks.study import Rows
 from lightning_gtl.deploy.model_file import Model
 from lightning_gtl.nn.architecture import Relative
 
-_HISTORIES = (0, 2, 4, 8, 16, 50, 200)
-_TRAINED, _SNAPSHOTS, _NEW, _TESTED = 140, 8, 8, 32
+_HISTORIES = (0, 2, 4, 16, 50, 200)
+_TRAINED, _SNAPSHOTS, _NEW, _TESTED, _STEPS = 140, 8, 6, 32, 400
 Draw = Callable[[int, np.random.Generator], gtl.Graph]
 
 
@@ -27,15 +27,15 @@ def _pressures(snapshots: int, rng: np.random.Generator) -> gtl.Graph:
 _DRAWS: dict[str, Draw] = {"transport": FIELDS["transport"], "pipes": _pressures}
 
 
-def _trained(graphs: list[gtl.Graph], seconds: float, relative: Relative | None = None) -> gtl.Predictor:
+def _trained(graphs: list[gtl.Graph], relative: Relative | None = None) -> gtl.Predictor:
     module, data = gtl.DualPathModule(gtl.Architecture(relative=relative)), gtl.GraphDataModule(graphs, protocol.METERS)
-    protocol.fit(module, data, seconds, 0, callbacks=gtl.CertificateCallback(), check_val_every_n_epoch=10)
+    protocol.fit(module, data, None, 0, callbacks=gtl.CertificateCallback(), max_steps=_STEPS, limit_val_batches=0)
     return gtl.Predictor(Model(module.network.eval(), module.calibration))
 
 
-def _histories(field: str, seconds: float) -> Rows:
+def _histories(field: str) -> Rows:
     rng, rows = np.random.default_rng(12), []
-    predictor = _trained([_DRAWS[field](_SNAPSHOTS, rng) for _ in range(_TRAINED)], seconds)
+    predictor = _trained([_DRAWS[field](_SNAPSHOTS, rng) for _ in range(_TRAINED)])
     new = [_DRAWS[field](_TESTED + max(_HISTORIES), rng) for _ in range(_NEW)]
     windows = [
         (graph, graph.target[part], protocol.read(graph, seed)[part])
@@ -60,28 +60,28 @@ def _moved(graph: gtl.Graph, level: float, scale: float) -> gtl.Graph:
     return gtl.Graph(graph.operator, level + scale * graph.target, **given)
 
 
-def _levels(varied: str, relative: Relative | None, seconds: float) -> Rows:
+def _levels(varied: str, relative: Relative | None) -> Rows:
     """Errors are in each graph's own scale."""
     rng = np.random.default_rng(13)
     graphs = [FIELDS["transport"](_SNAPSHOTS, rng) for _ in range(_TRAINED + 40)]
     levels = rng.uniform(0, 100, len(graphs)) * (varied != "nothing")
     scales = 10 ** (rng.uniform(-1, 1, len(graphs)) * (varied == "level and scale"))
     graphs = [*map(_moved, graphs, levels, scales)]
-    predictor, tested = _trained(graphs[:_TRAINED], seconds, relative), graphs[_TRAINED:]
+    predictor, tested = _trained(graphs[:_TRAINED], relative), graphs[_TRAINED:]
     meters = gtl.Meters((protocol.RATE, protocol.RATE), (protocol.NOISE,))
     readings = [meters.read(each.signal, each.unit, rng) for each in tested]
     found = [*map(predictor.predict, tested, readings)]
-    errors = [protocol.rmse(own.values, *rest) for own, *rest in zip(found, tested, readings, strict=True)]
+    errors = [*map(protocol.rmse, (each.values for each in found), tested, readings)]
     row = {"varied": varied, "relative": relative or "default", "rmse": float(np.mean(errors / scales[_TRAINED:]))}
     return [row | verdicts(found, [each.target for each in tested], readings)]
 
 
 def main() -> None:
-    options, steps = protocol.started(__doc__, seconds=40)
-    rows = [row for field in _DRAWS for row in steps.step(f"history-{field}", _histories, field, options.seconds)]
+    steps = protocol.started(__doc__, seconds=0)[1]
+    rows = [row for field in _DRAWS for row in steps.step(f"history-{field}", _histories, field)]
     steps.table("history", rows, "With a history")
-    cases = ("nothing", None), ("level", None), ("level and scale", None), ("level and scale", "nothing")
-    rows = [row for case in cases for row in steps.step(f"levels-{case[0]}-{case[1]}", _levels, *case, options.seconds)]
+    cases = ("nothing", None), ("level and scale", None), ("level and scale", "nothing")
+    rows = [row for case in cases for row in steps.step(f"levels-{case[0]}-{case[1]}", _levels, *case)]
     steps.table("levels", rows, "At different levels")
 
 

@@ -1,6 +1,7 @@
 """The default model on one graph with fixed sensors, beside a Gaussian and kernel ridge at their best in hindsight."""
 
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from benchmarks.study import Rows
 CASES = (
     ("pipes", 2000, 6, 0),
     ("pipes", 80, 8, 0),
-    ("front", 5000, 5, 0),
+    ("front", 2000, 5, 0),
     ("front", 80, 8, 0),
     ("transport", 500, 16, 0),
     ("helmholtz", 300, 16, 0),
@@ -23,8 +24,8 @@ CASES = (
     ("weather", 600, 12, 0),
     ("weather", 600, 12, 3),
 )
-_TESTED, _WINDOW, _RELATIVE_NOISE, _MOST_ANCHORS = 320, 16, 0.01, 2000
-_NUGGETS, _WIDTHS, _RIDGES = (1, 3, 10, 30, 100, 300, 1000), (0.03, 0.1, 0.3, 1, 3), (1e-3, 0.03, 0.3, 3)
+_TESTED, _WINDOW, _RELATIVE_NOISE, _STEPS = 320, 16, 0.01, 640
+_NUGGETS, _WIDTHS, _RIDGES = (1, 3, 10, 30, 100, 300, 1000), (0.03, 0.1, 0.3, 1), (1e-3, 0.03, 1)
 
 
 def _peers(graph: gtl.Graph, tested: gtl.Graph, readings: np.ndarray, noise: float) -> dict[str, float]:
@@ -39,9 +40,9 @@ def _peers(graph: gtl.Graph, tested: gtl.Graph, readings: np.ndarray, noise: flo
     among, cross = inputs.T @ inputs / len(rows), inputs.T @ rows / len(rows)
     gains = (np.linalg.solve(among + each * noise**2 * np.eye(len(among)), cross) for each in _NUGGETS)
     gain = min(gains, key=lambda each: error(given @ each))
-    anchors = (inputs + np.random.default_rng(0).normal(0, noise, inputs.shape))[:_MOST_ANCHORS]
+    anchors = inputs + np.random.default_rng(0).normal(0, noise, inputs.shape)
     own, other = (cdist(each, anchors, "seuclidean", V=anchors.var(axis=0)) ** 2 for each in (anchors, given))
-    missed, errors = rows[:_MOST_ANCHORS] - anchors @ gain, [error(given @ gain)]
+    missed, errors = rows - anchors @ gain, [error(given @ gain)]
     for width, ridge in product(np.multiply(_WIDTHS, own.mean()), _RIDGES):
         weights = np.linalg.solve(np.exp(-own / width) + ridge * np.eye(len(own)), np.exp(-other / width).T)
         errors.append(error(given @ gain + weights.T @ missed))
@@ -60,13 +61,13 @@ def verdicts(found: list[gtl.Prediction], truths: list[np.ndarray], readings: li
     return {name: float(value) for name, value in (rates | {"bound/rmse": slack.median()}).items()}
 
 
-def _measured(field: str, count: int, sensors: int, window: int, seconds: float, path: str) -> Rows:
+def _measured(field: str, count: int, sensors: int, window: int, path: Path) -> Rows:
     whole = FIELDS[field](count + _TESTED, rng := np.random.default_rng([11, count]))
     graph, tested = (gtl.Graph(whole.operator, each) for each in np.split(whole.target, [count]))
     noise = _RELATIVE_NOISE * float(graph.target.var(axis=0).mean()) ** 0.5
     meters = gtl.Meters(nodes=rng.permutation(graph.nodes)[:sensors].tolist(), noise=(noise,))
     module, data = gtl.DualPathModule(), gtl.GraphDataModule([graph], meters, window=window)
-    protocol.fit(module, data, seconds, 0, callbacks=gtl.CertificateCallback(), check_val_every_n_epoch=5)
+    protocol.fit(module, data, None, 0, callbacks=gtl.CertificateCallback(), max_steps=_STEPS, limit_val_batches=0)
     module.save_model(path)
     predictor, readings = gtl.Predictor.load(path), meters.read(tested.target, graph.unit, rng)
     row = {"field": field, "snapshots": count, "sensors": sensors, "window": window}
@@ -90,10 +91,10 @@ def _measured(field: str, count: int, sensors: int, window: int, seconds: float,
 
 
 def main() -> None:
-    (options, steps), rows = protocol.started(__doc__, seconds=30), []
+    (options, steps), rows = protocol.started(__doc__, seconds=0), []
     for case in CASES:
         name = "-".join(map(str, ("one-graph", *case)))
-        rows += steps.step(name, _measured, *case, options.seconds, options.out / f"{name}.safetensors")
+        rows += steps.step(name, _measured, *case, options.out / f"{name}.safetensors")
     steps.table("one-graph", rows, "One graph")
 
 

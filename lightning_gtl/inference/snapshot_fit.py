@@ -133,8 +133,7 @@ class SnapshotFit:
             other, novelty = self._regression(inputs)
             scores += self.share * (other - scores)
         distances = np.square((inputs - self.ridge.centre) @ self.ridge.root).sum(axis=1)
-        if self._span is not None:
-            distances += np.square(self._outside(white[:, 0])).sum(axis=1) / self._penalty
+        distances += np.square(self._outside(white[:, 0])).sum(axis=1) / self._penalty
         misfit = distances / self._distances.mean()
         factor = self._factor(novelty, misfit, *self._powers)
         return Estimate(self.field(scores, readings), factor[:, None, None] * self.variance, misfit)
@@ -164,8 +163,7 @@ class SnapshotFit:
     def variance(self) -> np.ndarray:
         """[N, Y]: of the error, on average over the snapshots."""
         experience, modes = self._experience, self._experience.modes
-        root = np.linalg.qr(self.errors, mode="r") if len(self.errors) > self.errors.shape[1] else self.errors
-        spread = modes.basis @ root.T
+        spread = modes.basis @ np.transpose(np.linalg.qr(self.errors, mode="r"))
         variance = np.einsum("dk,dk->d", spread, spread) / len(self.errors) + modes.rest
         variance = experience.of_target((variance + _LEAST_NOISE**2) * modes.scale**2 + (_ROUNDING * modes.mean) ** 2)
         return (1 - _POOLED_VARIANCE) * variance + _POOLED_VARIANCE * variance.mean(axis=0)
@@ -223,7 +221,7 @@ class SnapshotFit:
 
     def _outside(self, white: np.ndarray) -> np.ndarray:
         """What no mix of the modes explains."""
-        return white - white @ self._span @ np.transpose(self._span)
+        return np.zeros_like(white) if self._span is None else white - white @ self._span @ self._span.T
 
     def field(self, scores: np.ndarray, readings: np.ndarray) -> np.ndarray:
         """[S, N, Y]."""

@@ -13,6 +13,7 @@ from lightning_gtl.nn.domain import Domain
 from lightning_gtl.nn.network import DualPathNetwork
 from lightning_gtl.nn.noise import seeded_normal
 
+FEATURES = 64
 # Of the average, at each epoch's end.
 _NEWEST_SHARE = 0.25
 _FIRST_OUTPUTS = 0.01
@@ -22,7 +23,7 @@ class Modal(NamedTuple):
     """What the network needs of its domain's screen, as ``physics.modal``."""
 
     graphs: Tensor  # [G]: each one's place among the known
-    features: Tensor  # [G, S, features]
+    features: Tensor  # [G, S, FEATURES]
 
 
 class ModalNetwork(DualPathNetwork):
@@ -42,7 +43,7 @@ class ModalNetwork(DualPathNetwork):
         if not hasattr(domain, "directions"):
             raise InputError("the form 'modal' is for a regression on one graph or a few, split by snapshot")
         graphs, width = len(self.channels.known), 2 * self.architecture.width
-        layers: list[nn.Module] = [nn.Linear(graphs * (domain.features + 1), width), nn.SiLU()]  # type: ignore[operator]
+        layers: list[nn.Module] = [nn.Linear(graphs * (FEATURES + 1), width), nn.SiLU()]
         for _ in range(self.architecture.student_layers):
             layers += [nn.Linear(width, width), nn.SiLU()]
         last = nn.Linear(width, graphs * self.architecture.latent)

@@ -345,7 +345,8 @@ class GraphDataModule(DealtData):
                 raise InputError(f"{graph.name} and {graphs[0].name} have different kinds of target")
             if graph.has_descriptors != graphs[0].has_descriptors:
                 raise InputError(f"only one of {graph.name} and {graphs[0].name} has descriptors")
-            check_same_fields(*(each.on_mesh and each.on_mesh.fields for each in (graph, graphs[0])), graph.name)
+            fields, first_fields = (each.on_mesh.fields if each.on_mesh else None for each in (graph, graphs[0]))
+            check_same_fields(fields, first_fields, graph.name)
             # Stored graphs come from one simulator.
             for part in () if isinstance(graph, StoredGraph) else _STRUCTURE + _SIMULATED * bool(graph.snapshots):
                 arrays = getattr(graph, part), getattr(graphs[0].loaded(), part)

@@ -17,13 +17,13 @@ from lightning_gtl.data.snapshot_splits import Layout
 from lightning_gtl.data.snapshots import NO_FOLD, TRAINING, Part
 from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.domains.field.known_serving import KnownServing
-from lightning_gtl.domains.field.snapshot_memory import FEATURES, Sensors, SnapshotMemory
+from lightning_gtl.domains.field.snapshot_memory import Sensors, SnapshotMemory
 from lightning_gtl.inference.placement import Covariance
 from lightning_gtl.inference.placement_priors import standardised
 from lightning_gtl.inference.posterior import Posterior
 from lightning_gtl.inference.ridge import clear_share
 from lightning_gtl.nn.architecture import Architecture, Channels
-from lightning_gtl.nn.modal_network import Modal
+from lightning_gtl.nn.modal_network import FEATURES, Modal
 
 GAUSSIAN = "the snapshots' Gaussian"
 
@@ -40,12 +40,12 @@ class Start(NamedTuple):
     """A screened observation's physics. Fields are [G, S, N, Y]."""
 
     modal: Modal
+    is_training: bool
     gaussian: Tensor  # which the network corrects
     mean: Tensor  # with the kernel regression
     std: Tensor
     misfit: Tensor  # [G, S]
     usual: Tensor  # [G, S]: whether the sensors are those that the network was trained for
-    is_training: bool
 
 
 class _Group(NamedTuple):
@@ -78,7 +78,6 @@ class KnownField(FieldDomain):
         self.memories = nn.ModuleList(SnapshotMemory(each, channels.target) for each in channels.known)
         self._is_modal = not architecture.network_class.reads_graph
         self.clue_channels = 0 if self._is_modal else channels.target
-        self.features = FEATURES
         self.register_buffer("shares", torch.zeros(graphs))
         self.register_buffer("remains", torch.ones(graphs))
         self.register_buffer("sizes", torch.ones(graphs, channels.target))
@@ -114,8 +113,9 @@ class KnownField(FieldDomain):
                 nodes, channels = np.divmod(np.array(group.sensors.entries, dtype=int), memory.known.channels)
                 residuals[*(each[:, None] for each in group.where), nodes, channels] = fit.residuals(group.readings)
         modal = Modal(torch.from_numpy(context.graphs), torch.from_numpy(features))
-        fields = gaussian, mean, np.sqrt(variance, where=variance > 0, out=np.ones_like(variance)), misfit, usual
-        start = Start(modal, *map(torch.from_numpy, fields), bool((context.folds == TRAINING).all()))  # type: ignore[call-arg]
+        std = np.sqrt(variance, where=variance > 0, out=np.ones_like(variance))
+        is_training = bool((context.folds == TRAINING).all())
+        start = Start(modal, is_training, *map(torch.from_numpy, (gaussian, mean, std, misfit, usual)))
         found = {"physics": start, "residuals": torch.from_numpy(residuals)}
         return Screened.of(observation, **found, clues=self._clues(start)[..., : self.clue_channels])
 
@@ -126,7 +126,7 @@ class KnownField(FieldDomain):
             graph, fold = int(context.graphs[place[0]]), int(context.folds[place[0]])
             entries = self.memory(graph).experience.entries(~np.isnan(readings[place]))
             has_window = not np.isnan(context.earlier[place][:, : self.channels.known[graph].sensors]).any()
-            members.setdefault((graph, fold, entries.tobytes(), has_window), []).append(place)  # type: ignore[arg-type]
+            members.setdefault((graph, fold, entries.tobytes(), has_window), []).append(place)
         for (graph, fold, packed, has_window), places in members.items():
             entries, memory, (rows, times) = np.frombuffer(packed, int), self.memory(graph), np.transpose(places)
             nodes, channels = np.divmod(entries, memory.known.channels)
@@ -205,7 +205,8 @@ class KnownField(FieldDomain):
             sensors = self.memory(graph).fixed_places
             own = _earlier(structures[index], times[index], readings[index], sensors, self.window)
             earlier[index, ..., : own.shape[2]] = own
-        return replace(super()._observe_in(shape, structures, times, readings), physics=Context(graphs, folds, earlier))
+        observation: Observation = super()._observe_in(shape, structures, times, readings)
+        return replace(observation, physics=Context(graphs, folds, earlier))
 
     def _physics(self, shape: Shape, structures: Sequence[Structure], readings: Sequence[np.ndarray]) -> None:  # type: ignore[override]
         return None

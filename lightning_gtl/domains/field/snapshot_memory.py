@@ -15,8 +15,8 @@ from lightning_gtl.errors import InputError
 from lightning_gtl.inference.kernel_ridge import MOST_AXES, Kernel
 from lightning_gtl.inference.low_rank import Modes, modes_of
 from lightning_gtl.inference.snapshot_fit import Experience, SnapshotFit
+from lightning_gtl.nn.modal_network import FEATURES
 
-FEATURES = 64
 # Snapshots that carry the kernel regression: with all the trained sensors, and without: there may be many such sets.
 _ANCHORS, _OTHER_ANCHORS = 2048, 384
 _KEPT_FITS, _MOVING_DRAWS = 32, 4
@@ -32,6 +32,8 @@ class SnapshotMemory(nn.Module):
 
     A held-out snapshot is estimated without its fold, and deployment uses all folds.
     """
+
+    _experience: Experience | None
 
     def __init__(self, known: KnownGraph, targets: int) -> None:
         super().__init__()
@@ -130,7 +132,7 @@ class SnapshotMemory(nn.Module):
         self._forget()
 
     def _forget(self) -> None:
-        self._experience: Experience | None = None
+        self._experience = None
         self._fits: dict[int, SnapshotFit] = {}
         self._other_fits: Callable[[Sensors, int], SnapshotFit] = lru_cache(_KEPT_FITS)(self._fitted)
 
@@ -147,7 +149,7 @@ class SnapshotMemory(nn.Module):
             tensor = torch.from_numpy(array)
             destination[prefix + name] = tensor if array.size else tensor.new_zeros(array.shape)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *_: object) -> None:
         stored = {name: state_dict.get(prefix + name) for name in self._arrays}
         if faulty := [name for name, each in stored.items() if each is None or each.shape != self._arrays[name].shape]:
             raise InputError(f"it is damaged: {prefix}{faulty[0]} is missing, or has another shape")
