@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lightning_gtl.inference.placement import Covariance, greedy_sensors, pivoted_cholesky
+from lightning_gtl.inference.placement import Covariance, chosen_sensors, greedy_sensors, pivoted_cholesky
 
 
 def variance_left(prior, sensors):
@@ -26,12 +26,17 @@ def test_each_sensor_is_the_best_that_is_allowed_and_leaves_the_exact_variance(c
         assert node == min(tried, key=tried.get)
         assert left == pytest.approx(tried[node] / start, rel=1e-6)
         sensors.append(node)
+    for _ in range(8):
+        del sensors[len(existing)]
+        free = {*np.flatnonzero(allowed)} - {*sensors}
+        sensors.append(min(free, key=lambda each: variance_left(prior, [*sensors, each])))
+    assert chosen_sensors(prior, 8, allowed, existing) == sensors[len(existing) :]
 
 
 def test_more_exact_sensors_than_the_rank_are_all_different_and_leave_nothing():
     prior = Covariance(np.random.default_rng(0).standard_normal((30, 1, 3)), np.zeros((30, 1)), np.zeros(1))
     nodes, left = zip(*greedy_sensors(prior, 30, np.ones(30, bool)), strict=True)
-    assert sorted(nodes) == list(range(30))
+    assert sorted(nodes) == sorted(chosen_sensors(prior, 30, np.ones(30, bool))) == list(range(30))
     assert left[1] > 0.05
     assert 0 <= min(left[2:]) <= max(left[2:]) < 1e-6
 

@@ -169,7 +169,7 @@ class Predictor:
         positions: object = None,
         descriptors: Values | None = None,
     ) -> pd.DataFrame:
-        """The nodes to read, best first: each one removes the most variance from all nodes, given those before it.
+        """The nodes to read, best first: a greedy choice of those that remove the most variance, with exchanges.
 
         The prior is Gaussian. It is the ``history``'s, or else the one that the model has learnt, or else one in which
         near nodes are alike. A sensor reads all channels of its node, and each channel counts in its own deviations.

@@ -11,7 +11,7 @@ from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.operators import undirected
 from lightning_gtl.errors import InputError, listing, require_at_least
 from lightning_gtl.inference.matern import Matern
-from lightning_gtl.inference.placement import Covariance, greedy_sensors
+from lightning_gtl.inference.placement import Covariance, chosen_sensors, greedy_sensors
 from lightning_gtl.inference.placement_priors import matern_covariance, snapshot_covariance
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.nn.domain import Domain
@@ -34,7 +34,9 @@ def ranking(
         raise InputError(f"{count} sensors were asked for, and only {free} nodes are allowed and have none yet")
     prior = _prior(domain, structure, count + int(is_read.sum()))
     prior.factor[~is_used], prior.diagonal[~is_used] = 0, 0
-    nodes, variances = zip(*greedy_sensors(prior, count, is_allowed, np.flatnonzero(is_read).tolist()), strict=True)
+    read = np.flatnonzero(is_read).tolist()
+    is_chosen = np.bincount(chosen_sensors(prior, count, is_allowed, read), minlength=len(labels)) > 0
+    nodes, variances = zip(*greedy_sensors(prior, count, is_chosen, read), strict=True)
     error_left = np.sqrt(variances)
     gain = -np.diff(error_left, prepend=1).clip(max=0)
     return pd.DataFrame({"node": labels[list(nodes)], "gain": gain, "error_left": error_left})
@@ -62,8 +64,9 @@ def _mask(given: object, labels: pd.Index, what: str) -> np.ndarray:
 
 def _prior(domain: Domain, structure: Structure, sensors: int) -> Covariance:
     history, rank = structure.history, max(_LEAST_RANK, _RANK_A_SENSOR * sensors)
-    channels = 1 if history is None else history.shape[2]
-    columns = min(rank, structure.nodes) * (1 + channels) + sensors * channels
+    learnt = domain.channels.signal if domain.channels.known else 1
+    channels = learnt if history is None else history.shape[2]
+    columns = min(rank, structure.nodes) * (1 + channels) + 3 * sensors * channels
     check_limit("the prior of this ranking", structure.nodes * channels * columns, "values of a covariance")
     if history is None:
         return domain._placement_prior(structure, rank) or _default_prior(structure, rank)
