@@ -31,6 +31,14 @@ def save_run(folder, seeds, cells=4, stretch=1.0):
     return [save(folder / f"step_{seed}.vtu", points, triangles, flow(points, seed)) for seed in seeds]
 
 
+def save_series(path, seeds):
+    """A .pvd, in which a tenth of each seed is its time."""
+    files = zip(seeds, save_run(path.parent, seeds), strict=True)
+    entries = "".join(f'<DataSet timestep="{seed / 10}" file="{file.name}"/>' for seed, file in files)
+    path.write_text(f"<VTKFile><Collection>{entries}</Collection></VTKFile>")
+    return path
+
+
 def states(points, seeds):
     return np.stack([np.column_stack([*flow(points, seed).values()]) for seed in seeds])
 

@@ -15,7 +15,7 @@ from lightning_gtl.data import spool
 from lightning_gtl.data.sources import read_graphs
 from lightning_gtl.io import limits
 from lightning_gtl.io.meshes.files import in_natural_order, write_vtu
-from tests.mesh_files import edges, flow, pairs, plate, save, save_run, states
+from tests.mesh_files import edges, flow, pairs, plate, save, save_run, save_series, states
 
 POINTS, TRIANGLES = plate()
 LINEAR = {"triangles": skfem.MeshTri, "quads": skfem.MeshQuad, "tetrahedra": skfem.MeshTet, "hexahedra": skfem.MeshHex}
@@ -134,6 +134,20 @@ def test_subfolders_name_groups_unless_each_is_one_step(tmp_path):
     (graph,) = read_graphs(tmp_path / "VTK")
     np.testing.assert_array_equal(graph.state, states(POINTS, [3, 20, 100]))
     assert graph.group is None
+
+
+def test_each_series_of_a_folder_is_a_run_that_lands_in_one_split(tmp_path):
+    for run in range(12):
+        save_series(tmp_path / f"run_{run}.pvd", range(5 * run, 5 * run + 5))
+    truth = states(POINTS, range(60))
+    np.testing.assert_array_equal([each.state for each in read_graphs(tmp_path)], np.split(truth, 12))
+    np.testing.assert_array_equal(gtl.Graph.from_mesh(tmp_path).state, truth)
+    splits = gtl.GraphDataModule(tmp_path, ordered=False).splits
+    trained, held_out = (
+        {row // 5 for each in splits[name] for row in each.usable} for name in ("train", "calibration")
+    )
+    assert len(held) == 4
+    assert trained.isdisjoint(held)
 
 
 def test_a_pvd_gives_the_order_and_a_pvtu_joins_its_pieces(tmp_path):

@@ -15,7 +15,7 @@ from lightning_gtl.data.mesh_fields import MeshFields
 from lightning_gtl.data.mesh_graphs import on_mesh
 from lightning_gtl.data.mesh_readings import readings_on
 from lightning_gtl.data.mesh_tables import TableOptions
-from tests.mesh_files import flow, plate, save, states
+from tests.mesh_files import flow, plate, save, save_series, states
 from tests.meshes import NARROW
 from tests.support import fitted
 
@@ -69,6 +69,20 @@ FORMS = {
 def test_every_form_gives_the_same_readings(case, form):
     found = readings_on(on_mesh(case, FIELDS), FORMS[form](), TableOptions())
     np.testing.assert_allclose(found.values, READ)
+
+
+def test_readings_keep_the_times_of_their_series(case):
+    def times(source):
+        return readings_on(on_mesh(case, FIELDS), source, TableOptions()).times.tolist()
+
+    assert times(save_series(Path("runs/a.pvd"), [25, 5])) == [0.5, 2.5]
+    save_series(Path("runs/b.pvd"), [5, 25])
+    assert times("runs") == [0, 1, 2, 3]
+    with meshio.xdmf.TimeSeriesWriter("c.xdmf", "XML") as writer:
+        writer.write_points_cells(POINTS, [("triangle", TRIANGLES)])
+        for time in (7.5, 9):
+            writer.write_data(time, flow(POINTS, 0))
+    assert times("c.xdmf") == [7.5, 9]
 
 
 def test_a_channel_may_be_unread_and_a_single_one_may_be_wide(case):

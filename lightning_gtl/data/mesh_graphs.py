@@ -53,9 +53,10 @@ class OnMesh:
 
 @dataclass
 class _Series:
-    """The snapshots of one mesh in one group."""
+    """Snapshots of one mesh."""
 
     first: Path
+    group: str | None
     known: np.ndarray  # by channel
     records: list[Record] = field(default_factory=list)
 
@@ -125,13 +126,16 @@ def mesh_graphs(
     location: Location | None = None,
     cache_dir: PathLike | None = None,
 ) -> list[Graph]:
-    """A graph for each mesh in each subfolder, whose name is its group. So is a file whose mesh moves."""
+    """A graph for each mesh in each subfolder, and for each file of several steps, which is a run of its own.
+
+    A subfolder's name is a group. So is that of a file whose mesh moves.
+    """
     files = files_of(sources)
     root = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))  # noqa: PTH100
     relative = {file: Path(os.path.relpath(file, root)) for file in files}
     groups = {file: own.parts[0] if len(own.parts) > 1 else None for file, own in relative.items()}
     graphs, names = [], Counter[str]()
-    listed = _states(groups, checked_choice(fields, location), location, cache_dir)
+    listed = _states(groups, checked_choice(fields, location), location, cache_dir, in_runs=True)
     meshes_in = Counter(first for _, _, first, _ in listed)
     for found, subfolder, first, state in listed:
         name = (root.name / relative[first]).with_suffix("").as_posix()
@@ -149,7 +153,7 @@ def mesh_graph(
     options["name"] = options.get("name") or "/".join(files[0].absolute().with_suffix("").parts[-2:])
     if names == []:
         return on_mesh(files[0], MeshFields(location=location or "points")).graph(**options)
-    (found, _, _, state), *others = _states(dict.fromkeys(files), names, location, None, needs_fields=False)
+    (found, _, _, state), *others = _states(dict.fromkeys(files), names, location, None, in_runs=False)
     if others:
         raise InputError(
             f"{others[0][0].mesh.path} has another mesh than {found.mesh.path}, or its points have moved: "
@@ -169,10 +173,11 @@ def _states(
     names: list[str] | None,
     location: Location | None,
     cache_dir: PathLike | None,
-    needs_fields: bool = True,
+    *,
+    in_runs: bool,
 ) -> list[tuple[OnMesh, str | None, Path, np.ndarray | None]]:
-    """Each graph's mesh, group, first file and states."""
-    by_mesh: dict[OnMesh, dict[str | None, _Series]] = defaultdict(dict)
+    """Each graph's mesh, group, first file and states. Unless they are wanted ``in_runs``, a mesh needs no field."""
+    by_mesh: dict[OnMesh, dict[Path, _Series]] = defaultdict(dict)
     with Spool(cache_root(cache_dir)) as spool:
         for file, snapshot in snapshots_in([*groups]):
             if not by_mesh:
@@ -180,25 +185,33 @@ def _states(
                 meshes = KnownMeshes(fields)
             found = meshes.of(snapshot.mesh)
             if not fields.names:
-                if needs_fields or len(groups) > 1:
+                if in_runs or len(groups) > 1:
                     raise InputError(f"{snapshot.origin} has no field of real numbers to learn: name one in fields")
                 return [(found, None, file, None)]
             values = fields.values_in(snapshot, found.nodes.unused)
-            series = by_mesh[found].setdefault(groups[file], _Series(file, np.zeros(values.shape[1], bool)))
+            series = by_mesh[found].setdefault(file, _Series(file, groups[file], np.zeros(values.shape[1], bool)))
             series.known |= ~np.isnan(values).all(axis=0)
             series.records.append(spool.add(values))
-        listed = [(found, group, series) for found, own in by_mesh.items() for group, series in _regrouped(own).items()]
-        for _, _, series in listed:
+        listed = [(found, series) for found, own in by_mesh.items() for series in _joined([*own.values()], in_runs)]
+        for _, series in listed:
             if lost := [name for name, own in fields.columns.items() if not series.known[own].all()]:
                 raise InputError(f"{series.first}: the field {listing(lost)} is NaN everywhere, in all its snapshots")
-        states = spool.stacked([series.records for _, _, series in listed])
-    return [(found, group, series.first, state) for (found, group, series), state in zip(listed, states, strict=True)]
+        states = spool.stacked([series.records for _, series in listed])
+    return [(found, each.group, each.first, state) for (found, each), state in zip(listed, states, strict=True)]
 
 
-def _regrouped(by_group: dict[str | None, _Series]) -> dict[str | None, _Series]:
-    """Subfolders with one snapshot each of the same mesh are its steps or cases, as OpenFOAM writes them."""
-    parts = list(by_group.values())
-    if len(parts) == 1 or any(len(series.records) > 1 for series in parts):
-        return by_group
-    known = np.any([series.known for series in parts], axis=0)
-    return {None: _Series(parts[0].first, known, [series.records[0] for series in parts])}
+def _joined(files: list[_Series], in_runs: bool) -> list[_Series]:
+    """One mesh's files join by group. If they are wanted ``in_runs``, each of several steps stays apart."""
+    parts: dict[Path | str | None, list[_Series]] = defaultdict(list)
+    for each in files:
+        parts[each.first if in_runs and len(each.records) > 1 else each.group].append(each)
+    series = [_one_of(own, own[0].group) for own in parts.values()]
+    # Subfolders with one snapshot each of the same mesh are its steps or cases, as OpenFOAM writes them.
+    if len(series) > 1 and all(len(each.records) == 1 for each in series):
+        return [_one_of(series, None)]
+    return series
+
+
+def _one_of(parts: list[_Series], group: str | None) -> _Series:
+    known = np.any([each.known for each in parts], axis=0)
+    return _Series(parts[0].first, group, known, [record for each in parts for record in each.records])

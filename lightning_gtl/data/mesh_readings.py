@@ -66,7 +66,7 @@ def _in_array(on_mesh: OnMesh, array: np.ndarray, options: TableOptions) -> Mesh
 
 
 def _in_mesh_files(on_mesh: OnMesh, source: Path) -> MeshReadings:
-    fields, records = on_mesh.fields, []
+    fields, records, stated = on_mesh.fields, [], []
     with Spool(cache_root(None)) as spool:
         for _, snapshot in snapshots_in(files_of(source)):
             if not same_points(on_mesh.mesh, snapshot.mesh):
@@ -75,8 +75,12 @@ def _in_mesh_files(on_mesh: OnMesh, source: Path) -> MeshReadings:
             if not fields.names:
                 raise InputError(f"{snapshot.origin} has no field of real numbers on its {fields.location}")
             records.append(spool.add(fields.values_in(_with_unread(snapshot, fields), on_mesh.nodes.unused)))
+            stated.append(snapshot.time)
         (values,) = spool.stacked([records])
-    return MeshReadings(values, np.arange(len(values)), fields)
+    times = np.array(stated, dtype=float)
+    # Files may state no times, and several series may state the same ones.
+    is_one_series = np.isfinite(times).all() and (np.diff(times) > 0).all()
+    return MeshReadings(values, times if is_one_series else np.arange(len(values)), fields)
 
 
 def _with_unread(snapshot: Snapshot, fields: MeshFields) -> Snapshot:

@@ -70,7 +70,7 @@ def mesh_files(source: Path) -> list[Path]:
     if not files:
         others = "" if any(source.glob("*.npz")) else ".npz file, and no "
         raise InputError(f"the folder {source} holds no {others}mesh file ({KINDS})")
-    named = {part for file in _of_kind(files, ".pvd") for parts in vtu.steps_of(file) for part in parts}
+    named = {part for file in _of_kind(files, ".pvd") for parts in vtu.steps_of(file).values() for part in parts}
     pieces = {piece.resolve() for file in _of_kind(files, ".pvtu") for piece in vtu.pieces_of(file)}
     listed = {file.resolve() for file in named}
     files = [file for file in files if file.resolve() not in listed and file.resolve() not in pieces]

@@ -40,6 +40,7 @@ class Snapshot(NamedTuple):
     mesh: Mesh
     fields: dict[Location, Arrays]  # with a row for each point or cell
     step: int | None = None  # in a file of several
+    time: float | None = None  # as a .pvd or an XDMF series states it
 
     @property
     def origin(self) -> str:

@@ -80,7 +80,7 @@ def read_pvtu(path: Path) -> Iterator[Snapshot]:
     yield joined(path, [snapshot for piece in pieces_of(path) for snapshot in read_vtu(piece)])
 
 
-def steps_of(path: Path) -> list[list[Path]]:
+def steps_of(path: Path) -> dict[float, list[Path]]:
     """The files of each time that a .pvd names, by rising time."""
     steps: dict[float, dict[str, Path]] = defaultdict(dict)
     with reading(path, "PVD"):
@@ -90,13 +90,13 @@ def steps_of(path: Path) -> list[list[Path]]:
             parts[entry.get("part", "0")] = _beside(path, entry.attrib["file"], (".vtu", ".pvtu"))
         if not steps:
             raise InputError("it names no file")
-    return [list(steps[time].values()) for time in sorted(steps)]
+    return {time: list(steps[time].values()) for time in sorted(steps)}
 
 
 def read_pvd(path: Path) -> Iterator[Snapshot]:
-    for parts in steps_of(path):
+    for time, parts in steps_of(path).items():
         pieces = (read_vtu(part) if part.suffix.lower() == ".vtu" else read_pvtu(part) for part in parts)
-        yield joined(parts[0], [snapshot for piece in pieces for snapshot in piece])
+        yield joined(parts[0], [snapshot for piece in pieces for snapshot in piece])._replace(time=time)
 
 
 def _beside(path: Path, name: str, suffixes: tuple[str, ...]) -> Path:

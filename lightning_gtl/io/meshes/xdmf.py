@@ -62,7 +62,7 @@ def _series(path: Path, reader: Any) -> Iterator[Snapshot]:
                     point_data |= by_point
                     cell_data |= by_cell
                 snapshot = snapshot_of(mesh, point_data, cell_data, step)
-            yield snapshot
+            yield snapshot._replace(time=moment)
 
 
 def _mesh(path: Path, reader: Any) -> Mesh:
