@@ -50,6 +50,7 @@ nav:
       - guides/grids.md
       - guides/training.md
       - guides/own-graphs.md
+      - guides/one-graph.md
       - guides/meshes.md
       - guides/placement.md
       - guides/own-modules.md

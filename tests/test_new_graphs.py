@@ -85,7 +85,8 @@ def test_a_level_that_was_never_trained_on_is_estimated_but_gets_no_bound():
         assert found.certificate.code == "unlike_calibration"
 
 
-@pytest.mark.parametrize("relative", [pytest.param("level", marks=pytest.mark.slow), "scale"])
+@pytest.mark.slow
+@pytest.mark.parametrize("relative", ["level", "scale"])
 def test_graphs_at_different_levels_or_scales_train_as_they_are(relative):
     def moved(state):
         rng = np.random.default_rng(int(1e6 * abs(state[0, 0, 0])))

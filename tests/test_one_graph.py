@@ -137,12 +137,21 @@ def test_the_report_has_the_gaussian_and_says_what_it_tests(gaussian):
     assert not re.search("unseen graphs|transfers", report["answer"]["headline"] + report["answer"]["detail"])
 
 
+@pytest.mark.slow
+def test_the_gaussian_is_a_baseline_of_any_domain(gaussian, tmp_path):
+    module = gtl.DualPathModule(gtl.Architecture(**TINY, conditioning=False))
+    found, own = served(data_of(waves(400)), tmp_path, module, max_steps=1)[2]["answer"], gaussian[2]["answer"]
+    assert found["baselines"]["the snapshots' Gaussian"] == pytest.approx(own["baselines"]["the snapshots' Gaussian"])
+    assert found["code"] == "baseline_wins"
+
+
 def test_sensors_are_ranked_by_the_models_own_snapshots(gaussian):
     ranked, truth = gaussian[0].rank_sensors(path(), 5), waves(300, 4)
     error = rmse(conditioned(waves(400), read(truth, ranked["node"].to_numpy())), truth)
     assert ranked["error_left"].iloc[-1] == pytest.approx(error / truth.std(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_80_snapshots_of_a_front_beat_the_gaussian_at_any_level_and_a_wild_network_does_no_harm(tmp_path):
     snapshots, truth = 1e5 + 50 * front(80), 1e5 + 50 * front(100, 1)
     module, readings = gtl.DualPathModule(learning_rate=1.0), read(truth, noise=0.5)
@@ -164,6 +173,7 @@ def test_a_held_out_snapshot_does_not_help_its_own_estimate():
         assert found["bound"] > rmse(found["values"].numpy(), noise[seen]) > 0.6
 
 
+@pytest.mark.slow
 def test_a_window_of_earlier_readings_helps_a_series_and_a_history_stands_in_for_it(tmp_path):
     series, truth = np.split(waves(700, memory=0.99), [600])
     predictor, readings = served(data_of(series, window=3), tmp_path)[0], read(truth)
@@ -192,6 +202,7 @@ def test_the_network_adds_what_is_nonlinear_and_a_run_resumes_exactly(tmp_path, 
         fitted(whole, data_of(front(300, 1)))
 
 
+@pytest.mark.slow
 def test_sensors_may_move(tmp_path):
     meters, truth = gtl.Meters((0.15, 0.3)), waves(32, 1)
     predictor = served(gtl.GraphDataModule([gtl.Graph(path(), waves(150))], meters), tmp_path, max_steps=1)[0]
@@ -201,6 +212,7 @@ def test_sensors_may_move(tmp_path):
     assert 1 < found.certificate.bound / rmse(found.values, truth) < 2.5
 
 
+@pytest.mark.slow
 def test_a_few_graphs_at_their_own_levels_with_a_target_of_their_own(tmp_path):
     def graph(count, seed, nodes, level, scale):
         signal = level + scale * waves(count, seed, nodes)
@@ -219,9 +231,8 @@ def test_a_few_graphs_at_their_own_levels_with_a_target_of_their_own(tmp_path):
         assert 1 < found.certificate.bound / rmse(found.values, new.target) < 2
 
 
-@pytest.mark.parametrize(
-    "task", [*(pytest.param(each, marks=pytest.mark.slow) for each in ("chebyshev", "anchored")), "labels"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["chebyshev", "anchored", "labels"])
 def test_other_networks_and_classes_train_on_one_graph_too(task, tmp_path):
     states = front(60)
     graph = gtl.Graph(path(), states, labels=(states[..., 0] > 0).astype(int) if task == "labels" else None)
@@ -232,6 +243,7 @@ def test_other_networks_and_classes_train_on_one_graph_too(task, tmp_path):
         predictor.predict(2 * path(), readings)
 
 
+@pytest.mark.slow
 def test_snapshots_may_have_gaps_constants_and_no_noise(tmp_path):
     def two_channels(count, seed):
         return np.concatenate([waves(count, seed), np.full((count, NODES, 1), 5.0)], axis=2)
@@ -261,6 +273,7 @@ def test_weights_for_many_graphs_are_not_taken_for_one(tmp_path):
         fitted(module, data_of(waves(80)))
 
 
+@pytest.mark.slow
 def test_a_config_trains_on_one_graph_and_predicts(tmp_path):
     np.savez(tmp_path / "one.npz", operator=path().toarray(), state=front(80))
     arguments = {"graphs": str(tmp_path), "meters": {"nodes": SENSORS}, "test": 5}

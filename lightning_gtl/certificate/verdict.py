@@ -17,7 +17,7 @@ class Certificate:
     | certified | ``like_calibration`` | The readings fit, and are like those of the calibration. |
     | refused | ``misfit`` | The misfit, or on sensor networks W_r, is past its limit. |
     | | ``misfit_in_windows`` | It is past it in over 2% of the windows; on grids, 5%. |
-    | | ``unlike_calibration`` | W_x is past its limit. |
+    | | ``unlike_calibration`` | W_x is past its limit, or the level or the mesh is far from training's. |
     | | ``not_finite`` | The model gave NaN or infinity. |
     | | ``dead_element_is_live`` | Grids: a dead element's meter shows life. |
     | | ``outage`` | Grids: a part is dead that the net has live. |
@@ -26,7 +26,7 @@ class Certificate:
     | | ``unlike_history`` | Sensor networks: the readings do not fit the history, as in another unit. |
     | | ``faulty_sensors`` | Sensor networks: fewer than 3 sensors pass the screen. |
     | undecided | ``no_calibration`` | The model was trained without ``CertificateCallback``. |
-    | | ``too_few_snapshots`` | There are fewer than in calibration. The bundled models take a single one. |
+    | | ``too_few_snapshots`` | There are fewer than in calibration. Bundled and one-graph models take one. |
     | | ``too_few_readings`` | Sensor networks: a window has fewer than 3. |
     | | ``no_variation`` | Sensor networks: the readings are all alike, and there is no history. |
     | | ``not_nodes`` | Sensor networks: always, for ``Prediction.points``. |

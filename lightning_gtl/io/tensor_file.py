@@ -18,6 +18,8 @@ In format 4 a calibration has `weights` on named features, `constants` for each 
 and a domain's tensors begin with `domain.`. Earlier formats have flat calibrations, and give sensor networks the method
 `series` and no `channels`. Format 3 adds the form "chebyshev", with `levels`, `axes`, `positions` and `points`.
 
+A model of one graph or a few lists them in `channels.known`, and keeps their snapshots' modes as `domain.memories.*`.
+
 Format 2 is format 1 with `sha256`: the SHA-256 of `json.dumps([metadata, layout], sort_keys=True)`, followed by the
 tensors' bytes in the order of their names. `metadata` is the JSON without `sha256`, and `layout` maps each name to
 `["torch.float32", shape]`. It shows damage, not who wrote the file, so a file of any format is also refused if:

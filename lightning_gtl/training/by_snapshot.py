@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,8 +12,11 @@ from lightning_gtl.data.known import KnownGraph, fingerprint_of, index_among
 from lightning_gtl.data.meters import Meters
 from lightning_gtl.data.snapshot_splits import HELD_OUT, Layout, gap_of, layout_of, units_of
 from lightning_gtl.data.snapshots import TRAINING, Part, Snapshots
+from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError
 from lightning_gtl.inference.low_rank import evenly
+from lightning_gtl.nn.architecture import Architecture
+from lightning_gtl.nn.domain import Domain
 
 MOST_GRAPHS, FEWEST_SNAPSHOTS = 16, 20
 # By split: its share of the snapshots, the fewest, and the most that are evaluated, with fixed meters and with others.
@@ -79,6 +84,17 @@ class BySnapshot:
                     "data settings, or train a new DualPathModule"
                 )
         return tuple(trained)
+
+    @cached_property
+    def gaussian(self) -> Domain:
+        """The default domain, fitted, for the baselines of a model that has another."""
+        architecture = Architecture("modal")
+        pairs = zip(self.known(None, True), self.layouts, strict=True)
+        known = tuple(FieldDomain._sized(each, layout, architecture) for each, layout in pairs)
+        channels = FieldDomain._channels_of(self.splits["train"][0], architecture, ())
+        domain = FieldDomain._build(architecture, replace(channels, known=known))
+        domain._learn_from(self.layouts)
+        return domain
 
     def snapshots_per_batch(self, nodes: int) -> int:
         """Within so many nodes, counted in each snapshot."""

@@ -82,7 +82,12 @@ class BuiltIn:
     def baselines(self) -> dict[str, Tensor]:
         """Each one's scores on the validation graphs, in the order of their evidence."""
         batches = self._share(self._data.splits["validation"], "Baselines")
-        parts = undealt(self._trainer, [baseline_errors(self.domain, batch) for batch in batches])
+        share = [baseline_errors(self.domain, batch) for batch in batches]
+        if further := self._data._further_baselines():
+            plan = self._data._dealt(self._data._evaluation_batches(self._data.splits["validation"]))
+            for errors, batch in zip(share, replace(plan, observe=further._observe).own(), strict=True):
+                errors |= baseline_errors(further, batch)
+        parts = undealt(self._trainer, share)
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def pool(self) -> dict[str, Tensor]:

@@ -312,6 +312,13 @@ class GraphDataModule(DealtData):
     def _layouts(self) -> list[Layout]:
         return self._by_snapshot.layouts if self._by_snapshot else []
 
+    def _further_baselines(self) -> Domain | None:
+        """On one graph or a few the snapshots' Gaussian is a baseline, whatever the model's own domain."""
+        channels = self._host.channels
+        if self._by_snapshot is None or channels.labelled or channels.known[0].rank:
+            return None
+        return self._by_snapshot.gaussian
+
     def _tuning_batches(self) -> tuple[list[Batch], np.ndarray]:
         """Screened, and the same on all ranks. With a label for each snapshot, which those that depend on it share."""
         if not (self._by_snapshot and self._host.channels.known[0].rank):

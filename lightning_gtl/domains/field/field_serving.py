@@ -14,8 +14,9 @@ from lightning_gtl.deploy.serving import Serving, refused, with_bound_unread
 from lightning_gtl.domains.field.history import with_history
 from lightning_gtl.nn.domain import Domain
 
-# In the training readings' deviations: a level this far off, or a spread outside this range, was never trained on.
-_FAR_LEVEL, _USUAL_SPREAD = 6.0, (0.01, 8.0)
+# In the training readings' deviations: a level this far off, or a spread this wide, was never trained on.
+# A narrow spread shows nothing, since a field may be calm.
+_FAR_LEVEL, _WIDE_SPREAD = 6.0, 8.0
 # A spread is judged from so many readings. Beside a far level, it counts as the usual one within this range.
 _FEWEST_READINGS, _NEAR_SPREAD = 8, (0.33, 3.0)
 # Of a history's variance. The meters' noise, as measured over graphs of many scales, may be far too large for this one.
@@ -69,8 +70,7 @@ def _far_units(domain: Domain, values: np.ndarray) -> tuple[np.ndarray, np.ndarr
     level = np.ma.median(readings, axis=0).filled(0)
     spread = 1.48 * np.ma.median(abs(readings - level), axis=0).filled(0)
     spread = np.where((readings.count(axis=0) >= _FEWEST_READINGS) & (spread > 0), spread, 1)
-    is_small = (spread < _USUAL_SPREAD[0]) & (readings.std(axis=0).filled(1) < _USUAL_SPREAD[0])
-    if not (far := (abs(level) > _FAR_LEVEL) | (spread > _USUAL_SPREAD[1]) | is_small).any():
+    if not (far := (abs(level) > _FAR_LEVEL) | (spread > _WIDE_SPREAD)).any():
         return None
     factor = np.where(far & ((spread < _NEAR_SPREAD[0]) | (spread > _NEAR_SPREAD[1])), spread, 1)
     return np.where(far, mean + std * level - factor * mean, 0), factor
