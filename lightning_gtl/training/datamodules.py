@@ -160,7 +160,7 @@ class GraphDataModule(DealtData):
         if evaluation_snapshots is not None:
             require_at_least(1, evaluation_snapshots=evaluation_snapshots)
         self._given = graphs
-        self._read = partial(read_graphs, fields=fields, location=location, cache_dir=cache_dir)
+        self._read_graphs = partial(read_graphs, fields=fields, location=location, cache_dir=cache_dir)
         self._use_domain(domain)
         self.meters = self.test_meters = meters or Meters()
         self._sizes = {"test": test, "validation": validation, "calibration": calibration, "pool": pool}
@@ -261,7 +261,7 @@ class GraphDataModule(DealtData):
 
     def _all_graphs(self, together: bool) -> Sequence[Graph]:
         """``together`` says that all ranks are making this call."""
-        return [copy.copy(graph) for graph in self._read(self._given)]
+        return [copy.copy(graph) for graph in self._read_graphs(self._given)]
 
     def _split(self, together: bool) -> dict[str, list[Graph]]:
         graphs = self._all_graphs(together)
@@ -330,7 +330,7 @@ class GraphDataModule(DealtData):
         return self._tuning[1:]
 
     def _listed_pool(self) -> list[Graph]:
-        pool = [copy.copy(graph) for graph in self._read(self._own_pool)]
+        pool = [copy.copy(graph) for graph in self._read_graphs(self._own_pool)]
         for index, graph in enumerate(pool):
             graph.name = graph.name or f"pool-{index}"
             if not (graph.snapshots or self._simulations):
