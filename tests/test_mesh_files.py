@@ -146,8 +146,8 @@ def test_each_series_of_a_folder_is_a_run_that_lands_in_one_split(tmp_path):
     trained, held_out = (
         {row // 5 for each in splits[name] for row in each.usable} for name in ("train", "calibration")
     )
-    assert len(held) == 4
-    assert trained.isdisjoint(held)
+    assert len(held_out) == 4
+    assert trained.isdisjoint(held_out)
 
 
 def test_a_pvd_gives_the_order_and_a_pvtu_joins_its_pieces(tmp_path):
