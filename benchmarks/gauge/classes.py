@@ -10,6 +10,7 @@ import torch
 from scipy.special import log_softmax, softmax
 from scipy.stats import rankdata
 
+from benchmarks.gauge.single_views import propagated, view_guesses, with_best
 from benchmarks.scenes import show, show_machine
 from benchmarks.study import Rows, Steps, quieten
 from lightning_gtl.gauge import Gauge, evaluation
@@ -76,6 +77,7 @@ def scores(model: Gauge, graph: FeatureGraph) -> Rows:
         if shots == "5":
             guesses["untrained backbone"] = model._chances(blank_views, labels).argmax(1).numpy()
         guesses |= weighted_by_loss(units, train, y[train])
+        guesses |= view_guesses(views, labels) | propagated(graph.adjacency, labels)
         for name, z, unit in zip(_BASELINES, plain, units, strict=False):
             guesses[name] = nearest_prototype(z, train, y[train])
             if shots != "1":
@@ -92,7 +94,7 @@ def scores(model: Gauge, graph: FeatureGraph) -> Rows:
 
 def summary(rows: pd.DataFrame) -> pd.DataFrame:
     """Graphs down and methods across. The best baseline is chosen for each graph, in hindsight."""
-    table = rows.pivot_table("score", "graph", "method", sort=False)
+    table = with_best(rows.pivot_table("score", "graph", "method", sort=False))
     table["best"] = table[list(_BASELINES)].max(axis=1)
     table["best logistic"] = table.filter(like=", logistic").max(axis=1)
     sealed = table.index.isin(HELD_BACK)

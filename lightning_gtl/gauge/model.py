@@ -16,7 +16,7 @@ from lightning_gtl.data.transfer import to_device
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.architecture import GaugeArchitecture
 from lightning_gtl.gauge.backbone import Backbone, Encoded
-from lightning_gtl.gauge.fewshot.head import Head
+from lightning_gtl.gauge.fewshot.head import Head, stored_settings
 from lightning_gtl.gauge.fewshot.labels import as_labels, check_task, shots_of
 from lightning_gtl.gauge.fewshot.views import WIDTH, Views
 from lightning_gtl.gauge.graph import Classes, FeatureGraph, Features, as_collection, feature_graph
@@ -255,7 +255,8 @@ class Gauge:
     def _views(self, graph: FeatureGraph) -> Views:
         unification = FeatureMap.fit(graph, WIDTH)
         own, diffused = self._backbone_inputs(graph, unification)
-        views = Views.of(graph, unification, self._encode(diffused, graph)[0].final.float().cpu())
+        transported = self._encode(diffused, graph)[0].final.float().cpu()
+        views = Views.of(graph, unification, transported, self._weigher.settings["revision"])
         if self._weigher.settings["frames"]:
             return views.with_frames(to_device(self._encode(own, graph)[0], "cpu"))
         return views
@@ -274,10 +275,14 @@ class Gauge:
         found = self._weigher(views, shots)[-1].softmax(dim=1).index_copy(0, shots.nodes, shots.wanted)
         return found.new_zeros(len(labels), classes[-1] + 1).index_copy(1, columns, found)
 
-    @cached_property
+    @property
     def _weigher(self) -> Head:
-        """The bundled one serves any backbone: it judges each view by what it finds on the graph at hand."""
-        return self.weigher or cast(Head, Gauge.load(device=self._device).weigher)
+        return self.weigher or self._bundled_weigher
+
+    @cached_property
+    def _bundled_weigher(self) -> Head:
+        """It serves any backbone: it judges each view by what it finds on the graph at hand."""
+        return cast(Head, Gauge.load(device=self._device).weigher)
 
     def _graph_errors(self, graph: FeatureGraph) -> Tensor:
         # Not the diffused features, which follow from the neighbours' by construction.
@@ -332,7 +337,8 @@ def _stored_weigher(description: Mapping[str, Any], tensors: Mapping[str, Tensor
     if "weigher" not in description:
         return None
     weights = {name.removeprefix(_WEIGHER): each for name, each in tensors.items() if name.startswith(_WEIGHER)}
-    return restored(lambda: Head(**description["weigher"]), weights).float().eval().requires_grad_(False)
+    settings = stored_settings(description["weigher"])
+    return restored(lambda: Head(**settings), weights).float().eval().requires_grad_(False)
 
 
 def rebuilt(

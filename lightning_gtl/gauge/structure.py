@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 _REFINEMENTS = 6
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -43,6 +44,19 @@ def colours(adjacency: sp.csr_array, x: np.ndarray | sp.csr_array | None = None)
 def positions(adjacency: sp.csr_array, width: int) -> np.ndarray:
     """A random unit vector for each colour. Once diffused, nearby nodes share theirs."""
     return fixed_signs(colours(adjacency), width) / width**0.5
+
+
+def components(adjacency: sp.csr_array) -> np.ndarray:
+    """[N], each node's connected component."""
+    return connected_components(adjacency, directed=False)[1]
+
+
+def diameter_bound(adjacency: sp.csr_array) -> int:
+    """No shortest path has more edges. Unlike the rest here, the bound depends on the nodes' numbers."""
+    firsts = np.unique(components(adjacency), return_index=True)[1]
+    # By way of its arrays, which narrows the indices to the 32 bits that older versions of SciPy need.
+    narrow = sp.csr_matrix((adjacency.data, adjacency.indices, adjacency.indptr), adjacency.shape)
+    return 2 * int(dijkstra(narrow, indices=firsts, unweighted=True, min_only=True).max())
 
 
 def role_measures(adjacency: sp.csr_array) -> np.ndarray:

@@ -35,3 +35,11 @@ def rings_and_paths(count=60, seed=0):
         }
         for index, size in enumerate(sizes)
     ]
+
+
+def uneven_blocks(nodes, classes, seed=0):
+    """Edges and classes of clear communities with hubs. About a third of the nodes are isolated."""
+    rng, y = np.random.default_rng(seed), np.arange(nodes) % classes
+    activity = rng.lognormal(0, 1.6, nodes) * (rng.random(nodes) > 0.15)
+    chance = np.outer(activity, activity) * np.where(y[:, None] == y, 1, 0.08)
+    return np.array(np.triu(rng.random(chance.shape) < chance * 20 * nodes / chance.sum(), 1).nonzero()), y

@@ -21,8 +21,10 @@ from lightning_gtl.gauge.structure import role_measures
 from lightning_gtl.training.gauge.episodes import EpisodeDataModule, EpisodeModule
 from tests.gauge.graphs import planted, ring
 from tests.gauge.test_model import GRAPHS
+from tests.support import fitted
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures/format-1/gauge"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FORMAT_1 = FIXTURES / "format-1/gauge"
 VIEWS = len(views.NAMES)
 
 
@@ -49,8 +51,13 @@ def test_a_labelled_node_is_scored_as_if_it_had_no_label(model, shots):
     given[0] = -1
     without = evidence.from_labels(seen, labels.shots_of(given)[0])[..., 0].numpy()
     np.testing.assert_allclose(found[:VIEWS], without[:VIEWS], atol=1e-4)
-    for walk in (-2, -1):
-        np.testing.assert_allclose(found[walk] / found[walk].sum(), without[walk] / without[walk].sum(), atol=1e-4)
+    np.testing.assert_allclose(found[-2] / found[-2].sum(), without[-2] / without[-2].sum(), atol=1e-4)
+    # The far walk reaches a label for 16 steps.
+    adjacency, others = graph.adjacency.toarray(), given[:, None] == np.arange(3)
+    roots = np.sqrt(adjacency.sum(0))
+    step = 0.95 * adjacency / np.outer(roots, roots)
+    far = sum(np.linalg.matrix_power(step, power)[0] for power in range(1, 17)) @ others / (roots @ others)
+    np.testing.assert_allclose(found[-1] / found[-1].sum(), far / far.sum(), atol=1e-4)
     for place, z in enumerate(seen.vectors.double().numpy()):
         rows, wanted = z[given >= 0], np.eye(3)[given[given >= 0]]
         centred = rows - rows.mean(0)
@@ -193,12 +200,35 @@ def test_released_files_classify_with_the_bundled_head(name):
     assert accuracy(chances, graph["y"], given) > 0.9
 
 
-def test_a_format_2_head_gives_what_it_gave_when_written():
-    """Its weights rely on the views and the evidence, so a change to those needs a new format."""
-    folder = FORMAT_1.parents[1] / "format-2"
-    stored = dict(np.load(folder / "gauge-head.npz"))
+@pytest.mark.parametrize("case", ["gauge-head", "gauge-head-no-features"])
+@pytest.mark.parametrize("number", [2, 4])
+def test_a_stored_head_gives_what_it_gave_when_written_also_if_saved_again(number, case, tmp_path):
+    """Its weights rely on the views and the evidence, so a change to those needs a new revision."""
+    folder = FIXTURES / f"format-{number}"
+    stored = {"x": None, **np.load(folder / f"{case}.npz")}
     expected = stored.pop("chances")
-    np.testing.assert_allclose(Gauge.load(folder / "gauge-head.safetensors").classify(**stored), expected, atol=1e-4)
+    Gauge.load(folder / "gauge-head.safetensors").save(tmp_path / "again")
+    for path in (folder / "gauge-head.safetensors", tmp_path / "again"):
+        np.testing.assert_allclose(Gauge.load(path).classify(**stored), expected, atol=1e-4)
+
+
+def test_a_format_2_run_resumes_on_the_views_that_it_began_with():
+    module = EpisodeModule(str(FORMAT_1 / "residual.safetensors"), width=2, rounds=1)
+    data, path = EpisodeDataModule(tasks=1, batch_size=1, steps_per_epoch=2), FIXTURES / "format-2/gauge-head.ckpt"
+    assert fitted(module, data, path, max_epochs=2).global_step == 4
+    assert module.frozen().weigher.settings["revision"] == data._task(0)[0].revision == 1
+    before = torch.load(path)["state_dict"]["weigher.rounds.0.identity"]
+    assert 0 < (module.weigher.rounds[0].identity - before).abs().max() < 0.02
+
+
+def test_a_warm_start_takes_the_weights_of_an_earlier_revision():
+    path = FIXTURES / "format-2/gauge-head.safetensors"
+    started = EpisodeModule(str(path), width=4, rounds=2, frames=True, warm_start=True).weigher.state_dict()
+    for name, weight in Gauge.load(path).weigher.state_dict().items():
+        assert started.pop(name).equal(weight)
+    assert [bool(each.any()) for each in started.values()] == [False, False]
+    with pytest.raises(gtl.InputError, match="the width of the pretrained head, 4, not 32"):
+        EpisodeModule(str(path), warm_start=True)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-# The head of classify, as bundled: gtl gauge pretrain-head A.npz B.npz --out runs/gauge-head
+# A head for classify, of the bundled one's size: gtl gauge pretrain-head A.npz B.npz --out runs/gauge-head
 trainer:
   default_root_dir: runs/gauge-head
   max_epochs: 26
@@ -9,6 +9,7 @@ model:
   frames: false
   dirichlet_weight: null
   learning_rate: 0.006
+  warm_start: false
 data:
   tasks: 1000
   real_share: 0.25

@@ -19,6 +19,10 @@ CHANNELS = 2 * len(NAMES) + WALKS
 _PENALTY = 0.3
 # The chances that a near and a far walk go on, and the steps that they take at most.
 _NEAR, _FAR, _STEPS, _GUESS_STEPS = 0.6, 0.95, 16, 6
+# The far walk goes on for unlabelled nodes. Past its end, its shares are handed on for up to this many edges.
+_LONG_STEPS, _MOST_HANDINGS = 64, 1000
+# Less than this is near the end of single precision, and has not arrived.
+_LEAST_MASS = 1e-30
 # Echoes are exact up to this many labels, or this many labels times edges and nodes. Past both, each is off by about
 # 1/16 of what the other labels say.
 _PROBES, _MOST_EXACT, _AT_ONCE = 256, 5e8, 64
@@ -86,10 +90,42 @@ def _walks(views: Views, shots: Shots) -> Tensor:
         heard.append(reached.index_add(0, shots.nodes, echo[:, None] * shots.wanted, alpha=-1))
     steps = torch.arange(_STEPS, dtype=reached.dtype, device=reached.device)
     mixing = torch.stack([steps == 0, steps == 1, _NEAR**steps, _FAR**steps])
-    mass = torch.tensordot(mixing, torch.stack(heard), 1).clamp(min=0) / shots.counts
-    mass[:, shots.nodes] *= shots.counts / (shots.counts - shots.wanted).clamp(min=1)
-    total = mass.sum(2, keepdim=True)
-    return mass / (total + 0.03 * total.mean(1, keepdim=True) + 1e-5 / shots.counts.mean())
+    sent, others = _sent(views, shots)
+    mass = torch.tensordot(mixing, torch.stack(heard), 1).clamp(min=0) / sent
+    mass[:, shots.nodes] *= others
+    total, rounding = mass.sum(2, keepdim=True), 1e-5 / sent.mean()
+    shares = mass / (total + 0.03 * total.mean(1, keepdim=True) + rounding)
+    if views.revision > 1:
+        # A label hears only the first steps, for which its echo is known.
+        at_labels = (mass[-1] / (total[-1] + rounding))[shots.nodes]
+        shares[-1] = _long_walk(views, mass[-1], reached / sent).index_copy(0, shots.nodes, at_labels)
+    return shares
+
+
+def _sent(views: Views, shots: Shots) -> tuple[Tensor, Tensor]:
+    """What each class's labels send [C], and the factor [L, C] that makes up for leaving a label out.
+
+    In the long run a label sends the root of its degree. Unless that is divided out, a hub's class takes every node.
+    """
+    if views.revision == 1:
+        return shots.counts, shots.counts / (shots.counts - shots.wanted).clamp(min=1)
+    own = views.strength[shots.nodes, None].sqrt() * shots.wanted
+    sent = own.sum(0)
+    rest = sent - own
+    return sent.where(sent > 0, 1), (sent / rest).where(rest > 1e-4 * sent, 0)
+
+
+def _long_walk(views: Views, mass: Tensor, reached: Tensor) -> Tensor:
+    """Shares [N, C] at every node with a path to a label, from the far walk's ``mass`` so far and its last step."""
+    for _ in range(_STEPS, _LONG_STEPS):
+        reached = views.hop(reached)
+        mass = mass.add(reached, alpha=_FAR**_STEPS)
+    total = mass.sum(1, keepdim=True)
+    shares = (mass / total).where(total > _LEAST_MASS, 0)
+    # The steps past the last one needed change nothing, and counting those would wait for the device.
+    for _ in range(min(views.diameter - _LONG_STEPS // 2, _MOST_HANDINGS)):
+        shares = shares.where(shares.any(1, keepdim=True), functional.normalize(views.mean(shares), 1))
+    return shares
 
 
 def echoes(views: Views, nodes: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The network that weighs the channels, node by node. Nothing that it reads has an axis of features or of classes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from torch.nn import functional
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.gauge.fewshot.evidence import CHANNELS, WALKS, Shots, from_guesses, from_labels
-from lightning_gtl.gauge.fewshot.views import Views
+from lightning_gtl.gauge.fewshot.views import REVISION, Views
 
 _OF_CHANNELS, _OF_TASKS, _OF_NODES, _OF_FRAMES, _OF_OPINIONS = 12, 13, 3, 2, 3
+_OF_PARTITIONS, _OF_LAYOUTS = 4, 3
 _NODE_WIDTH = 8
 _MOST_ROUNDS = 8
 # Of guesses, from logits at a root mean square of 1.
@@ -43,8 +45,23 @@ def _checked(scores: Tensor, consensus: Tensor, logits: Tensor, shots: Shots) ->
     return torch.stack(found, dim=1)
 
 
+def partition_measures(chances: Tensor, views: Views) -> Tensor:
+    """[K, 4], of soft partitions [K, C, N]: modularity, assortativity, and how even the parts' volumes and sizes are.
+
+    With one label a class, only these show that a channel has found the graph's communities.
+    """
+    weights = views.strength / views.strength.sum().clamp(min=1e-9)
+    rows = chances.flatten(0, 1).T.contiguous()
+    volumes = chances @ weights
+    by_chance = volumes.square().sum(1)
+    modularity = (weights @ (rows * views.mean(rows))).view_as(volumes).sum(1) - by_chance
+    most = (weights @ rows.square()).view_as(volumes).sum(1) - by_chance
+    evenness = [torch.special.entr(shares).sum(1).exp() / shares.shape[1] for shares in (volumes, chances.mean(2))]
+    return torch.stack([modularity, modularity / (most + 0.01), *evenness], dim=1)
+
+
 class _Round(nn.Module):
-    def __init__(self, width: int, of_nodes: int) -> None:
+    def __init__(self, width: int, of_nodes: int, revision: int) -> None:
         super().__init__()
         self.of_nodes = of_nodes
         self.identity = nn.Parameter(0.3 * torch.randn(CHANNELS, width))
@@ -57,6 +74,9 @@ class _Round(nn.Module):
         for layer in (self.channel, self.rest):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.zeros_(layer.bias)
+        self.structure = nn.Linear(_OF_PARTITIONS + _OF_LAYOUTS, width, bias=False) if revision > 1 else None
+        if self.structure is not None:
+            nn.init.zeros_(self.structure.weight)
 
     def forward(
         self, raw: Tensor, views: Views, shots: Shots, logits: Tensor, state: Tensor | float
@@ -89,6 +109,12 @@ class _Round(nn.Module):
         of_task = torch.cat([torch.stack(task), views.of_graph]).expand(CHANNELS, -1)
 
         state = state + self.identity + self.reading(torch.cat([of_channels, of_task], dim=1))
+        if self.structure is not None:
+            # At each node's own scale, since a walk's scores fade far from the labels.
+            partitions = (scores * (2 * _SHARPNESS * (energy[:, None] + _LEAST_SCORE).rsqrt())).softmax(1)
+            measures = 4 * partition_measures(partitions, views)
+            centred = torch.cat([measures[:, :2] - 1, measures[:, 2:] - 3], dim=1)
+            state = state + self.structure(torch.cat([centred, views.of_layout.expand(CHANNELS, -1)], dim=1))
         state = state + self.alone(state)
         pooled = [each.expand_as(state) for each in (state.mean(0), state.amax(0))]
         judged = self.together(torch.cat([state, (4 * likeness).softmax(1) @ state, *pooled], dim=1))
@@ -103,15 +129,23 @@ class _Round(nn.Module):
         return (weights[:, None] * scores).sum(0) + (2 * kept).sigmoid() * logits + bias[:, None], state
 
 
+def stored_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a head in a file or a checkpoint. Up to format 3 they name no revision."""
+    return {"revision": 1, **stored}
+
+
 class Head(nn.Module):
     """The first round weighs what the labels say. Each later one weighs what the last round's guesses say."""
 
-    def __init__(self, width: int = 32, rounds: int = 3, frames: bool = False) -> None:
+    def __init__(self, width: int = 32, rounds: int = 3, frames: bool = False, revision: int = REVISION) -> None:
         super().__init__()
         if not (width >= 1 and 1 <= rounds <= _MOST_ROUNDS):
             raise InputError(f"the head needs a width from 1 and 1 to {_MOST_ROUNDS} rounds, not {width} and {rounds}")
-        self.settings: dict[str, Any] = {"width": width, "rounds": rounds, "frames": frames}
-        self.rounds = nn.ModuleList(_Round(width, _OF_NODES + _OF_FRAMES * bool(frames)) for _ in range(rounds))
+        if revision not in range(1, REVISION + 1):
+            raise InputError(f"the head reads revision {revision!r} of the views, and there are 1 to {REVISION}")
+        self.settings: dict[str, Any] = {"width": width, "rounds": rounds, "frames": frames, "revision": revision}
+        of_nodes = _OF_NODES + _OF_FRAMES * bool(frames)
+        self.rounds = nn.ModuleList(_Round(width, of_nodes, revision) for _ in range(rounds))
 
     def forward(self, views: Views, shots: Shots) -> list[Tensor]:
         """Each round's logits [N, C]."""

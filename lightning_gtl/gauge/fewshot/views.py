@@ -17,11 +17,14 @@ from lightning_gtl.gauge.frames import mismatch
 from lightning_gtl.gauge.graph import FeatureGraph, Matrix, dense
 from lightning_gtl.gauge.losses import dirichlet_errors
 from lightning_gtl.gauge.neighbours import Neighbours
-from lightning_gtl.gauge.structure import colours, fixed_signs, role_measures
+from lightning_gtl.gauge.structure import colours, components, diameter_bound, fixed_signs, role_measures
 from lightning_gtl.gauge.unification import FeatureMap, normalised_adjacency, of_spectrum, principal_subspace
 from lightning_gtl.kernels import SparseOperator, cheb_conv
 
 WIDTH = 128
+# Of the views and the evidence. A head keeps the one that it was trained on. In the first, isolated nodes form a
+# cluster, a class's walks weigh by its labels' degrees, and none goes past 16 steps.
+REVISION = 2
 # Polynomials in the normalised adjacency, from the constant term up.
 _FILTERS = {
     "neighbours": (0, 1),
@@ -30,6 +33,7 @@ _FILTERS = {
     "high-pass": (1, -1),
 }
 NAMES = ("transported", "own", "leading", *_FILTERS, "plain", "plain, two hops", "communities", "degree", "roles")
+_OF_NEIGHBOURHOODS = ("transported", *_FILTERS)
 _COMMUNITY_HOPS, _RANK_WAVES, _AT_ONCE = 10, 4, 16
 # A view that varies by less than this holds only rounding errors.
 _FAINTEST = 1e-3
@@ -45,43 +49,65 @@ class Views:
     of_views: Tensor  # [V, 2]: how alike neighbours are, and how few directions there are
     of_nodes: Tensor  # [N, 3]: the degree twice, and how alike the neighbours' features are. [N, 5] with frames.
     of_graph: Tensor  # [7]: size, the degrees' mean and spread, the kind of features, and how alike neighbours are
+    of_layout: Tensor  # [3]: how many nodes are isolated, how many have one colour, and how slowly diffusion mixes
     neighbours: Neighbours
     step: Tensor  # [E], the entries of the normalised adjacency
     share: Tensor  # [E], of each neighbour in a mean
+    strength: Tensor  # [N], the weighted degree
     colours: Tensor  # [N]
+    placed: Tensor  # [N]: 0 where a node has neither features nor neighbours, else 1
+    diameter: int  # at most
+    revision: int
 
     @classmethod
-    def of(cls, graph: FeatureGraph, unification: FeatureMap, transported: Tensor) -> Self:
+    def of(cls, graph: FeatureGraph, unification: FeatureMap, transported: Tensor, revision: int) -> Self:
         """On the CPU, from the backbone's vectors."""
         adjacency, count = graph.adjacency, np.diff(graph.adjacency.indptr)
         keys = colours(adjacency, None if unification.by_degree else graph.x)
         vectors = torch.zeros(len(NAMES), graph.nodes, WIDTH, dtype=torch.float32)
-        for place, view in enumerate([_narrowed(transported.numpy()), *_raw_views(graph, unification, keys)]):
-            vectors[place, :, : view.shape[1]] = on_sphere(torch.from_numpy(view).float())
+        # Isolated nodes all look alike. As a cluster they would outweigh the communities, and shift their origin.
+        linked = (count > 0) | (revision == 1)
+        placed = linked | (not unification.by_degree)
+        shown = dict.fromkeys(_OF_NEIGHBOURHOODS, placed) | {"communities": linked}
+        raw = [_narrowed(transported.numpy()), *_raw_views(graph, unification, keys, placed, revision)]
+        for name, view, vector in zip(NAMES, raw, vectors, strict=True):
+            mask = torch.from_numpy(shown[name]).float() if name in shown else None
+            vector[:, : view.shape[1]] = on_sphere(torch.from_numpy(view).float(), mask)
         neighbours = Neighbours.from_scipy(adjacency)
         logs, own = np.log1p(count), vectors[NAMES.index("own")]
         of_nodes = np.c_[logs - logs.mean(), 2 / (1 + count), 2 * (own * neighbours.mean(own)).sum(1)]
         size = np.log(np.clip(graph.nodes, 100, 2000) / 500)
         of_graph = [size, min(logs.mean(), 4) - 2, logs.std(), unification.by_degree, unification.unit_rows]
-        scaling = torch.from_numpy(adjacency.sum(axis=1)).rsqrt()
+        strength = torch.from_numpy(adjacency.sum(axis=1))
+        scaling = strength.rsqrt()
         step = torch.from_numpy(adjacency.data) * scaling[neighbours.sources] * scaling[neighbours.targets]
         share = torch.from_numpy(adjacency.data) * scaling[neighbours.targets].square()
         measured = _measured(vectors, neighbours)
         # With one label a class, little else tells homophily from roles.
         of_graph += [float((4 * measured["of_views"][NAMES.index(name), 0]).tanh()) for name in ("own", "degree")]
+        unmixed = np.square(raw[NAMES.index("communities")]).sum(axis=1).mean()
+        # Where many nodes have one colour, as on a lattice, the marks show roles and no communities.
+        twins = min(np.log(len(keys) / len(np.unique(keys))), 3)
+        of_layout = [2 * np.mean(count == 0) ** 0.5, twins, np.log(unmixed + 0.01) / 3]
         return cls(
             **measured,
             of_nodes=torch.from_numpy(of_nodes).float(),
             of_graph=torch.from_numpy(np.array(of_graph, np.float32)),
+            of_layout=torch.from_numpy(np.array(of_layout, np.float32)),
             neighbours=neighbours,
             step=step.float(),
             share=share.float(),
+            strength=strength.float(),
             colours=torch.from_numpy(keys.view(np.int64)),
+            placed=torch.from_numpy(placed).float(),
+            diameter=diameter_bound(adjacency),
+            revision=revision,
         )
 
     def with_transported(self, final: Tensor) -> Self:
         """With another backbone's vectors [N, up to WIDTH], and their gradients."""
-        first = _measured(functional.pad(on_sphere(final), (0, WIDTH - final.shape[1]))[None], self.neighbours)
+        vectors = functional.pad(on_sphere(final, self.placed), (0, WIDTH - final.shape[1]))
+        first = _measured(vectors[None], self.neighbours)
         changed: dict[str, Any] = {name: torch.cat([each, getattr(self, name)[1:]]) for name, each in first.items()}
         return replace(self, **changed)
 
@@ -115,27 +141,35 @@ def _measured(vectors: Tensor, neighbours: Neighbours) -> dict[str, Tensor]:
     }
 
 
-def on_sphere(z: Tensor) -> Tensor:
-    """Centred rows of about unit length. Those that are far shorter than the rest stay short."""
+def on_sphere(z: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Centred rows of about unit length. Those that are far shorter than the rest stay short.
+
+    Rows at which ``mask`` [N] is 0 do not count, and end at the origin.
+    """
+    counted = (torch.ones_like(z[:, 0]) if mask is None else mask)[:, None]
+    count = counted.sum().clamp(min=1)
     for _ in range(2):
-        z = z - z.mean(0)
+        z = counted * (z - (counted * z).sum(0) / count)
         squares = z.square().sum(1, keepdim=True)
-        typical = squares.mean()
+        typical = squares.sum() / count
         z = z * (typical / (typical + _FAINTEST**2)) / (squares + 0.01 * typical + 1e-12).sqrt()
     return z
 
 
-def _raw_views(graph: FeatureGraph, unification: FeatureMap, keys: np.ndarray) -> list[np.ndarray]:
+def _raw_views(
+    graph: FeatureGraph, unification: FeatureMap, keys: np.ndarray, placed: np.ndarray, revision: int
+) -> list[np.ndarray]:
     adjacency = graph.adjacency
     marks = (fixed_signs(keys, WIDTH) / WIDTH**0.5).astype(np.float32)
     # Without features, the filters compare the nodes' neighbourhoods, by random marks.
     own = marks if unification.by_degree else unification.projected(graph).astype(np.float32)
-    own = own - own.mean(axis=0)
+    own = own - own[placed].sum(axis=0) / max(int(placed.sum()), 1)
     scatter = (own.T @ own).astype(np.float64) / len(own)
     leading = own @ of_spectrum(scatter, lambda variances: np.sqrt(variances.clip(min=0) + 1e-6))
     plain = np.zeros((graph.nodes, 1), np.float32) if unification.by_degree else _plain(graph.x).astype(np.float32)
-    looped, root = normalised_adjacency(adjacency).astype(np.float32), np.sqrt(adjacency.sum(axis=1) + 1)[:, None]
-    communities = (marks - root * (root.T @ marks) / np.square(root).sum()).astype(np.float32)
+    looped = normalised_adjacency(adjacency).astype(np.float32)
+    parts = components(adjacency) if revision > 1 else np.zeros(graph.nodes, int)
+    communities = _transient(marks, adjacency, parts)
     for _ in range(_COMMUNITY_HOPS):
         communities = looped @ communities
     measures = role_measures(adjacency)
@@ -144,6 +178,14 @@ def _raw_views(graph: FeatureGraph, unification: FeatureMap, keys: np.ndarray) -
         *(blind * own, blind * leading, *_filtered(own, adjacency), plain, looped @ (looped @ plain)),
         *(30 * communities, _rank_code(measures[:, :1]), _rank_code(measures)),
     ]
+
+
+def _transient(marks: np.ndarray, adjacency: sp.csr_array, parts: np.ndarray) -> np.ndarray:
+    """Less what diffusion never wears off in each of the ``parts``, which in a small one would dwarf all else."""
+    volumes = adjacency.sum(axis=1) + 1
+    entries = np.sqrt(volumes / np.bincount(parts, volumes)[parts])
+    stationary = sp.csr_array((entries, (np.arange(len(parts)), parts)))
+    return (marks - stationary @ (stationary.T @ marks)).astype(np.float32)
 
 
 def _filtered(own: np.ndarray, adjacency: sp.csr_array) -> list[np.ndarray]:

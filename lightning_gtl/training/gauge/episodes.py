@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from lightning_gtl.data.transfer import map_tensors
 from lightning_gtl.errors import InputError, require_at_least
 from lightning_gtl.gauge.fewshot import tasks
 from lightning_gtl.gauge.fewshot.evidence import Shots
-from lightning_gtl.gauge.fewshot.head import Head
+from lightning_gtl.gauge.fewshot.head import Head, stored_settings
 from lightning_gtl.gauge.fewshot.labels import shots_of
 from lightning_gtl.gauge.fewshot.views import WIDTH, Views
 from lightning_gtl.gauge.graph import FeatureGraph
@@ -124,8 +124,16 @@ class EpisodeDataModule(SampledData):
         return found
 
 
+def _start_from(head: Head, earlier: Head) -> None:
+    for name in ("width", "rounds", "frames"):
+        if (stored := earlier.settings[name]) != head.settings[name]:
+            raise InputError(f"warm_start needs the {name} of the pretrained head, {stored}, not {head.settings[name]}")
+    # What an earlier revision lacks starts at 0.
+    head.load_state_dict(head.state_dict() | earlier.state_dict())
+
+
 class EpisodeModule(GuardedModule):
-    """Trains a new head on the cross-entropy of the labels that it was not shown, which also calibrates it.
+    """Trains a head on the cross-entropy of the labels that it was not shown, which also calibrates it.
 
     Args:
         pretrained: The model file with the backbone. Default: the bundled one.
@@ -135,6 +143,7 @@ class EpisodeModule(GuardedModule):
         dirichlet_weight: If given, the backbone trains too, which changes ``embed``. This weighs its pre-training loss.
         learning_rate: AdamW's peak rate, with a warm-up and a cosine decay over the run.
         weight_decay: AdamW's weight decay.
+        warm_start: Whether the head starts from that of ``pretrained``, and not from random weights.
     """
 
     _method, _shown = GAUGE, ("loss", "accuracy")
@@ -148,9 +157,12 @@ class EpisodeModule(GuardedModule):
         dirichlet_weight: float | None = None,
         learning_rate: float = 6e-3,
         weight_decay: float = 0.01,
+        warm_start: bool = False,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
         start, self.weigher = Gauge.load(pretrained), Head(width, rounds, frames)
+        if warm_start:
+            _start_from(self.weigher, start.weigher or cast(Head, Gauge.load().weigher))
         # It makes the tasks' views, on the host, and never changes.
         self._start = Gauge(start.backbone, start.pretrained_on, self.weigher)
         self._pretrained_on, self._dirichlet_weight, self.backbone = start.pretrained_on, dirichlet_weight, None
@@ -182,7 +194,10 @@ class EpisodeModule(GuardedModule):
         checkpoint[KEY] = {"format": checkpoints.FORMAT, **description}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoints.own_entry(checkpoint, GAUGE).get("weigher")
+        stored = stored_settings(checkpoints.own_entry(checkpoint, GAUGE).get("weigher", {}))
+        if stored["revision"] != self.weigher.settings["revision"]:
+            # A run goes on with the views that it began with.
+            self.weigher = self._start.weigher = Head(**self.weigher.settings | {"revision": stored["revision"]})
         if stored != self.weigher.settings or checkpoint["state_dict"].keys() != self.state_dict().keys():
             raise InputError("the checkpoint is not of gtl gauge pretrain-head with these settings of the model")
 
