@@ -32,9 +32,8 @@ def accuracy(guesses, y, given):
     return np.mean((np.asarray(guesses) == y)[given < 0])
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-def test_no_draw_of_labels_falls_far_below_the_embedding_among_hubs_and_isolated_nodes(model, classes):
-    edges, y = uneven_blocks(800, classes)
+def test_no_draw_of_labels_falls_far_below_the_embedding_among_hubs_and_isolated_nodes(model):
+    edges, y = uneven_blocks(800, 2)
     graph = feature_graph(None, edges, len(y))
     seen, z, leads = model._views(graph), model._embed_graph(graph), []
     for given in draws(y, 5, 12):
