@@ -302,3 +302,56 @@ def test_two_ranks_end_with_one_model(tmp_path):
     truth = front(32, 7)
     found = gtl.Predictor.load(tmp_path / "model").predict(path(), read(truth))
     assert found.certificate.bound > rmse(found.values, truth)
+
+
+def verdicts(predictor, readings, size):
+    parts = np.split(readings, len(readings) // size)
+    return [predictor.predict(path(), each).certificate.verdict == "certified" for each in parts]
+
+
+def test_readings_off_a_curved_field_are_refused(tmp_path):
+    predictor, readings = served(data_of(front(200)), tmp_path)[0], read(front(16, 1))
+    assert verdicts(predictor, readings, 16) == [True]
+    readings[:, [11, 19]] = readings[:, [19, 11]]
+    assert sum(verdicts(predictor, readings, 1)) <= 2
+
+
+def test_readings_that_move_too_little_are_refused(tmp_path):
+    predictor, readings = served(data_of(waves(200)), tmp_path)[0], read(waves(32, 1))
+    assert verdicts(predictor, readings, 16) == [True, True]
+    assert verdicts(predictor, readings[[0] * 16], 16) == [True]
+    assert "vary far less" in predictor.predict(path(), readings / 1000).certificate.reason
+    assert predictor.predict(path(), 0 * readings[:1]).certificate.code == "faulty_sensors"
+    readings[:, 19] = 0.3
+    assert "at node 19 repeat one value" in predictor.predict(path(), readings).certificate.reason
+
+
+def test_a_few_runs_and_exact_copies_stay_in_one_split():
+    for data, units in (
+        (data_of(*(waves(30, seed) for seed in range(5))), np.arange(150) // 30),
+        (data_of(np.tile(waves(50), (3, 1, 1))), np.arange(150) % 50),
+    ):
+        assert data.splits["calibration"]
+        split = data._layouts[0].split
+        is_trained = np.isin(split, ("train", "tuning", "gap"))
+        assert all(len({*np.where(is_trained, "", split)[units == each]}) == 1 for each in np.unique(units))
+
+
+def test_the_default_noise_drowns_no_small_channel_and_a_stated_one_stays():
+    states = np.concatenate([waves(100), 1e-3 * waves(100, 1)], axis=2)
+    for noise, expected in ((None, [0.01, 0.01 * states[..., 1].std()]), ((0.01,), [0.01])):
+        data = gtl.GraphDataModule(gtl.Graph(path(), states), gtl.Meters(nodes=SENSORS, noise=noise), validation=20)
+        assert len(data.splits["validation"]) == 20
+        np.testing.assert_allclose(data.meters.noise, expected, rtol=0.2)
+
+
+def test_a_mask_of_meters_must_fit_the_graph():
+    with pytest.raises(gtl.InputError, match="25 booleans, and a graph has 40 nodes"):
+        gtl.Meters(nodes=np.arange(25) % 5 == 0).nodes_among(40)
+
+
+def test_a_ranking_allows_for_the_meters_noise(tmp_path):
+    predictor, truth = served(data_of(waves(300), noise=0.5), tmp_path)[0], waves(200, 1)
+    table = predictor.rank_sensors(path(), 12)
+    left = rmse(predictor.predict(path(), read(truth, table["node"], 0.5)).values, truth) / truth.std()
+    assert table["error_left"].iloc[-1] == pytest.approx(left, rel=0.15)

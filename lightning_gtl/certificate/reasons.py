@@ -73,6 +73,12 @@ REASONS = {
         "or with generation_positive (--generation-positive) the opposite",
     ),
     "faulty_sensors": Reason("refused", "faulty_sensors", "too few sensors are sound: see the findings"),
+    "stuck": Reason(
+        "refused",
+        "faulty_sensors",
+        "the readings at node {nodes} repeat one value, as the snapshots do not: check them, or leave them out",
+    ),
+    "too_calm": Reason("refused", "misfit", "the readings vary far less than the snapshots: check their units"),
     "no_calibration": Reason(
         "undecided", "no_calibration", "the model has no calibration: train it with CertificateCallback"
     ),

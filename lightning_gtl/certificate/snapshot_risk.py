@@ -2,7 +2,8 @@
 
 For one snapshot the margin is a conformal quantile. Windows of 2 to 16 have margins and limits of their own, from
 windows drawn out of the calibration snapshots by a smoothed Bayesian bootstrap, which allows for how few those are. A
-window counts as only so many snapshots as are independent, so a slow series gets the margin of one.
+window counts as only so many snapshots as are independent, so a slow series gets the margin of one. If the
+calibration snapshots themselves count as too few, as those of a few runs do, that margin is widened by Student's t.
 """
 
 import math
@@ -12,9 +13,17 @@ from typing import ClassVar, cast
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
-from lightning_gtl.certificate.calibration import SERIES, Calibration, Constants, WindowStats, conformal_quantile
+from lightning_gtl.certificate.calibration import (
+    SERIES,
+    Calibration,
+    Constants,
+    WindowStats,
+    conformal_quantile,
+    fewest_graphs,
+)
 from lightning_gtl.certificate.evidence import Evidence, Outcomes
 from lightning_gtl.certificate.reasons import Verdict
 from lightning_gtl.certificate.risk import LIMIT_ROOM, RiskModel, interval_scale, log_features
@@ -27,6 +36,7 @@ from lightning_gtl.nn.domain import Domain
 _SIZES, _DRAWS = (2, 4, 8, 16), 4000
 # Of the windows that may fail, drawn ones get this share. The rest is for errors rarer than the calibration has seen.
 _SEEN_FAILURES = 0.4
+_FEWEST_UNITS = 4  # with fewer, Student's t would leave no useful bound
 # The bound grows as the root of a misfit above the usual, as the error of a stronger field would.
 _MISFIT_WEIGHT, _LIMIT_LEVEL = 0.5, 0.99
 
@@ -85,6 +95,8 @@ def window_constants(calibration: Calibration, trials: Trials, independent: floa
         return np.exp(1.06 * width * independent**-0.2 * rng.standard_normal((_DRAWS, size)))
 
     margin, limit = (conformal_quantile(torch.from_numpy(each), level) for each in (ratios(*trials), trials.misfit))
+    if independent < min(fewest_graphs(level), count / 2):
+        margin = max(margin, _predictive_quantile(ratios(*trials), independent, level))
     constants = {SERIES: Constants(margin, {"misfit": LIMIT_ROOM * limit})}
     # Pólya's urn: a draw repeats an earlier one of its window as often as the trials' fewness suggests.
     drawn, windows = rng.integers(count, size=(_DRAWS, _SIZES[-1])), np.arange(_DRAWS)
@@ -99,6 +111,13 @@ def window_constants(calibration: Calibration, trials: Trials, independent: floa
         limit = float(np.quantile(misfit.mean(1), max(level, _LIMIT_LEVEL)))
         constants[_kind(size)] = Constants(margin, {"misfit": LIMIT_ROOM * limit})
     return constants
+
+
+def _predictive_quantile(ratios: np.ndarray, independent: float, level: float) -> float:
+    """Of one more log-normal ratio, by Student's t: a few runs, or a short series, are too few for a conformal rank."""
+    logarithms, count = np.log(ratios), max(independent, _FEWEST_UNITS)
+    reach = stdtrit(count - 1, level) * math.sqrt((count + 1) / (count - 1))
+    return math.exp(logarithms.mean() + reach * logarithms.std())
 
 
 def widest(some: Mapping[str, Constants], others: Mapping[str, Constants]) -> dict[str, Constants]:

@@ -86,7 +86,7 @@ def units_of(snapshots: Snapshots, insist: bool) -> np.ndarray | None:
     if any(each.group for each in runs):
         is_kept = not insist or len({*names}) >= _FEWEST_GROUPS
     else:
-        is_kept = len(runs) >= _FEWEST_RUNS and not snapshots.is_one_series
+        is_kept = len(runs) >= _FEWEST_GROUPS and not snapshots.is_one_series
     return np.array(names)[snapshots.run] if is_kept else None
 
 
@@ -110,13 +110,14 @@ def layout_of(
             tuned = min(sizes["tuning"], len(trained) // 4)
             split[trained[max(len(trained) - tuned - gap, 0) :]] = "gap"
             split[trained[len(trained) - tuned :]] = "tuning"
-        blocks = pieces if pieces.max() + 1 == count else pieces % _MOST_BLOCKS
     elif gap:
         split, pieces = _in_time(count, sizes, gap)
+    else:
+        split, pieces = _by_unit(_copies(snapshots.sample), sizes, {}, rng)
+    if units is None and gap:
         blocks = np.arange(count) * np.clip(count // (2 * gap), _FEWEST_BLOCKS, _MOST_BLOCKS) // count
     else:
-        split, pieces = _by_unit(np.arange(count), sizes, {}, rng)
-        blocks = pieces
+        blocks = pieces if pieces.max() + 1 == count else pieces % _MOST_BLOCKS
     if (split == "train").sum() < _FEWEST_TRAINED:
         wanted = ", ".join(f"{size} for {name}" for name, size in sizes.items() if size)
         have = f"{count} snapshots of {snapshots.graph.name} leave too few to train on after {wanted}"
@@ -125,6 +126,13 @@ def layout_of(
             raise InputError(f"{have}, since a group never lands in two splits: {remedy}")
         raise InputError(f"{have}{f', and gaps of {gap} between them' * bool(gap)}: give more snapshots")
     return Layout(snapshots, meters, split, _folds(split, pieces), blocks, gap, window)
+
+
+def _copies(sample: np.ndarray) -> np.ndarray:
+    """By row, the first that is the same. A state that makes up much of the data is no copy: it is a common one."""
+    rows = np.array([each.tobytes() for each in sample], dtype=object)
+    _, first, index, counts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
+    return np.where(counts[index] > _FOLD_SHARE * len(rows), np.arange(len(rows)), first[index])
 
 
 def _by_unit(

@@ -179,8 +179,11 @@ def checked_readings(network: DualPathNetwork, structure: Structure, readings: n
 def check_inputs(network: DualPathNetwork, structure: Structure, signal: int) -> None:
     channels, architecture = network.channels, network.architecture
     architecture.check_size(structure.nodes, "the graph")
+    _check_channels(structure, signal, channels)
     if channels.known:
         index_among(channels.known, structure)
+        if not network.reads_graph:
+            return
     described = structure.own_descriptors(architecture.by_node) is not None
     if described != channels.described and not architecture.spectral:
         how, remedy = ("with", "give them") if channels.described else ("without", "leave them out")
@@ -194,14 +197,17 @@ def check_inputs(network: DualPathNetwork, structure: Structure, signal: int) ->
             f"the model was trained with {channels.edge_features} features on each edge, and this graph has {edges}: "
             "give a Graph with edge_features, or a Data object with edge_attr"
         )
-    found = network.domain.describe(structure, architecture).shape[1]
-    for what, own, trained in (
-        ("readings", signal, channels.signal),
-        ("descriptors", found, channels.descriptors),
-        ("values of the history", signal if structure.history is None else structure.history.shape[2], signal),
-    ):
-        if own != trained:
-            raise InputError(f"the {what} have {own} real channels, and the model was trained on {trained}")
+    if (own := network.domain.describe(structure, architecture).shape[1]) != channels.descriptors:
+        raise InputError(
+            f"the descriptors have {own} real channels, and the model was trained on {channels.descriptors}"
+        )
+
+
+def _check_channels(structure: Structure, signal: int, channels: Channels) -> None:
+    earlier = signal if structure.history is None else structure.history.shape[2]
+    for what, own in (("readings", signal), ("values of the history", earlier)):
+        if own != channels.signal:
+            raise InputError(f"the {what} have {own} real channels, and the model was trained on {channels.signal}")
 
 
 def structure_of(graph: object, given: Fields, channels: Channels) -> Structure:

@@ -32,12 +32,13 @@ def matern_covariance(matern: Matern, axes: np.ndarray, rank: int) -> Covariance
     return Covariance(factor[:, None], diagonal, np.full(1, _NOISE))
 
 
-def standardised(prior: LowRank, counted: np.ndarray | bool = True) -> Covariance:
-    """Each channel in its own deviations, over the ``counted`` entries. The others vary no more."""
+def standardised(prior: LowRank, counted: np.ndarray, noise: np.ndarray | float = 0.0) -> Covariance:
+    """Each channel in its own deviations, over the ``counted`` entries [N, X]. ``noise`` [X] is a variance."""
     variance = (np.square(prior.factor).sum(axis=2) + prior.diagonal) * counted
-    unit = np.sqrt(variance.sum(axis=0) / np.broadcast_to(counted, variance.shape).sum(axis=0).clip(min=1))
-    scale = counted / np.where(unit > 0, unit, 1)
-    return Covariance(prior.factor * scale[..., None], prior.diagonal * scale**2, np.full(len(unit), _NOISE))
+    unit = np.sqrt(variance.sum(axis=0) / counted.sum(axis=0).clip(min=1))
+    unit[unit == 0] = 1
+    scale = counted / unit
+    return Covariance(prior.factor * scale[..., None], prior.diagonal * scale**2, np.maximum(noise / unit**2, _NOISE))
 
 
 def snapshot_covariance(snapshots: np.ndarray, axes: np.ndarray, rank: int) -> Covariance:

@@ -136,7 +136,8 @@ class SnapshotFit:
         distances += np.square(self._outside(white[:, 0])).sum(axis=1) / self._penalty
         misfit = distances / self._distances.mean()
         factor = self._factor(novelty, misfit, *self._powers)
-        return Estimate(self.field(scores, readings), factor[:, None, None] * self.variance, misfit)
+        variance = factor[:, None, None] * self.variance
+        return Estimate(self.field(scores, readings), variance, self._worse(misfit, novelty))
 
     def residuals(self, readings: np.ndarray) -> np.ndarray:
         """[S, M]: each reading minus the Gaussian's mean given the others, in that one's deviations."""
@@ -172,7 +173,7 @@ class SnapshotFit:
     def trials(self) -> Trials:
         misfit = self._distances / self._distances.mean()
         factor = self._factor(self._novelty, misfit, *self._powers)
-        return Trials(self._risk, factor * self.variance.sum(axis=1).mean(), misfit)
+        return Trials(self._risk, factor * self.variance.sum(axis=1).mean(), self._worse(misfit, self._novelty))
 
     @property
     def independent(self) -> float:
@@ -208,6 +209,10 @@ class SnapshotFit:
 
         fitted = map(with_constant, product(_POWERS, repeat=2))
         return min(fitted, key=lambda each: np.log(self._factor(self._novelty, misfit, *each)).mean())
+
+    def _worse(self, misfit: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """Readings may fit the Gaussian, and lie off the curved set of snapshots that the regression relies on."""
+        return misfit if self._regression is None else np.maximum(misfit, novelty / self._novelty.mean())
 
     @staticmethod
     def _factor(novelty: np.ndarray, misfit: np.ndarray, *powers: float) -> np.ndarray:

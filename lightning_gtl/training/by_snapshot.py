@@ -18,7 +18,7 @@ from lightning_gtl.inference.low_rank import evenly
 from lightning_gtl.nn.architecture import Architecture
 from lightning_gtl.nn.domain import Domain
 
-MOST_GRAPHS, FEWEST_SNAPSHOTS = 16, 20
+MOST_GRAPHS, FEWEST_SNAPSHOTS = 40, 20
 # By split: its share of the snapshots, the fewest, and the most that are evaluated, with fixed meters and with others.
 _DEFAULTS = {"calibration": (0.2, 20, 400, 120), "validation": (0.1, 2, 100, 30), "tuning": (0.12, 2, 400, 120)}
 # Nodes times snapshots that a split may hold, unless that leaves it very few.

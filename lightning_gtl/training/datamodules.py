@@ -21,7 +21,7 @@ from lightning_gtl.data.cache import cache_root
 from lightning_gtl.data.graph import Graph
 from lightning_gtl.data.known import KnownGraph
 from lightning_gtl.data.mesh_fields import check_same_fields
-from lightning_gtl.data.meters import Meters
+from lightning_gtl.data.meters import Meters, suited_to
 from lightning_gtl.data.sampling import EVALUATION_SNAPSHOTS, Batches
 from lightning_gtl.data.shapes import Room, plan_shapes
 from lightning_gtl.data.shards import StoredGraph
@@ -32,6 +32,7 @@ from lightning_gtl.data.splits import split_by_topology, ties
 from lightning_gtl.data.transfer import in_one_storage
 from lightning_gtl.domains.field.domain import FieldDomain
 from lightning_gtl.errors import InputError, listing, require_at_least
+from lightning_gtl.inference.low_rank import evenly
 from lightning_gtl.io.meshes.mesh import Location
 from lightning_gtl.nn.architecture import Architecture, Channels
 from lightning_gtl.nn.domain import Domain
@@ -45,6 +46,7 @@ from lightning_gtl.training.pool import Simulations
 from lightning_gtl.training.ranks import gathered
 
 _HELD_OUT, _SNAPSHOTS_PER_GRAPH = 20, 4
+_SAMPLED = 32  # graphs, and snapshots of each, that show how much a field varies
 ATTACHED = "lightning_gtl_data"
 _STRUCTURE, _SIMULATED = ("descriptors", "positions", "edge_features"), ("state", "signal", "target")
 
@@ -56,10 +58,10 @@ class GraphDataModule(DealtData):
     splits. It depends on all the sizes. Scaling comes from 1,000 of the training graphs. An epoch visits each graph
     once, with fresh snapshots, meters and noise, and sets ``reload_dataloaders_every_n_epochs=1`` to do so.
 
-    Up to 16 graphs that are too few for those splits, and have 20 snapshots or more each, are split by snapshot. The
+    Up to 40 graphs that are too few for those splits, and have 20 snapshots or more each, are split by snapshot. The
     model then serves only those graphs. The splits' sizes count snapshots, and the further split "tuning" weighs the
     network. ``Graph`` objects with the same operator, positions and descriptors are runs on one graph. A group stays in
-    one split, as does each of 10 runs or more. An epoch visits each training snapshot about once, in 32 steps or more.
+    one split, as does each of 3 runs or more. An epoch visits each training snapshot about once, in 32 steps or more.
 
     | Field of a ``Data`` object or .npz file | Meaning |
     |---|---|
@@ -76,9 +78,9 @@ class GraphDataModule(DealtData):
         meters: The meter model. Default: ``Meters()``.
         fields: Of mesh files, as in ``Graph.from_mesh``.
         location: Likewise.
-        validation: Graphs on which the certificate's rates are reported. By snapshot, 20 stands for a tenth.
-        calibration: Graphs that set the certificate's constants, and serve nothing else. By snapshot, 20 stands
-            for a fifth, and from 20 to 400.
+        validation: Graphs on which the certificate's rates are reported. Default: 20, or a tenth of the snapshots.
+        calibration: Graphs that set the certificate's constants, and serve nothing else. Default: 20, or a fifth of
+            the snapshots, from 20 to 400.
         test: Graphs for ``Trainer.test``.
         split: "graph" or "snapshot". Default: by snapshot only where by graph is impossible. Only if you ask for
             "snapshot" is a graph with fewer than 3 groups split across them.
@@ -96,8 +98,8 @@ class GraphDataModule(DealtData):
             for the form "chebyshev", and otherwise 8,192.
         shapes: For the form "chebyshev", the number of fixed shapes to which training batches are padded. Under the
             module's ``compile``, each is compiled once, and on CUDA replayed as a graph. 0 fixes none.
-        snapshots_per_graph: Snapshots of each graph in a training batch. By snapshot a batch has one graph on each
-            process, and 4 stands for up to 64.
+        snapshots_per_graph: Snapshots of each graph in a training batch. Default: 4. By snapshot a batch has one
+            graph on each process, with by default up to 64.
         evaluation_snapshots: Snapshots of each graph in evaluation, and so the fewest that a verdict needs.
             Default: 16, or all that the shortest graph has.
         seed: Seeds the splits, the order and the meters.
@@ -125,8 +127,8 @@ class GraphDataModule(DealtData):
         *,
         fields: Sequence[str] | str | None = None,
         location: Location | None = None,
-        validation: int = _HELD_OUT,
-        calibration: int = _HELD_OUT,
+        validation: int | None = None,
+        calibration: int | None = None,
         test: int = 0,
         split: Literal["graph", "snapshot"] | None = None,
         ordered: bool | None = None,
@@ -137,13 +139,17 @@ class GraphDataModule(DealtData):
         graphs_per_batch: int = 8,
         nodes_per_batch: int | None = None,
         shapes: int = 0,
-        snapshots_per_graph: int = _SNAPSHOTS_PER_GRAPH,
+        snapshots_per_graph: int | None = None,
         evaluation_snapshots: int | None = None,
         seed: int = 0,
         num_workers: int = 0,
         domain: type[Domain] | None = None,
     ) -> None:
         super().__init__(seed, num_workers)
+        given = {"validation": validation, "calibration": calibration, "snapshots_per_graph": snapshots_per_graph}
+        self._defaults = {name for name, value in given.items() if value is None}
+        validation, calibration = (_HELD_OUT if each is None else each for each in (validation, calibration))
+        snapshots_per_graph = _SNAPSHOTS_PER_GRAPH if snapshots_per_graph is None else snapshots_per_graph
         self._own_pool: Iterable[object] = pool if isinstance(pool, Iterable) else ()
         pool = 0 if isinstance(pool, Iterable) else pool
         self._simulations = simulate and Simulations(simulate, cache_root(cache_dir))
@@ -289,6 +295,8 @@ class GraphDataModule(DealtData):
             return self._split_by_snapshot(given, pool, f"{error}, and ")
         if self._window or self._ordered is not None:
             raise InputError("window and ordered are for one graph or a few, and these were split by graph")
+        trained = (splits["train"][index].loaded() for index in evenly(len(splits["train"]), _SAMPLED))
+        self._suit_meters(each.signal[each.usable[evenly(len(each.usable), _SAMPLED)]] / each.unit for each in trained)
         held_out = ties(graph for name in ("validation", "calibration", "test") for graph in splits[name])
         if shared := [graph.name for graph in pool if ties([graph]) & held_out]:
             rank_zero_warn(f"the pool leaves out {listing(shared, 3)}: a held-out graph has the same topology or group")
@@ -302,11 +310,16 @@ class GraphDataModule(DealtData):
         if found is None or min(map(len, found)) < FEWEST_SNAPSHOTS:
             limits = f"up to {MOST_GRAPHS} different graphs, with {FEWEST_SNAPSHOTS} snapshots or more each"
             raise InputError(f"{why}a split by snapshot takes {limits}")
-        wanted = {name: size for name, size in self._sizes.items() if name == "test" or size != _HELD_OUT}
+        self._suit_meters(each.rows("signal", evenly(len(each), _SAMPLED))[:] / each.graph.unit for each in found)
+        wanted = {name: size for name, size in self._sizes.items() if name not in self._defaults}
         options = self._ordered, self._window, self._seed, self._split_by == "snapshot"
         self._by_snapshot = BySnapshot(found, self.meters, wanted, *options)
         self._evaluation_snapshots = 1
         return self._by_snapshot.splits
+
+    def _suit_meters(self, samples: Iterable[np.ndarray]) -> None:
+        if self.domain is FieldDomain and self.test_meters is self.meters:
+            self.meters = self.test_meters = suited_to(self.meters, samples)
 
     @property
     def _layouts(self) -> list[Layout]:
@@ -484,7 +497,7 @@ class GraphDataModule(DealtData):
     @property
     def _snapshots_in_training(self) -> int:
         """Of a batch, if the data is split by snapshot."""
-        if self._snapshots_per_graph != _SNAPSHOTS_PER_GRAPH:
+        if "snapshots_per_graph" not in self._defaults:
             return self._snapshots_per_graph
         return cast(BySnapshot, self._by_snapshot).snapshots_per_batch(_SNAPSHOTS_PER_GRAPH * self.nodes_per_batch)
 

@@ -192,7 +192,12 @@ class KnownField(FieldDomain):
     def _placement_prior(self, structure: Structure, rank: int) -> Covariance | None:
         experience = self.memory(index_among(self.channels.known, structure)).experience
         prior = experience.modes.prior(experience.channels)
-        return standardised(type(prior)(*(each[:, : self.channels.signal] for each in prior)))
+        signal = slice(self.channels.signal)
+        prior = type(prior)(*(each[:, signal] for each in prior))
+        noise = (experience.noise * experience.modes.scale**2).reshape(-1, experience.channels)[:, signal]
+        # No mode reaches a node that was never known.
+        shared = np.square(prior.factor).sum(axis=2)
+        return standardised(prior, shared > 1e-12 * shared.mean(axis=0), noise.mean(axis=0))
 
     def _observe_in(
         self, shape: Shape, structures: Sequence[Structure], times: Sequence[np.ndarray], readings: Sequence[np.ndarray]

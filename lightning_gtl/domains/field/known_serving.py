@@ -8,12 +8,14 @@ import torch
 
 from lightning_gtl.certificate.calibration import SERIES, Calibration, Constants, fewest_graphs
 from lightning_gtl.certificate.snapshot_risk import widest, window_constants
+from lightning_gtl.certificate.verdict import certificate_of
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.known import index_among
 from lightning_gtl.deploy.model_file import Model
 from lightning_gtl.deploy.prediction import Prediction
 from lightning_gtl.deploy.serving import Serving, estimates_of, judged, prediction_of
 from lightning_gtl.domains.field.snapshot_memory import Sensors
+from lightning_gtl.domains.field.stillness import stillness
 from lightning_gtl.inference.low_rank import evenly
 from lightning_gtl.inference.snapshot_fit import SnapshotFit, Trials
 from lightning_gtl.nn.domain import Domain
@@ -38,7 +40,11 @@ class KnownServing(Serving):
         found = estimates_of(network, structure, series, 1, len(series) - len(values), domain.window)
         if model.calibration is not None:
             model = Model(network, _for_sensors(model.calibration, domain, structure, series, len(values)))
-        return prediction_of(model, found, judged(model, found), values)
+        certificate = judged(model, found)
+        experience = domain.memory(index_among(domain.channels.known, structure)).experience
+        if certificate.bound is not None and (refusal := stillness(experience, values)):
+            certificate = certificate_of(refusal, model.calibration, misfit=certificate.misfit)
+        return prediction_of(model, found, certificate, values)
 
 
 def _for_sensors(
@@ -56,8 +62,10 @@ def _for_sensors(
     constants = calibration.constants
     if memory.known.sensors:
         # Rare large errors decide a window's, and all the snapshots show more of them than the calibration's do.
-        wider = widest(constants, _tried(calibration, memory.fit(memory.fixed)))
-        constants = wider | {SERIES: constants[SERIES]}
+        wider = widest(constants, _tried(calibration, fit := memory.fit(memory.fixed)))
+        # For one snapshot the conformal margin stands, if they are independent enough for it.
+        is_conformal = fit.independent > len(fit.trials.risk) / 2
+        constants = wider | {SERIES: constants[SERIES]} if is_conformal else wider
     for sensors in dict.fromkeys(others[index] for index in evenly(len(others), _TRIED_SETS)):
         constants = widest(constants, _tried(calibration, memory.fit(sensors)))
     return replace(calibration, constants=constants)
