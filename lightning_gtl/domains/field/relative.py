@@ -18,7 +18,7 @@ from lightning_gtl.nn.architecture import Architecture, Channels, Relative
 
 _COMPARED_GRAPHS, _COMPARED_SNAPSHOTS = 64, 8
 # Graphs differ if their levels vary by more than a graph's own spread, or the spreads' logarithms by this much.
-_LEVELS_APART, _SCALES_APART = 1.5, 0.6
+_LEVELS_APART, _SCALES_APART = 1.5, 0.9
 # Of the level. Single precision resolves no finer spread.
 _LEAST_SPREAD = 1e-6
 
