@@ -52,6 +52,9 @@ def operated(net, change=None, count=32, stations=(4, 7, 10, 13, 19), amperes=Fa
         for name, own in results.items():
             own.append(net[f"res_{name}"].copy())
         bus, line = net.res_bus.fillna(0), net.res_line.fillna(0)
+        if len(net.shunt):
+            # A station's meter does not read its shunts.
+            bus["q_mvar"] -= net.res_shunt.q_mvar.groupby(net.shunt.bus).sum().reindex(bus.index, fill_value=0)
         rows += [{"time": time, "bus": k, "vm_pu": bus.vm_pu[k] + 0.001 * rng.normal()} for k in (0, 1, *stations)]
         for row in rows[-len(stations) :] if stations else ():
             row |= bus.loc[row["bus"], ["p_mw", "q_mvar"]].to_dict()

@@ -65,10 +65,11 @@ def test_a_log_as_people_keep_it_reads_alike(prepared, field, expected, tmp_path
 def test_states_without_times_hold_throughout_and_none_change_nothing(prepared, field):
     net, first = substation(), field.readings[field.readings["time"] < TIMES[6]]
     net.trafo["tap_pos"] = 1
-    pd.testing.assert_frame_equal(
-        prepared.estimate(first, states=STATES[:1].drop(columns="time")).bus,
-        gtl.Estimator.load().estimate(net, first).bus,
-    )
+    logged = prepared.estimate(first, states=STATES[:1].drop(columns="time")).bus
+    stated, interval = gtl.Estimator.load().estimate(net, first).bus, ["vm_low_pu", "vm_high_pu"]
+    pd.testing.assert_frame_equal(logged.drop(columns=interval), stated.drop(columns=interval))
+    # A tap that is only stated may have moved.
+    assert (logged["vm_high_pu"] < stated["vm_high_pu"]).all()
     pd.testing.assert_frame_equal(prepared.estimate(first, states=STATES[:0]).bus, prepared.estimate(first).bus)
 
 

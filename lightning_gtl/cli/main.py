@@ -162,7 +162,7 @@ def _parser() -> argparse.ArgumentParser:
     adapt.add_argument("history", type=Path, help="past readings, of smart meters too, in any form that estimate reads")
     adapt.add_argument("--out", type=Path, metavar="FILE", required=True, help="the site's file")
     for command in (estimate, adapt):
-        known = "known taps and switch states: a table of time, element (trafo, switch or line), index and value"
+        known = "known settings: a table of time, element (trafo, trafo3w, shunt, switch or line), index and value"
         command.add_argument("--states", type=Path, metavar="FILE", help=known)
         _add_reading_options(command)
     export = commands.add_parser("export", allow_abbrev=False, help="write the student and decoder as ONNX")

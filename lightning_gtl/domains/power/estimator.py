@@ -140,7 +140,8 @@ class PreparedGrid:
         Args:
             readings: A DataFrame, or a CSV, TSV, xlsx or Parquet file. By default, the net's measurement table.
             states: Known settings, as a table or file with the columns time, element, index and value. The element is
-                "trafo" (its tap_pos), "switch" (closed) or "line" (in service). A row holds until the element's next.
+                "trafo" or "trafo3w" (its tap_pos), "shunt" (its step), "switch" (closed) or "line" (in service). A row
+                holds until the element's next.
             **options: For what a file leaves open.
 
                 - mapping: A table or file that gives each meter's bus, quantity and unit.

@@ -42,17 +42,16 @@ def idle_settings(net: "pandapowerNet") -> list[str]:
     return notes
 
 
-def idle_taps(net: "pandapowerNet") -> Iterator[tuple[np.ndarray, str]]:
+def idle_taps(net: "pandapowerNet", table: str) -> Iterator[tuple[np.ndarray, str]]:
     """The positions of the transformers whose tap_pos would have no effect if it moved, with each cause."""
-    moved = net.trafo.assign(tap_pos=_numbers(net.trafo, "tap_neutral").fillna(0) + 1, in_service=True)
-    for rows, setting, reason in _of_transformers({"trafo": moved}, "trafo"):
+    moved = net[table].assign(tap_pos=_numbers(net[table], "tap_neutral").fillna(0) + 1, in_service=True)
+    for rows, setting, reason in _of_transformers({table: moved}, table):
         if setting == "tap_pos":
             yield np.flatnonzero(rows), reason
 
 
-def without_changer(net: "pandapowerNet") -> np.ndarray:
-    """Which two-winding transformers have no taps in the net."""
-    rows = net.trafo
+def without_changer(rows: pd.DataFrame) -> np.ndarray:
+    """Which of these transformers have no taps in the net."""
     settings = ("tap_step_percent", "tap_dependency_table", "tap2_step_percent")
     has_steps = np.any([_is_set(rows, name) for name in settings], axis=0)
     return ~has_steps | (_numbers(rows, "tap_min") == _numbers(rows, "tap_max")).to_numpy()

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ from lightning_gtl.domains.power.idle_settings import MODEL_OPTIONS, idle_settin
 from lightning_gtl.domains.power.mesh import check_mesh
 from lightning_gtl.domains.power.net_defaults import fill_columns
 from lightning_gtl.domains.power.ratings import INJECTING, UNBALANCED, in_service, ratings
+from lightning_gtl.domains.power.regulators import TAPPED, regulating_variance
+from lightning_gtl.domains.power.shunts import Shunts, read_shunts
 from lightning_gtl.domains.power.tree import FeederTree
 from lightning_gtl.errors import InputError, blaming, listing, refusing
 from lightning_gtl.io.numba_cache import check_caches_of
@@ -43,6 +45,14 @@ class UnpoweredError(InputError):
     """Nothing but a slack is energised."""
 
 
+class Changers(NamedTuple):
+    """The windings whose ratio may move: of each two-winding, and then of each three-winding transformer."""
+
+    elements: list[tuple[str, int]]  # table and position
+    live: np.ndarray  # those that are among the grid's transformers
+    tapped: np.ndarray  # 1 if the taps are at the lower end
+
+
 @dataclass
 class PandapowerGrid:
     """The electrical model, and the ways back to the user's own elements."""
@@ -56,7 +66,9 @@ class PandapowerGrid:
     notes: list[str]
     source: "pandapowerNet"  # as it was given
     ratings: np.ndarray  # [buses, (load, generation, flexible)] in MVA, of dead buses too
-    logged_taps: tuple[int, ...] = ()  # the transformers whose position ``states`` gives
+    changers: Changers
+    usual_steps: np.ndarray  # of the shunts, as the user's own net has them
+    logged: tuple[tuple[str, int], ...] = ()  # the table and position of each setting that ``states`` gives
 
     @cached_property
     def tree(self) -> FeederTree:
@@ -64,16 +76,26 @@ class PandapowerGrid:
 
     @cached_property
     def witnesses(self) -> np.ndarray:
-        """By transformer: how many voltmeters must stand behind it for its ratio to be estimated."""
-        needed = np.where(without_changer(self.source), _WITNESSES, 0.0)
-        needed[list(self.logged_taps)] = np.inf
-        return needed
+        """By changer: how many voltmeters must stand behind it for its ratio to be estimated."""
+        needed = _WITNESSES * np.concatenate([without_changer(self.source[table]) for table in TAPPED])
+        return np.where([each in self.logged for each in self.changers.elements], np.inf, needed)
+
+    @cached_property
+    def regulating(self) -> np.ndarray:
+        """By changer, as in ``System``."""
+        return np.where(self.witnesses > 0, 0.0, regulating_variance(self.source))
+
+    @cached_property
+    def shunts(self) -> Shunts | None:
+        logged = tuple(position for table, position in self.logged if table == "shunt")
+        return read_shunts(self.source, self.buses, self.grid.idle_voltage, logged, self.usual_steps)
 
     @property
     def labels(self) -> dict[str, pd.Index]:
         """By sort of element."""
         branches = {each.name: each.index for each in (self.line, self.trafo)}
-        return {"bus": self.buses.labels, "switch": self.source.switch.index, **branches}
+        others = {table: self.source[table].index for table in ("switch", "trafo3w", "shunt")}
+        return {"bus": self.buses.labels, **branches, **others}
 
 
 def read_network(source: object, check_size: Callable[[int, str], None] | None = None) -> PandapowerGrid:
@@ -115,9 +137,8 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
     slack = np.isin(np.arange(admittance.shape[0]), internal["ref"])
     line, trafo = _lines_and_transformers(net, labels)
     is_cut_off = load[~live].any()
-    powers, own = map(at_nodes, (load, generation, flexible)), np.flatnonzero(trafo.live)[:, None]
-    ends = np.c_[trafo.tapped, 1 - trafo.tapped][trafo.live]
-    transformers = Transformers(trafo.node[ends, own], trafo.admittance[ends[..., None], ends[:, None], own[..., None]])
+    powers = map(at_nodes, (load, generation, flexible))
+    changers, transformers = _changers(net, trafo)
     grid = Grid(admittance, slack, idle_voltage, *powers, "the grid", transformers=transformers)  # type: ignore
     if is_cut_off and not grid.rating.any():
         # Every customer is cut off. The solver still needs a scale for powers.
@@ -138,7 +159,23 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
     names, kilovolts = _names(net.bus), net.bus.vn_kv.to_numpy(float)
     buses = Buses(labels, names, kilovolts, node, fused, shares_slack, _voltage_limits(net))
     rated = np.abs([load, generation, flexible]).T
-    return PandapowerGrid(grid, buses, line, trafo, _places(net), net.measurement, notes + remarks, given, rated)
+    notes, steps = notes + remarks, net.shunt.step.to_numpy(float)
+    return PandapowerGrid(grid, buses, line, trafo, _places(net), net.measurement, notes, given, rated, changers, steps)
+
+
+def _changers(net: "pandapowerNet", trafo: Branches) -> tuple[Changers, Transformers]:
+    """pandapower models three windings as a star: first all branches from hv, then those to mv, then those to lv."""
+    rows, count = net.trafo3w.reindex(columns=["tap_side", "tap_at_star_point"]), len(net.trafo3w)
+    winding = (rows["tap_side"].isin(["mv"]) + 2 * rows["tap_side"].isin(["lv"])).to_numpy(int)
+    first = net["_pd2ppc_lookups"]["branch"].get("trafo3w", (0, 0))[0]
+    node, admittance = _two_ports(net, first + count * winding + np.arange(count))
+    node, admittance = np.concatenate([trafo.node, node], -1), np.concatenate([trafo.admittance, admittance], -1)
+    tapped = np.r_[trafo.tapped, (winding > 0) ^ rows["tap_at_star_point"].isin([True]).to_numpy(bool)]
+    live = admittance.any(axis=(0, 1)) & (node[0] != node[1])
+    ends, own = np.c_[tapped, 1 - tapped][live], np.flatnonzero(live)[:, None]
+    elements = [(table, position) for table in TAPPED for position in range(len(net[table]))]
+    transformers = Transformers(node[ends, own], admittance[ends[..., None], ends[:, None], own[..., None]])
+    return Changers(elements, live, tapped), transformers
 
 
 def _lines_and_transformers(net: "pandapowerNet", labels: pd.Index) -> tuple[Branches, Branches]:
@@ -230,13 +267,11 @@ def _check_idle_voltage(magnitude: np.ndarray, labels: pd.Index) -> None:
             warnings.warn(doubt, stacklevel=2)
 
 
-def _branches(
-    net: "pandapowerNet", labels: pd.Index, table: str, ends: tuple[str, str], rated_ka: np.ndarray
-) -> Branches:
-    from pandapower.pypower.idx_brch import F_BUS, T_BUS, TAP
+def _two_ports(net: "pandapowerNet", rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and admittances of these of pandapower's branches, as ``Branches`` has them."""
+    from pandapower.pypower.idx_brch import F_BUS, T_BUS
 
     internal = net["_ppc"]["internal"]
-    rows = np.arange(*net["_pd2ppc_lookups"]["branch"].get(table, (0, 0)))
     live = internal["branch_is"][rows]
     # The matrices have rows for live branches only. A dead one gets zeros.
     place = (internal["branch_is"].cumsum() - 1)[rows] * live
@@ -246,7 +281,16 @@ def _branches(
         if len(rows):
             admittance[end, other] = sp.csr_array(internal[("Yf", "Yt")[end]])[place, node[other]]
     # A branch between fused buses has both entries in one column, and must not count them twice.
-    admittance *= internal["baseMVA"] * live / (1 + (node[0] == node[1]))
+    return node, admittance * (internal["baseMVA"] * live / (1 + (node[0] == node[1])))
+
+
+def _branches(
+    net: "pandapowerNet", labels: pd.Index, table: str, ends: tuple[str, str], rated_ka: np.ndarray
+) -> Branches:
+    from pandapower.pypower.idx_brch import TAP
+
+    rows = np.arange(*net["_pd2ppc_lookups"]["branch"].get(table, (0, 0)))
+    node, admittance = _two_ports(net, rows)
     bus = net[table][[f"{end}_bus" for end in ends]].to_numpy(int).T
     kilovolts, ratio = net.bus.vn_kv.to_numpy(float)[bus], net["_ppc"]["branch"][rows, TAP].real
     if table == "trafo":

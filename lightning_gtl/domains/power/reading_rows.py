@@ -65,7 +65,7 @@ class ReadingRows:
         self._life[:count][buses.node < 0] = 0.5, np.inf, flow, flow
 
         ends: list[tuple[int, int]] = []
-        admittances, units, at_trafos = [], [], np.full((len(network.trafo.index), 2), -1)
+        admittances, units, at_trafos = [], [], np.full((len(network.changers.live), 2), -1)
         for place, (kind, position, side) in enumerate(terminals.tolist(), start=count):
             own = branches[kind]
             near, far = own.node[[side, 1 - side], position]
@@ -92,11 +92,15 @@ class ReadingRows:
             # A rating of 0 or none at all says nothing of the flow.
             unit = np.where(np.array(units) > 0, units, grid.rating.sum())
             self.system = grid.metered(np.array(ends), np.array(admittances), unit)
-        # By transformer: its row in the solver's taps, or -1.
-        self.bank, live = np.full(len(at_trafos), -1), network.trafo.live
+        # By changer: its row in the solver's taps, or -1.
+        self.bank, live = np.full(len(at_trafos), -1), network.changers.live
         self.system, self.bank[live] = _in_banks(self.system, at_trafos[live])
         self.witnesses = np.zeros(len(self.system.trafo))
         np.maximum.at(self.witnesses, self.bank[live], network.witnesses[live])
+        if network.regulating[live].any():
+            regulating = np.zeros(len(self.witnesses))
+            np.maximum.at(regulating, self.bank[live], network.regulating[live])
+            self.system = self.system._replace(regulating=regulating * (self.witnesses == 0))
         self.screen = KnownRatios(grid, self.system, self.witnesses).screen
 
     def signal(self, values: np.ndarray) -> np.ndarray:
@@ -130,9 +134,10 @@ class ReadingRows:
         banks = len(self.system.trafo)
         flows = flows / np.c_[np.abs(grid.idle_voltage[self.branches[0][:, 0]]), np.ones(flows.shape[1])]
         by_line, by_trafo = (np.zeros((len(flows), len(each.index), 2)) for each in (line, trafo))
-        share = np.abs(grid.system.trafo_admittance[:, 1] / self.system.trafo_admittance[self.bank[trafo.live], 1])
+        bank = self.bank[np.flatnonzero(trafo.live)]
+        share = np.abs(grid.system.trafo_admittance[: len(bank), 1] / self.system.trafo_admittance[bank, 1])
         by_line[:, line.live] = flows[:, banks:]
-        by_trafo[:, trafo.live] = flows[:, self.bank[trafo.live]] * share[:, None]
+        by_trafo[:, trafo.live] = flows[:, bank] * share[:, None]
         return by_line, by_trafo
 
     def describe(self, place: int, kind: int) -> tuple[str, int, str]:

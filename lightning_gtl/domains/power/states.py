@@ -1,4 +1,4 @@
-"""Known tap positions and switch states over time, and the net in one of those states."""
+"""Known tap positions, shunts' steps and switch states over time, and the net in one of those states."""
 
 import copy
 from typing import TYPE_CHECKING
@@ -8,6 +8,8 @@ import pandas as pd
 
 from lightning_gtl.domains.power.idle_settings import idle_taps
 from lightning_gtl.domains.power.readings.places import Elements
+from lightning_gtl.domains.power.regulators import TAPPED
+from lightning_gtl.domains.power.shunts import has_step
 from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.tables.cells import folded, labels
 from lightning_gtl.tables.files import read_table
@@ -20,10 +22,12 @@ if TYPE_CHECKING:
 
 MOST_STATES = 1000
 _COLUMNS = ("time", "element", "index", "value")
-_SETTINGS = {"trafo": "tap_pos", "switch": "closed", "line": "in_service", "bus": "in_service"}
-_STATED = ("trafo", "switch", "line")
+_POSITIONS = {"trafo": "tap_pos", "trafo3w": "tap_pos", "shunt": "step"}
+_SETTINGS = _POSITIONS | {"switch": "closed", "line": "in_service", "bus": "in_service"}
+_STATED = ("trafo", "switch", "line", "trafo3w", "shunt")
+_ALIASES = {"transformer": "trafo", "regulator": "trafo", "capacitor": "shunt"}
 _FLAGS = {"true": 1, "closed": 1, "on": 1, "false": 0, "open": 0, "off": 0}
-# The table, position and value of each setting that differs from the net, and of each tap that is known.
+# The table, position and value of each setting that differs from the net, and of each known tap or step.
 State = tuple[tuple[str, int, float], ...]
 
 
@@ -34,7 +38,7 @@ def net_in(net: "pandapowerNet", state: State) -> "pandapowerNet":
         if own := {position: value for name, position, value in state if name == table}:
             cells = net[table][column].to_numpy(float, copy=True)
             cells[list(own)] = list(own.values())
-            changed[table] = net[table].assign(**{column: cells if table == "trafo" else cells > 0})
+            changed[table] = net[table].assign(**{column: cells if table in _POSITIONS else cells > 0})
     return changed
 
 
@@ -46,30 +50,53 @@ def _refuse(table: Table, faulty: np.ndarray, cells: np.ndarray, cause: str) -> 
 
 def _settings(table: Table, cells: dict[str, np.ndarray], net: "pandapowerNet", notes: Notes) -> pd.DataFrame:
     """element, position and value of each row."""
-    element = pd.Series(cells["element"]).map(folded).replace("transformer", "trafo").to_numpy()
+    element = pd.Series(cells["element"]).map(folded).replace(_ALIASES).to_numpy()
     _refuse(table, ~np.isin(element, _STATED), cells["element"], f"the element must be one of {listing(_STATED)}")
     words, position = pd.Series(cells["value"]).map(folded), np.full(len(element), -1)
     value = pd.to_numeric(words.str.replace(",", ".").str.replace("\u2212", "-"), errors="coerce").astype(float)
-    value = value.where(~words.isin(_FLAGS) | (element == "trafo"), words.map(_FLAGS)).to_numpy(float)
+    tap, is_shunt = np.isin(element, TAPPED), element == "shunt"
+    value = value.where(~words.isin(_FLAGS) | tap, words.map(_FLAGS)).to_numpy(float)
     for name in _STATED:
         own, rows = element == name, net[name]
         known = Elements(name, rows.index, rows.reindex(columns=["name"])["name"].to_numpy(object))
         found = known.find(name, list(dict.fromkeys(cells["index"][own])), notes)
         position[own] = [found[label] if label else -1 for label in cells["index"][own]]
         _refuse(table, own & (position < 0), cells["index"], f"that is not the index or name of one {name} of the grid")
-    tap = element == "trafo"
-    _refuse(table, ~tap & ~np.isin(value, (0, 1)), cells["value"], "a state is 1 or 0, true or false, closed or open")
-    _refuse(table, ~np.isfinite(value), cells["value"], "a tap position is a number")
-    if tap.any():
-        limits = np.full((len(tap), 2), np.nan)
-        limits[tap] = net.trafo.reindex(columns=["tap_min", "tap_max"]).to_numpy(float, na_value=np.nan)[position[tap]]
-        beyond = (value < limits.min(1)) | (value > limits.max(1))
-        _refuse(table, beyond, cells["value"], "that is beyond the transformer's tap_min and tap_max")
-        for idle, cause in idle_taps(net):
-            _refuse(
-                table, tap & np.isin(position, idle), cells["index"], f"its tap would have no effect, since {cause}"
-            )
-    return pd.DataFrame({"element": element, "position": position, "value": value})
+    not_a_state = ~tap & ~is_shunt & ~np.isin(value, (0, 1))
+    _refuse(table, not_a_state, cells["value"], "a state is 1 or 0, true or false, closed or open")
+    _refuse(table, ~np.isfinite(value), cells["value"], "a tap position is a number, and so is a shunt's step")
+    rows = pd.DataFrame({"element": element, "position": position, "value": value})
+    for name in np.intersect1d(element, TAPPED):
+        _check_taps(table, cells, net, rows, name)
+    for shunt in np.unique(position[is_shunt]).tolist():
+        _check_steps(table, cells, net, rows, shunt)
+    return rows
+
+
+def _check_taps(
+    table: Table, cells: dict[str, np.ndarray], net: "pandapowerNet", rows: pd.DataFrame, name: str
+) -> None:
+    own, position, value = (rows["element"] == name).to_numpy(), rows["position"].to_numpy(), rows["value"].to_numpy()
+    limits = np.full((len(rows), 2), np.nan)
+    limits[own] = net[name].reindex(columns=["tap_min", "tap_max"]).to_numpy(float, na_value=np.nan)[position[own]]
+    beyond = (value < limits.min(1)) | (value > limits.max(1))
+    _refuse(table, beyond, cells["value"], "that is beyond the transformer's tap_min and tap_max")
+    for idle, cause in idle_taps(net, name):
+        _refuse(table, own & np.isin(position, idle), cells["index"], f"its tap would have no effect, since {cause}")
+
+
+def _check_steps(
+    table: Table, cells: dict[str, np.ndarray], net: "pandapowerNet", rows: pd.DataFrame, shunt: int
+) -> None:
+    own, value = ((rows["element"] == "shunt") & (rows["position"] == shunt)).to_numpy(), rows["value"].to_numpy()
+    _refuse(
+        table, own & ~has_step(net, shunt, value), cells["value"], "that is none of the shunt's steps: see its max_step"
+    )
+    words = pd.Series(cells["value"]).map(folded).map(_FLAGS).to_numpy() == 1
+    if has_step(net, shunt, np.array([2.0])).all():
+        _refuse(
+            table, own & words, cells["value"], "the shunt has several steps, so give the number of those that are on"
+        )
 
 
 def _first_snapshots(stated: pd.Index, times: pd.Index) -> np.ndarray:
@@ -120,11 +147,11 @@ def read_states(
 def _by_state(rows: pd.DataFrame, net: "pandapowerNet", count: int) -> dict[State, np.ndarray]:
     rows = rows.drop_duplicates(["snapshot", "element", "position"], keep="last")
     rows = rows[rows.groupby(["element", "position"])["value"].diff() != 0]
-    stated = {name: net[name][_SETTINGS[name]].to_numpy(float, na_value=np.nan) for name in _STATED}
+    stated = {name: net[name][_SETTINGS[name]].to_numpy(float, na_value=np.nan) for name in ("switch", "line")}
     changed, starts = dict[tuple[str, int], float](), dict[int, State]({0: ()})
     for snapshot, element, position, value in rows[["snapshot", "element", "position", "value"]].to_numpy().tolist():
         changed[element, position] = value
-        if element != "trafo" and value == stated[element][position]:
+        if element not in _POSITIONS and value == stated[element][position]:
             del changed[element, position]
         starts[snapshot] = tuple(sorted((*key, each) for key, each in changed.items()))
     spans: dict[State, list[np.ndarray]] = {}

@@ -158,14 +158,14 @@ class _Search:
         self.found.findings += self._taps(account, base, spans)
 
     def _taps(self, account: Account, base: Fit, spans: list[slice]) -> Iterator[Finding]:
-        shift, variance = base.taps[..., 0], base.taps[..., 1]
+        shift, variance, changers = base.taps[..., 0], base.taps[..., 1], self.record.net.changers
         clear = account.free & (np.abs(shift) > np.maximum(_LEAST_SHIFT, _CLEAR_SHIFT * np.sqrt(variance)))
         for window, bank in zip(*clear.nonzero(), strict=True):
-            for trafo in np.flatnonzero(self.record.rows.bank == bank).tolist():
-                change = (1 + shift[window, bank]) ** (2 * self.record.net.trafo.tapped[trafo] - 1) - 1
+            for changer in np.flatnonzero(self.record.rows.bank == bank).tolist():
+                change = (1 + shift[window, bank]) ** (2 * changers.tapped[changer] - 1) - 1
                 evidence = f"the ratio averages {change:+.1%} from the net's in the first window"
                 remedy = _KNOWN_RATIO_REMEDY if self.record.rows.witnesses[bank] else _TAP_REMEDY
-                yield Finding("tap", "trafo", trafo, *self.record.ends(spans[window]), evidence, remedy)
+                yield Finding("tap", *changers.elements[changer], *self.record.ends(spans[window]), evidence, remedy)
 
 
 def diagnose(record: Record, window: np.ndarray, lags: np.ndarray) -> Diagnosis:

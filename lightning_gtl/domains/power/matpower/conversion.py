@@ -15,6 +15,9 @@ from lightning_gtl.domains.power.matpower.parsing import Arrays
 from lightning_gtl.errors import InputError, listing, refusing
 from lightning_gtl.io.limits import check_limit
 
+# A case's shunts cannot be switched, which a max_step below their step of 1 says.
+_FIXED = 0
+
 
 def _table(case: Arrays, name: str, columns: dict[str, int]) -> pd.DataFrame:
     """Indexed by row number, from 1."""
@@ -41,7 +44,7 @@ def case_to_net(case: Arrays) -> pp.pandapowerNet:
     net.bus["min_vm_pu"], net.bus["max_vm_pu"] = bus.VMIN, bus.VMAX
     loaded, shunted = bus[(bus.PD != 0) | (bus.QD != 0)], bus[(bus.GS != 0) | (bus.BS != 0)]
     pp.create_loads(net, loaded.index, loaded.PD.to_numpy(), loaded.QD.to_numpy())
-    pp.create_shunts(net, shunted.index, -shunted.BS.to_numpy(), shunted.GS.to_numpy())
+    pp.create_shunts(net, shunted.index, -shunted.BS.to_numpy(), shunted.GS.to_numpy(), max_step=_FIXED)
     _add_generators(net, bus, gen[gen.GEN_STATUS > 0])
     _add_branches(net, bus, branch, base)
     return net
@@ -108,4 +111,9 @@ def _add_branches(net: pp.pandapowerNet, bus: pd.DataFrame, branch: pd.DataFrame
     # Without a rating there is no loading.
     net.trafo["df"] = np.where(np.isnan(rate[own]), np.nan, 1.0)
     charged = own & closed & (b != 0)
-    pp.create_shunts(net, ends[:, charged].ravel(), (-base * b / 2 / [tap**2, np.ones_like(tap)])[:, charged].ravel())
+    pp.create_shunts(
+        net,
+        ends[:, charged].ravel(),
+        (-base * b / 2 / [tap**2, np.ones_like(tap)])[:, charged].ravel(),
+        max_step=_FIXED,
+    )

@@ -51,7 +51,7 @@ class _Past:
             for moved, misread in ((step := perturbation(prior, rng), noise), (-step, -noise)):
                 problem = prior + moved, values + misread, weight, (voltage, taps)
                 u, shifts, *_ = condition_loosely(system, *problem, False, NO_BRANCHES)
-                power = grid.power(u * grid.idle_voltage, shifts[:, self.rows.bank[net.trafo.live], SHIFT])
+                power = grid.power(u * grid.idle_voltage, shifts[:, self.rows.bank[net.changers.live], SHIFT])
                 power = net.buses.at_buses(power * (grid.rating > 0))
                 yield np.stack([power.real, power.imag + 0 * power.real], axis=-1)
 

@@ -9,11 +9,13 @@ from lightning_gtl.deploy.model_file import Model
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.reversals import true_reversals
 from lightning_gtl.domains.power.domain import ConditionedGrid
+from lightning_gtl.domains.power.known_ratios import Screening
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 from lightning_gtl.domains.power.placement import meter_gains
 from lightning_gtl.domains.power.reading_rows import ReadingRows
 from lightning_gtl.domains.power.readings import Readings
-from lightning_gtl.domains.power.serving.snapshots import ByNetwork, ByTwin, Screening, Solution, Unconditioned, Update
+from lightning_gtl.domains.power.serving.snapshots import ByNetwork, ByTwin, Solution, Unconditioned, Update
+from lightning_gtl.domains.power.serving.switching import with_other_steps
 from lightning_gtl.domains.power.site import SitePrior
 from lightning_gtl.domains.power.solver.gross_errors import DEFAULT_STD, weigh
 from lightning_gtl.domains.power.solver.likelihood import fit
@@ -61,6 +63,7 @@ class BoundModel:
         if site is not None:
             cast(ByNetwork, self.solver).site = site.moved(node >= 0, node[node >= 0], len(net.grid.slack))
         self.buses_only = ReadingRows(net, np.zeros((0, 3), dtype=int))
+        self.shunts = net.shunts if self.conditioned else None
         # By bus. Fused buses report one voltage.
         self.node = net.buses.fused
         self.idle_voltage = np.where(self.node >= 0, net.grid.idle_voltage[self.node], np.nan)
@@ -98,6 +101,8 @@ class BoundModel:
         solution, update = self.solver.solve(rows.system, values, std, True, rows.branches, screen)
         if update is None:
             return list(solution)
+        if self.shunts is not None:
+            solution = with_other_steps(self.shunts, rows, values, solution, update)
         place, kind = _usable_meters(table, rows)
         cells = slice(None), rows.row[place], kind
         weight = weigh(rows.system, values, std, self.solver.accuracy)[0][cells]

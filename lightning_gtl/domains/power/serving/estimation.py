@@ -1,5 +1,6 @@
 """One series estimated, state by state, and gathered by the user's own elements."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,6 +12,7 @@ from lightning_gtl.domains.power.diagnosis.clocks import lags_to_try
 from lightning_gtl.domains.power.diagnosis.meter_faults import signed_residuals
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.search import WINDOW, diagnose
+from lightning_gtl.domains.power.known_ratios import LEFT_OPEN
 from lightning_gtl.domains.power.reading_rows import UNPOWERED, describe, rejected_table
 from lightning_gtl.domains.power.readings import Readings
 from lightning_gtl.domains.power.serving.bound_model import BoundModel, Run
@@ -27,7 +29,7 @@ def _bus_columns(bound: BoundModel, run: Run, shift: np.ndarray, scale: float) -
     phasor = solution.voltage[:, bound.node] * bound.idle_voltage
     # Rounding must not show as power at a bus with nothing connected, unless a meter reads some.
     connected = grid.slack | (grid.rating > 0) | (not bound.conditioned)
-    power = grid.power(solution.voltage * grid.idle_voltage, shift[:, bound.net.trafo.live])
+    power = grid.power(solution.voltage * grid.idle_voltage, shift[:, bound.net.changers.live])
     if (record := run.record) is not None and len(meters := np.flatnonzero(record.is_customers_power)):
         connected = np.tile(connected, (len(power), 1))
         snapshot, meter = np.nonzero(~np.isnan(record.std[:, meters]) & (record.reason[:, meters] == 0))
@@ -43,7 +45,8 @@ def _element_columns(bound: BoundModel, run: Run) -> dict[str, Columns]:
     net, calibration, solution = bound.net, bound.model.calibration, run.solution
     scale = np.nan if calibration is None else calibration.interval_scale[0]
     taps = np.concatenate([solution.taps, np.zeros((len(solution.taps), 1, solution.taps.shape[2]))], axis=1)
-    shift, std = taps[:, run.rows.bank, SHIFT], np.sqrt(taps[:, run.rows.bank, VARIANCE])
+    two_windings = taps[:, run.rows.bank[: len(net.trafo.index)]]
+    shift, std = two_windings[..., SHIFT], np.sqrt(two_windings[..., VARIANCE])
     voltage, (by_line, by_trafo) = solution.voltage * net.grid.idle_voltage, run.rows.by_element(solution.flow_std)
     trafo = net.trafo.columns(voltage, shift, scale * by_trafo)
     stated, margin = net.trafo.ratio + 0 * voltage[:, :1].real, (scale if bound.conditioned else np.nan) * std
@@ -51,7 +54,7 @@ def _element_columns(bound: BoundModel, run: Run) -> dict[str, Columns]:
     for name, side in (("ratio", 0), ("ratio_low", -margin), ("ratio_high", margin)):
         trafo[name] = stated * (1 + shift + power * side) ** power
     line = net.line.columns(voltage, None, scale * by_line)
-    return {"bus": _bus_columns(bound, run, shift, scale), "line": line, "trafo": trafo}
+    return {"bus": _bus_columns(bound, run, taps[:, run.rows.bank, SHIFT], scale), "line": line, "trafo": trafo}
 
 
 class Estimation:
@@ -66,11 +69,13 @@ class Estimation:
         self.effect = np.zeros(count)  # of the faults that were found, on the voltages
         self.live_but_dead = np.full(count, "", dtype=object)  # elements whose readings contradict the net
         self.sure_outage = False  # more than one meter's brief drop to zero
+        # By regulator and shunt: the snapshots in which the readings leave its setting open.
+        self.unwatched = Counter[tuple[str, int]]()
         self.signs_reversed, calibration = False, self.stated.model.calibration
         self.windows = windows(count, max(WINDOW, calibration.snapshots if calibration else 0))
         with tqdm(total=count, desc="Estimating", unit="snapshot", delay=1, mininterval=0.5) as bar:
             for part in variants.parts(table, states):
-                self.findings += part.outages
+                self.findings += [*part.outages, *part.switched]
                 self.sure_outage |= part.is_outage or any(each.end - each.start > 1 for each in part.outages)
                 if len(part.snapshots):
                     self._add(part, bar)
@@ -82,7 +87,7 @@ class Estimation:
             raise InputError(f"no reading can be used: {reasons or nothing}")
 
     def signals(self, name: str) -> np.ndarray:
-        """The "latent", the mean predicted "variance", the "misfit", or each bus's "std"."""
+        """The "latent", the mean predicted "variance" and its "unsettled" rest, the "misfit", or each bus's "std"."""
         return self.columns["signals"][name]
 
     def _add(self, part: Part, bar: tqdm) -> None:
@@ -99,7 +104,10 @@ class Estimation:
         self.reason[snapshots], self.solved[solved] = run.rows.by_place(solution.reason), True
         std = solution.std[:, bound.node]
         variance = (std[:, bound.node >= 0] ** 2).sum(2).mean(1) if bound.conditioned else np.ones(len(std))
-        signals = {"latent": solution.latent, "variance": variance, "misfit": solution.misfit, "std": std}
+        # The calibration has seen no such doubt, so the bound allows for it apart.
+        unsettled = solution.unsettled[:, bound.node[bound.node >= 0]].mean(1)
+        signals = {"latent": solution.latent, "variance": variance - unsettled, "misfit": solution.misfit, "std": std}
+        signals["unsettled"] = unsettled
         for element, columns in (_element_columns(bound, run) | {"signals": signals}).items():
             for name, values in columns.items():
                 if len(snapshots) == len(table.times):
@@ -108,10 +116,18 @@ class Estimation:
                 if name not in self.columns[element]:
                     self.columns[element][name] = np.full((len(table.times), *values.shape[1:]), np.nan)
                 self.columns[element][name][snapshots] = values
+        self._note_unwatched(part, bound, run)
         self._note_life(run.rows.live_but_dead(table, snapshots))
         # An outage's extent is a guess, which would be blamed on the net.
         if run.record is not None and not part.is_outage:
             self._diagnose(bound, run.record, solved)
+
+    def _note_unwatched(self, part: Part, bound: BoundModel, run: Run) -> None:
+        self.unwatched.update({("shunt", position): count for position, count in part.unwatched})
+        for bank in np.flatnonzero(prior := run.rows.system.regulating):
+            count = np.count_nonzero(run.solution.taps[:, bank, VARIANCE] > LEFT_OPEN * prior[bank])
+            for changer in np.flatnonzero(run.rows.bank == bank):
+                self.unwatched[bound.net.changers.elements[changer]] += int(count)
 
     def _note_dead(self, part: Part) -> None:
         buses = self.stated.net.buses

@@ -8,6 +8,7 @@ import pandas as pd
 from lightning_gtl.domains.power.diagnosis.meter_faults import w_r
 from lightning_gtl.domains.power.reading_rows import REASONS, describe
 from lightning_gtl.domains.power.serving.estimation import Estimation
+from lightning_gtl.errors import listing
 
 FINDING = "finding ("  # how a note on one begins
 _ANNUAL = "they should be peaks, and a load's yearly energy goes in its column annual_kwh"
@@ -51,6 +52,13 @@ def remarks(estimation: Estimation, findings: pd.DataFrame, phases: pd.DataFrame
         first, more = rows.iloc[0], f" and {len(rows) - 1} more" * (len(rows) > 1)
         where = "the lines" if first["index"] is None else f"{first['element']} {first['index']}"
         yield f"{FINDING}{kind}) at {where} from {first['start']}{more}: {first['evidence']}"
+    unwatched = sorted(each for each, count in estimation.unwatched.items() if 2 * count > len(table.times))
+    for element in ("trafo", "trafo3w", "shunt"):
+        if often := [position for own, position in unwatched if own == element]:
+            yield (
+                f"no meter shows the setting of {element} {listing(net.labels[element][often])}, so the "
+                "intervals span its range: give it as states, or add a meter"
+            )
     if len(loadings := phases[phases["quantity"] == "loading_percent"]):
         worst = loadings.loc[loadings["value"].idxmax()]
         yield (

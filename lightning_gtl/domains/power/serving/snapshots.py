@@ -1,7 +1,6 @@
 """From the solver's rows to voltages: by the network's prior and the Gaussian update, or by the network alone."""
 
 import copy
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +10,20 @@ from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.observation import Screened
 from lightning_gtl.deploy.settings import torch_defaults
 from lightning_gtl.domains.power.compiled_network import compile_anchors, compile_weights, learned_prior
+from lightning_gtl.domains.power.known_ratios import Screening
 from lightning_gtl.domains.power.prior import STD_FLOOR, prior_columns, shaped
 from lightning_gtl.domains.power.site import SitePrior
 from lightning_gtl.domains.power.slack_law import with_shared_level
 from lightning_gtl.domains.power.solver.gross_errors import weigh
-from lightning_gtl.domains.power.solver.passes import NO_BRANCHES, Screen, condition_loosely, screen
+from lightning_gtl.domains.power.solver.passes import NO_BRANCHES, Screen, condition, condition_loosely, screen
 from lightning_gtl.domains.power.solver.regimes import rival_flow_variance, rival_variance
 from lightning_gtl.domains.power.solver.system import System
-from lightning_gtl.domains.power.solver.work import TAP_COLUMNS
+from lightning_gtl.domains.power.solver.work import PRIOR_VARIANCE, TAP_COLUMNS, VARIANCE
 from lightning_gtl.nn.network import DualPathNetwork
 
 Branches = tuple[np.ndarray, np.ndarray]  # as ``flow_variances`` takes them
-Screening = Callable[[System, np.ndarray, np.ndarray, np.ndarray, bool], Screen]
+_FAINT = 1e-3
+_NOT_ASKED = np.zeros((0, 0))
 
 
 class Solution(NamedTuple):
@@ -35,6 +36,7 @@ class Solution(NamedTuple):
     misfit: np.ndarray
     taps: np.ndarray  # [the system's transformers, TAP_COLUMNS]
     flow_std: np.ndarray  # [branches, (current, P)]; NaN if the model predicts none
+    unsettled: np.ndarray  # [nodes]: the part of both squares of ``std`` that regulators and shunts leave open
 
 
 class Update(NamedTuple):
@@ -43,6 +45,31 @@ class Update(NamedTuple):
     prior: np.ndarray
     weight: np.ndarray
     screen: Screen
+
+
+def _regulators_apart(
+    system: System, given: tuple[np.ndarray, ...], voltage: np.ndarray, taps: np.ndarray, branches: Branches
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The voltages' variances if the regulators' ratios were known, what those add, and the flows' variances.
+
+    A held one adds its whole range, also to the ``taps``. Freed by too little for any reading to tell, it shows how
+    fast the variances grow.
+    """
+    prior, values, weight = given
+
+    def variances(of_regulators: np.ndarray | float) -> tuple[np.ndarray, ...]:
+        own = taps.copy()
+        own[..., PRIOR_VARIANCE] = np.where(system.regulating > 0, of_regulators, taps[..., PRIOR_VARIANCE])
+        return condition(system, prior, values, weight, (voltage, own), False, True, branches)[2:]
+
+    free = taps[..., PRIOR_VARIANCE]
+    if_known, (variance, flows) = variances(0.0)[0], variances(free)
+    if (held := system.regulating * (free == 0)).any():
+        faintly_free, its_flows = variances(free + _FAINT * held)
+        variance += (faintly_free - variance) / _FAINT
+        flows += ((its_flows - flows) / _FAINT).clip(min=0)
+        taps[..., VARIANCE] += held
+    return if_known, (variance - if_known).clip(min=0), flows
 
 
 class Unconditioned:
@@ -83,7 +110,7 @@ class Unconditioned:
         voltage[np.isnan(values).all(axis=(1, 2))] = np.nan
         std = np.ones((*voltage.shape, 2)) if posterior.std is None else posterior.std[0].numpy()
         taps, flows = np.zeros((count, len(system.trafo), TAP_COLUMNS)), np.full((count, len(branches[0]), 2), np.nan)
-        return Solution(voltage, std, reason, latent, np.zeros(count), taps, flows), None
+        return Solution(voltage, std, reason, latent, np.zeros(count), taps, flows, np.zeros(voltage.shape)), None
 
 
 class ByNetwork(Unconditioned):
@@ -117,14 +144,19 @@ class ByNetwork(Unconditioned):
             prior = with_shared_level(self.site.blended(prior, system.slack), self.site.slack_law, found.voltage)
         start = found.voltage, found.taps
         voltage, taps, variance, flows = condition_loosely(system, prior, values, weight, start, with_std, branches)
+        unsettled = _NOT_ASKED
         if with_std:
-            gain = np.sqrt(
-                gain**2 * (variance.clip(min=0) + STD_FLOOR**2) + rival_variance(found.rivals, found.voltage)
-            )
+            others, unsettled = rival_variance(found.rivals, found.voltage), np.zeros(voltage.shape)
+            if len(system.regulating):
+                # The network's factor was learnt on the loads' doubt, and must not narrow a regulator's range.
+                variance, left_open, flows = _regulators_apart(system, (prior, values, weight), voltage, taps, branches)
+                others, unsettled = others + left_open, left_open.sum(axis=2)
+            gain = np.sqrt(gain**2 * (variance.clip(min=0) + STD_FLOOR**2) + others)
             flows[..., 1] += rival_flow_variance(found.rivals, voltage, branches)
             flows = np.sqrt(flows.clip(min=0))
         voltage[~weight.any(axis=(1, 2))] = np.nan
-        return Solution(voltage, gain, reason, latent, found.misfit, taps, flows), Update(prior, weight, found)
+        solution = Solution(voltage, gain, reason, latent, found.misfit, taps, flows, unsettled)
+        return solution, Update(prior, weight, found)
 
 
 class ByTwin(ByNetwork):

@@ -23,6 +23,7 @@ _NAMES = {
     "impedance": "wrong impedances",
     "clock": "a clock that is off",
     "tap": "a moved tap",
+    "shunt": "a switched shunt",
     "stuck": "a stuck meter",
     "bias": "a biased meter",
     "generation": "unlisted generation",
@@ -67,6 +68,13 @@ def _allowing_for(found: Verdict, kinds: list[str], effect: float) -> Verdict:
     return widened.adding(f", and the bound allows for {_named(kinds)}" if kinds else "")
 
 
+def _with_ranges(found: Verdict, unsettled: np.ndarray) -> Verdict:
+    """A range ends within two standard deviations, so the bound holds wherever in it a regulator or a shunt stands."""
+    if found.bound is None or not unsettled.any():
+        return found
+    return found._replace(bound=float(np.hypot(found.bound, _EFFECT_MARGIN * np.sqrt(unsettled.mean()))))
+
+
 def _with_findings(found: Verdict, kinds: list[str], effect: float, alive: np.ndarray) -> Verdict:
     if dead := [name for name in dict.fromkeys(alive) if name]:
         return Verdict.of("dead_element_is_live", elements=listing(dead, 3))
@@ -96,6 +104,9 @@ def verdicts(estimation: Estimation) -> tuple[Certificate, pd.DataFrame]:
         parts = [
             _as_calibrated(calibration, variance[span][solved[span]], misfit[span][solved[span]], w_x) for span in spans
         ]
+    unsettled = unit**2 * estimation.signals("unsettled")
+    whole = _with_ranges(whole, unsettled[solved])
+    parts = [_with_ranges(each, unsettled[span][solved[span]]) for each, span in zip(parts, spans, strict=True)]
     effect = _EFFECT_MARGIN * unit * estimation.effect
     parts = [
         _with_findings(each, kinds, _rms(effect[span]), estimation.live_but_dead[span])

@@ -15,7 +15,8 @@ gradient. Gauss-Newton steps repeat this until the step is small. It runs on the
 
 **Taps.** A two-winding transformer's ratio is as stated, or with odds of 0.11 has moved by a normal shift of 3%, at
 its `tap_side`. Where the readings favour the shift, it is one more unknown of that snapshot's update. Transformers on
-one high side are also tried together. Parallel ones share one ratio, unless one is metered.
+one high side are also tried together. Parallel ones share one ratio, unless one is metered. A regulator's shift is
+always an unknown, with the variance of its range. So is that of a three-winding transformer's tapped winding.
 
 **Directions.** A current's sign is ignored. Where the ratings allow both directions, the screen starts from all feeders
 drawing and from all feeding, and then tries every combination of the eight most doubtful. A shift or direction that was

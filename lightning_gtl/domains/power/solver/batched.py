@@ -63,6 +63,7 @@ def _member(systems: System, bounds: np.ndarray, grid: int) -> System:
         systems.outward[a[12] : b[12]],
         systems.trafo[a[13] : b[13]],
         systems.trafo_admittance[a[14] : b[14]],
+        systems.regulating[a[15] : b[15]],
     )
 
 

@@ -8,7 +8,7 @@ from lightning_gtl.domains.power.solver.assembly import assemble
 from lightning_gtl.domains.power.solver.blocks import factorise, log_determinant
 from lightning_gtl.domains.power.solver.jit import compiled
 from lightning_gtl.domains.power.solver.passes import FIXED_FACTORS, screen_prior
-from lightning_gtl.domains.power.solver.regimes import TAP_VARIANCE, moved_odds
+from lightning_gtl.domains.power.solver.regimes import TAP_VARIANCE, moved_odds, shift_variance
 from lightning_gtl.domains.power.solver.steps import FINAL_STEP, converge, cost
 from lightning_gtl.domains.power.solver.system import COVARIANCE, LOADINGS, System
 from lightning_gtl.domains.power.solver.taps import tap_estimate
@@ -64,7 +64,7 @@ def fit(
     deviations, power, tap = np.zeros((*values.shape, 2)), np.zeros((count, nodes, 3)), work.tap
     for t in range(count):
         for trafo in range(len(tap)):
-            tap[trafo, SHIFT], tap[trafo, PRIOR_VARIANCE] = 0, TAP_VARIANCE * free[t, trafo]
+            tap[trafo, SHIFT], tap[trafo, PRIOR_VARIANCE] = 0, shift_variance(system, trafo, free[t, trafo])
         screen_prior(system, values[t], weight[t], tap, prior)
         for node in range(nodes):
             prior[node, COVARIANCE] += loose[t, node]

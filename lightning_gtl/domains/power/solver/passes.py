@@ -15,6 +15,7 @@ from lightning_gtl.domains.power.solver.regimes import (
     find_rivals,
     free_taps,
     hold_taps,
+    shift_variance,
     try_ratios_for_directions,
 )
 from lightning_gtl.domains.power.solver.steps import FINAL_STEP, SCREEN_STEP, converge
@@ -122,7 +123,7 @@ def _settle(
     (values, weight, reason), (u, _, inverse_pivot, surprise, residuals) = readings, found
     tap, used, worst, turns, held = work.tap, work.weight, np.inf, 0, False
     for trafo in range(len(tap)):
-        tap[trafo, PRIOR_VARIANCE] = 0
+        tap[trafo, PRIOR_VARIANCE] = shift_variance(system, trafo, np.bool_(False))
     for remaining in range(_MOST_ROUNDS - 1, -1, -1):
         screen_prior(system, values, weight, tap, prior)
         converge(system, work, prior, values, weight, u, SCREEN_STEP, worst > 30)

@@ -33,6 +33,14 @@ _SEEN = 0.003  # a shift's standard deviation between two voltmeters
 
 
 @lean
+def shift_variance(system: System, trafo: int, free: bool) -> float:
+    """The prior's. A regulator's ratio is never held."""
+    if len(system.regulating) and system.regulating[trafo]:
+        return system.regulating[trafo]
+    return TAP_VARIANCE if free else 0.0
+
+
+@lean
 def _odds(mean: float, variance: float) -> float:
     return np.log(_MOVED) + (np.log(variance / TAP_VARIANCE) + mean**2 / variance) / 2
 
@@ -88,7 +96,7 @@ def free_taps(system: System, work: Work, inverse_pivot: np.ndarray, to_beat: fl
         return False
     for trafo in range(len(tap)):
         if (joint[trafo] if joint.max() > total else moved_odds(system, work, trafo)) > 0:
-            tap[trafo, PRIOR_VARIANCE] = TAP_VARIANCE
+            tap[trafo, PRIOR_VARIANCE] = shift_variance(system, trafo, np.bool_(True))
     return True
 
 
@@ -106,7 +114,7 @@ def try_ratios_for_directions(
     odds += cost(system, work, prior, values, u) / 2 + _odds(0.0, _SEEN**2)
     other, taps = u.copy(), work.tap.copy()
     for trafo in range(len(taps)):
-        work.tap[trafo, PRIOR_VARIANCE] = TAP_VARIANCE
+        work.tap[trafo, PRIOR_VARIANCE] = shift_variance(system, trafo, np.bool_(True))
     converge(system, work, prior, values, weight, other, SCREEN_STEP, np.bool_(False))
     if odds > cost(system, work, prior, values, other) / 2:
         fill(u, other)
@@ -120,7 +128,8 @@ def hold_taps(system: System, work: Work) -> bool:
     """Hold again those that only a gross error, or their neighbours, had freed."""
     tap, held = work.tap, False
     for trafo in range(len(tap)):
-        if tap[trafo, PRIOR_VARIANCE] and abs(tap[trafo, SHIFT]) < _STEP and not moved_odds(system, work, trafo) > 0:
+        freed = tap[trafo, PRIOR_VARIANCE] > shift_variance(system, trafo, np.bool_(False))
+        if freed and abs(tap[trafo, SHIFT]) < _STEP and not moved_odds(system, work, trafo) > 0:
             tap[trafo, PRIOR_VARIANCE], tap[trafo, SHIFT], held = 0, 0, True
     return held
 

@@ -44,6 +44,8 @@ class System(NamedTuple):
         (0, 4), np.int64
     )  # its tapped ("high") and other node, then those sides' terminals or -1
     trafo_admittance: np.ndarray = np.zeros((0, 4), np.complex128)  # its part of Y: high-high, -low, low-high, -low
+    # [transformers]: the variance of a regulator's shift, which is always free, and 0 for others. Empty without any.
+    regulating: np.ndarray = np.zeros(0)
 
 
 def elimination(operator: sp.csr_array, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
