@@ -7,6 +7,7 @@ import pytest
 import torch
 import yaml
 from lightning.pytorch import Trainer
+from torch_geometric.data import Data
 
 import lightning_gtl as gtl
 from lightning_gtl.cli.main import main
@@ -355,3 +356,12 @@ def test_a_ranking_allows_for_the_meters_noise(tmp_path):
     table = predictor.rank_sensors(path(), 12)
     left = rmse(predictor.predict(path(), read(truth, table["node"], 0.5)).values, truth) / truth.std()
     assert table["error_left"].iloc[-1] == pytest.approx(left, rel=0.15)
+
+
+def test_a_pos_and_positions_are_the_same_graph(tmp_path):
+    places, readings = np.arange(NODES, dtype=float)[:, None], read(waves(2, 1))
+    edges = torch.from_numpy(np.array(path().nonzero())).long()
+    given = Data(x=torch.from_numpy(waves(60)), edge_index=edges, pos=torch.from_numpy(places))
+    predictor = served(gtl.GraphDataModule(given, gtl.Meters(nodes=SENSORS)), tmp_path)[0]
+    found = predictor.predict(path(), readings, positions=places)
+    np.testing.assert_array_equal(found.values, predictor.predict(given, readings).values)

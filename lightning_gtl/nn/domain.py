@@ -118,6 +118,8 @@ class Domain(nn.Module, Generic[Physics]):
     @classmethod
     def describe(cls, structure: Structure, architecture: Architecture) -> Float[np.ndarray, "N P"]:
         """The nodes' descriptors. ``structure`` has a graph's ``operator``, ``descriptors`` and ``nodes``."""
+        if architecture.form and not architecture.network_class.reads_graph:
+            return np.zeros((structure.nodes, 1))
         return structure.described(architecture.spectral, architecture.descriptors, architecture.by_node)
 
     def gather(self, structures: Sequence[Structure], nodes: int) -> Physics:
