@@ -44,8 +44,8 @@ def release(array: np.ndarray) -> None:
     while isinstance(array.base, np.ndarray):
         array = array.base
     # The pages of a copy-on-write map may hold changes.
-    if isinstance(array, np.memmap) and array.mode != "c" and hasattr(array.base, "madvise"):
-        array.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+    if isinstance(array, np.memmap) and array.mode != "c" and (advise := getattr(array.base, "madvise", None)):
+        advise(mmap.MADV_DONTNEED)
 
 
 def as_matrix(values: object, what: str) -> np.ndarray | sp.sparray:

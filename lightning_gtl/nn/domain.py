@@ -219,7 +219,7 @@ class Domain(nn.Module, Generic[Physics]):
         task = graph.labelled, graph.pooled, graph.own_descriptors(architecture.by_node) is not None
         positions = graph.positions.shape[1] if architecture.by_node and graph.positions is not None else 0
         edges = 0 if graph.edge_features is None else graph.edge_features.shape[1]
-        fields = graph.on_mesh and graph.on_mesh.fields
+        fields = graph.on_mesh.fields if graph.on_mesh else None
         return Channels(cls.name, state, signal, descriptors, target, accuracy, *task, positions, edges, fields)
 
     @classmethod

@@ -65,16 +65,16 @@ def ranking_map(
     """The ``chosen`` nodes, numbered in their order, among the ``allowed`` and the ``existing`` ones."""
     chart, figure = _Chart(operator, positions), Figure(figsize=(7, 5.6), layout="constrained")
     axes, places, is_allowed = chart.axes_in(figure), chart.places, np.isin(chart.drawn, allowed)
-    for nodes, size, style in (
-        (chart.drawn[~is_allowed], chart.size / 3, {"color": "#dddddd", "label": "not allowed"}),
-        (chart.drawn[is_allowed], chart.size / 3, {"color": "#56b4e9", "label": "allowed"}),
-        (existing, 45, {"color": "black", "marker": "s", "label": "read already"}),
-        (chosen, 150 if len(chosen) <= _MOST_NUMBERED else 30, {"color": "#d55e00", "label": "chosen"}),
+    for label, nodes, size, colour, marker in (
+        ("not allowed", chart.drawn[~is_allowed], chart.size / 3, "#dddddd", "o"),
+        ("allowed", chart.drawn[is_allowed], chart.size / 3, "#56b4e9", "o"),
+        ("read already", existing, 45, "black", "s"),
+        ("chosen", chosen, 150 if len(chosen) <= _MOST_NUMBERED else 30, "#d55e00", "o"),
     ):
         if len(nodes):
-            axes.scatter(*places[nodes].T, size, linewidths=0, **style)
-    for rank, node in enumerate(chosen if len(chosen) <= _MOST_NUMBERED else (), 1):
-        axes.text(*places[node], str(rank), color="white", fontsize=7, fontweight="bold", ha="center", va="center")
+            axes.scatter(places[nodes, 0], places[nodes, 1], size, colour, marker=marker, linewidths=0, label=label)
+    for rank, (x, y) in enumerate(places[chosen] if len(chosen) <= _MOST_NUMBERED else (), 1):
+        axes.text(x, y, str(rank), color="white", fontsize=7, fontweight="bold", ha="center", va="center")
     figure.legend(loc="outside lower left", ncols=4, frameon=False)
     return figure
 

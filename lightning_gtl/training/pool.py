@@ -64,7 +64,7 @@ def _results(candidate: Graph, result: object, like: Graph) -> Arrays:
 
 def _with_arrays(candidate: Graph, arrays: dict) -> Graph:
     descriptors = candidate.descriptors if candidate.has_descriptors else None
-    given = {"descriptors": descriptors, "positions": candidate.positions, "unit": candidate.unit} | arrays
+    given: dict = {"descriptors": descriptors, "positions": candidate.positions, "unit": candidate.unit} | arrays
     given |= {name: getattr(candidate, name) for name in ("edge_features", "history", "name", "group")}
     graph = Graph(candidate.operator, **given)
     graph.from_pos = candidate.from_pos

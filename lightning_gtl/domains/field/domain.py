@@ -78,9 +78,9 @@ class FieldDomain(Domain[Walks]):
         if graph.labelled or not architecture.conditioned or architecture.diffusion_steps:
             return super()._sized(known, layout, architecture)
         channels = graph.target.shape[2] + graph.signal.shape[2] * (not layout.snapshots.signal_is_target)
-        sizes = {"snapshots": count, "rank": default_rank(count, graph.nodes * channels), "channels": channels}
+        rank = default_rank(count, graph.nodes * channels)
         sensors = 0 if layout.sensors is None else int(layout.sensors.sum())
-        return replace(known, **sizes, sensors=sensors, window=layout.window)
+        return replace(known, snapshots=count, rank=rank, channels=channels, sensors=sensors, window=layout.window)
 
     def gather(self, structures: Sequence[Structure], nodes: int) -> Walks:
         return gather_walks(structures, nodes)

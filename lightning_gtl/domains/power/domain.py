@@ -77,7 +77,7 @@ class GridDomain(Domain[GridPhysics]):
     def _accuracy_of(cls, meters: Meters) -> tuple[float, ...]:
         if isinstance(meters, GridMeters):
             return ACCURACY
-        magnitude, angle, *powers = np.resize(meters.noise, 4).tolist()
+        magnitude, angle, *powers = np.resize(np.asarray(meters.noise), 4).tolist()
         return magnitude, angle, 0.0, max(powers)
 
     def gather(self, structures: Sequence[Structure], nodes: int) -> GridPhysics:
