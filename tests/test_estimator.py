@@ -277,7 +277,8 @@ def test_an_unusable_snapshot_and_an_unknown_bus_are_named_and_cost_nothing_else
 def test_a_quantity_that_mostly_fails_is_named(truth, prepared):
     readings = exact_readings(truth, [50, 3, 7, 8, 9])
     with pytest.warns(UserWarning, match="readings of va_degree: check its unit"):
-        prepared.estimate(readings.assign(va_degree=np.deg2rad(readings["va_degree"])))
+        # In hundredths of a degree, less whole turns. No reference that the meters share explains these.
+        prepared.estimate(readings.assign(va_degree=100 * readings["va_degree"] % 360))
 
 
 def test_one_snapshot_in_the_wrong_sign_names_the_option_that_mends_it(truth, prepared):

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 from scipy.special import logsumexp
 
+from lightning_gtl.domains.power.angle_reference import offset_odds
 from lightning_gtl.domains.power.diagnosis.account import Account
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.rewiring import with_scaled_lines
@@ -26,6 +27,8 @@ _KNOWN_RATIO = 0.03
 _BIAS_PU, _GAIN_ERROR, _METERS_TRIED = 0.012, 0.5, 3
 # Impedances are tried in steps of this factor. One step is within what any net is wrong by.
 _STEP, _MOST_STEPS = 2 ** (1 / 3), 6
+# The offset at which angles are tried, in radians, and the least share of the best window's information in any other.
+_TURN, _FAINTEST = 0.002, 1e-3
 Suspect = tuple[str, int | None, str, str]  # element, position, evidence and remedy
 
 
@@ -101,6 +104,22 @@ def biased_meters(record: Record, account: Account, base: Fit) -> Iterator[Hypot
             suspect = element, position, evidence, "calibrate the meter, or check its transformer's ratio and its place"
             gains = size * score[:, column] - size**2 * information[:, column] / 2
             yield Hypothesis("bias", replace(account, values=values), gains, np.log(chance), [suspect])
+
+
+def offset_angles(account: Account, base: Fit) -> Iterator[Hypothesis]:
+    """An offset of all angles that was too small for any one snapshot to show. It widens the bound, and is no fault."""
+    if not account.weight[..., 1].any():
+        return
+
+    def less(offset: np.ndarray) -> Account:
+        return replace(account, values=account.values - np.reshape(offset, (-1, 1, 1)) * [0, 1, 0, 0])
+
+    ahead, behind = (less(np.array(way * _TURN)).fit().evidence - base.evidence for way in (1, -1))
+    score, information = (ahead - behind) / (2 * _TURN), -(ahead + behind) / _TURN**2
+    if information.max() > 0:
+        variance = 1 / information.clip(min=_FAINTEST * information.max())
+        log_prior = float(offset_odds(np.zeros(1), variance.min(keepdims=True))[0])
+        yield Hypothesis("bias", less(score * variance), score**2 * variance / 2, log_prior, [])
 
 
 def _best_factor(record: Record, account: Account, base: Fit, head: int | None, lines: np.ndarray) -> Hypothesis:

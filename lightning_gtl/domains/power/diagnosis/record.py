@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from lightning_gtl.certificate.findings import Finding
+from lightning_gtl.domains.power.angle_reference import for_any_reference
 from lightning_gtl.domains.power.meters import ACCURACY
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 from lightning_gtl.domains.power.reading_rows import ReadingRows
@@ -70,7 +71,9 @@ class Record:
         weight, shape = np.zeros(values.shape), values.shape
         weight[:, self.row, self.kind] = heard * self.std[times] ** -2.0
         weight[np.isnan(values) | (weigh(self.rows.system, values, DEFAULT_STD, np.array(ACCURACY))[1] > 0)] = 0
-        return screen(self.rows.system, values, np.nan_to_num(weight), np.zeros(shape, np.int8), True)
+        return for_any_reference(screen)(
+            self.rows.system, values, np.nan_to_num(weight), np.zeros(shape, np.int8), True
+        )
 
     def finding(self, kind: str, meter: int | np.integer, times: slice, evidence: str, remedy: str) -> Finding:
         """On a meter's place. The ``evidence`` follows the meter's quantity."""

@@ -121,6 +121,7 @@ class _Search:
         surprise = np.where(judged, base.left_out[..., 0] / base.left_out[..., 1].clip(min=1e-300), 0) ** 2
         is_odd = surprise.max() > _SURPRISING**2 + 2 * np.log(judged.sum(axis=(1, 2)).max() + 1)
         yield from hypotheses.biased_meters(record, account, base)
+        yield from hypotheses.offset_angles(account, base)
         worst_voltage = int(surprise[..., 0].sum(0).argmax()) if is_odd else None
         yield from hypotheses.wrong_impedances(record, account, base, worst_voltage)
         if is_odd:

@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from lightning_gtl.deploy.model_file import Model
+from lightning_gtl.domains.power.angle_reference import for_any_reference
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.reversals import true_reversals
 from lightning_gtl.domains.power.domain import ConditionedGrid
@@ -138,7 +139,7 @@ class BoundModel:
 
         def screened(values: np.ndarray) -> tuple[float, np.ndarray]:
             weight, reason = weigh(rows.system, values, std, self.solver.accuracy)
-            return rows.screen(rows.system, values, weight, reason, False).misfit.mean(), weight
+            return for_any_reference(rows.screen)(rows.system, values, weight, reason, False).misfit.mean(), weight
 
         values, std = self._sample(table, rows, snapshots)
         misfit, weight = screened(values)

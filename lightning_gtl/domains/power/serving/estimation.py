@@ -87,7 +87,7 @@ class Estimation:
             raise InputError(f"no reading can be used: {reasons or nothing}")
 
     def signals(self, name: str) -> np.ndarray:
-        """The "latent", the mean predicted "variance" and its "unsettled" rest, the "misfit", or each bus's "std"."""
+        """The "latent", "misfit", "angle_offset", mean "variance" and its "unsettled" rest, or each bus's "std"."""
         return self.columns["signals"][name]
 
     def _add(self, part: Part, bar: tqdm) -> None:
@@ -107,7 +107,7 @@ class Estimation:
         # The calibration has seen no such doubt, so the bound allows for it apart.
         unsettled = solution.unsettled[:, bound.node[bound.node >= 0]].mean(1)
         signals = {"latent": solution.latent, "variance": variance - unsettled, "misfit": solution.misfit, "std": std}
-        signals["unsettled"] = unsettled
+        signals |= {"unsettled": unsettled, "angle_offset": solution.angle_offset}
         for element, columns in (_element_columns(bound, run) | {"signals": signals}).items():
             for name, values in columns.items():
                 if len(snapshots) == len(table.times):

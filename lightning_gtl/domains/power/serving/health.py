@@ -59,6 +59,11 @@ def remarks(estimation: Estimation, findings: pd.DataFrame, phases: pd.DataFrame
                 f"no meter shows the setting of {element} {listing(net.labels[element][often])}, so the "
                 "intervals span its range: give it as states, or add a meter"
             )
+    if (offsets := np.rad2deg(estimation.signals("angle_offset")[estimation.solved])).any():
+        yield (
+            f"the angles that were read have a reference of their own in {np.count_nonzero(offsets)} snapshots, at "
+            f"first {offsets[offsets != 0][0]:+.1f} degrees from the net's: the estimated ones count from the slack"
+        )
     if len(loadings := phases[phases["quantity"] == "loading_percent"]):
         worst = loadings.loc[loadings["value"].idxmax()]
         yield (

@@ -9,12 +9,14 @@ import torch
 from lightning_gtl.data.graph import Structure
 from lightning_gtl.data.observation import Screened
 from lightning_gtl.deploy.settings import torch_defaults
+from lightning_gtl.domains.power.angle_reference import has_angles, screen_phasors
 from lightning_gtl.domains.power.compiled_network import compile_anchors, compile_weights, learned_prior
 from lightning_gtl.domains.power.known_ratios import Screening
 from lightning_gtl.domains.power.prior import STD_FLOOR, prior_columns, shaped
 from lightning_gtl.domains.power.site import SitePrior
 from lightning_gtl.domains.power.slack_law import with_shared_level
 from lightning_gtl.domains.power.solver.gross_errors import weigh
+from lightning_gtl.domains.power.solver.jit import compiled
 from lightning_gtl.domains.power.solver.passes import NO_BRANCHES, Screen, condition, condition_loosely, screen
 from lightning_gtl.domains.power.solver.regimes import rival_flow_variance, rival_variance
 from lightning_gtl.domains.power.solver.system import System
@@ -37,6 +39,7 @@ class Solution(NamedTuple):
     taps: np.ndarray  # [the system's transformers, TAP_COLUMNS]
     flow_std: np.ndarray  # [branches, (current, P)]; NaN if the model predicts none
     unsettled: np.ndarray  # [nodes]: the part of both squares of ``std`` that regulators and shunts leave open
+    angle_offset: np.ndarray  # in radians, of the phasor meters' own reference; 0 if they have the net's
 
 
 class Update(NamedTuple):
@@ -70,6 +73,14 @@ def _regulators_apart(
         flows += ((its_flows - flows) / _FAINT).clip(min=0)
         taps[..., VARIANCE] += held
     return if_known, (variance - if_known).clip(min=0), flows
+
+
+@compiled
+def _blank_unread(voltage: np.ndarray, weight: np.ndarray) -> None:
+    for snapshot in range(len(voltage)):
+        if not weight[snapshot].any():
+            for node in range(voltage.shape[1]):
+                voltage[snapshot, node] = np.nan
 
 
 class Unconditioned:
@@ -110,7 +121,9 @@ class Unconditioned:
         voltage[np.isnan(values).all(axis=(1, 2))] = np.nan
         std = np.ones((*voltage.shape, 2)) if posterior.std is None else posterior.std[0].numpy()
         taps, flows = np.zeros((count, len(system.trafo), TAP_COLUMNS)), np.full((count, len(branches[0]), 2), np.nan)
-        return Solution(voltage, std, reason, latent, np.zeros(count), taps, flows, np.zeros(voltage.shape)), None
+        return Solution(
+            voltage, std, reason, latent, np.zeros(count), taps, flows, np.zeros(voltage.shape), np.zeros(count)
+        ), None
 
 
 class ByNetwork(Unconditioned):
@@ -137,8 +150,12 @@ class ByNetwork(Unconditioned):
         branches: Branches = NO_BRANCHES,
         screen: Screening = screen,
     ) -> tuple[Solution, Update]:
+        """Angles with a reference of their own are brought to the net's, in ``values`` too."""
         weight, reason = weigh(system, values, std, self.accuracy)
-        found = screen(system, values, weight, reason, with_std)
+        if has_angles(weight):
+            found, offset, of_reference = screen_phasors(system, screen, values, weight, reason, with_std)
+        else:
+            found, offset, of_reference = screen(system, values, weight, reason, with_std), np.zeros(len(values)), None
         prior, gain, latent = self._learned(system, values, std, weight, found.clues)
         if self.site is not None:
             prior = with_shared_level(self.site.blended(prior, system.slack), self.site.slack_law, found.voltage)
@@ -147,6 +164,8 @@ class ByNetwork(Unconditioned):
         unsettled = _NOT_ASKED
         if with_std:
             others, unsettled = rival_variance(found.rivals, found.voltage), np.zeros(voltage.shape)
+            if of_reference is not None:
+                others += (of_reference / found.voltage)[..., None].view(float) ** 2
             if len(system.regulating):
                 # The network's factor was learnt on the loads' doubt, and must not narrow a regulator's range.
                 variance, left_open, flows = _regulators_apart(system, (prior, values, weight), voltage, taps, branches)
@@ -154,8 +173,8 @@ class ByNetwork(Unconditioned):
             gain = np.sqrt(gain**2 * (variance.clip(min=0) + STD_FLOOR**2) + others)
             flows[..., 1] += rival_flow_variance(found.rivals, voltage, branches)
             flows = np.sqrt(flows.clip(min=0))
-        voltage[~weight.any(axis=(1, 2))] = np.nan
-        solution = Solution(voltage, gain, reason, latent, found.misfit, taps, flows, unsettled)
+        _blank_unread(voltage, weight)
+        solution = Solution(voltage, gain, reason, latent, found.misfit, taps, flows, unsettled, offset)
         return solution, Update(prior, weight, found)
 
 

@@ -31,6 +31,8 @@ def likeliest_steps(
     It keeps some faulty ones too. So another step stands only if what its own screen keeps still favours it.
     """
     system, (given, reason) = rows.system, weigh(rows.system, values, std, accuracy)
+    # Angles may have a reference of their own, which is not yet known.
+    given[..., 1] = 0
     choice, odds = np.tile(shunts.present, (len(values), 1)), np.empty((len(values), len(shunts.owner)))
 
     rating, weight = system.rating.copy(), given.copy()
