@@ -79,6 +79,7 @@ class Domain(nn.Module, Generic[Physics]):
     _serving: "ClassVar[Serving | None]" = None
     _served_elsewhere = ""  # why ``Predictor`` does not take its models
     _stores_scaling = True
+    _suits_noise = False  # whether the meters' default noise may be lowered to suit the data
     # For a network of node latents, by channel: 1 if the target is what the meters read, and their noise's variance.
     is_signal: Tensor
     meter_variance: Tensor

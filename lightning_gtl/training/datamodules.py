@@ -290,7 +290,7 @@ class GraphDataModule(DealtData):
         try:
             splits = split_by_topology(given, self._sizes, self._seed)
         except InputError as error:
-            if self._split_by == "graph" or not given:
+            if self._split_by or not given:
                 raise
             return self._split_by_snapshot(given, pool, f"{error}, and ")
         if self._window or self._ordered is not None:
@@ -318,7 +318,7 @@ class GraphDataModule(DealtData):
         return self._by_snapshot.splits
 
     def _suit_meters(self, samples: Iterable[np.ndarray]) -> None:
-        if self.domain is FieldDomain and self.test_meters is self.meters:
+        if self.domain._suits_noise and self.test_meters is self.meters:
             self.meters = self.test_meters = suited_to(self.meters, samples)
 
     @property

@@ -36,6 +36,7 @@ class FieldDomain(Domain[Walks]):
     """The decoder gives the target from the latent alone."""
 
     name = "graph"
+    _suits_noise = True
 
     @classmethod
     def _build(cls, architecture: Architecture, channels: Channels) -> Domain:
