@@ -69,6 +69,13 @@ def test_one_wrong_angle_is_set_aside(prepared, field, buses, offset):
     assert field.rmse(result) < 0.0006
 
 
+def test_radians_do_not_move_the_estimate_and_the_note_names_the_unit(prepared, field):
+    readings = with_angles(field, (7, 13, 19), 0.0)
+    result = prepared.estimate(readings.assign(va_degree=np.deg2rad(readings.va_degree)))
+    assert field.rmse(result) < min(0.0006, result.certificate.bound_pu)
+    assert "check that they are in degrees" in reference_notes(result)[0]
+
+
 def test_solve_takes_the_offset_out_and_leaves_its_argument(prepared, field):
     buses, values = [0, 1, 7, 13, 19], np.full((COUNT, 20, 4), np.nan)
     values[:, buses, 0] = np.abs(field.voltage[:, buses])

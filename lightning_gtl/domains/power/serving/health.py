@@ -62,7 +62,8 @@ def remarks(estimation: Estimation, findings: pd.DataFrame, phases: pd.DataFrame
     if (offsets := np.rad2deg(estimation.signals("angle_offset")[estimation.solved])).any():
         yield (
             f"the angles that were read have a reference of their own in {np.count_nonzero(offsets)} snapshots, at "
-            f"first {offsets[offsets != 0][0]:+.1f} degrees from the net's: the estimated ones count from the slack"
+            f"first {offsets[offsets != 0][0]:+.1f} degrees from the net's: the estimated ones count from the slack. "
+            "If they should have the net's, check that they are in degrees"
         )
     if len(loadings := phases[phases["quantity"] == "loading_percent"]):
         worst = loadings.loc[loadings["value"].idxmax()]
