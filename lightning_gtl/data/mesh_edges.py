@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from lightning_gtl.errors import InputError, blaming
@@ -136,6 +135,8 @@ def _shape_of(kind: str, points: int) -> _Shape:
 
 def _numbered(rows: np.ndarray) -> np.ndarray:
     """Equal rows get equal numbers, in linear time."""
+    import pandas as pd  # late, since gtl bench reads graphs without it
+
     numbers = np.zeros(len(rows), np.int64)
     for column in rows.T:
         codes, distinct = pd.factorize(column)

@@ -214,6 +214,7 @@ class PreparedNetwork:
       calls on those sensors reuse the fit, and give that method's answer, to rounding.
     - A sensor that falls silent is a gap in the fit, as within a series. A new sensor costs a new fit, which keeps the
       silent ones. So does a call that has a quarter fewer readings a snapshot, or a third more. The last two fits stay.
+    - Without a history, readings that call for another smoothness than the last cost a new fit too.
     - A lone snapshot cannot show a stuck sensor, or how an event began. For that, give the last 8 or more.
     - With ``covariates`` or ``angles``, or with readings below a limit, each call fits the history again.
 

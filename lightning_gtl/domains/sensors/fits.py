@@ -41,7 +41,7 @@ class Fits:
         found = nearest = min(alike, key=lambda each: np.sum(is_sensor & ~each.fit.is_sensor), default=None)
         if nearest is not None:
             is_sensor = is_sensor | nearest.fit.is_sensor
-        if found is None or (is_sensor != found.fit.is_sensor).any():
+        if found is None or (is_sensor != found.fit.is_sensor).any() or not found.fit.suits(readings):
             found = _Kept(SensorFit(geometry, readings, self._past, is_sensor), read_at_once)
         if self._remembers:
             self._kept = (found, *(each for each in kept if each is not nearest))[:_KEPT_FITS]

@@ -143,8 +143,11 @@ class Geometry:
         self.flow = flow.astype(np.float32)
         self.links = sp.csr_array(self.flow + self.flow.T) / 2
 
+    def smooth_length(self, readings: np.ndarray) -> float | None:
+        return None if self.positions is None else gaussian_length(self.positions.numpy(), readings)
+
     def around(self, is_sensor: np.ndarray, sensors_each: int, readings: np.ndarray) -> Neighbourhoods:
-        length = None if self.positions is None else gaussian_length(self.positions.numpy(), readings)
+        length = self.smooth_length(readings)
         tiles = tile(self.links, is_sensor, sensors_each)
         columns, size = tiles.columns.clamp(max=self.nodes - 1), tiles.sensors.shape[1]
         distances = torch.empty(

@@ -83,6 +83,10 @@ class SensorFit:
         self.history = None if past is None else HistoryFit(self.priors, geometry.links, past, self.is_sensor)
         self.novelty = None if past is None else Novelty(past, self.is_sensor)
 
+    def suits(self, readings: np.ndarray) -> bool:
+        """Without a history, its kernels follow the smoothness of the readings that it was made for."""
+        return self.past is not None or self.geometry.smooth_length(readings) == self.priors.around.gaussian_length
+
     def without_history(self) -> Self:
         other = copy.copy(self)
         other.past = other.history = other.novelty = None

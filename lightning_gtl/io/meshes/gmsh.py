@@ -11,14 +11,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from lightning_gtl.errors import InputError
 from lightning_gtl.io.limits import check_limit
 from lightning_gtl.io.meshes.mesh import Arrays, Location, Mesh, Snapshot, checked_mesh, meshio, reading
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SECTION = re.compile(rb"\$(\w+)[ \t\r]*\n")
 _MESH = ("MeshFormat", "Nodes", "Elements")
@@ -134,6 +136,8 @@ def read_gmsh(path: Path) -> Iterator[Snapshot]:
             (bare := Path(folder, "mesh.msh")).write_bytes(b"".join(file.mesh_sections[name] + b"\n" for name in _MESH))
             found = module.gmsh.read(bare)
             mesh, steps = checked_mesh(path, found.points, found.cells), file.steps()
+            import pandas as pd  # late, since gtl bench reads graphs without it
+
             tags = {"points": pd.Index(file.node_tags()), "cells": pd.Index(file.element_tags(mesh))}
         for step, views in enumerate(steps or [[]]):
             fields: dict[Location, Arrays] = {"points": {}, "cells": {}}
@@ -143,7 +147,7 @@ def read_gmsh(path: Path) -> Iterator[Snapshot]:
             yield Snapshot(mesh, fields, step if len(steps) > 1 else None)
 
 
-def _read_view(file: _File, view: _View, tags: pd.Index, fields: Arrays) -> None:
+def _read_view(file: _File, view: _View, tags: "pd.Index", fields: Arrays) -> None:
     """A view may cover a part of the mesh. The rest is NaN, unless another view of that name covers it."""
     file.file.seek(view.start)
     own, values = file.rows(view.rows, view.components)
