@@ -66,7 +66,11 @@ class SnapshotRisk(RiskModel):
         graphs = np.unique([name.rpartition("[")[0] for name in cast(Evidence, held_out).names], return_inverse=True)[1]
         scale = (np.bincount(graphs, trials.predicted_risk) / np.bincount(graphs))[graphs]
         trials = Trials(trials.risk / scale, trials.predicted_risk / scale, trials.misfit)
-        constants = window_constants(calibration, trials, independent_count((latents - latents.mean(0)).numpy()))
+        # Runs of one graph are counted together. Graphs of one size are too, which only widens the margins.
+        nodes = cast(Evidence, held_out).nodes
+        by_graph = (latents[nodes == each].numpy() for each in nodes.unique())
+        independent = sum(independent_count(each - each.mean(0)) for each in by_graph)
+        constants = window_constants(calibration, trials, independent)
         constants[SERIES].interval_scale = interval_scale(held_out, assured=False)
         return replace(calibration, constants=constants)
 

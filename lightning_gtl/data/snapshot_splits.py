@@ -113,7 +113,7 @@ def layout_of(
     elif gap:
         split, pieces = _in_time(count, sizes, gap)
     else:
-        split, pieces = _by_unit(_copies(snapshots.sample), sizes, {}, rng)
+        split, pieces = _by_unit(_copies(snapshots.sample_of("state")), sizes, {}, rng)
     if units is None and gap:
         blocks = np.arange(count) * np.clip(count // (2 * gap), _FEWEST_BLOCKS, _MOST_BLOCKS) // count
     else:

@@ -96,9 +96,12 @@ class Snapshots:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        """[rows, entries]: the target at a few nodes."""
+        return self.sample_of("target")
+
+    def sample_of(self, name: str) -> np.ndarray:
+        """[rows, entries]: that array at a few nodes."""
         nodes = np.sort(np.random.RandomState(0).permutation(self.graph.nodes)[:_SAMPLED_NODES])
-        return self.rows("target").at_nodes(nodes).reshape(len(self), -1).astype(np.float64)
+        return self.rows(name).at_nodes(nodes).reshape(len(self), -1).astype(np.float64)
 
     @cached_property
     def signal_is_target(self) -> bool:
