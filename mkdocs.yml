@@ -40,42 +40,41 @@ plugins:
             docstring_options: {warnings: false, returns_named_value: false, returns_multiple_items: false}
 nav:
   - Home: index.md
-  - Tutorials:
-      - tutorials/sensors.md
-      - tutorials/layer.md
-      - tutorials/grid.md
-  - Guides:
-      - guides/method.md
-      - guides/sensors.md
-      - guides/grids.md
-      - guides/training.md
+  - Simulated fields:
       - guides/own-graphs.md
       - guides/one-graph.md
-      - guides/meshes.md
-      - guides/placement.md
-      - guides/own-modules.md
-      - guides/clusters.md
+      - reference/mesh-inputs.md
+      - guides/method.md
+      - Results: results/simulations.md
+  - Training:
+      - guides/training.md
       - guides/dashboards.md
-      - guides/kernels.md
-      - guides/gauge.md
+      - guides/clusters.md
+  - Sensor networks:
+      - Tutorial: tutorials/sensors.md
+      - Guide: guides/sensors.md
+      - Inputs: reference/sensor-inputs.md
+      - Results: results/sensors.md
+  - Power grids:
+      - Tutorial: tutorials/grid.md
+      - Guide: guides/grids.md
+      - Inputs: reference/grid-inputs.md
+      - Results: results/grids.md
+  - The Chebyshev layer:
+      - Tutorial: tutorials/layer.md
+      - Guide: guides/kernels.md
+      - Results: results/kernels.md
+  - GAUGE:
+      - Guide: guides/gauge.md
+      - Inputs: reference/gauge-inputs.md
+      - Results: results/gauge.md
   - Reference:
       - reference/api.md
       - reference/commands.md
       - reference/metrics.md
-      - reference/grid-inputs.md
-      - reference/sensor-inputs.md
-      - reference/gauge-inputs.md
-      - reference/readers.md
       - reference/files.md
       - reference/models.md
-      - reference/internals.md
+      - results/training.md
       - reference/glossary.md
       - reference/upgrading.md
-  - Results:
-      - results/simulations.md
-      - results/grids.md
-      - results/sensors.md
-      - results/kernels.md
-      - results/training.md
-      - results/gauge.md
-  - contributing.md
+      - contributing.md

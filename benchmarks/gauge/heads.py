@@ -1,7 +1,8 @@
 """Whether the backbone's frames help the head of classify: python -m benchmarks.gauge.heads GRAPHS
 
 Each variant trains on the same episodes, a fraction of the bundled head's. They are scored on new synthetic graphs, and
-on the open graphs of ``benchmarks.gauge.classes``.
+on the open graphs of ``benchmarks.gauge.classes``. No variant has beaten the plain head, so the bundled one reads no
+frames and leaves the backbone as it is.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""What the CPU back end's own matrix product earns: whole passes with it, and with BLAS in its place."""
+"""What the CPU back end's own matrix product earns: whole passes with it, and with BLAS in its place.
+
+A BLAS may take an AVX2 path on a processor that it does not know. Where there is AVX-512, set
+``OPENBLAS_CORETYPE=SkylakeX`` for SciPy's to use it.
+"""
 
 import argparse
 from collections.abc import Callable

@@ -13,44 +13,30 @@ ROOT = Path(__file__).parents[2]
 PAGE, RESULTS = ROOT / "docs/results/kernels.md", ROOT / "benchmarks/results"
 Row = dict[str, str]
 Field = dict[str, Row]  # one workload's rows by contender, ours first
-_EAGER, _COMPILED = ("torch CSR", "PyG", "cached CSR", "dense"), ("torch CSR, compiled", "PyG-style, compiled")
-_ON_CSR, _BLAS = ("torch CSR", "cached CSR"), ("torch's BLAS", "SciPy's BLAS")
-_LABELS = {"nodes": "{} nodes", "graphon": "Graphon, {} nodes", "training": "Training step, {}", "layer": "{} nodes"}
-_LABELS |= {
-    "orders": "K = {}",
-    "channels": "{} channels",
-    "degree": "4,000 nodes, {}",
-    "batches": "{}, new at each step",
-}
-_SHAPES = [("orders", "20, meshes"), ("orders", "240, meshes"), ("channels", "16 to 128"), ("degree", "power law")]
-_COUNTED = [("targets", "256 feeders"), ("targets", "100,000 nodes"), ("layer", "1 x 100,000"), *_SHAPES[1:]]
+_EAGER = ("torch CSR", "PyG", "cached CSR", "dense")
+_ON_CSR = ("torch CSR", "cached CSR")
+_LABELS = {"layer": "{} nodes", "orders": "K = {}", "degree": "4,000 nodes, {}"}
+_SHAPES = [("orders", "20, meshes"), ("orders", "240, meshes"), ("degree", "power law")]
 Fields = dict[tuple[str, str], Field]
 
 
 def tables() -> dict[str, str]:
     main, own_meshes = _read("kernels.csv"), _read("kernels-meshes.csv")
-    op = _of(main, "targets", "graphon", "training") | _of(main, *_SHAPES)
-    op |= _of(_read("kernels-kept-memory.csv"), "targets", prefix="Memory kept, ")
+    op = _of(main, "targets") | _of(main, *_SHAPES)
     op |= _of(_read("kernels-2-threads.csv"), "targets", prefix="Two threads, ")
     first = _ours(next(iter(main.values())))
     versions = f"torch {first['torch']}, numba {first['numba']} and PyG {first['torch_geometric']}"
 
     def on_both_meshes(sweep: str) -> dict[str, Field]:
-        given = {
-            label: field for label, field in _of(own_meshes, sweep).items() if "meshes" in label or sweep != "filter"
-        }
-        return _of(main, sweep) | {f"Wakes, {label}": field for label, field in given.items()}
+        return _of(main, sweep) | _of(own_meshes, sweep, prefix="Wakes, ")
 
     return {
         "setting": f"Measured on one thread of a 2-core virtual machine ({first['device']}), with {versions}.",
         "layer": _table("Signals x graph", _of(main, "layer", "file"), _EAGER),
         "batches": _table("Batch", on_both_meshes("batches"), ["PyG"]),
-        "filter": _table("Graphs, K", on_both_meshes("filter"), _ON_CSR),
+        "filter": _table("Graphs, K", _of(main, "filter"), _ON_CSR),
         "network": _table("Filters", on_both_meshes("network"), [*_ON_CSR, "no filter"]),
         "op": _table("Workload", op, _EAGER),
-        "compiled": _table("Workload", _of(_read("kernels-compiled.csv"), "nodes"), _COMPILED),
-        "bytes": _bytes(_of(main, *_COUNTED) | _of(main, "filter", prefix="Filter, ")),
-        "products": _table("Workload", _of(_read("kernels-products.csv"), "targets", "channels", "layer"), _BLAS),
     }
 
 
@@ -74,16 +60,6 @@ def _read(name: str) -> Fields:
 def _of(fields: Fields, *chosen: str | tuple[str, str], prefix: str = "") -> dict[str, Field]:
     """By label, the workloads that are chosen themselves or by their sweep."""
     return {prefix + _label(*key): field for key, field in fields.items() if key in chosen or key[0] in chosen}
-
-
-def _bytes(fields: dict[str, Field]) -> str:
-    columns = ("least_mb", "cpu_moved_mb", "triton_moved_mb", "triton_launches")
-    rows = [
-        [label, *(_figure(_ours(field), column, "{:,.0f}") for column in columns)]
-        for label, field in fields.items()
-        if _ours(field).get("least_mb")
-    ]
-    return table(["Workload", "Least MB", "CPU MB", "Triton MB", "Triton launches"], rows, figures=True)
 
 
 def _label(sweep: str, workload: str) -> str:

@@ -24,7 +24,7 @@ class Certificate:
     | | ``fault_found`` | Grids: over 5% of the windows are refused for a finding. |
     | | ``signs_reversed`` | Grids: the readings fit better with their signs reversed. |
     | | ``unlike_history`` | Sensor networks: the readings do not fit the history, as in another unit. |
-    | | ``faulty_sensors`` | Sensor networks: fewer than 3 sensors pass the screen. |
+    | | ``faulty_sensors`` | Sensor networks: fewer than 3 pass the screen. One graph: a sensor is stuck. |
     | undecided | ``no_calibration`` | The model was trained without ``CertificateCallback``. |
     | | ``too_few_snapshots`` | There are fewer than in calibration. Bundled and one-graph models take one. |
     | | ``too_few_readings`` | Sensor networks: a window has fewer than 3. |

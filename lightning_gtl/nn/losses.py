@@ -22,7 +22,7 @@ _LIPSCHITZ_STEP = 0.05
 class Objective:
     """Weights of the loss terms. The student's reconstruction has weight 1.
 
-    With conditioning, each snapshot's error is divided by its posterior standard deviation under the screen's fixed
+    On grids, each snapshot's error is divided by its posterior standard deviation under the screen's fixed
     prior, so that an easy grid counts as much as a hard one.
 
     Args:
@@ -33,8 +33,8 @@ class Objective:
         local: Weight of local consistency, equation 11.
         local_radius: Snapshots of one graph are neighbours within this RMS distance of standardised targets.
         lipschitz: Weight of the decoder's squared slope along a random latent direction.
-        prior: With conditioning, weight of the true injections' negative log-likelihood under the prior.
-        likelihood: With conditioning, weight of the Gaussian negative log-likelihood that scales the intervals.
+        prior: On grids, weight of the true injections' negative log-likelihood under the prior.
+        likelihood: If a variance is predicted, weight of the Gaussian negative log-likelihood that scales it.
         teacher: Weight of the teacher's reconstruction, and of its part in ``prior`` and ``likelihood``. At 0 its
             latent is not decoded, and it learns from the consistency alone.
         ceiling: If above 0, a graph whose reconstruction loss is k times this counts 1 / k in that loss and in

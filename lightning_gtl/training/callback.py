@@ -77,7 +77,7 @@ class CertificateCallback(Callback):
       checkpoint. The calibration is in the callback's ``state_dict``.
 
     Args:
-        distance: The distance behind the bound and the screen. W_c and W_x are logged for both.
+        distance: The distance behind the bound and expansion. W_c and W_x are logged for both.
         level: The share of unseen graphs on which the bound must hold.
         tolerance: The RMSE, in the target's units, within which a graph counts as a success. Default: the domain's,
             which is 0.004 pu on grids, half the readings' standard deviation on sensor networks, and a tenth of the
