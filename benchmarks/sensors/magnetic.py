@@ -1,4 +1,7 @@
-"""The student of simulated fields, on sensor networks: complex filters on magnetic operators read each snapshot."""
+"""The student of simulated fields, on sensor networks: complex filters on magnetic operators read each snapshot.
+
+It has only tied with the bundled student, so it is not used there.
+"""
 
 import argparse
 from typing import ClassVar, cast
