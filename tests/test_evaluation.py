@@ -54,6 +54,13 @@ def test_the_commands_score_and_predict_with_the_runs_weights(own_run, capsys):
     expected = gtl.Predictor.load(own_run / "model.safetensors").predict(GRAPHS[1], found["readings"])
     np.testing.assert_allclose(found["high"], expected.high, rtol=1e-5)
     assert table["verdict"][0] == expected.certificate.verdict
+    # A graph that only an earlier run had loses its arrays, and a file that no table names stays.
+    gone, own = (own_run / "predictions" / f"{name}-0123456789.npz" for name in ("gone", "own"))
+    gone.touch()
+    own.touch()
+    table.assign(file=gone.name).to_csv(own_run / "predictions/predictions.csv", index=False)
+    assert main(["predict", *config]) == 0
+    assert {path.name for path in (own_run / "predictions").glob("*.npz")} == {*table["file"], own.name}
     for arguments, cause in ((["predict"], "name a run's config"), (["test", *config, "--ckpt_path=no"], "not exist")):
         assert main(arguments) == 2
         assert cause in capsys.readouterr().err

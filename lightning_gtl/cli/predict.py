@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_gtl.certificate.verdict import as_json
+from lightning_gtl.cli import stale
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import keep_inputs
 from lightning_gtl.cli.predict_mesh import predict_mesh, verdict_line
@@ -62,7 +63,7 @@ def predict(
     check_folder(out)
     estimates = ["estimates"] + ["points"] * (at is not None or raster is not None)
     files = [*(name + (".nc" if netcdf else ".csv") for name in estimates), *_REPORTS]
-    keep_inputs([graph, readings, history, positions, model, at], [out / name for name in files])
+    keep_inputs(inputs := [graph, readings, history, positions, model, at], [out / name for name in files])
     if netcdf:
         xarray()
     flags = angles or _angle_flags(angle_names, columns or [])
@@ -98,6 +99,7 @@ def predict(
     result.shows_angles = bool(np.ravel(flags)[0])
     page = render_prediction(result)
 
+    earlier = stale.predictions(out)
     # Every file, or none.
     with ExitStack() as outputs:
         *arrays, by_window, by_finding, verdict, html = (outputs.enter_context(replacing(out / name)) for name in files)
@@ -112,6 +114,7 @@ def predict(
             write_csv(table, path, exact=("start", "end", "index"))
         verdict.write_text(as_json(found.certificate), encoding="utf-8")
         html.write_text(page, encoding="utf-8")
+    stale.remove(earlier, [out / name for name in files], inputs)
     for note in result.notes:
         if note not in warned:
             say(f"Note: {note}")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lightning_gtl.certificate.verdict import Certificate, as_json
+from lightning_gtl.cli import stale
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.data.mesh_tables import TableOptions
@@ -24,10 +25,12 @@ def predict_mesh(
     with plain_warnings():
         found = Predictor.load(model)._predict_on(mesh, readings, {"history": history}, options)
     check_outputs(inputs, out, [path.name for path in series_names(out / ESTIMATES, len(found.values))])
+    earlier = stale.predictions(out)
     # Every file, or none.
     with replacing(out / CERTIFICATE) as verdict:
         verdict.write_text(as_json(found.certificate), encoding="utf-8")
         files = found.to_vtu(out / ESTIMATES)
+    stale.remove(earlier, files, inputs)
     snapshots, nodes = found.values.shape[:2]
     say(
         f"Estimated {snapshots} snapshot{'s' * (snapshots > 1)} at {nodes} nodes",

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.cli import stale
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.data.graph import Graph
@@ -81,6 +82,8 @@ def rank_sensors(
     chart = ranking_map(network.operator, network.positions, chosen, free, read)
     files |= {_TABLE: table, _PAGE: render_ranking(network.name, table, chart, len(read))}
     write_files(out, files, exact=("x", "y", "z"))
+    if _MESH not in files and stale.has_arrays(out / _MESH, 'Name="rank', 'Name="gain'):
+        (out / _MESH).unlink()
     say(
         f"The ranking is expected to leave {table['error_left'].iloc[-1]:.1%} of the RMSE: see {out / _TABLE}",
         f"Open {out / _PAGE} in a browser",
