@@ -41,7 +41,8 @@ def worst(points, truth, estimate, std=None, every=10, **task):
 
 
 def drawn(case):
-    (figure,) = figures.maps({"worst": case, "node_noun": "node", "units": "$\\frac$", "target_names": []}).values()
+    words = {"node_noun": "node", "units": "$\\frac$", "target_names": [], "answer": {"baselines": {"$\\frac$": 1}}}
+    (figure,) = figures.maps({"worst": case} | words).values()
     figure.set_dpi(30)
     figure.draw_without_rendering()
     return figure
@@ -65,12 +66,12 @@ def report():
     graphs = [solve(draw_geometry("helmholtz", 150, rng), 2, rng) for _ in range(25)]
     for index, graph in enumerate(graphs):
         graph.name = f"{NAME} {index}"
-    data = gtl.GraphDataModule(graphs, gtl.Meters((0.03, 0.055)), validation=2, calibration=19)
-    callback = gtl.CertificateCallback()
+    data = gtl.GraphDataModule(graphs, gtl.Meters((0.03, 0.055)), validation=3, calibration=19)
+    callback = gtl.CertificateCallback(baselines={"a cheat": lambda graph, readings: 0.75 * graph.state})
     fitted(module := gtl.DualPathModule(), data, callbacks=callback, max_steps=1, num_sanity_val_steps=0)
     assert module.network.architecture.form == "chebyshev"
     (graph,) = [each for each in graphs if each.name == callback.report["worst"]["name"]]
-    return json.loads(json.dumps(callback.report)) | {"graph": graph}
+    return json.loads(json.dumps(callback.report)) | {"graph": graph, "by_name": {each.name: each for each in graphs}}
 
 
 def test_the_maps_hold_the_worst_channel_with_its_own_intervals_and_gaps():
@@ -176,12 +177,52 @@ def test_a_fit_on_a_complex_field_opens_its_page_with_maps(report):
     assert case["maps"]["sensors"] == sorted(np.array(case["place"])[case["read"]])
     assert min(case["maps"]["interval"]) > 0
     page = text_of(report)
-    assert '<div class="figures paired wide"> <figure><figcaption>Maps of the worst graph' in page
+    assert '<div class="figures paired wide-2"> <figure><figcaption>Maps of a typical unseen graph' in page
+    assert "Maps of the worst graph" in page
     assert "<script>" not in page
+
+
+def test_the_typical_case_is_the_median_graph_beside_the_best_baseline(report):
+    case, graphs = report["typical"], report["graphs"]
+    assert case["name"] == graphs["name"][np.argsort(graphs["unread_error"])[1]]
+    truth = report["by_name"][case["name"]].target[case["snapshot"], :, case["channel"]]
+    np.testing.assert_allclose(case["maps"]["truth"], truth, atol=1e-3)
+    np.testing.assert_allclose(case["maps"]["baseline"], 0.75 * truth, atol=1e-3)
+    assert min(case["maps"]["interval"]) > 0
+    squares = [np.square(report["by_name"][name].target).sum(-1).mean() for name in graphs["name"]]
+    assert next(iter(report["answer"]["baselines"].items())) == (
+        "a cheat",
+        pytest.approx(np.mean(squares) ** 0.5 / 4, 0.05),
+    )
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_the_median_snapshot_is_drawn_with_its_sensors_and_its_baseline(axes):
+    points = torch.tensor(lattice(4, axes))[None]
+    truth = torch.zeros(1, 3, 4**axes, 1)
+    estimate = truth + torch.tensor([3.0, 1.0, 2.0])[:, None, None]
+    unread = (torch.arange(4**axes) > 0).expand(1, 3, -1)
+    scored = estimate, truth, unread, torch.tensor([4**axes]), [NAME], Channels("graph", 1, 1, 1, 1, ()), points
+    figure = drawn(with_intervals(score(*scored, typical=True, baseline=2 * estimate).worst, [1.0]))
+    if axes == 1:
+        assert [line.get_ydata()[0] for line in figure.axes[0].lines[:3]] == [0, 2, 4]
+    else:
+        titles = [*panels(figure)]
+        assert [*titles[:3], titles[4]] == ["1 sensor", "Estimate: RMSE 2", "Truth", "Best baseline, $\\frac$: RMSE 4"]
+
+
+def test_a_baseline_of_the_wrong_shape_is_refused(report):
+    data = gtl.GraphDataModule([*report["by_name"].values()], validation=1, calibration=19)
+    callback = gtl.CertificateCallback(baselines={"mine": lambda graph, readings: readings[0]})
+    with pytest.raises(gtl.InputError, match=r"the baseline 'mine' must give \[2, \d+, 2\]"):
+        fitted(gtl.DualPathModule(), data, callbacks=callback, num_sanity_val_steps=0)
+    with pytest.raises(gtl.InputError, match="baselines must map names to functions"):
+        gtl.CertificateCallback(baselines=[np.nan_to_num])
 
 
 def test_a_report_without_maps_or_with_a_partial_history_has_a_page(report):
     older = copy.deepcopy(report) | {"distance": "sinkhorn"}
+    del older["typical"]
     del older["worst"]["maps"]
     older["history"].append({"epoch": 1, "val/student": 0.5, "expansion/coverage": 0.5, "expansion/added": 3.0})
     page = text_of(older)
@@ -211,4 +252,8 @@ def test_tensorboard_and_wandb_get_the_maps(report, tmp_path, monkeypatch):
     history = wandb_history(wandb_records(tmp_path))
     assert [image.width] == history["answer/maps|width"] == [1320]
     assert history["answer/maps|caption"][0].startswith(NAME)
-    assert gtl.wandb_workspace("team", "fields").sections[0].panels[1].media_keys == ["answer/maps"]
+    assert gtl.wandb_workspace("team", "fields").sections[0].panels[1].media_keys == [
+        "answer/typical_maps",
+        "answer/maps",
+    ]
+    assert history["answer/typical_maps|width"] == [1320]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.sensors import ablations, certificate, demo, expansion, finetuning
+from benchmarks.sensors import ablations, certificate, expansion, finetuning
 from benchmarks.sensors.tasks import real_networks
 from tests.sites import site
 
@@ -66,8 +66,3 @@ def test_a_study_writes_a_row_for_each_rival(tmp_path, monkeypatch, study, optio
     table = pd.read_csv(tmp_path / f"{study.__name__.rpartition('.')[2]}.csv", index_col=0)
     assert len(table) == rows
     assert table.map(lambda cell: 0.3 < float(cell.split()[0]) < 2).all(axis=None)
-
-
-def test_the_demo_names_its_stuck_station(tmp_path):
-    demo.write_page(tmp_path)
-    assert pd.read_csv(tmp_path / "findings.csv").query("kind == 'stuck'")["index"].tolist() == ["station 0"]

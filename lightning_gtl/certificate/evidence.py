@@ -1,13 +1,13 @@
 """Run a network over graphs, and keep what the certificate needs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 
 import torch
 from torch import Tensor
 
 from lightning_gtl.certificate.hiding import checked_by_hiding
-from lightning_gtl.certificate.scores import Scores, joined_scores, score
+from lightning_gtl.certificate.scores import Case, Scores, joined_scores, score
 from lightning_gtl.data.batch import Batch
 from lightning_gtl.data.transfer import to_device
 from lightning_gtl.errors import InputError, listing
@@ -134,14 +134,25 @@ def joined(parts: Sequence[Evidence]) -> Evidence:
 
 
 @torch.no_grad()
-def baseline_errors(domain: Domain, batch: Batch) -> dict[str, Tensor]:
-    """Each baseline's scores [G], for a batch on the CPU."""
+def baseline_errors(domain: Domain, batch: Batch, estimates: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+    """Each baseline's scores [G], for a batch on the CPU. The ``estimates`` are by default the domain's."""
     found, unread, nodes = {}, batch.readings.isnan().all(-1), batch.node_mask.sum(1)
-    for name, estimate in domain.baselines(batch).items():
+    for name, estimate in (estimates or domain.baselines(batch)).items():
         if estimate.shape != batch.target.shape:
             raise InputError(f"the baseline {name!r} must be {list(batch.target.shape)}, not {list(estimate.shape)}")
         found[name] = score(estimate.cpu(), batch.target, unread, nodes, batch.names, domain.channels).errors
     return found
+
+
+@torch.no_grad()
+def typical_case(network: DualPathNetwork, batch: Batch, baseline: Tensor | None) -> Case | None:
+    """The median snapshot of a batch of one graph, beside a baseline's estimate."""
+    batch = network.moved(network.domain._on_host(batch))
+    screened = network.screen(batch)
+    deployed = checked_by_hiding(network, screened, network.deployed(screened)[1], batch.target.shape[1])
+    scored = deployed.mean, batch.target, batch.readings.isnan().all(-1), batch.node_mask.sum(1)
+    scored, drawn, baseline = to_device((scored, (batch.positions, deployed.std), baseline), "cpu")
+    return score(*scored, batch.names, network.channels, *drawn, typical=True, baseline=baseline).worst
 
 
 def collect_evidence(network: DualPathNetwork, batches: Iterable[Batch]) -> Evidence:

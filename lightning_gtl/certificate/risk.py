@@ -67,6 +67,7 @@ class RiskModel:
     # By kind of window, the statistics that have a limit.
     limits: ClassVar[Mapping[str, Sequence[str]]] = {SERIES: ("misfit", "w_x")}
     bounds_unread: ClassVar[bool] = False  # the RMSE of the unread values, and not of all
+    reads_series: ClassVar[bool] = False  # whether a graph's snapshots are estimated together
 
     def evidence(self, network: DualPathNetwork, batch: Batch, score_teacher: bool = True) -> Evidence:
         return batch_evidence(network, batch, score_teacher)

@@ -1,9 +1,9 @@
-"""An estimate's error where nothing was read, graph by graph, and a picture of it on the worst one."""
+"""An estimate's error where nothing was read, graph by graph, and a picture of it on one of them."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 import torch
 from torch import Tensor
@@ -26,10 +26,11 @@ class Maps(TypedDict):
     sensors: list[int]  # indices into these lists
     deviation: NotRequired[list[float | None]]  # uncalibrated; classes have none
     interval: NotRequired[list[float | None]]  # the 95% half-width, which takes the deviation's place
+    baseline: NotRequired[list[float | None]]  # the best baseline's estimate, in a typical case
 
 
 class Case(TypedDict):
-    """One graph's worst channel, in the order of the truth: by node in its worst snapshot, or if pooled by snapshot."""
+    """One graph's worst channel, in the order of the truth: by node in one snapshot, or if pooled by snapshot."""
 
     name: str
     snapshot: int | None
@@ -62,6 +63,16 @@ class Scores:
     def worst_index(self) -> int:
         return int(self.errors.where(self.counted, -1).argmax())
 
+    @property
+    def median_index(self) -> int:
+        return _median(self.errors, self.counted)
+
+
+def _median(errors: Tensor, counted: Tensor) -> int:
+    """Of two in the middle, the worse."""
+    order = errors.where(counted, torch.inf).argsort(stable=True)
+    return int(order[int(counted.sum()) // 2])
+
 
 def score(
     estimate: Tensor,
@@ -72,11 +83,15 @@ def score(
     channels: Channels,
     positions: Tensor | None = None,
     std: Tensor | None = None,
+    *,
+    typical: bool = False,
+    baseline: Tensor | None = None,
 ) -> Scores:
     """Of ``estimate`` and ``target`` [G, S, N, Y] on the CPU, with ``unread`` [G, S, N] and the graphs' ``nodes``.
 
     A target of NaN does not count. With ``positions`` [G, N, 1 to 3] the worst case gets maps, which hold the
-    uncalibrated deviation ``std`` [G, S, N, Y], or 1 without it.
+    uncalibrated deviation ``std`` [G, S, N, Y], or 1 without it, and any ``baseline`` of that shape. With ``typical``
+    they show that graph's median snapshot in place of its worst.
     """
     if channels.labelled:
         estimate, target = estimate.argmax(-1, keepdim=True), target.argmax(-1, keepdim=True)
@@ -93,7 +108,9 @@ def score(
 
     graph = scores.worst_index
     channel = int(squares[graph].sum((0, 1)).argmax())
-    snapshot = None if channels.pooled else int(squares[graph].sum((1, 2)).argmax())
+    by_snapshot = squares[graph].sum((1, 2))
+    shown_snapshot = _median(by_snapshot, counted[graph].flatten(1).any(1)) if typical else int(by_snapshot.argmax())
+    snapshot = None if channels.pooled else shown_snapshot
     along = (slice(None), 0) if snapshot is None else (snapshot, slice(int(nodes[graph])))
     truth, found, gap = (each[graph, ..., channel][along] for each in (target, estimate, error))
     order = truth.argsort(stable=True)[: int((~truth.isnan()).sum())]
@@ -113,7 +130,10 @@ def score(
         deviation = torch.ones_like(gap) if std is None or channels.labelled else std[graph, ..., channel][along]
         read = ~unread[graph][along]
         places = positions[graph, : len(truth)]
-        scores.worst["maps"] = _maps(places, truth, found, gap, None if channels.labelled else deviation, read)
+        fields = {} if channels.labelled else {"deviation": deviation}
+        if baseline is not None and not channels.labelled:
+            fields["baseline"] = baseline[graph, ..., channel][along]
+        scores.worst["maps"] = _maps(places, {"truth": truth, "estimate": found, "error": gap} | fields, read)
     return scores
 
 
@@ -127,21 +147,16 @@ def with_intervals(case: Case | None, interval_scale: list[float]) -> Case | Non
     return {**case, "maps": maps}
 
 
-def _maps(positions: Tensor, truth: Tensor, found: Tensor, error: Tensor, std: Tensor | None, read: Tensor) -> Maps:
+def _maps(positions: Tensor, fields: dict[str, Tensor], read: Tensor) -> Maps:
     sensors = read.nonzero()[:, 0]
-    largest = error.abs().nan_to_num(-1).argmax()
+    largest = fields["error"].abs().nan_to_num(-1).argmax()
     kept = torch.cat([_even_sample(positions), sensors[_even_sample(positions[sensors])], largest[None]]).unique()
-    maps = Maps(
-        nodes=len(truth),
-        positions=positions[kept].double().round(decimals=_DIGITS + 1).T.tolist(),
-        truth=_rounded(truth[kept]),
-        estimate=_rounded(found[kept]),
-        error=_rounded(error[kept]),
-        sensors=read[kept].nonzero()[:, 0].tolist(),
-    )
-    if std is not None:
-        maps["deviation"] = _rounded(std[kept])
-    return maps
+    layout = {
+        "nodes": len(positions),
+        "positions": positions[kept].double().round(decimals=_DIGITS + 1).T.tolist(),
+        "sensors": read[kept].nonzero()[:, 0].tolist(),
+    }
+    return cast(Maps, layout | {name: _rounded(values[kept]) for name, values in fields.items()})
 
 
 def _even_sample(positions: Tensor) -> Tensor:

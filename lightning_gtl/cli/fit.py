@@ -65,16 +65,18 @@ def _write_outputs(module: DeployableModule, folder: Path, config: str | None) -
     write_files(folder, files | {MODEL: module.save_model})
     if config is None:
         (folder / CONFIG).unlink(missing_ok=True)
-    summary = report["summary"]
+    held = report["summary"]["conformal_pass_rate"]
     say(
         report["answer"]["headline"],
-        f"On {report['answer']['graphs']} unseen {plural(report['noun'])}: RMSE {summary['risk'] ** 0.5:.3g}, "
-        f"{summary['conformal_pass_rate']:.0%} within their bound (target {report['level']:.0%}).",
+        report["answer"]["detail"],
+        f"The bound holds on {held:.0%} of the unseen {plural(report['noun'])} (target {report['level']:.0%}).",
         f"Wrote model.safetensors, certificate.json and report.html into {folder}",
     )
 
 
 def run(cli: FitCLI, with_config: bool = True) -> None:
+    if cli.model.has_student:
+        certificate_callback(cli.trainer)._prints_answer = False
     train(cli, DUAL_PATH, _write_outputs, with_config)
 
 

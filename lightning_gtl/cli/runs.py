@@ -1,11 +1,12 @@
 """LightningCLI as every training command uses it: bundled configs, short errors, logs and resuming."""
 
 import argparse
+import logging
 import re
 import signal
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import TypeVar
@@ -48,6 +49,13 @@ _NOISE = (
     ".*args parameter is intended",
     ".*Total length of `list` across ranks is zero",
 )
+# Lightning's notices that tell a command's user nothing.
+_NOTICES = re.compile(r"Seed set to|GPU available: False|TPU available: False|.? ?Tip: |`Trainer.fit` stopped: `max_")
+_NOTICE_LOGGERS = (
+    "lightning.pytorch.utilities.rank_zero",
+    "lightning.fabric.utilities.rank_zero",
+    "lightning.fabric.utilities.seed",
+)
 
 
 class RunCLI(LightningCLI):
@@ -76,6 +84,9 @@ class RunCLI(LightningCLI):
         settings = self.config_init["trainer"]
         if settings["accelerator"] == "auto":
             kwargs["accelerator"] = automatic_accelerator()
+        # The summary would be a table of one row.
+        if settings["enable_model_summary"] is None:
+            kwargs["enable_model_summary"] = False
         logs = Path(settings["default_root_dir"] or Path.cwd())
         if settings["logger"] in (None, True):
             kwargs["logger"] = CSVLogger(logs, name=LOGS)
@@ -189,7 +200,14 @@ def parsed(kind: type[CLI], command: str, module: type, data: type, arguments: l
 @contextmanager
 def quietly() -> Iterator[None]:
     """Without Lightning's needless advice, and with its refusals of a setting as ours."""
-    with warnings.catch_warnings():
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not _NOTICES.match(record.getMessage())
+
+    with warnings.catch_warnings(), ExitStack() as filters:
+        for logger in map(logging.getLogger, _NOTICE_LOGGERS):
+            logger.addFilter(is_news)
+            filters.callback(logger.removeFilter, is_news)
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
         try:

@@ -1,6 +1,6 @@
 """What certificate.json holds, and the labels that follow from it."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from lightning_gtl.certificate.answer import UNTRAINED, Answer
 from lightning_gtl.certificate.scores import Case
@@ -25,6 +25,7 @@ class Report(TypedDict):
     summary: dict[str, float]
     graphs: dict[str, list]  # by column
     worst: Case | None
+    typical: NotRequired[Case | None]  # the median graph's median snapshot, if it has maps
     latents: dict[str, list[list[float]]]
     history: list[dict[str, float]]  # a validation that only expanded has no certificate's metrics
 

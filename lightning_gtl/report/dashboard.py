@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from lightning_gtl.report.contents import Report, error_label, errors_by_method, ranked, worst_channel
-from lightning_gtl.report.figures import maps
+from lightning_gtl.report.figures import mapped_cases, maps
 from lightning_gtl.report.layout import ANSWER, BOUND, LINES, PAPER, SECTIONS, TRAINING
-from lightning_gtl.report.metrics import EXPANSION_TABLE, GRAPH_TABLE, MAPS, VERDICT_TABLE
+from lightning_gtl.report.metrics import EXPANSION_TABLE, GRAPH_TABLE, MAPS, TYPICAL_MAPS, VERDICT_TABLE
 
 if TYPE_CHECKING:
     import wandb
@@ -83,9 +83,9 @@ def media(report: Report) -> dict[str, object]:
     for key, rows in _chart_tables(report).items():
         _, preset, fields, strings = CHARTS[key]
         found[key] = wandb.plot_table(preset, wandb.Table(dataframe=rows), fields, strings)
-    if (case := report["worst"]) is not None:
-        caption = f"{case['name']}, snapshot {case['snapshot']}"
-        found |= {key: wandb.Image(figure, caption=caption) for key, figure in maps(report).items()}
+    cases = mapped_cases(report)
+    for key, figure in maps(report).items():
+        found[key] = wandb.Image(figure, caption=f"{cases[key]['name']}, snapshot {cases[key]['snapshot']}")
     return found
 
 
@@ -130,7 +130,7 @@ def wandb_workspace(entity: str, project: str) -> "Workspace":
 
     sections: dict[str, list] = {name: [] for name in SECTIONS}
     sections[ANSWER].append(panels.WeavePanelSummaryTable(table_name=VERDICT_TABLE))
-    sections[ANSWER].append(panels.MediaBrowser(media_keys=[MAPS], num_columns=1))
+    sections[ANSWER].append(panels.MediaBrowser(media_keys=[TYPICAL_MAPS, MAPS], num_columns=1))
     for key, (section, preset, fields, strings) in CHARTS.items():
         query = {"summaryTable": {"tableKey": f"{key}_table"}}
         chart = panels.CustomChart(query=query, chart_name=preset, chart_fields=fields, chart_strings=strings)

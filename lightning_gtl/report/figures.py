@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
 from lightning_gtl.certificate.answer import plural
+from lightning_gtl.certificate.scores import Case
 from lightning_gtl.report.contents import Report, distance_label, error_label, errors_by_method, ranked, worst_channel
 from lightning_gtl.report.curves import Curves
 from lightning_gtl.report.layout import ANSWER, BOUND, ERRORS, LINES, PAPER, SECTIONS, Lines
 from lightning_gtl.report.maps import case_maps
-from lightning_gtl.report.metrics import MAPS
+from lightning_gtl.report.metrics import MAPS, TYPICAL_MAPS
 
 _BLUE, _ORANGE, _GREEN, _RED, _GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#777777"
 _LINE_STYLES = {
@@ -77,9 +78,11 @@ def _lines(rows: pd.DataFrame, lines: Lines, y_label: str) -> Axes:
 def _methods(report: Report) -> Axes:
     errors, axes = errors_by_method(report["answer"]), _axes(error_label(report["answer"]), "")
     colours = [_ORANGE if name in report["answer"]["baselines"] else _GREY for name in errors]
-    names = [textwrap.fill(name, 20) for name in errors]
+    names = [textwrap.fill(name, 20 if len(errors) < 7 else 32) for name in errors]
     axes.bar_label(axes.barh(names, [*errors.values()], 0.6, color=[_BLUE, *colours[1:]]), fmt="%.3g", padding=3)
-    axes.figure.subplots_adjust(left=0.31, top=0.98)
+    if len(errors) >= 7:
+        axes.tick_params(axis="y", labelsize="small")
+    axes.figure.subplots_adjust(left=0.31 if len(errors) < 7 else 0.39, top=0.98)
     axes.margins(x=0.2)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
@@ -181,10 +184,16 @@ PICTURES = (
 )
 
 
+def mapped_cases(report: Report) -> dict[str, Case]:
+    """None has maps without positions, or for a target of the whole graph."""
+    cases = {TYPICAL_MAPS: report.get("typical"), MAPS: report["worst"]}
+    return {key: case for key, case in cases.items() if case and "maps" in case}
+
+
 @_plain_text
 def maps(report: Report) -> dict[str, Figure]:
     """By key; empty if the run has none."""
-    return {} if (figure := case_maps(report)) is None else {MAPS: figure}
+    return {key: case_maps(report, case) for key, case in mapped_cases(report).items()}
 
 
 @_plain_text
@@ -199,8 +208,9 @@ def training_figures(report: Report, curves: Curves) -> dict[str, dict[str, Figu
     """By section and caption."""
     sections: dict[str, dict[str, Figure]] = {name: {} for name in SECTIONS}
     drawn, words = pictures(report), {"noun": report["noun"], "nouns": plural(report["noun"])}
-    if MAPS in drawn:
-        sections[ANSWER][f"Maps of the worst {report['noun']}"] = drawn[MAPS]
+    for key, caption in ((TYPICAL_MAPS, "Maps of a typical unseen {noun}"), (MAPS, "Maps of the worst {noun}")):
+        if key in drawn:
+            sections[ANSWER][caption.format(**words)] = drawn[key]
     for each in PICTURES:
         if each.key in drawn:
             sections[each.section][each.caption.format(**words)] = drawn[each.key]

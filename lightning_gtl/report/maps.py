@@ -1,4 +1,4 @@
-"""Truth, estimate, error and interval on the worst graph, at its nodes' positions."""
+"""Truth, estimate, error and interval on one graph, at its nodes' positions."""
 
 import textwrap
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from lightning_gtl.report.contents import Report, worst_channel
 from lightning_gtl.report.surface import Surface
 
 _WIDTH, _DPI = 11.0, 120
-_BLUE, _RED, _GREY = "#0072b2", "#d55e00", "#bbbbbb"
+_BLUE, _ORANGE, _RED, _GREY = "#0072b2", "#e69f00", "#d55e00", "#bbbbbb"
 _ERROR, _INTERVAL = "Error: estimate - truth", "Half-width of the 95% interval"
 # Past this share of the nodes, the sensors' marks would hide the field.
 _MOST_MARKED = 0.5
@@ -29,16 +29,17 @@ class _Panel(NamedTuple):
     colours: Colormap
     scale: Normalize
     ticks: dict[float, str] | None = None  # only classes have them
+    only_sensors: bool = False
 
 
-def case_maps(report: Report) -> Figure | None:
-    """None without positions, and for a target of the whole graph."""
-    if (case := report["worst"]) is None or "maps" not in case:
-        return None
+def case_maps(report: Report, case: Case) -> Figure:
     maps = case["maps"]
     points = _varying(np.array(maps["positions"]).T)
     panels = _class_panels(maps) if case["channel"] is None else _field_panels(maps)
     sensors = maps["sensors"] if len(maps["sensors"]) <= _MOST_MARKED * len(points) else []
+    if "baseline" in maps:
+        panels = _beside_baseline(panels, maps, next(iter(report["answer"]["baselines"])), points.shape[1])
+        panels = [each for each in panels if sensors or not each.only_sensors]
     figure = Figure(dpi=_DPI, layout="compressed")
     draw = (_along_a_line, _in_a_plane, _in_space)[points.shape[1] - 1]
     draw(figure, points, panels, sensors)
@@ -88,6 +89,25 @@ def _field_panels(maps: Maps) -> list[_Panel]:
     return panels
 
 
+def _beside_baseline(panels: list[_Panel], maps: Maps, name: str, axes: int) -> list[_Panel]:
+    """From the sensors to the truth in the first row, and below them the interval, the baseline and the error."""
+    truth, estimate, error, *interval = panels
+    baseline = estimate._replace(title=name, values=_floats(maps["baseline"]))
+    if axes == 1:
+        return [*panels, baseline]
+    is_read = np.isin(np.arange(len(truth.values)), maps["sensors"])
+
+    def scored(panel: _Panel, title: str) -> _Panel:
+        errors = (panel.values - truth.values)[~is_read]
+        known = errors[np.isfinite(errors)]
+        rmse = f": RMSE {np.sqrt(np.mean(known**2)):.3g}" if len(known) else ""
+        return panel._replace(title=textwrap.fill(title + rmse, 36))
+
+    count = len(maps["sensors"])
+    read = truth._replace(title=f"{count:,} sensor{'s' * (count != 1)}", only_sensors=True)
+    return [read, scored(estimate, "Estimate"), truth, *interval, scored(baseline, f"Best baseline, {name}"), error]
+
+
 def _class_panels(maps: Maps) -> list[_Panel]:
     truth, estimate = _floats(maps["truth"]), _floats(maps["estimate"])
     count = int(_range(truth, estimate)[1]) + 1
@@ -106,7 +126,7 @@ def _class_panels(maps: Maps) -> list[_Panel]:
 
 def _grid(figure: Figure, count: int, aspect: float, **options: Any) -> list[Axes]:
     """Axes for panels whose height is ``aspect`` times their width: in one row if they are tall, or only three."""
-    columns = count if aspect > 1.3 or (count == 3 and aspect > 0.6) else 2
+    columns = 3 if count > 4 else count if aspect > 1.3 or (count == 3 and aspect > 0.6) else 2
     rows = -(-count // columns)
     height = np.clip(aspect * (_WIDTH / columns - 1.0), 1.2, 3.8)
     figure.set_size_inches(_WIDTH, rows * (height + 0.45) + 0.35)
@@ -123,9 +143,9 @@ def _label(figure: Figure, axes: Axes, panel: _Panel, shrink: float = 1.0) -> No
         bar.locator = MaxNLocator(5)
 
 
-def _mark(axes: Axes, places: np.ndarray) -> None:
+def _mark(axes: Axes, places: np.ndarray, scale: float = 1.0) -> None:
     """Black within white shows on any colour, and an empty ring leaves the value in view."""
-    size = np.clip(40 / np.sqrt(max(len(places), 1)), 1.5, 6)
+    size = scale * np.clip(40 / np.sqrt(max(len(places), 1)), 1.5, 6)
     axes.plot(*places.T, "o", ms=size, mfc="none", mec="white", mew=size / 2.7, zorder=5)
     axes.plot(*places.T, "o", ms=size, mfc="none", mec="black", mew=size / 6, zorder=6, label="sensor")
 
@@ -135,21 +155,32 @@ def _dots(axes: Axes, points: np.ndarray, values: np.ndarray, panel: _Panel, siz
     axes.scatter(*points.T, **{"s": sizes, "c": colours, "linewidths": 0} | options)
 
 
+def _sensors_among_nodes(axes: Axes, points: np.ndarray, panel: _Panel, sensors: list[int]) -> None:
+    axes.plot(*points.T, ".", ms=2, mew=0, color=_GREY, zorder=1)
+    size = np.clip(2000 / max(len(sensors), 1), 4, 50)
+    _dots(axes, points[sensors], panel.values[sensors], panel, size, zorder=3, clip_on=False)
+
+
 def _in_a_plane(figure: Figure, points: np.ndarray, panels: list[_Panel], sensors: list[int]) -> None:
     surface, spans = Surface.through(points), np.ptp(points, axis=0)
     loose = np.ones(len(points), dtype=bool) if surface is None else surface.loose
+    scale = 0.7 if len(panels) > 4 else 1.0
     margin = 0.015 * spans.max()
     (left, bottom), (right, top) = points.min(axis=0) - margin, points.max(axis=0) + margin
     for axes, panel in zip(_grid(figure, len(panels), spans[1] / spans[0]), panels, strict=True):
-        if surface is not None:
+        if surface is not None and not panel.only_sensors:
             image = np.ma.masked_invalid(surface.image(panel.values, blend=panel.ticks is None))
             pixels = panel.colours.with_extremes(bad=_GREY)(panel.scale(image))
             pixels[~surface.inside, 3] = 0
             axes.imshow(pixels, extent=surface.extent, origin="lower")
+        if surface is not None:
             # A small error is nearly white, as a hole is.
             axes.plot(*surface.outline.T, color="#555555", linewidth=0.6)
-        _dots(axes, points[loose], panel.values[loose], panel, np.clip(12_000 / len(points), 4, 40))
-        _mark(axes, points[sensors])
+        if panel.only_sensors:
+            _sensors_among_nodes(axes, points, panel, sensors)
+        else:
+            _dots(axes, points[loose], panel.values[loose], panel, np.clip(12_000 / len(points), 4, 40))
+            _mark(axes, points[sensors], scale)
         axes.set(aspect="equal", xlim=(left, right), ylim=(bottom, top))
         axes.set_axis_off()
         _label(figure, axes, panel)
@@ -170,8 +201,11 @@ def _in_space(figure: Figure, points: np.ndarray, panels: list[_Panel], sensors:
     grid: list[Any] = _grid(figure, len(panels), 0.75, projection="3d", proj_type="ortho", computed_zorder=False)
     for axes, panel in zip(grid, panels, strict=True):
         share = 0.12 + 0.88 * _prominence(panel) if panel.ticks is None else 0.4
-        _dots(axes, points, panel.values, panel, largest * share, depthshade=False, clip_on=False)
-        _mark(axes, points[sensors])
+        if panel.only_sensors:
+            _sensors_among_nodes(axes, points, panel, sensors)
+        else:
+            _dots(axes, points, panel.values, panel, largest * share, depthshade=False, clip_on=False)
+            _mark(axes, points[sensors])
         limits = {f"{name}lim": (own.min(), own.max()) for name, own in zip("xyz", points.T, strict=True)}
         axes.set(xticks=[], yticks=[], zticks=[], **limits)
         for each in (axes.xaxis, axes.yaxis, axes.zaxis):
@@ -187,11 +221,14 @@ def _along_a_line(figure: Figure, points: np.ndarray, panels: list[_Panel], sens
     above, below = figure.subplots(2, 1, sharex=True, height_ratios=(3, 2))
     x = (points[:, 0] - points.min()) / (np.ptp(points) or 1)
     order = np.argsort(x, kind="stable")
-    truth, estimate, error, *interval = (panel.values[order] for panel in panels)
+    truth, estimate, error = (panel.values[order] for panel in panels[:3])
+    interval = [panel.values[order] for panel in panels[3:4] if panel.title == _INTERVAL]
     # Dots keep a value between two gaps in view.
     style = {"marker": ".", "ms": 3, "drawstyle": "default" if panels[0].ticks is None else "steps-mid"}
     above.plot(x[order], truth, color="black", label="truth", **style)
     above.plot(x[order], estimate, color=_BLUE, label="estimate", **style)
+    for baseline in panels[3 + len(interval) :]:
+        above.plot(x[order], baseline.values[order], color=_ORANGE, linewidth=1, label=baseline.title)
     below.plot(x[order], error, color=_RED, **style)
     for width in interval:
         for axes, centre in ((above, estimate), (below, 0)):
@@ -205,5 +242,5 @@ def _along_a_line(figure: Figure, points: np.ndarray, panels: list[_Panel], sens
             axes.set_yticks(list(panel.ticks), list(panel.ticks.values()))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-    above.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+    above.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False)
     below.set(xlabel="position, as a share of the length", ylabel="error")

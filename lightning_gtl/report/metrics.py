@@ -89,5 +89,5 @@ GAUGE_METRICS = {
 
 # Media, which only W&B and TensorBoard take.
 GRAPH_TABLE, EXPANSION_TABLE, VERDICT_TABLE = "tables/graphs", "tables/expansion", "answer/verdict_table"
-MAPS = "answer/maps"
+MAPS, TYPICAL_MAPS = "answer/maps", "answer/typical_maps"
 VERDICT, BACKEND = "answer/verdict", "speed/cheb_conv_backend"

@@ -14,7 +14,7 @@ from lightning_gtl.gauge.graph import FeatureGraph
 from lightning_gtl.gauge.substructures import Substructures
 from lightning_gtl.report.contents import Report, distance_label, error_label
 from lightning_gtl.report.curves import Curves
-from lightning_gtl.report.figures import training_figures
+from lightning_gtl.report.figures import mapped_cases, training_figures
 from lightning_gtl.report.gauge_figures import drawn_nodes
 from lightning_gtl.report.sensor_map import sensor_maps
 from lightning_gtl.report.sensor_plots import sensor_plots
@@ -48,6 +48,7 @@ def render_report(report: Report, curves: Curves | None = None) -> str:
         {},
         sections=training_figures(report, curves),
         report=report,
+        mapped=len(mapped_cases(report)),
         label=error_label(report["answer"]),
         distance=distance_label(report),
         graphs=graphs.to_dict("records"),

@@ -1,6 +1,7 @@
 """Certifies each validation epoch, and expands the training set where coverage fails."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, Literal
 
@@ -14,9 +15,10 @@ from lightning_gtl.certificate.answer import Answer, answer_metrics, compare, in
 from lightning_gtl.certificate.coverage import Coverage
 from lightning_gtl.certificate.diagnostics import both_distances, local_geometry, projection
 from lightning_gtl.certificate.distances import DISTANCES
+from lightning_gtl.certificate.evidence import Evidence
 from lightning_gtl.certificate.latent_verdict import judge
 from lightning_gtl.certificate.risk import calibrate
-from lightning_gtl.certificate.scores import with_intervals
+from lightning_gtl.certificate.scores import Case, with_intervals
 from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.certificate.verification import verify
 from lightning_gtl.deploy.model_file import read_calibration
@@ -32,13 +34,14 @@ from lightning_gtl.training import averaging, loggers, spawn_results
 from lightning_gtl.training.allowance import Allowance
 from lightning_gtl.training.base import log_agreed
 from lightning_gtl.training.baselines import BaselineErrors
-from lightning_gtl.training.certificate_adapters import Adapter, BuiltIn, OwnCalibration, UsersOwn
+from lightning_gtl.training.certificate_adapters import Adapter, Baseline, BuiltIn, OwnCalibration, UsersOwn
 from lightning_gtl.training.datamodules import attached_data
 from lightning_gtl.training.expansion import Expansion, is_ending
 from lightning_gtl.training.path_module import PathModule
 from lightning_gtl.training.ranks import gathered
 
-_IN_PROGRESS_BAR = ("answer/unread_error", "answer/baseline_error", "expansion/training_graphs")
+# More would wrap the bar over several lines.
+_IN_PROGRESS_BAR = ("answer/gain",)
 # Drawing takes about a second, which would be much of a short epoch.
 _SECONDS_BETWEEN_CHARTS = 120
 
@@ -48,6 +51,13 @@ def _error_to_beat(answer: Answer) -> float:
     errors = *answer["baselines"].values(), answer["untrained_error"], answer["training_error"]
     error = next(error for error in errors if error is not None)
     return float(f"{error:.3g}")
+
+
+def _typical_case(adapter: Adapter, unseen: Evidence, answer: Answer) -> Case | None:
+    """The graph of the median error, where there are maps to draw."""
+    if not isinstance(adapter, BuiltIn) or "maps" not in (unseen.scored.worst or {}):
+        return None
+    return adapter.typical_case(unseen.names[unseen.scored.median_index], next(iter(answer["baselines"]), ""))
 
 
 class CertificateCallback(Callback):
@@ -91,6 +101,8 @@ class CertificateCallback(Callback):
         coverage_quantile: Without a threshold, this quantile of the reference graphs' own W_s is it.
         coverage_target: Expansion stops for good once this share of the pool is covered or added.
         expansion_lipschitz: The least weight of the decoder's Lipschitz term, once graphs have been added.
+        baselines: Further methods to beat, by name. Each takes a validation ``Graph`` and its readings [snapshots, N,
+            channels], NaN where unread, and returns its estimate of the target [snapshots, N, channels].
 
     Attributes:
         report: The latest certificate, as in certificate.json; None before the first.
@@ -120,6 +132,7 @@ class CertificateCallback(Callback):
         coverage_quantile: float = 0.9,
         coverage_target: float = 0.99,
         expansion_lipschitz: float = 1e-4,
+        baselines: dict[str, Baseline] | None = None,
     ) -> None:
         rules = {
             f"distance must be one of {', '.join(DISTANCES)}": distance in DISTANCES,
@@ -132,6 +145,8 @@ class CertificateCallback(Callback):
             "coverage_quantile must lie between 0 and 1": 0 <= coverage_quantile <= 1,
             "coverage_target must lie between 0 and 1": 0 <= coverage_target <= 1,
             "expansion_lipschitz must not be negative": expansion_lipschitz >= 0,
+            "baselines must map names to functions": baselines is None
+            or (isinstance(baselines, Mapping) and all(map(callable, baselines.values()))),
         }
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise InputError(f"CertificateCallback: {'; '.join(broken)}")
@@ -140,6 +155,8 @@ class CertificateCallback(Callback):
         self.coverage = Coverage(distance, coverage_threshold, coverage_quantile)
         self._expansion = Expansion(expansion_budget, expand_every, coverage_target)
         self._lipschitz = expansion_lipschitz
+        self.baselines = {str(name): baseline for name, baseline in (baselines or {}).items()}
+        self._prints_answer = True  # a command prints it in its own summary
         self._allowance = Allowance()
         self.report: Report | None = None
         self.curves = Curves()
@@ -189,10 +206,12 @@ class CertificateCallback(Callback):
         if not isinstance(pl_module, PathModule):
             if self._local_geometry:
                 raise InputError("local_geometry needs a DualPathModule or a StudentModule")
+            if self.baselines:
+                raise InputError("a module of your own gives its baselines as certificate_step's baseline_risks")
             self._adapter = UsersOwn(trainer, pl_module, self._own_calibration())
         elif pl_module.has_student:
             pl_module._ensure_built(stage)
-            self._adapter = BuiltIn.of(trainer, pl_module, self.reference_graphs, self._level)
+            self._adapter = BuiltIn.of(trainer, pl_module, self.reference_graphs, self._level, self.baselines)
         else:
             rank_zero_warn("a certificate needs a student, so CertificateCallback does nothing with a TeacherModule")
             self._adapter = None
@@ -276,7 +295,8 @@ class CertificateCallback(Callback):
     def _conclude(self, trainer: Trainer) -> None:
         if self.report is not None and not self._concluded:
             self._concluded, answer = True, self.report["answer"]
-            rank_zero_info(in_words(answer))
+            if self._prints_answer:
+                rank_zero_info(in_words(answer))
             loggers.publish_charts(trainer, self.report)
             if answer["code"] in ("baseline_wins", "no_clear_gain"):
                 loggers.alert(trainer, answer["headline"].partition(":")[0], in_words(answer))
@@ -323,6 +343,7 @@ class CertificateCallback(Callback):
             "summary": verification.summary,
             "graphs": verification.graphs,
             "worst": with_intervals(unseen.scored.worst, calibration.interval_scale),
+            "typical": with_intervals(_typical_case(adapter, unseen, answer), calibration.interval_scale),
             "latents": projection(reference, unseen),
             "history": self.report["history"] if self.report else [],
         }

@@ -1,21 +1,24 @@
 """What ``CertificateCallback`` needs of a module: from this package's, or through the protocol of a user's own."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from lightning_gtl.certificate.calibration import Calibration
-from lightning_gtl.certificate.evidence import Evidence, baseline_errors, joined
+from lightning_gtl.certificate.evidence import Evidence, baseline_errors, joined, typical_case
 from lightning_gtl.certificate.risk import RiskModel, risk_model_of
+from lightning_gtl.certificate.scores import Case
+from lightning_gtl.data.arrays import as_array
 from lightning_gtl.data.batch import Batch
-from lightning_gtl.data.graph import Graph
+from lightning_gtl.data.graph import Graph, real_channels
 from lightning_gtl.errors import InputError, listing
 from lightning_gtl.nn.domain import Domain
 from lightning_gtl.training import checkpoints
@@ -25,14 +28,26 @@ from lightning_gtl.training.ranks import gathered, shows_progress, undealt
 
 _JACOBIAN_GRAPHS, _SCREENED_SNAPSHOTS = 8, 4
 _AXES = {"teacher_latents": 3, "student_latents": 3, "teacher_risk": 1, "student_risk": 1, "nodes": 1}
+# A user's own method: from a graph and its readings [snapshots, N, channels] to the target.
+Baseline = Callable[[Graph, np.ndarray], Any]
 
 
 class BuiltIn:
-    def __init__(self, trainer: Trainer, module: PathModule, data: GraphDataModule, reference_graphs: int) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        module: PathModule,
+        data: GraphDataModule,
+        reference_graphs: int,
+        baselines: Mapping[str, Baseline] | None = None,
+    ) -> None:
         self._trainer, self._module, self._data = trainer, module, data
         self._reference_graphs, self.has_teacher = reference_graphs, module.network.teacher is not None
         self.trains_on_reference = "reference" not in data.splits
         self.default_threshold = data._coverage_threshold
+        self._own_baselines = baselines or {}
+        if baselines and self.risk_model.reads_series:
+            raise InputError("a model of sensor networks takes no further baselines")
 
     @property
     def risk_model(self) -> RiskModel:
@@ -63,10 +78,17 @@ class BuiltIn:
         return not all(graph.snapshots for graph in self._data._candidates())
 
     @classmethod
-    def of(cls, trainer: Trainer, module: PathModule, reference_graphs: int, level: float) -> Self | None:
+    def of(
+        cls,
+        trainer: Trainer,
+        module: PathModule,
+        reference_graphs: int,
+        level: float,
+        baselines: Mapping[str, Baseline] | None = None,
+    ) -> Self | None:
         """None if this stage has no graphs to certify with."""
         data = attached_data(trainer)
-        return cls(trainer, module, data, reference_graphs) if data._hold_out(level) else None
+        return cls(trainer, module, data, reference_graphs, baselines) if data._hold_out(level) else None
 
     def evidence(self, split: str) -> Evidence:
         """Of "reference", "calibration" or "validation": computed in shares, and whole on every rank."""
@@ -82,13 +104,33 @@ class BuiltIn:
     def baselines(self) -> dict[str, Tensor]:
         """Each one's scores on the validation graphs, in the order of their evidence."""
         batches = self._share(self._data.splits["validation"], "Baselines")
-        share = [baseline_errors(self.domain, batch) for batch in batches]
-        if further := self._data._further_baselines():
-            plan = self._data._dealt(self._data._evaluation_batches(self._data.splits["validation"]))
-            for errors, batch in zip(share, replace(plan, observe=further._observe).own(), strict=True):
-                errors |= baseline_errors(further, batch)
+        share = [baseline_errors(self.domain, batch, self._baseline_estimates(batch)) for batch in batches]
         parts = undealt(self._trainer, share)
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def typical_case(self, name: str, baseline: str) -> Case | None:
+        """Of that validation graph, beside the baseline of that name."""
+        if self.risk_model.reads_series:
+            return None
+        graphs = self._validation_graphs([name])
+        batch = self._data._evaluation_batches(graphs).collated(graphs)
+        estimate = self._baseline_estimates(batch).get(baseline)
+        return typical_case(self._module.network, self._data._host._on_host(batch), estimate)
+
+    def _validation_graphs(self, names: list[str]) -> list[Graph]:
+        by_name = {graph.name: graph for graph in self._data.splits["validation"]}
+        return [by_name[name] for name in names]
+
+    @torch.no_grad()
+    def _baseline_estimates(self, batch: Batch) -> dict[str, Tensor]:
+        found = self.domain.baselines(batch)
+        if further := self._data._further_baselines():
+            graphs = self._validation_graphs(batch.names)
+            plan = replace(self._data._evaluation_batches(graphs), observe=further._observe)
+            found |= further.baselines(plan.collated(graphs))
+        for name, baseline in self._own_baselines.items():
+            found[name] = _own_estimates(name, baseline, self._validation_graphs(batch.names), batch)
+        return found
 
     def pool(self) -> dict[str, Tensor]:
         """The latents by which this rank's share of the remaining candidates is screened."""
@@ -131,6 +173,18 @@ class BuiltIn:
         batches = self._data._dealt(self._data._evaluation_batches(graphs))
         batches = replace(batches, snapshots=min(batches.snapshots, most_snapshots or batches.snapshots)).own()
         return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(self._trainer))
+
+
+def _own_estimates(name: str, baseline: Baseline, graphs: list[Graph], batch: Batch) -> Tensor:
+    """Padded as the batch's target is."""
+    found = torch.zeros_like(batch.target)
+    for own, readings, graph in zip(found, batch.readings, graphs, strict=True):
+        estimate = baseline(graph.loaded(), readings[:, : graph.nodes].numpy().copy())
+        estimate, place = real_channels(as_array(estimate, f"the baseline {name!r}")), own[:, : graph.nodes]
+        if estimate.shape != place.shape:
+            raise InputError(f"the baseline {name!r} must give {list(place.shape)}, not {list(estimate.shape)}")
+        place.copy_(torch.tensor(estimate))
+    return found
 
 
 class OwnCalibration(NamedTuple):

@@ -75,7 +75,7 @@ def stats_of(calibration: Calibration, residuals: SpanResiduals) -> WindowStats:
 class SensorRisk(RiskModel):
     features = FEATURES
     limits = dict.fromkeys(_KINDS, ("shift", "w_r", "sensor_w_r"))
-    bounds_unread = True
+    bounds_unread = reads_series = True
 
     def evidence(self, network: DualPathNetwork, batch: Batch, score_teacher: bool = True) -> Evidence:
         """Of one task: without its history, and with it."""
