@@ -14,7 +14,7 @@ export WANDB_ERROR_REPORTING ?= false
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# Its model is too small to gain from a second thread.
+# One thread for each of its two processes.
 demo: .venv
 	OMP_NUM_THREADS=$(or $(OMP_NUM_THREADS),1) $(BIN)/python -m benchmarks.demo
 

@@ -41,6 +41,7 @@ plugins:
 nav:
   - Home: index.md
   - Simulated fields:
+      - Tutorial: tutorials/simulator.md
       - guides/own-graphs.md
       - guides/one-graph.md
       - reference/mesh-inputs.md

@@ -3,6 +3,8 @@
 import logging
 import re
 
+import pytest
+
 from benchmarks.demo import bundled
 from tests.support import gtl_fit
 
@@ -14,6 +16,7 @@ def test_the_demo_names_its_stuck_station_and_keeps_its_bound(tmp_path):
     assert line.endswith("station S0 is stuck")
 
 
+@pytest.mark.slow
 def test_a_fit_says_its_answer_once_and_none_of_lightnings_notices(tmp_path, capsys, caplog, monkeypatch):
     for name in ("lightning.pytorch", "lightning.fabric"):
         monkeypatch.setattr(logging.getLogger(name), "handlers", [caplog.handler])

@@ -38,6 +38,7 @@ def test_a_series_and_a_lone_snapshot_replace_each_other():
     assert "estimates.vtu" not in left_by("plate.vtu", "2.npy")
 
 
+@pytest.mark.slow
 def test_points_formats_and_kinds_of_graph_replace_each_other():
     network, reports = ("stations.csv", "readings.csv"), {"windows.csv", "findings.csv", "prediction.html"}
     assert left_by(*network, "--raster=0.5") == {"estimates.csv", "points.csv"} | reports

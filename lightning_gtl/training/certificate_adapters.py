@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import RichProgressBar
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -172,7 +173,11 @@ class BuiltIn:
     def _share(self, graphs: Sequence[Graph], work: str, most_snapshots: int | None = None) -> Iterable[Batch]:
         batches = self._data._dealt(self._data._evaluation_batches(graphs))
         batches = replace(batches, snapshots=min(batches.snapshots, most_snapshots or batches.snapshots)).own()
-        return tqdm(batches, desc=work, leave=False, delay=2, disable=not shows_progress(self._trainer))
+        # Beside rich's live bar, each of our updates would leave a line behind.
+        is_shown = shows_progress(self._trainer) and not isinstance(
+            self._trainer.progress_bar_callback, RichProgressBar
+        )
+        return tqdm(batches, desc=work, leave=False, delay=2, disable=not is_shown)
 
 
 def _own_estimates(name: str, baseline: Baseline, graphs: list[Graph], batch: Batch) -> Tensor:
