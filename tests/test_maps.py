@@ -208,7 +208,7 @@ def test_the_median_snapshot_is_drawn_with_its_sensors_and_its_baseline(axes):
         assert [line.get_ydata()[0] for line in figure.axes[0].lines[:3]] == [0, 2, 4]
     else:
         titles = [*panels(figure)]
-        assert [*titles[:3], titles[4]] == ["1 sensor", "Estimate: RMSE 2", "Truth", "Best baseline, $\\frac$: RMSE 4"]
+        assert [*titles[:3], titles[4]] == ["1 sensor", "Estimate: RMSE 2", "Truth", "Best baseline: RMSE 4"]
 
 
 def test_a_baseline_of_the_wrong_shape_is_refused(report):

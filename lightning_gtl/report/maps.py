@@ -38,7 +38,7 @@ def case_maps(report: Report, case: Case) -> Figure:
     panels = _class_panels(maps) if case["channel"] is None else _field_panels(maps)
     sensors = maps["sensors"] if len(maps["sensors"]) <= _MOST_MARKED * len(points) else []
     if "baseline" in maps:
-        panels = _beside_baseline(panels, maps, next(iter(report["answer"]["baselines"])), points.shape[1])
+        panels = _beside_baseline(panels, maps, points.shape[1])
         panels = [each for each in panels if sensors or not each.only_sensors]
     figure = Figure(dpi=_DPI, layout="compressed")
     draw = (_along_a_line, _in_a_plane, _in_space)[points.shape[1] - 1]
@@ -58,6 +58,8 @@ def _footnote(report: Report, case: Case, marked: bool) -> str:
     parts = [f"Shown: {worst_channel(report, case)}."]
     if maps["sensors"]:
         parts.append("Rings mark the sensors." if marked else f"Most {nodes} were read, so the sensors are not marked.")
+    if "baseline" in maps:
+        parts.append(f"The best baseline is {next(iter(report['answer']['baselines']))}.")
     if None in maps["truth"]:
         parts.append("Where it is grey or missing, the truth is unknown.")
     if len(maps["truth"]) < maps["nodes"]:
@@ -89,10 +91,10 @@ def _field_panels(maps: Maps) -> list[_Panel]:
     return panels
 
 
-def _beside_baseline(panels: list[_Panel], maps: Maps, name: str, axes: int) -> list[_Panel]:
+def _beside_baseline(panels: list[_Panel], maps: Maps, axes: int) -> list[_Panel]:
     """From the sensors to the truth in the first row, and below them the interval, the baseline and the error."""
     truth, estimate, error, *interval = panels
-    baseline = estimate._replace(title=name, values=_floats(maps["baseline"]))
+    baseline = estimate._replace(title="best baseline", values=_floats(maps["baseline"]))
     if axes == 1:
         return [*panels, baseline]
     is_read = np.isin(np.arange(len(truth.values)), maps["sensors"])
@@ -101,11 +103,11 @@ def _beside_baseline(panels: list[_Panel], maps: Maps, name: str, axes: int) -> 
         errors = (panel.values - truth.values)[~is_read]
         known = errors[np.isfinite(errors)]
         rmse = f": RMSE {np.sqrt(np.mean(known**2)):.3g}" if len(known) else ""
-        return panel._replace(title=textwrap.fill(title + rmse, 36))
+        return panel._replace(title=title + rmse)
 
     count = len(maps["sensors"])
     read = truth._replace(title=f"{count:,} sensor{'s' * (count != 1)}", only_sensors=True)
-    return [read, scored(estimate, "Estimate"), truth, *interval, scored(baseline, f"Best baseline, {name}"), error]
+    return [read, scored(estimate, "Estimate"), truth, *interval, scored(baseline, "Best baseline"), error]
 
 
 def _class_panels(maps: Maps) -> list[_Panel]:

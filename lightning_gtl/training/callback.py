@@ -57,7 +57,7 @@ def _typical_case(adapter: Adapter, unseen: Evidence, answer: Answer) -> Case | 
     """The graph of the median error, where there are maps to draw."""
     if not isinstance(adapter, BuiltIn) or "maps" not in (unseen.scored.worst or {}):
         return None
-    return adapter.typical_case(unseen.names[unseen.scored.median_index], next(iter(answer["baselines"]), ""))
+    return adapter.typical_case(unseen.scored.median_index, next(iter(answer["baselines"]), ""))
 
 
 class CertificateCallback(Callback):

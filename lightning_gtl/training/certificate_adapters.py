@@ -104,33 +104,32 @@ class BuiltIn:
 
     def baselines(self) -> dict[str, Tensor]:
         """Each one's scores on the validation graphs, in the order of their evidence."""
-        batches = self._share(self._data.splits["validation"], "Baselines")
-        share = [baseline_errors(self.domain, batch, self._baseline_estimates(batch)) for batch in batches]
+        unseen = self._data.splits["validation"]
+        plan, share = self._data._dealt(self._data._evaluation_batches(unseen)).own(), []
+        for members, batch in zip(plan.members, self._share(unseen, "Baselines"), strict=True):
+            estimates = self._baseline_estimates([plan.graphs[each] for each in members], batch)
+            share.append(baseline_errors(self.domain, batch, estimates))
         parts = undealt(self._trainer, share)
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def typical_case(self, name: str, baseline: str) -> Case | None:
-        """Of that validation graph, beside the baseline of that name."""
+    def typical_case(self, index: int, baseline: str) -> Case | None:
+        """Of the validation graph at that place in their evidence, beside the baseline of that name."""
         if self.risk_model.reads_series:
             return None
-        graphs = self._validation_graphs([name])
-        batch = self._data._evaluation_batches(graphs).collated(graphs)
-        estimate = self._baseline_estimates(batch).get(baseline)
+        plan = self._data._evaluation_batches(self._data.splits["validation"]).own()
+        graphs = [plan.graphs[np.concatenate(plan.members)[index]]]
+        batch = plan.collated(graphs)
+        estimate = self._baseline_estimates(graphs, batch).get(baseline)
         return typical_case(self._module.network, self._data._host._on_host(batch), estimate)
 
-    def _validation_graphs(self, names: list[str]) -> list[Graph]:
-        by_name = {graph.name: graph for graph in self._data.splits["validation"]}
-        return [by_name[name] for name in names]
-
     @torch.no_grad()
-    def _baseline_estimates(self, batch: Batch) -> dict[str, Tensor]:
+    def _baseline_estimates(self, graphs: list[Graph], batch: Batch) -> dict[str, Tensor]:
         found = self.domain.baselines(batch)
         if further := self._data._further_baselines():
-            graphs = self._validation_graphs(batch.names)
             plan = replace(self._data._evaluation_batches(graphs), observe=further._observe)
             found |= further.baselines(plan.collated(graphs))
         for name, baseline in self._own_baselines.items():
-            found[name] = _own_estimates(name, baseline, self._validation_graphs(batch.names), batch)
+            found[name] = _own_estimates(name, baseline, graphs, batch)
         return found
 
     def pool(self) -> dict[str, Tensor]:
