@@ -11,6 +11,7 @@ import pandas as pd
 
 from lightning_gtl.domains.power.meters import ACCURACY
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
+from lightning_gtl.domains.power.readings.angles import refuse_radians
 from lightning_gtl.domains.power.readings.combining import Combiner
 from lightning_gtl.domains.power.readings.energy import check_energies, intervals
 from lightning_gtl.domains.power.readings.headers import Field
@@ -92,6 +93,7 @@ def read_readings(source: object, network: PandapowerGrid, options: Options) -> 
             if series.std is not None:
                 std = np.full(values.shape, np.nan) if std is None else std
                 std[series.time, series.place, column] = series.std
+    refuse_radians(values[:, : len(places.buses), _COLUMN["va"]], network)
     at_loads = values[:, scales.loaded & ~scales.feeds, _COLUMN["p"]]
     loads_feed_in = np.count_nonzero(at_loads < 0) > 1 + 3 * np.count_nonzero(at_loads > 0)
     phases = phase_rows(combiner.by_phase)
