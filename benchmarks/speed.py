@@ -102,7 +102,7 @@ def diagnosis_cost(name: str, net: Any, snapshots: int) -> dict[str, Any]:
         for _ in range(3):
             with mock.patch(
                 "lightning_gtl.domains.power.serving.estimation.diagnose",
-                return_value=Diagnosis([], np.zeros(snapshots)),
+                return_value=Diagnosis([], np.zeros(snapshots), np.zeros(snapshots)),
             ):
                 without = seconds(prepared.estimate, table)
             ratios.append(((whole := seconds(prepared.estimate, table)) / without, whole))

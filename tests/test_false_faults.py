@@ -105,3 +105,23 @@ def test_a_busy_feeder_has_unlisted_load_only_past_its_ratings(estimator, level,
     result = estimator.estimate(substation(), field.readings)
     assert result.findings["kind"].tolist() == kinds
     assert result.certificate.verdict == "refused" or field.rmse(result) < result.certificate.bound_pu
+
+
+@pytest.fixture(scope="module")
+def uneven():
+    """The first feeder carries 6 times its neighbours' load, within its ratings."""
+
+    def business_hours(net, t):
+        net.load["scaling"] *= np.where(net.load["bus"] < 8, 0.8, 0.8 / 6) / net.load["scaling"].mean()
+
+    return operated(substation(), business_hours, count=16)
+
+
+@pytest.mark.parametrize(("unread", "heads"), [([4, 7, 10, 13], True), ([4, 7], True), ([4, 7], False)])
+def test_a_far_busier_feeder_is_no_fault_and_has_a_useful_bound(estimator, uneven, unread, heads):
+    readings = uneven.readings[~uneven.readings["bus"].isin(unread)]
+    if not heads:
+        readings = readings.dropna(subset="bus").drop(columns=["line", "side"])
+    result = estimator.estimate(substation(), readings)
+    assert result.findings.empty
+    assert uneven.rmse(result) < result.certificate.bound_pu < 8 * uneven.rmse(result)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import lightning_gtl as gtl
-from tests.substation import operated, substation, times
+from tests.substation import named, operated, substation, times
 from tests.support import phasors
 
 COUNT = 16
@@ -69,11 +69,49 @@ def test_one_wrong_angle_is_set_aside(prepared, field, buses, offset):
     assert field.rmse(result) < 0.0006
 
 
-def test_radians_do_not_move_the_estimate_and_the_note_names_the_unit(prepared, field):
-    readings = with_angles(field, (7, 13, 19), 0.0)
-    result = prepared.estimate(readings.assign(va_degree=np.deg2rad(readings.va_degree)))
+@pytest.mark.parametrize("buses", [(1, 7, 13, 19), (7, 13, 19), (7,)])
+@pytest.mark.parametrize("offset", [0.3, -0.3])
+def test_an_offset_that_passes_for_load_is_in_the_bound(prepared, field, buses, offset):
+    readings = with_angles(field, buses, offset).dropna(subset="bus").drop(columns=["line", "side"])
+    result = prepared.estimate(readings)
+    assert result.findings.empty
+    assert field.rmse(result) < result.certificate.bound_pu < 0.012
+
+
+@pytest.mark.parametrize(("bus", "bias"), [(7, 1), (7, 3), (0, 120)])
+def test_one_biased_angle_is_named(prepared, field, bus, bias):
+    readings = with_angles(field, (0, 1, 7, 13, 19), 0.0)
+    readings.loc[readings.bus == bus, "va_degree"] += bias
+    result = prepared.estimate(readings)
+    assert named(result) == [("bias", "bus", bus)]
+    assert result.findings["evidence"][0].startswith("va_degree")
+    assert field.rmse(result) < result.certificate.bound_pu < 0.003
+
+
+def in_radians(field, buses):
+    readings = with_angles(field, buses, 0.0)
+    return readings.assign(va_degree=np.deg2rad(readings.va_degree))
+
+
+@pytest.mark.parametrize("buses", [(0, 7), (7, 13, 19)])
+def test_radians_behind_a_phase_shift_are_refused_unless_the_header_says_so(prepared, field, buses):
+    readings = in_radians(field, buses)
+    with pytest.raises(gtl.InputError, match="seem to be in radians"):
+        prepared.estimate(readings)
+    result = prepared.estimate(readings.rename(columns={"va_degree": "Angle [rad]"}))
+    assert not reference_notes(result)
+    assert field.rmse(result) < min(0.0006, result.certificate.bound_pu)
+
+
+def test_too_few_radians_to_tell_do_not_move_the_estimate_and_the_note_names_the_unit(prepared, field):
+    result = prepared.estimate(in_radians(field, (7,)))
     assert field.rmse(result) < min(0.0006, result.certificate.bound_pu)
     assert "check that they are in degrees" in reference_notes(result)[0]
+
+
+def test_degrees_that_happen_to_lie_near_the_shift_in_radians_pass(prepared, field):
+    offset = np.deg2rad(-150) - np.angle(field.voltage[:, [7, 13, 19]], deg=True).mean()
+    assert reference_notes(prepared.estimate(with_angles(field, (7, 13, 19), offset)))
 
 
 def test_solve_takes_the_offset_out_and_leaves_its_argument(prepared, field):

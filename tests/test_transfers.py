@@ -32,3 +32,13 @@ def test_a_step_in_one_head_is_a_customer(prepared):
         net.load.loc[net.load["bus"].isin([6, 7]), "scaling"] *= 1.6 if t >= 21 else 0.2
 
     assert prepared.estimate(operated(substation(), start_work, count=48, stations=()).readings).findings.empty
+
+
+def test_the_bound_allows_for_a_move_before_the_series_that_is_too_faint_to_name(prepared):
+    net = substation()
+    net.switch.loc[[100 + TIE, 110], "closed"] = [True, False]
+    field = operated(net, count=16, stations=(4, 19))
+    result = prepared.estimate(field.readings)
+    assert result.findings.empty
+    assert field.rmse(result) < result.certificate.bound_pu < 2 * field.rmse(result)
+    assert "do not rule out a fault" in result.certificate.reason

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from lightning_gtl.domains.power.known_ratios import Screening
-from lightning_gtl.domains.power.solver.jit import compiled
+from lightning_gtl.domains.power.solver.jit import compiled, lean
 from lightning_gtl.domains.power.solver.passes import FIXED_FACTORS, Screen, screen_prior
 from lightning_gtl.domains.power.solver.steps import converge
 from lightning_gtl.domains.power.solver.system import LOADINGS, System
@@ -25,22 +25,29 @@ class Offset(NamedTuple):
 
     mean: np.ndarray
     variance: np.ndarray
+    odds: np.ndarray  # as ``offset_odds`` gives them
     response: np.ndarray  # [nodes]: how the estimated voltages move with all the angles
 
 
-def offset_odds(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+@lean
+def offset_odds(mean: float, variance: float) -> float:
     """The log odds that there is an offset, if the readings put it at ``mean``."""
     density = 1 / (np.pi * _SCALE * (1 + (mean / _SCALE) ** 2))
     return np.log(_OWN_REFERENCE * density * np.sqrt(2 * np.pi * variance)) + mean**2 / variance / 2
 
 
 @compiled
-def _offset(system: System, values: np.ndarray, weight: np.ndarray, start: tuple[np.ndarray, np.ndarray]) -> Offset:
-    """Under the fixed prior, from the screen's voltages and taps."""
+def _offset(
+    system: System, values: np.ndarray, weight: np.ndarray, start: tuple[np.ndarray, np.ndarray], taken: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """An ``Offset``'s fields under the fixed prior, from the screen's voltages and taps.
+
+    It includes what was already ``taken`` out of the ``values``. A named tuple would be slow to return.
+    """
     snapshots, nodes = start[0].shape
     work, prior = new_work(system, np.int64(FIXED_FACTORS)), np.zeros((nodes, LOADINGS + 2 * FIXED_FACTORS))
     mean, variance, response = np.zeros(snapshots), np.ones(snapshots), np.zeros((snapshots, nodes), np.complex128)
-    sides, slope = work.sides, work.slope
+    odds, sides, slope = np.empty(snapshots), work.sides, work.slope
     for t in range(snapshots):
         copy_taps(work.tap, start[1][t])
         screen_prior(system, values[t], weight[t], work.tap, prior)
@@ -58,7 +65,21 @@ def _offset(system: System, values: np.ndarray, weight: np.ndarray, start: tuple
                 information += weight[t, node, 1] * (1 - (slope[node, 1, 0].conjugate() * response[t, node]).real)
         if information > 0:
             mean[t], variance[t] = score / information, 1 / information
-    return Offset(mean, variance, response)
+        mean[t] = (taken[t] + mean[t] + np.pi) % (2 * np.pi) - np.pi
+        odds[t] = offset_odds(mean[t], variance[t])
+    return mean, variance, odds, response
+
+
+@compiled
+def _doubted(given_weight: np.ndarray, weight: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    """The snapshots whose angles seem to share an offset, or of which the screen has set one aside."""
+    found, count = np.empty(len(odds), np.int64), 0
+    for snapshot in range(len(odds)):
+        for row in range(weight.shape[1]):
+            if given_weight[snapshot, row, 1] and not (weight[snapshot, row, 1] and odds[snapshot] <= 0):
+                found[count], count = snapshot, count + 1
+                break
+    return found[:count]
 
 
 @compiled
@@ -95,24 +116,24 @@ def _rough_offset(system: System, screen: Screening, *readings: np.ndarray) -> n
 def screen_phasors(
     system: System, screen: Screening, values: np.ndarray, weight: np.ndarray, reason: np.ndarray, in_full: bool
 ) -> tuple[Screen, np.ndarray, np.ndarray]:
-    """``screen``, with each offset taken out of ``values``. Also the offsets, and a rival for the doubt in them."""
+    """``screen``, with each offset taken out of ``values``. Also the offsets and, ``in_full``, their doubt."""
     given_weight, given_reason = weight.copy(), reason.copy()
     found = screen(system, values, weight, reason, in_full)
-    stated = _offset(system, values, weight, (found.voltage, found.taps))
-    odds, offset = offset_odds(stated.mean, stated.variance), np.zeros(len(values))
-    rival = np.sqrt(expit(odds) * (stated.variance + stated.mean**2))[:, None] * stated.response
-    kept, read = (np.count_nonzero(each[..., 1], axis=1) for each in (weight, given_weight))
-    if not len(doubted := np.flatnonzero((read > 0) & ~((odds <= 0) & (kept == read)))):
+    offset = np.zeros(len(values))
+    stated = Offset(*_offset(system, values, weight, (found.voltage, found.taps), offset))
+    rival = stated.response
+    if in_full:
+        rival *= np.sqrt(expit(stated.odds) * (stated.variance + stated.mean**2))[:, None]
+    if not len(doubted := _doubted(given_weight, weight, stated.odds)):
         return found, offset, rival
 
     rough = _rough_offset(system, screen, values[doubted], given_weight[doubted], given_reason[doubted])
     turned, heard = _less(values[doubted], rough), given_weight[doubted]
     trial = screen(system, turned, heard, given_reason[doubted], False)
-    rest = _offset(system, turned, heard, (trial.voltage, trial.taps))
-    other = rest._replace(mean=_wrapped(rough + rest.mean))
+    other = Offset(*_offset(system, turned, heard, (trial.voltage, trial.taps), rough))
     # One faulty meter is likelier than an offset that leaves another faulty.
-    explains = (np.count_nonzero(heard[..., 1], axis=1) > kept[doubted]) | ~(odds[doubted] <= 0)
-    accepted = explains & (offset_odds(other.mean, other.variance) > 0) & heard[..., 1].any(axis=1)
+    regained = np.count_nonzero(heard[..., 1], axis=1) > np.count_nonzero(weight[doubted, :, 1], axis=1)
+    accepted = (regained | ~(stated.odds[doubted] <= 0)) & (other.odds > 0) & heard[..., 1].any(axis=1)
     if not len(own := doubted[accepted]):
         return found, offset, rival
     offset[own], rival[own] = other.mean[accepted], (np.sqrt(other.variance)[:, None] * other.response)[accepted]

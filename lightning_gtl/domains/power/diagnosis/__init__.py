@@ -10,18 +10,22 @@ fixed prior. With y the readings, and m and S their predicted mean and covarianc
 `1 + 0.4 (k - 1)`, because ratings are wrong in the same way in each. In each block of 12 windows, the best hypothesis
 with log odds above 2 is accepted, up to three times. Those with log odds above -2 widen the bound too.
 
+Some hypotheses widen the bound without being named. Moved open points, and offsets of all angles, that the readings do
+not rule out add their mean squared distance: in full from log odds of -2.5, and in proportion below. A feeder that is
+up to 6 times busier or quieter than the others, for its ratings, competes with the faults, so none is named for it.
+
 | Kind | Rule |
 |---|---|
 | tap | A window's ratio is 3 standard deviations and 0.5% from the net's. |
 | | One that is logged, or has no changer, is taken to be 30 times less likely to be off. |
-| switch | Where a reading is surprising, the loops of at most 12 ties are searched from coarse to fine. |
+| switch | The loops of at most 12 ties are searched from coarse to fine. It is named only if a reading is surprising. |
 | | If a loop has lines with switches, only those can be open. A dead element whose meter shows life counts too. |
 | | So does a sudden and lasting step of two joined feeders' heads, in opposite directions. |
 | impedance | One factor on all lines (`index` is empty) or on one feeder's, of 1.6 or more either way. |
 | generation, load | Three readings in a row beyond the ratings, or other meters that need such a power there. |
 | | The latter is named only if the feeder's unmetered customers could not give that power within their ratings. |
 | stuck | One value 12 times in a row (a power, 32 times) while other readings show that it moves; or a steady 0 V. |
-| bias | An offset of a voltmeter, a factor on a feeder's meter, or most of a meter's readings set aside. |
+| bias | An offset of a voltage or an angle, a factor on a feeder's meter, or most of a meter's readings set aside. |
 | | Also a voltmeter whose W_r is past 3 over 48 snapshots. Up to 1 is ordinary, since the fixed prior is wide. |
 | clock | Voltages that follow the substation's better up to 12 snapshots, or 1 or 2 hours, apart. It needs 40. |
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.solver.likelihood import Fit, fit
-from lightning_gtl.domains.power.solver.system import System
+from lightning_gtl.domains.power.solver.system import LOAD_P, LOAD_Q, RATING, System
 
 # The share of a window in which a meter must be read, and in which it must be set aside to be heard all the same.
 _READ, _DISPUTED = 0.75, 0.25
@@ -18,6 +18,11 @@ _READ, _DISPUTED = 0.75, 0.25
 _LASTING, _FINEST, _GAIN, _SWING = 0.4, 3e-4, 0.005, 0.03
 # Of a current, when it stands for an active power.
 _REACTIVE = 0.1
+
+
+def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between voltages [..., nodes], as an RMS."""
+    return np.sqrt(np.mean(np.abs(first - second) ** 2, axis=-1))
 
 
 @dataclass(frozen=True)
@@ -29,20 +34,30 @@ class Account:
     weight: np.ndarray
     free: np.ndarray
     loose: np.ndarray
+    usage: np.ndarray  # [nodes]: a factor on the loads' ratings
 
     def __len__(self) -> int:
         return len(self.values)
 
     def fit(self, in_full: bool = False) -> Fit:
-        return fit(self.system, self.values, self.weight, self.free, self.loose, in_full)
+        if (self.usage == 1).all():
+            return fit(self.system, self.values, self.weight, self.free, self.loose, in_full)
+        parts = []
+        for window, usage in enumerate(self.usage):
+            own, rating = self.only(slice(window, window + 1)), self.system.rating.copy()
+            rating[:, [LOAD_P, LOAD_Q]] *= usage[:, None]
+            rating[:, RATING] -= (1 - usage) * np.hypot(*self.system.rating[:, [LOAD_P, LOAD_Q]].T)
+            system = self.system._replace(rating=rating)
+            parts.append(fit(system, own.values, own.weight, own.free, own.loose, in_full))
+        return Fit(*map(np.concatenate, zip(*parts, strict=True)))
 
     def only(self, windows: slice) -> Self:
-        arrays = {name: getattr(self, name)[windows] for name in ("values", "weight", "free", "loose")}
+        arrays = {name: getattr(self, name)[windows] for name in ("values", "weight", "free", "loose", "usage")}
         return replace(self, **arrays)
 
     def spliced(self, other: Self, windows: slice) -> Self:
         """With the ``other``'s arrays in these windows."""
-        arrays = {name: getattr(self, name).copy() for name in ("values", "free", "loose")}
+        arrays = {name: getattr(self, name).copy() for name in ("values", "free", "loose", "usage")}
         for name, array in arrays.items():
             array[windows] = getattr(other, name)[windows]
         return replace(self, **arrays)
@@ -94,6 +109,7 @@ def typical(record: Record, windows: list[slice], usable: np.ndarray) -> tuple[A
         np.zeros(shape),
         sums(record.freed[times]) > 0,
         np.zeros((len(windows), len(system.order))),
+        np.ones((len(windows), len(system.order))),
     )
     account.values[cells], account.weight[cells] = mean[window, meter], 1 / variance[window, meter]
     return account, disputed.any(1)

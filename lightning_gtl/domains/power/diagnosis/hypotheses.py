@@ -9,11 +9,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from lightning_gtl.domains.power.angle_reference import offset_odds
-from lightning_gtl.domains.power.diagnosis.account import Account
+from lightning_gtl.domains.power.diagnosis.account import Account, distance
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.rewiring import with_scaled_lines
 from lightning_gtl.domains.power.solver.likelihood import Fit
 from lightning_gtl.domains.power.solver.regimes import feeding_end
+from lightning_gtl.domains.power.solver.system import FLEXIBLE, LOAD_P
 from lightning_gtl.domains.power.solver.unlisted import listed_range
 
 # How alike two windows' errors are: the ratings are wrong in the same way in both.
@@ -21,12 +22,14 @@ _PERSISTENCE = 0.4
 # In log odds, for a fault that begins or ends among the windows.
 _ONSET = 2.0
 # The chance of each kind, shared among its candidates.
-CHANCES = {"tap": 0.1, "switch": 0.03, "impedance": 0.03, "bias": 0.03, "gain": 0.003, "power": 0.01}
+CHANCES = {"tap": 0.1, "switch": 0.03, "impedance": 0.03, "bias": 0.03, "gain": 0.003, "power": 0.01, "usage": 0.3}
 # A ratio that is logged, or has no changer, is this much less likely to be off.
 _KNOWN_RATIO = 0.03
-_BIAS_PU, _GAIN_ERROR, _METERS_TRIED = 0.012, 0.5, 3
+_BIAS, _GAIN_ERROR, _METERS_TRIED = 0.012, 0.5, 3  # a bias is in pu or radians
 # Impedances are tried in steps of this factor. One step is within what any net is wrong by.
 _STEP, _MOST_STEPS = 2 ** (1 / 3), 6
+# The shares of the others' load, for its rating, at which a quiet feeder is tried.
+_QUIET = (0.4, 0.16)
 # The offset at which angles are tried, in radians, and the least share of the best window's information in any other.
 _TURN, _FAINTEST = 0.002, 1e-3
 Suspect = tuple[str, int | None, str, str]  # element, position, evidence and remedy
@@ -39,6 +42,8 @@ class Hypothesis:
     gains: np.ndarray  # by window
     log_prior: float
     suspects: list[Suspect]  # the likeliest first; none if it is not worth naming
+    # By window, if it stands for several accounts: the RMS of their distances from the account that it rivals.
+    spread: np.ndarray | None = None
 
     @cached_property
     def _spans(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -79,9 +84,13 @@ def moved_taps(record: Record, account: Account, base: Fit) -> Iterator[Hypothes
 
 
 def biased_meters(record: Record, account: Account, base: Fit) -> Iterator[Hypothesis]:
-    """A voltmeter with an offset, or a substation's or a feeder's meter with a wrong factor."""
-    for is_voltage in (True, False):
-        meters = np.flatnonzero(record.is_voltmeter if is_voltage else ~record.is_customers_power & (record.kind >= 2))
+    """A voltage's magnitude or angle with an offset, or a substation's or a feeder's meter with a wrong factor."""
+    for chosen, unit, scale in (
+        (record.is_voltmeter, "pu", 1.0),
+        (record.kind == 1, "degrees", 180 / np.pi),
+        (~record.is_customers_power & (record.kind >= 2), "", 1.0),
+    ):
+        meters, is_voltage = np.flatnonzero(chosen), bool(unit)
         cells = slice(None), record.row[meters], record.kind[meters]
         (deviation, std), read = np.moveaxis(base.left_out[cells], -1, 0), account.weight[cells] > 0
         basis = read * np.nan_to_num(1.0 if is_voltage else account.values[cells])
@@ -91,7 +100,7 @@ def biased_meters(record: Record, account: Account, base: Fit) -> Iterator[Hypot
             own = surprise[:, column] * np.sign(surprise[:, column].sum())
             if own.max() < 2:
                 continue
-            clear, width = own > own.max() / 3, _BIAS_PU if is_voltage else _GAIN_ERROR
+            clear, width = own > own.max() / 3, _BIAS if is_voltage else _GAIN_ERROR
             size = score[clear, column].sum() / information[clear, column].sum()
             density = 1 / (np.pi * width * (1 + (size / width) ** 2))
             chance = CHANCES["bias" if is_voltage else "gain"] / len(meters)
@@ -99,7 +108,7 @@ def biased_meters(record: Record, account: Account, base: Fit) -> Iterator[Hypot
             values, meter = account.values.copy(), meters[column]
             values[:, record.row[meter], record.kind[meter]] -= size * basis[:, column]
             element, position, quantity = record.rows.describe(record.place[meter], record.kind[meter])
-            amount = f"{size:+.2g} pu" if is_voltage else f"{size:+.0%} of itself"
+            amount = f"{scale * size:+.2g} {unit}" if is_voltage else f"{size:+.0%} of itself"
             evidence = f"{quantity} is off by {amount} from what the other readings predict"
             suspect = element, position, evidence, "calibrate the meter, or check its transformer's ratio and its place"
             gains = size * score[:, column] - size**2 * information[:, column] / 2
@@ -114,12 +123,14 @@ def offset_angles(account: Account, base: Fit) -> Iterator[Hypothesis]:
     def less(offset: np.ndarray) -> Account:
         return replace(account, values=account.values - np.reshape(offset, (-1, 1, 1)) * [0, 1, 0, 0])
 
-    ahead, behind = (less(np.array(way * _TURN)).fit().evidence - base.evidence for way in (1, -1))
+    turned = [less(np.array(way * _TURN)).fit() for way in (1, -1)]
+    ahead, behind = (each.evidence - base.evidence for each in turned)
     score, information = (ahead - behind) / (2 * _TURN), -(ahead + behind) / _TURN**2
     if information.max() > 0:
         variance = 1 / information.clip(min=_FAINTEST * information.max())
-        log_prior = float(offset_odds(np.zeros(1), variance.min(keepdims=True))[0])
-        yield Hypothesis("bias", less(score * variance), score**2 * variance / 2, log_prior, [])
+        offset, response = score * variance, distance(turned[0].voltage, base.voltage) / _TURN
+        spread, log_prior = response * np.sqrt(offset**2 + variance), offset_odds(0.0, variance.min())
+        yield Hypothesis("bias", less(offset), score * offset / 2, log_prior, [], spread)
 
 
 def _best_factor(record: Record, account: Account, base: Fit, head: int | None, lines: np.ndarray) -> Hypothesis:
@@ -157,6 +168,30 @@ def wrong_impedances(record: Record, account: Account, base: Fit, worst_row: int
     heads = [] if worst_row is None else [node for node in tree.upwards(worst_row) if tree.line[node] >= 0]
     if heads and (own := line.live & tree.behind(heads[-1], line.node).any(0)).sum() < 0.8 * line.live.sum():
         yield _best_factor(record, account, base, int(tree.line[heads[-1]]), own)
+
+
+def uneven_feeders(record: Record, account: Account, base: Fit) -> Iterator[Hypothesis]:
+    """In each window, one feeder may be far busier or quieter than the rest: shops have other hours than homes.
+
+    Within the ratings that is no fault. It widens the bound, and keeps a fault from being named for it.
+    """
+    tree, nodes = record.net.tree, np.arange(len(account.system.order))
+    heads = np.flatnonzero((tree.line >= 0) & (tree.line[tree.parent] < 0))
+    if len(heads) < 2 or (account.usage != 1).any():
+        return
+    rating = account.system.rating
+    pulls = np.array([tree.sums(slope * rating[:, LOAD_P])[heads] for slope in base.power[..., 1]])
+    excess = base.power[..., 0] - rating[:, LOAD_P].clip(min=0) - rating[:, FLEXIBLE]
+    within_ratings = np.array([(tree.sums(each)[heads] <= 0).all() for each in excess])
+    busiest, quietest = (tree.behind(heads[each, None], nodes) for each in (pulls.argmax(1), pulls.argmin(1)))
+    usage, gains = account.usage.copy(), np.zeros(len(account))
+    for quiet, share in product((~busiest, quietest), _QUIET):
+        tried = np.where(quiet, share, 1)
+        gain = (replace(account, usage=tried).fit().evidence - base.evidence) * within_ratings
+        usage[gain > gains] = tried[gain > gains]
+        gains = np.maximum(gains, gain)
+    log_prior = np.log(CHANCES["usage"] / (2 * len(heads) * len(_QUIET)))
+    yield Hypothesis("usage", replace(account, usage=usage), gains, log_prior, [])
 
 
 def _section(record: Record, account: Account, node: int) -> np.ndarray:

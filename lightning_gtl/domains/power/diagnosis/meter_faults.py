@@ -86,14 +86,17 @@ def w_r(residuals: np.ndarray) -> np.ndarray:
     return residual_law.distance(residuals, _NORMAL)
 
 
-def disagreeing(record: Record, times: slice, explained: np.ndarray) -> Iterator[Finding]:
-    """The meters, but for the ``explained``, whose residuals in these snapshots are far from a good meter's."""
+def disagreeing(record: Record, times: slice, explained: np.ndarray, is_uneven: bool) -> Iterator[Finding]:
+    """The meters, but for the ``explained``, whose residuals in these snapshots are far from a good meter's.
+
+    Where the feeders' load ``is_uneven``, a good voltmeter's are too, so it must have been mostly set aside.
+    """
     reason = record.reason[times]
     residuals = signed_residuals(record.residual[times], reason)
     count, lost = np.count_nonzero(~np.isnan(residuals), axis=0), np.count_nonzero(reason, axis=0)
     # One customer may well be far from its rating all day, and one phase from the balanced voltage.
-    is_balanced_voltage = record.is_voltmeter & (record.table.unbalance[record.place] == 0)
-    meters = np.flatnonzero(~explained & (count >= _FEWEST) & (is_balanced_voltage | (2 * lost > count)))
+    is_predictable = record.is_voltmeter & (record.table.unbalance[record.place] == 0) & (not is_uneven)
+    meters = np.flatnonzero(~explained & (count >= _FEWEST) & (is_predictable | (2 * lost > count)))
     for meter, distance in zip(meters, w_r(residuals[:, meters]) if len(meters) else (), strict=True):
         if distance > _FAR_LAW or 2 * lost[meter] > count[meter]:
             cause = int(np.bincount(reason[:, meter], minlength=2)[1:].argmax()) + 1

@@ -1,14 +1,14 @@
 """A moved open point: a tie that the net has open is closed, and a line on its loop is open in its place."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from lightning_gtl.domains.power.diagnosis.account import Account
+from lightning_gtl.domains.power.diagnosis.account import Account, distance
 from lightning_gtl.domains.power.diagnosis.hypotheses import CHANCES, Hypothesis, Suspect
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.rewiring import Tie, with_tie, without_line
@@ -17,8 +17,38 @@ from lightning_gtl.domains.power.solver.likelihood import Fit
 from lightning_gtl.domains.power.solver.system import System
 
 # These bound the solves, whatever the grid's size.
-_MOST_TIES, _SAMPLED, _REFINED, _FINALISTS, _NAMED = 12, 6, 2, 6, 3
+_MOST_TIES, _SAMPLED, _REFINED, _FINALISTS, _NAMED = 12, 8, 2, 6, 3
+# The lines tried where a reading is surprising. The likelihood jumps wherever a meter changes sides.
+_THOROUGH = 160
+# A pair whose log likelihood in one window is this far below the best, or the net's, is not tried in the others.
+_RULED_OUT = 6.0
 _NO_LINE = -1  # the loop stays closed
+
+
+class _Rival(NamedTuple):
+    """As one window sees it."""
+
+    pair: tuple[int, int]  # the tie that is closed, and the line that is open
+    gain: float
+    distance: float
+    log_prior: float  # with that of the neighbouring lines which were not tried
+
+
+def _sampled(first: int, last: int, count: int = _SAMPLED) -> list[int]:
+    """Places on a loop. They lie closest at its ends, where a move is hardest to see."""
+    if last - first < count:
+        return list(range(first, last + 1))
+    shares = (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+    return np.unique(first + np.round(shares * (last - first)).astype(int)).tolist()
+
+
+def _finalists(rivals: list[_Rival], is_odd: bool) -> list[_Rival]:
+    """The likeliest, and those that add most to the expected error."""
+    best = max(each.gain for each in rivals)
+    left = [each for each in rivals if each.gain > max(best, 0) - _RULED_OUT]
+    likeliest = sorted(rivals if is_odd else left, key=lambda each: -each.gain)
+    costliest = sorted(left, key=lambda each: -np.exp(each.gain - best + each.log_prior) * each.distance**2)
+    return list(dict.fromkeys(likeliest[:_FINALISTS] + costliest[:_FINALISTS]))
 
 
 class OpenPoints:
@@ -63,34 +93,45 @@ class OpenPoints:
         closed = self._closed[tie]
         return replace(account, system=closed if line == _NO_LINE else without_line(self.record, closed, line))
 
-    def _search(self, account: Account, base: Fit, window: int) -> tuple[list[tuple[int, int]], int]:
-        """The best pairs of a tie and a line in one window, from coarse to fine along each loop; and how many exist."""
+    def _search(self, account: Account, base: Fit, window: int, is_odd: bool) -> list[_Rival]:
+        """From coarse to fine along each loop."""
         pulls = [abs(np.diff(base.power[window, tie.nodes, 1])[0]) for tie in self.ties]
         loops = {tie: self._loop(self.ties[tie]) for tie in np.argsort(pulls)[::-1][:_MOST_TIES].tolist()}
-        alone, evidence = account.only(slice(window, window + 1)), dict[tuple[int, int], float]()
+        alone, fits = account.only(slice(window, window + 1)), dict[tuple[int, int], Fit]()
 
-        def best_of(tie: int, lines: list[int]) -> int:
-            for line in lines:
-                if (tie, line) not in evidence:
-                    evidence[tie, line] = self._account(alone, tie, line).fit().evidence[0]
-            return max(lines, key=lambda line: evidence[tie, line])
+        def evidence(tie: int, line: int) -> float:
+            if (tie, line) not in fits:
+                fits[tie, line] = self._account(alone, tie, line).fit()
+            return float(fits[tie, line].evidence[0])
 
-        def sampled(lines: list[int]) -> list[int]:
-            return (
-                lines
-                if len(lines) <= _SAMPLED
-                else [lines[k * (len(lines) - 1) // (_SAMPLED - 1)] for k in range(_SAMPLED)]
-            )
-
-        coarse = {tie: evidence[tie, best_of(tie, [_NO_LINE, *sampled(loop)])] for tie, loop in loops.items()}
+        count = max(_SAMPLED, is_odd * _THOROUGH // len(loops))
+        sampled = {tie: _sampled(0, len(loop) - 1, count) for tie, loop in loops.items()}
+        coarse = {
+            tie: max(evidence(tie, line) for line in (_NO_LINE, *(loop[place] for place in sampled[tie])))
+            for tie, loop in loops.items()
+        }
         for tie in sorted(coarse, key=coarse.__getitem__)[-_REFINED:]:
-            loop = loops[tie]
-            while len(loop) > _SAMPLED:
-                centre, reach = loop.index(best_of(tie, sampled(loop))), -(-len(loop) // _SAMPLED)
-                loop = loop[max(0, centre - reach) : centre + reach + 1]
-            best_of(tie, [_NO_LINE, *loop])
-        pairs = len(self.ties) * np.mean([len(loop) + 1 for loop in loops.values()])
-        return sorted(evidence, key=evidence.__getitem__, reverse=True)[:_FINALISTS], int(pairs)
+            loop, places = loops[tie], sampled[tie]
+            while places and len(places) <= places[-1] - places[0]:
+                best = int(np.argmax([evidence(tie, loop[k]) for k in places]))
+                places = _sampled(places[max(best - 1, 0)], places[min(best + 1, len(places) - 1)])
+            for place in places:
+                evidence(tie, loop[place])
+
+        stands_for = Counter((tie, _NO_LINE) for tie in loops)
+        for tie, loop in loops.items():
+            tried = np.flatnonzero([(tie, line) in fits for line in loop])
+            stands_for.update((tie, loop[tried[np.abs(tried - place).argmin()]]) for place in range(len(loop)))
+        chance = CHANCES["switch"] * len(loops) / len(self.ties) / stands_for.total()
+        return [
+            _Rival(
+                pair,
+                fit.evidence[0] - base.evidence[window],
+                float(distance(fit.voltage[0], base.voltage[window])),
+                np.log(chance * stands_for[pair]),
+            )
+            for pair, fit in fits.items()
+        ]
 
     def _suspects(self, pairs: list[tuple[int, int]], chances: np.ndarray) -> list[Suspect]:
         totals, ways = Counter[tuple[str, int]](), dict[tuple[str, int], str]()
@@ -136,14 +177,22 @@ class OpenPoints:
             found.append(Hypothesis("switch", other, gains, 0.0, suspects))
         return sorted(found, key=lambda each: -each.gains[moved])
 
-    def hypotheses(self, account: Account, base: Fit, window: int) -> Iterator[Hypothesis]:
-        """The best few. They share their suspects and their odds, since they are hard to tell apart."""
-        if not self.ties:
-            return
-        pairs, count = self._search(account, base, window)
-        accounts = [self._account(account, *pair) for pair in pairs]
-        found = [Hypothesis("switch", each, each.fit().evidence - base.evidence, 0.0, []) for each in accounts]
-        ranks = np.array([each.rank for each in found])
-        log_prior = np.log(CHANCES["switch"] / count) + logsumexp(ranks - ranks.max())
-        suspects = self._suspects(pairs, softmax(ranks))
-        yield from (replace(each, log_prior=log_prior, suspects=suspects) for each in found)
+    def hypothesis(self, account: Account, base: Fit, window: int, is_odd: bool) -> Hypothesis | None:
+        """The likeliest net, with the odds of all that are left. It names their suspects if a reading ``is_odd``."""
+        if not self.ties or not (rivals := _finalists(self._search(account, base, window, is_odd), is_odd)):
+            return None
+        found, distances = [], []
+        for rival in rivals:
+            other = self._account(account, *rival.pair)
+            fit = other.fit()
+            found.append(Hypothesis("switch", other, fit.evidence - base.evidence, rival.log_prior, []))
+            # A net that has no solution has no odds either.
+            distances.append(np.nan_to_num(distance(fit.voltage, base.voltage)))
+        ranks, odds = np.transpose([(each.rank, each.odds) for each in found])
+        best = found[np.argmax([each.rank - each.log_prior for each in found])]
+        return replace(
+            best,
+            log_prior=best.log_prior + logsumexp(odds) - best.odds,
+            suspects=self._suspects([each.pair for each in rivals], softmax(ranks)) if is_odd else [],
+            spread=np.sqrt(softmax(ranks) @ np.square(distances)),
+        )

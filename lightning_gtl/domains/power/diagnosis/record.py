@@ -15,6 +15,9 @@ from lightning_gtl.domains.power.readings import Readings
 from lightning_gtl.domains.power.solver.gross_errors import DEFAULT_STD, DISAGREES, FLIPPED, KEPT, weigh
 from lightning_gtl.domains.power.solver.passes import Screen, screen
 
+# In radians from the estimate. No fault of the net explains more, and the solver would not converge on it.
+_FARTHEST_ANGLE = 0.2
+
 
 @dataclass
 class Record:
@@ -57,7 +60,8 @@ class Record:
     @cached_property
     def is_plausible(self) -> np.ndarray:
         """Kept, or set aside only for what other readings and the net say."""
-        return ~np.isnan(self.std) & np.isin(self.reason, (KEPT, FLIPPED, DISAGREES))
+        is_far = (self.kind == 1) & (np.abs(self.values - self.fitted) > _FARTHEST_ANGLE)
+        return ~np.isnan(self.std) & np.isin(self.reason, (KEPT, FLIPPED, DISAGREES)) & ~is_far
 
     def ends(self, times: slice) -> tuple[int, int]:
         """The first and last of these snapshots, in the whole series."""

@@ -10,7 +10,7 @@ import numpy as np
 from lightning_gtl.certificate.findings import Finding
 from lightning_gtl.certificate.windows import windows
 from lightning_gtl.domains.power.diagnosis import hypotheses, meter_faults
-from lightning_gtl.domains.power.diagnosis.account import Account, typical
+from lightning_gtl.domains.power.diagnosis.account import Account, distance, typical
 from lightning_gtl.domains.power.diagnosis.clocks import find_lag
 from lightning_gtl.domains.power.diagnosis.hypotheses import Hypothesis
 from lightning_gtl.domains.power.diagnosis.open_points import OpenPoints
@@ -21,9 +21,13 @@ from lightning_gtl.domains.power.solver.likelihood import Fit
 WINDOW, _BLOCK, _MOST_FAULTS, _STRIDE = 16, 12, 3, 4
 # Log odds: to be accepted, and to be allowed for in the bound beside the best.
 _ACCEPTED, _POSSIBLE = 2.0, -2.0
+# Below these log odds, the squared distance to a moved open point, or to offset angles, counts in proportion to them.
+_IN_FULL = -2.5
 # In standard deviations: a surprise that calls for the costly hypotheses, among a few meters; and a tap that is named.
 _SURPRISING, _CLEAR_SHIFT = 2.0, 3.0
 _LEAST_SHIFT = 0.005
+# The share of a snapshot's readings that a window's mean must have, to stand for it.
+_HEARD = 0.5
 # The log odds that the net is as stated before a step, and not after it.
 _RIGHT_AT_FIRST = 1.0
 _LONE_VOLTMETER = "; if one side has a single voltmeter, that may be biased instead"
@@ -35,16 +39,16 @@ _KNOWN_RATIO_REMEDY = f"the tap is logged or has no changer: check the log and t
 class Diagnosis:
     findings: list[Finding]
     effect: np.ndarray  # by snapshot: how far the voltages would move if the faults were mended, as an RMS
-
-
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.mean(np.abs(first - second) ** 2, axis=-1))
+    doubt: np.ndarray  # the same for faults that are unlikely but not ruled out, weighted by their odds
 
 
 class _Search:
     def __init__(self, record: Record, lags: np.ndarray) -> None:
         self.record, self.lags, self.usable = record, lags, record.is_plausible.copy()
-        self.found, self.named = Diagnosis([], np.zeros(len(record.values))), np.zeros(record.values.shape, bool)
+        self.found = Diagnosis([], effect=np.zeros(len(record.values)), doubt=np.zeros(len(record.values)))
+        self.named = np.zeros(record.values.shape, bool)
+        self.uneven = np.zeros(len(record.values), bool)  # where the fixed prior is far from the feeders' loads
+        self.readings = self.usable.sum(axis=1).mean()  # in a snapshot
 
     @cached_property
     def open_points(self) -> OpenPoints:
@@ -61,7 +65,7 @@ class _Search:
             # A stuck meter's error changes within a window, so a typical snapshot would miss it.
             if (self.usable[span] != record.is_plausible[span]).any():
                 some = np.arange(span.start, span.stop)[::_STRIDE]
-                moved = _distance(*(record.screened(some, 0, each).voltage for each in (True, self.usable[some])))
+                moved = distance(*(record.screened(some, 0, each).voltage for each in (True, self.usable[some])))
                 self.found.effect[span] = np.sqrt(np.mean(moved**2))
         for block in windows(len(spans), _BLOCK):
             self._block(spans[block])
@@ -86,7 +90,7 @@ class _Search:
         odds = {moved: each.gains[moved] + _RIGHT_AT_FIRST * moved for moved, each in rivals.items()}
         for moved, rival in rivals.items():
             if odds[moved] > max(odds.values()) + _POSSIBLE:
-                self._allow([sides[moved]], _distance(rival.account.fit().voltage, base.voltage)[[moved]])
+                self._allow([sides[moved]], distance(rival.account.fit().voltage, base.voltage)[[moved]])
             if odds[moved] == max(odds.values()):
                 self._name(rival, sides[moved])
 
@@ -109,11 +113,12 @@ class _Search:
         if len(findings) == before:
             for span in windows(times.stop - times.start, 3 * WINDOW):
                 own = slice(times.start + span.start, times.start + span.stop)
-                findings += meter_faults.disagreeing(record, own, self.named[own].sum(0) > 0)
+                findings += meter_faults.disagreeing(record, own, self.named[own].any(0), self.uneven[own].any())
 
-    def _allow(self, spans: list[slice], effects: np.ndarray) -> None:
+    def _allow(self, spans: list[slice], effects: np.ndarray, is_possible: bool = True) -> None:
+        allowed = self.found.effect if is_possible else self.found.doubt
         for span, effect in zip(spans, effects, strict=True):
-            self.found.effect[span] = np.maximum(self.found.effect[span], effect)
+            allowed[span] = np.maximum(allowed[span], effect)
 
     def _hypotheses(self, account: Account, base: Fit) -> Iterator[Hypothesis]:
         record, judged = self.record, account.weight > 0
@@ -124,26 +129,40 @@ class _Search:
         yield from hypotheses.offset_angles(account, base)
         worst_voltage = int(surprise[..., 0].sum(0).argmax()) if is_odd else None
         yield from hypotheses.wrong_impedances(record, account, base, worst_voltage)
+        yield from hypotheses.uneven_feeders(record, account, base)
         if is_odd:
             yield from hypotheses.moved_taps(record, account, base)
             yield from hypotheses.unmetered_power(record, account, base)
-            yield from self.open_points.hypotheses(account, base, int(surprise.sum(axis=(1, 2)).argmax()))
+        window = int(surprise.sum(axis=(1, 2)).argmax())
+        # Meters that come and go are in no window's mean, which would then leave open what the snapshots rule out.
+        is_heard = np.count_nonzero(account.weight[window]) >= _HEARD * self.readings
+        if (is_odd or is_heard) and (moved := self.open_points.hypothesis(account, base, window, is_odd)):
+            yield moved
+
+    def _allow_for(self, rival: Hypothesis, best: Hypothesis | None, base: Fit, spans: list[slice]) -> None:
+        own, behind_best = rival.windows, np.inf if best is None else rival.rank - best.rank
+        is_possible = min(rival.odds, behind_best) > _POSSIBLE
+        if rival.spread is not None:
+            # Many of its accounts look alike to the meters, so it is seldom ruled out, and counts by its odds.
+            share = np.exp(min(max(rival.odds, rival.rank), behind_best, _IN_FULL) - _IN_FULL)
+            self._allow(spans[own], np.sqrt(share) * rival.spread[own], is_possible)
+        elif is_possible and rival is not best:
+            self._allow(spans[own], distance(rival.account.only(own).fit().voltage, base.voltage[own]))
 
     def _explain(self, account: Account, spans: list[slice], differs: np.ndarray) -> None:
         """``differs`` tells the windows in which the account is already not the estimate's."""
         base = account.fit(in_full=True)
         for _ in range(_MOST_FAULTS):
-            possible = [each for each in self._hypotheses(account, base) if each.odds > _POSSIBLE]
-            best = max((each for each in possible if each.odds > _ACCEPTED), key=lambda each: each.rank, default=None)
-            for rival in possible:
-                if rival is not best and (best is None or rival.rank > best.rank + _POSSIBLE):
-                    own = rival.windows
-                    self._allow(spans[own], _distance(rival.account.only(own).fit().voltage, base.voltage[own]))
+            rivals = [*self._hypotheses(account, base)]
+            best = max((each for each in rivals if each.odds > _ACCEPTED), key=lambda each: each.rank, default=None)
+            for rival in rivals:
+                self._allow_for(rival, best, base, spans)
             if best is None:
                 break
             own, differs = best.windows, differs.copy()
             differs[own] = True
-            self._name(best, slice(spans[own][0].start, spans[own][-1].stop))
+            self._name(best, times := slice(spans[own][0].start, spans[own][-1].stop))
+            self.uneven[times] |= best.kind == "usage"
             if best.account.system is not account.system:
                 # Another net holds in these windows. Those before and after are a case of their own.
                 for rest in (slice(0, own.start), slice(own.stop, len(spans))):
@@ -155,7 +174,7 @@ class _Search:
             account = account.spliced(best.account, own)
             base = account.fit(in_full=True)
         estimate = np.array([self.record.voltage[span].mean(0) for span in spans])
-        self._allow(spans, differs * _distance(base.voltage, estimate))
+        self._allow(spans, differs * distance(base.voltage, estimate))
         self.found.findings += self._taps(account, base, spans)
 
     def _taps(self, account: Account, base: Fit, spans: list[slice]) -> Iterator[Finding]:

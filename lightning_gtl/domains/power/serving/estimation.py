@@ -67,6 +67,7 @@ class Estimation:
         self.reason, self.solved = np.zeros(table.values.shape, np.int8), np.zeros(count, dtype=bool)
         self.residuals = np.full((count, len(table.meters[0])), np.nan, np.float32)
         self.effect = np.zeros(count)  # of the faults that were found, on the voltages
+        self.doubt = np.zeros(count)  # the same, of those that are not ruled out
         self.live_but_dead = np.full(count, "", dtype=object)  # elements whose readings contradict the net
         self.sure_outage = False  # more than one meter's brief drop to zero
         # By regulator and shunt: the snapshots in which the readings leave its setting open.
@@ -158,4 +159,4 @@ class Estimation:
         window = np.searchsorted([span.stop for span in self.windows], solved, side="right")
         found = diagnose(record, window, lags_to_try(table.times))
         self.findings += found.findings
-        self.effect[solved] = found.effect
+        self.effect[solved], self.doubt[solved] = found.effect, found.doubt

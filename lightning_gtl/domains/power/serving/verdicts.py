@@ -18,6 +18,8 @@ from lightning_gtl.errors import listing
 _ODD_WINDOWS = 0.05
 # A fault's effect is itself an estimate.
 _EFFECT_MARGIN = 2.0
+# A doubt below this share of the bound would widen it by 6% at most, which is less than the calibration can resolve.
+_SLIGHT = 0.35
 _NAMES = {
     "switch": "a moved open point",
     "impedance": "wrong impedances",
@@ -31,6 +33,7 @@ _NAMES = {
 }
 # No bound is given where one of these moves the voltages by more than the bound without it.
 _UNBOUNDED = ("switch", "impedance", "clock")
+_DOUBTED = ", and the bound is wider because the readings do not rule out a fault"
 _COVERS = "; the bound is on the RMSE of the balanced voltages, not on any one phase, bus or flow"
 # These causes hold for every window.
 _OF_THE_WHOLE = ("not_finite", "w_x", "signs_reversed")
@@ -61,11 +64,14 @@ def _as_calibrated(calibration: Calibration, variance: np.ndarray, misfit: np.nd
     return judge_window(calibration, window_stats(calibration, variance, misfit, w_x, singly=True), GridDomain)
 
 
-def _allowing_for(found: Verdict, kinds: list[str], effect: float) -> Verdict:
+def _allowing_for(found: Verdict, kinds: list[str], effect: float, doubt: float) -> Verdict:
     if found.bound is None:
         return found.adding(f"; the findings name {_named(kinds)}" if kinds else "")
+    effect = max(effect, doubt * (doubt > _SLIGHT * found.bound))
     widened = found._replace(bound=float(np.hypot(found.bound, effect)))
-    return widened.adding(f", and the bound allows for {_named(kinds)}" if kinds else "")
+    if kinds:
+        return widened.adding(f", and the bound allows for {_named(kinds)}")
+    return widened.adding(_DOUBTED * (effect > _SLIGHT * found.bound))
 
 
 def _with_ranges(found: Verdict, unsettled: np.ndarray) -> Verdict:
@@ -75,7 +81,7 @@ def _with_ranges(found: Verdict, unsettled: np.ndarray) -> Verdict:
     return found._replace(bound=float(np.hypot(found.bound, _EFFECT_MARGIN * np.sqrt(unsettled.mean()))))
 
 
-def _with_findings(found: Verdict, kinds: list[str], effect: float, alive: np.ndarray) -> Verdict:
+def _with_findings(found: Verdict, kinds: list[str], effect: float, doubt: float, alive: np.ndarray) -> Verdict:
     if dead := [name for name in dict.fromkeys(alive) if name]:
         return Verdict.of("dead_element_is_live", elements=listing(dead, 3))
     if "outage" in kinds:
@@ -83,7 +89,7 @@ def _with_findings(found: Verdict, kinds: list[str], effect: float, alive: np.nd
     unbounded = [kind for kind in kinds if kind in _UNBOUNDED]
     if unbounded and found.bound is not None and effect > found.bound:
         return Verdict.of("fault_found", faults=_named(unbounded))
-    return _allowing_for(found, kinds, effect)
+    return _allowing_for(found, kinds, effect, doubt)
 
 
 @torch_defaults()
@@ -107,9 +113,9 @@ def verdicts(estimation: Estimation) -> tuple[Certificate, pd.DataFrame]:
     unsettled = unit**2 * estimation.signals("unsettled")
     whole = _with_ranges(whole, unsettled[solved])
     parts = [_with_ranges(each, unsettled[span][solved[span]]) for each, span in zip(parts, spans, strict=True)]
-    effect = _EFFECT_MARGIN * unit * estimation.effect
+    effect, doubt = (_EFFECT_MARGIN * unit * each for each in (estimation.effect, estimation.doubt))
     parts = [
-        _with_findings(each, kinds, _rms(effect[span]), estimation.live_but_dead[span])
+        _with_findings(each, kinds, _rms(effect[span]), _rms(doubt[span]), estimation.live_but_dead[span])
         for each, kinds, span in zip(parts, _kinds(estimation, spans), spans, strict=True)
     ]
     starts = estimation.table.times[[span.start for span in spans]]
@@ -117,7 +123,8 @@ def verdicts(estimation: Estimation) -> tuple[Certificate, pd.DataFrame]:
     if whole.cause == "too_few_snapshots" or (len(parts) == 1 and (refused or whole.verdict == "refused")):
         whole = (refused or parts)[0]
     else:
-        whole = _allowing_for(whole, [each.kind for each in estimation.findings], _rms(effect[solved]))
+        kinds = [each.kind for each in estimation.findings]
+        whole = _allowing_for(whole, kinds, _rms(effect[solved]), _rms(doubt[solved]))
         decisive = ["dead_element_is_live"] + ["outage"] * estimation.sure_outage
         whole = combine(whole, parts, lambda index: f"from {starts[index]}", {"refused": _ODD_WINDOWS}, decisive)
     if whole.bound is not None:
