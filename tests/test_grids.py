@@ -245,9 +245,8 @@ def test_a_transformer_between_the_wrong_voltages_is_refused(estimator, net):
 def test_a_faulty_grid_gets_one_error_with_every_fault(estimator, net):
     net.line.loc[[10, 12], "length_km"], net.line.loc[11, "r_ohm_per_km"] = 0, np.nan
     net.trafo["vk_percent"], net.bus.loc[50, "in_service"], net.load["in_service"] = 0.0, False, False
-    pp.create_asymmetric_load(net, 7, 0.1)
     pp.create_dcline(net, 7, 9, 0.1, 0, 0, 1, 1)
-    faults = "dcline 0 cannot.*asymmetric_load 0 is unbalanced.*line 11 has no r_ohm.*line 10, 12 has zero impedance"
+    faults = "dcline 0 cannot.*line 11 has no r_ohm.*line 10, 12 has zero impedance"
     with pytest.raises(gtl.InputError, match=faults + ".*trafo 4 has zero impedance.*no slack"):
         estimator.prepare(net)
 

@@ -93,7 +93,7 @@ def test_a_transformers_phase_is_listed_where_only_currents_are_read(prepared):
 
 def test_a_low_phase_is_listed_and_shown_although_the_mean_is_within_limits(prepared, field):
     result = prepared.estimate(pd.concat([volts(field, 1), volts(field, 10), flows(field, ["i_ka"])]))
-    true, violations = field[0].xs(10, level=1)["vm_b_pu"], result.violations
+    true, violations = field[0].xs(10, level=1)["vm_b_pu"], result.violations.query("phase != ''")
     assert set(zip(violations["bus"], violations["phase"], strict=True)) == {(10, "L2")}
     assert violations["time"][violations["probability"] > 0.5].tolist() == true.index[true < 0.9].tolist()
     assert "balanced voltages, not on any one phase" in result.certificate.reason
@@ -121,9 +121,9 @@ def test_single_phase_voltmeters_are_not_blamed(prepared, field, in_turn):
 
 
 def test_the_spread_of_the_unbalance_is_that_of_houses_on_random_phases(prepared):
-    grid = prepared.bound.net.grid
+    grid = prepared.bound.net
     spread = [unbalance_std(grid, np.array([bus]), np.array(["L1"]))[0] for bus in (0, 1, 5, 10)]
-    assert spread[0] == 0
+    assert spread[0] < 1e-5
     assert (np.diff(spread) > 0).all()
     net, rng, departures = street(), np.random.default_rng(0), []
     for bus in HOUSES:

@@ -7,7 +7,8 @@ from lightning_gtl.certificate.verdict import as_json
 from lightning_gtl.cli.notices import plain_warnings, say
 from lightning_gtl.cli.outputs import check_outputs
 from lightning_gtl.domains.power.estimator import Estimator
-from lightning_gtl.report.grid_page import render_estimate
+from lightning_gtl.domains.power.result import VM_MIN, Result, worst
+from lightning_gtl.report.grid_page import peaks, render_estimate
 from lightning_gtl.report.tables import write_files
 
 _TABLES = ("bus", "line", "trafo", "rejected", "violations", "overloads", "windows", "findings", "meters")
@@ -15,6 +16,22 @@ _TABLES = ("bus", "line", "trafo", "rejected", "violations", "overloads", "windo
 _FILES = (*(f"{name}.csv".replace("meters", "meter_health") for name in _TABLES), "verdict.json", "estimate.html")
 # Flows follow from small differences of voltages, so these keep every digit, as does what the user wrote.
 _EXACT = ("vm_pu", "va_degree", "value", "time", "start", "end")
+_PEAKS = {
+    "lowest": ("Lowest phase", ".3f", " pu"),
+    "highest": ("Highest phase", ".3f", " pu"),
+    "loading": ("Highest phase's loading", ".0f", "%"),
+}
+
+
+def _say_worst_phases(result: Result, out: Path) -> None:
+    for key, row in peaks(result).items():
+        if row is not None:
+            name, form, unit = _PEAKS[key]
+            how = f"read on {row['phase']}" if row["phase"] else " to ".join(format(x, form) for x in row["interval"])
+            say(f"{name}: {row['value']:{form}}{unit} ({how}), at {row['element']} {row['index']} at {row['time']}")
+    for name in ("violations", "overloads"):
+        if count := (getattr(result, name)["phase"] == "").sum():
+            print(f"Estimated phases past a limit with a chance of 5% or more: {count}, in {out / name}.csv")
 
 
 def estimate(
@@ -46,6 +63,8 @@ def estimate(
     print(f"Estimated {times} snapshots at {buses} buses")
     if len(result.rejected):
         print(f"Set aside {len(result.rejected)} readings: see {out / 'rejected.csv'}")
+    if worst(result.bus, VM_MIN) == VM_MIN:
+        _say_worst_phases(result, out)
     for name in ("violations", "overloads"):
         if count := (getattr(result, name)["phase"] != "").sum():
             print(f"Readings of single phases at or past a limit: {count}, in {out / name}.csv")

@@ -9,8 +9,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
-from lightning_gtl.domains.power.result import Result
+from lightning_gtl.domains.power.result import LOADING_MAX, VM, VM_MAX, VM_MIN, Result, worst
 from lightning_gtl.report.timelines import BLUE, MOST_POINTS, RED, over_time, window_plot
+
+ORANGE = "#b36b00"
+_PALE = {BLUE: "#aad9f4", ORANGE: "#f7dba0"}
 
 
 def _schematic(network: PandapowerGrid) -> np.ndarray:
@@ -50,34 +53,32 @@ def snapshot_figures(network: PandapowerGrid, bus: pd.DataFrame) -> dict[str, Fi
     """By caption. ``bus`` is one snapshot of ``result.bus``."""
     buses, links = network.buses, _links(network)
     schematic = np.where(buses.node[:, None] >= 0, _schematic(network)[buses.node], np.nan)
-    magnitude, margin = bus["vm_pu"].to_numpy(), (bus["vm_high_pu"] - bus["vm_pu"]).to_numpy()
+    curves = {"estimate": (VM, BLUE)}
+    if worst(bus, VM_MIN) == VM_MIN:
+        curves = {"highest phase": (VM_MAX, ORANGE), "lowest phase": (VM_MIN, BLUE)}
     size = float(np.clip(4000 / len(bus), 2, 40))
 
     profile = Figure(figsize=(11, 3.6), layout="constrained")
     axes = profile.add_subplot(xlabel="branches from the slack", ylabel="voltage (pu)")
-    points = np.c_[schematic[:, 0], magnitude]
-    axes.add_collection(LineCollection(list(points[links]), colors=BLUE, linewidths=0.8))
-    axes.vlines(
-        points[:, 0],
-        magnitude - margin,
-        magnitude + margin,
-        color="#56b4e9",
-        alpha=0.5,
-        linewidth=3,
-        label="95% interval",
-    )
-    axes.scatter(points[:, 0], magnitude, size / 3, color=BLUE, zorder=3, label="estimate")
+    for name, (column, colour) in curves.items():
+        magnitude, low, high = (bus[column.format(end)].to_numpy() for end in ("", "_low", "_high"))
+        points = np.c_[schematic[:, 0], magnitude]
+        axes.add_collection(LineCollection(list(points[links]), colors=colour, linewidths=0.8))
+        axes.vlines(points[:, 0], low, high, color=_PALE[colour], linewidth=3, zorder=1, label="95% interval")
+        axes.scatter(points[:, 0], magnitude, size / 3, color=colour, zorder=3, label=name)
     shown = axes.get_ylim()
     for index, limit in enumerate(each for each in np.unique(buses.limits) if shown[0] - 0.01 < each < shown[1] + 0.01):
         axes.axhline(limit, color=RED, linestyle="--", linewidth=1, label=None if index else "limit")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    profile.legend(loc="outside upper center", ncols=3, frameon=False)
+    profile.legend(loc="outside upper center", ncols=5, frameon=False)
     figures = {"Voltage profile": profile}
 
     places = schematic if network.places is None else network.places
     slack = (buses.node >= 0) & network.grid.slack[buses.node]
-    maps = {"Voltage": (magnitude, "viridis", "pu"), "Uncertainty": (margin, "magma_r", "half the 95% interval (pu)")}
+    # Of the last curve.
+    maps = {"Voltage" if len(curves) == 1 else "Voltage of the lowest phase": (magnitude, "viridis", "pu")}
+    maps["Uncertainty"] = (high - low) / 2, "magma_r", "half the 95% interval (pu)"
     for caption, (values, colours, unit) in maps.items():
         figure = figures[caption] = Figure(figsize=(5.4, 4.6), layout="constrained")
         axes = figure.add_subplot()
@@ -116,14 +117,17 @@ def series_figures(result: Result) -> dict[str, Figure]:
     times = pd.Index(result.bus["time"].iloc[:: len(result.grid.buses.labels)])
     if len(times) < 2:
         return {}
-    voltages = {"highest": (result.bus, "vm{}_pu", np.fmax, RED), "lowest": (result.bus, "vm{}_pu", np.fmin, BLUE)}
+    voltages = {
+        "highest": (result.bus, worst(result.bus, VM_MAX), np.fmax, RED),
+        "lowest": (result.bus, worst(result.bus, VM_MIN), np.fmin, BLUE),
+    }
     figures = {
         "Verdicts": window_plot(result.windows, times, "bound_pu", "bound on the RMSE (pu)"),
         "Highest and lowest voltage, with 95% intervals": _extremes(times, "pu", voltages),
     }
     branches = {"lines": (result.line, BLUE), "transformers": (result.trafo, RED)}
     if loadings := {
-        name: (table, "loading{}_percent", np.fmax, colour)
+        name: (table, worst(table, LOADING_MAX), np.fmax, colour)
         for name, (table, colour) in branches.items()
         if np.isfinite(table["loading_percent"]).any()
     }:

@@ -24,7 +24,7 @@ from lightning_gtl.domains.power.result import Result
 from lightning_gtl.domains.power.serving.adaptation import adapted
 from lightning_gtl.domains.power.serving.estimation import Estimation
 from lightning_gtl.domains.power.serving.health import meter_table, remarks
-from lightning_gtl.domains.power.serving.phases import phase_table
+from lightning_gtl.domains.power.serving.phases import phase_table, with_worst_phases
 from lightning_gtl.domains.power.serving.site_file import load_site, save_site
 from lightning_gtl.domains.power.serving.variants import Variants
 from lightning_gtl.domains.power.serving.verdicts import verdicts
@@ -48,7 +48,7 @@ def _require_conditioning(model: Model, what: str) -> None:
 
 
 class Estimator:
-    """A trained state estimator for balanced distribution grids: one positive-sequence voltage a bus.
+    """A trained state estimator for distribution grids: one positive-sequence voltage a bus, and the worst phases.
 
     The first estimate on a machine compiles the solver, which takes about two minutes, and says so. The result is
     cached beside the package, where it is still read if that becomes read-only. A model without conditioning checks
@@ -176,7 +176,7 @@ class PreparedGrid:
         return Result(
             **{name: long_table(table.times, name, net.labels[name], columns[name]) for name in _ELEMENTS},
             rejected=with_names(rejected_table(table, found.reason), names),
-            certificate=certificate,
+            certificate=with_worst_phases(certificate, found),
             notes=(*net.notes, *table.notes, *doubts, *notes.remarks),
             grid=net,
             windows=windows,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+Columns = dict[str, np.ndarray]  # [times, elements] by name
 # Elements times snapshots at once. Over a year, the complex intermediates would outweigh the table.
 _CHUNK = 2**16
 

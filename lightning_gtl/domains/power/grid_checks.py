@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from lightning_gtl.domains.power.ratings import INJECTING, UNBALANCED, in_service
+from lightning_gtl.domains.power.ratings import INJECTING, in_service
 from lightning_gtl.errors import InputError, blaming, listing
 from lightning_gtl.io.limits import check_limit
 
@@ -63,9 +63,6 @@ def _faults(net: "pandapowerNet") -> Iterator[tuple[str, pd.Series, str]]:
     for table in _UNMODELLED:
         if table in net and len(net[table]):
             yield table, net[table].in_service.astype(bool), "cannot be modelled"
-    if not len(in_service(net, "load")) and len(in_service(net, "asymmetric_load")):
-        for table in UNBALANCED:
-            yield table, net[table].in_service.astype(bool), "is unbalanced, and the grid has no balanced load"
     numbers = {}
     for table, (positive, free) in _PARAMETERS.items():
         rows = in_service(net, table)

@@ -111,7 +111,7 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
     # SimBench's nets carry a year of profiles.
     net.pop("profiles", None)
     given = copy.deepcopy(net)
-    labels, unbalanced = _renumber(net), [table for table in UNBALANCED if len(in_service(net, table))]
+    labels = _renumber(net)
     load, generation, flexible, has_load = ratings(net)
     internal = _solve_unloaded(net)
 
@@ -153,7 +153,7 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
             f"the grid's loads would drop the voltage by {drop:.3g} pu: are they in kW, or its impedances in the wrong "
             "unit? pandapower's from_mpc misreads MATPOWER's radial cases so: give the .m file itself"
         )
-    notes = [f"each {table} counts as balanced, with the sum of its phases" for table in unbalanced]
+    notes = []
     if not live.all():
         notes.append(f"bus {listing(labels[~live])} is out of service or cut off from every slack, and so is NaN")
     names, kilovolts = _names(net.bus), net.bus.vn_kv.to_numpy(float)

@@ -5,7 +5,7 @@
 | `storage` | May draw or feed up to its power. |
 | `gen` | Its reactive power is free within its limits. Its voltage set point is not used. |
 | `xward` | A ward whose voltage source is a free injection. |
-| `asymmetric_load`, `asymmetric_sgen` | Balanced, with the sum of their phases. |
+| `asymmetric_load`, `asymmetric_sgen` | Rated at the sum of their phases. |
 | A load with `annual_kwh` W | Rated at `0.00029 W + 0.05 sqrt(W)` kW (Velander), if that is more than its power. |
 | | Q keeps its ratio to P, or is 0.33 P. |
 | `scaling` of 0 | Taken for a scenario: the rating is the unscaled power. |
@@ -38,21 +38,29 @@ def _largest(rows: pd.DataFrame, *columns: str) -> np.ndarray:
     return rows.reindex(columns=columns).astype(float).abs().max(axis=1).fillna(0).to_numpy()
 
 
+def _scaled(rows: pd.DataFrame, active: pd.Series, reactive: pd.Series | float) -> np.ndarray:
+    power = np.nan_to_num(np.asarray(active, float)) + 1j * np.nan_to_num(np.asarray(reactive, float))
+    # A scaling or a power of 0 is a scenario, such as night: the element is in service, and may run.
+    scaling = np.nan_to_num(np.asarray(rows.get("scaling", 1.0), float))
+    return power * np.where(scaling == 0, 1, scaling)
+
+
+def phase_powers(rows: pd.DataFrame) -> np.ndarray:
+    """Complex MVA [asymmetric elements, phases]."""
+    return np.stack([_scaled(rows, rows[f"p_{phase}_mw"], rows[f"q_{phase}_mvar"]) for phase in "abc"], axis=1)
+
+
 def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
     """Complex MVA; 0 if unknown."""
     if table == "motor":
         active = rows.pn_mech_mw * rows.loading_percent / rows.efficiency_percent
-        reactive = active * np.tan(np.arccos(rows.cos_phi.astype(float)))
+        power = _scaled(rows, active, active * np.tan(np.arccos(rows.cos_phi.astype(float))))
     elif table in ("ward", "xward"):
-        active, reactive = rows.ps_mw, rows.qs_mvar
+        power = _scaled(rows, rows.ps_mw, rows.qs_mvar)
     elif table in UNBALANCED:
-        active, reactive = (rows[[name.format(x) for x in "abc"]].sum(axis=1) for name in ("p_{}_mw", "q_{}_mvar"))
+        power = phase_powers(rows).sum(axis=1)
     else:
-        active, reactive = rows.p_mw, rows.get("q_mvar", 0.0)
-    power = np.nan_to_num(np.asarray(active, float)) + 1j * np.nan_to_num(np.asarray(reactive, float))
-    # A scaling or a power of 0 is a scenario, such as night: the element is in service, and may run.
-    scaling = np.nan_to_num(np.asarray(rows.get("scaling", 1.0), float))
-    power *= np.where(scaling == 0, 1, scaling)
+        power = _scaled(rows, rows.p_mw, rows.get("q_mvar", 0.0))
     if table == "load" and "annual_kwh" in rows:
         kwh = np.nan_to_num(rows.annual_kwh.to_numpy(float, na_value=np.nan))
         peak = (_VELANDER[0] * kwh + _VELANDER[1] * np.sqrt(kwh)) / 1000

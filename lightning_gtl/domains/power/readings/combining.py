@@ -29,7 +29,7 @@ class Combiner:
     rejected: Rejected
     options: Options
     notes: Notes
-    by_phase: list[Series]  # collects the voltages, and the flows on branches
+    by_phase: list[Series]  # collects what single phases read
 
     def quantity(self, given: list[Series], owed: np.ndarray | None) -> Series:
         """``owed`` is the number of added meters by place."""
@@ -77,16 +77,17 @@ class Combiner:
                 self.notes.say(f"{field.quantity} is read in several ways: a total comes before the phases")
                 series = series.only(~self._known(series, concatenated(found)))
             found.append(series)
-        series = concatenated(found)
+        return self._load_positive(concatenated(found), field)
+
+    def _load_positive(self, series: Series, field: Field) -> Series:
         if self.options.generation_positive and field.direction is None and field.quantity in ("p", "q"):
             return series.scaled(np.where(series.place < len(self.scales.buses), -1, 1), series.field)
         return series
 
     def _keep(self, series: Series, given: Field) -> None:
         """One phase's readings, before they are averaged or set aside for lacking another."""
-        if given.quantity != "vm":
-            series = series.only((series.place >= len(self.scales.buses)) & (not given.member))
-        if len(series.value):
+        if len(series.value) and (given.quantity == "vm" or not given.member):
+            series = self._load_positive(series, given)
             self.by_phase.append(replace(series, field=replace(series.field, phase=given.phase)))
 
     def _known(self, series: Series, best: Series) -> np.ndarray:

@@ -5,11 +5,19 @@ import pandas as pd
 
 from lightning_gtl.domains.power.readings.series import Series
 
-_TYPES = {"time": int, "place": int, "phase": object, "quantity": object, "value": float, "std": float}
+_TYPES = {
+    "time": int,
+    "place": int,
+    "phase": object,
+    "quantity": object,
+    "direction": object,
+    "value": float,
+    "std": float,
+}
 
 
 def phase_rows(by_phase: list[Series]) -> pd.DataFrame:
-    """time, place, phase, quantity, value and std of each reading, in pandapower's units. An unstated std is NaN."""
+    """A row per reading, in pandapower's units. The direction is "import", "export" or "". An unstated std is NaN."""
     parts = [
         pd.DataFrame(
             {
@@ -17,6 +25,7 @@ def phase_rows(by_phase: list[Series]) -> pd.DataFrame:
                 "place": each.place,
                 "phase": "-".join(f"L{number}" for number in str(each.field.phase)),
                 "quantity": each.field.quantity,
+                "direction": each.field.direction or "",
                 "value": each.value,
                 "std": np.nan if each.std is None else each.std,
             }

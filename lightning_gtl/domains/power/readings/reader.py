@@ -114,7 +114,7 @@ def _unbalance(network: PandapowerGrid, places: Places, phases: pd.DataFrame, fo
         if series.field.quantity == "vm" and not series.field.phase:
             lone = lone[~lone.index.isin(series.place)]
     if len(lone := lone[node[lone.index] >= 0]):
-        spread[lone.index] = unbalance_std(network.grid, node[lone.index], lone.to_numpy(str))
+        spread[lone.index] = unbalance_std(network, node[lone.index], lone.to_numpy(str))
     return spread
 
 

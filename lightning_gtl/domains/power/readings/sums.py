@@ -8,7 +8,7 @@ At a time when a part is missing, the others are rejected. A meter that only eve
 single-phase, with a warning. Columns for only one or two phases are ignored, unless `columns` names them.
 
 A single-phase voltage is the balanced one plus an unbalance, whose spread adds to the meter's own. The spread follows
-from the ratings and the impedances, with each customer of up to 20 kVA on a random phase.
+from the ratings and the impedances, with each ordinary customer of up to 20 kVA on a random phase.
 """
 
 from dataclasses import replace

@@ -12,16 +12,18 @@ from lightning_gtl.domains.power.diagnosis.clocks import lags_to_try
 from lightning_gtl.domains.power.diagnosis.meter_faults import signed_residuals
 from lightning_gtl.domains.power.diagnosis.record import Record
 from lightning_gtl.domains.power.diagnosis.search import WINDOW, diagnose
+from lightning_gtl.domains.power.flows import Columns
 from lightning_gtl.domains.power.known_ratios import LEFT_OPEN
 from lightning_gtl.domains.power.reading_rows import UNPOWERED, describe, rejected_table
 from lightning_gtl.domains.power.readings import Readings
+from lightning_gtl.domains.power.sequences import guessed_lines
 from lightning_gtl.domains.power.serving.bound_model import BoundModel, Run
+from lightning_gtl.domains.power.serving.phase_meters import shown_unbalance
 from lightning_gtl.domains.power.serving.variants import Part, Variants
+from lightning_gtl.domains.power.serving.worst_phases import worst_phases
 from lightning_gtl.domains.power.solver.work import SHIFT, VARIANCE
 from lightning_gtl.domains.power.states import State
 from lightning_gtl.errors import InputError, listing
-
-Columns = dict[str, np.ndarray]
 
 
 def _bus_columns(bound: BoundModel, run: Run, shift: np.ndarray, scale: float) -> Columns:
@@ -74,6 +76,12 @@ class Estimation:
         self.unwatched = Counter[tuple[str, int]]()
         self.signs_reversed, calibration = False, self.stated.model.calibration
         self.windows = windows(count, max(WINDOW, calibration.snapshots if calibration else 0))
+        self._phases = shown_unbalance(table, self.stated.net) if self.stated.conditioned else None
+        if self._phases is not None and len(guessed := guessed_lines(self.stated.net)):
+            self.notes.append(
+                f"line {listing(guessed, 3)} has no r0_ohm_per_km and x0_ohm_per_km, so the phases' voltages rest on a "
+                "typical zero-sequence impedance"
+            )
         with tqdm(total=count, desc="Estimating", unit="snapshot", delay=1, mininterval=0.5) as bar:
             for part in variants.parts(table, states):
                 self.findings += [*part.outages, *part.switched]
@@ -100,7 +108,8 @@ class Estimation:
             lit = table.values[snapshots[:, None], fed, 0] > 0.5
             self._note_life([(fed[k], snapshots[lit[:, k]]) for k in np.flatnonzero(lit.mean(0) > 0.5)])
             return
-        run = bound.run(table, snapshots, bar.update)
+        # The phases take most of the time.
+        run = bound.run(table, snapshots, bar.update if self._phases is None else lambda count: None)
         solution, solved = run.solution, snapshots[~np.isnan(run.solution.voltage[:, 0])]
         self.reason[snapshots], self.solved[solved] = run.rows.by_place(solution.reason), True
         std = solution.std[:, bound.node]
@@ -109,7 +118,11 @@ class Estimation:
         unsettled = solution.unsettled[:, bound.node[bound.node >= 0]].mean(1)
         signals = {"latent": solution.latent, "variance": variance - unsettled, "misfit": solution.misfit, "std": std}
         signals |= {"unsettled": unsettled, "angle_offset": solution.angle_offset}
-        for element, columns in (_element_columns(bound, run) | {"signals": signals}).items():
+        found = _element_columns(bound, run)
+        if self._phases is not None:
+            by_phase = worst_phases(bound, run, table, self._phases, snapshots, found, bar.update)
+            found = {element: columns | by_phase[element] for element, columns in found.items()}
+        for element, columns in (found | {"signals": signals}).items():
             for name, values in columns.items():
                 if len(snapshots) == len(table.times):
                     self.columns[element][name] = values

@@ -1,10 +1,16 @@
-"""``result.phases``: the voltages and loadings that the meters read on single phases."""
+"""``result.phases``: the voltages and loadings that the meters read on single phases. And what the
+verdict says of the phases.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from lightning_gtl.certificate.verdict import Certificate
 from lightning_gtl.domains.power.diagnosis.outages import DARK_PU
 from lightning_gtl.domains.power.meters import ACCURACY
+from lightning_gtl.domains.power.result import LOADING_MAX, VM_MAX, VM_MIN
 from lightning_gtl.domains.power.serving.estimation import Estimation
 from lightning_gtl.domains.power.solver.gross_errors import THOUSANDFOLD
 
@@ -29,7 +35,7 @@ def _loadings(estimation: Estimation, rows: pd.DataFrame, voltages: pd.DataFrame
     rated_ka = np.array([branches.rated_ka[end] for branches, end in ends])
     bus_at = places.buses.get_indexer([branches.buses[end] for branches, end in ends])
 
-    rows = rows[rows["quantity"] != "vm"].assign(value=lambda each: each["value"].abs())
+    rows = rows.assign(value=lambda each: each["value"].abs())
     # Import and export, or a power and an energy, may both be read.
     rows = rows.sort_values("value").drop_duplicates([*_CELL, "quantity"], keep="last")
     squares = (rows[rows["quantity"] != "i"].set_index(_CELL)[["value", "std"]] ** 2).groupby(_CELL)
@@ -55,8 +61,8 @@ def phase_table(estimation: Estimation) -> pd.DataFrame:
         return pd.DataFrame(columns=COLUMNS)
     voltages = _voltages(table.phases)
     parts = [voltages.assign(element="bus", index=net.buses.labels[voltages["place"]], quantity="vm_pu")]
-    if (table.phases["quantity"] != "vm").any():
-        loadings = _loadings(estimation, table.phases, voltages).sort_values("value", ascending=False)
+    if len(flows := table.phases[table.phases["place"] >= len(net.buses.labels)]):
+        loadings = _loadings(estimation, flows, voltages).sort_values("value", ascending=False)
         kind, position, _ = table.places.terminals[loadings["place"].to_numpy(int) - len(net.buses.labels)].T
         for number, branches in enumerate((net.line, net.trafo)):
             own = loadings[kind == number].assign(element=branches.name, index=branches.index[position[kind == number]])
@@ -64,3 +70,16 @@ def phase_table(estimation: Estimation) -> pd.DataFrame:
             parts.append(own.drop_duplicates(["time", "index", "phase"]).assign(quantity="loading_percent"))
     rows = pd.concat(parts).sort_values(["time", "element", "index", "phase"], ignore_index=True)
     return rows.assign(time=table.times[rows["time"].to_numpy(int)])[COLUMNS]
+
+
+def with_worst_phases(certificate: Certificate, estimation: Estimation) -> Certificate:
+    """Its reason also gives the phases' extremes, if they were estimated."""
+    bus, columns = estimation.columns["bus"], estimation.columns
+    if VM_MIN.format("") not in bus:
+        return certificate
+    lowest, highest = np.nanmin(bus[VM_MIN.format("")]), np.nanmax(bus[VM_MAX.format("")])
+    words = f"; the phases are unbalanced, and estimated apart: from {lowest:.3f} to {highest:.3f} pu"
+    loadings = np.hstack([columns[element][LOADING_MAX.format("")] for element in ("line", "trafo")])
+    if (rated := np.isfinite(loadings)).any():
+        words += f", with loadings up to {loadings[rated].max():.0f}%"
+    return replace(certificate, reason=certificate.reason + words)
