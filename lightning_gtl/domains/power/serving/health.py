@@ -68,7 +68,7 @@ def remarks(estimation: Estimation, findings: pd.DataFrame, phases: pd.DataFrame
     if len(loadings := phases[phases["quantity"] == "loading_percent"]):
         worst = loadings.loc[loadings["value"].idxmax()]
         yield (
-            f"the estimated currents are balanced, and one phase is loaded up to {worst['value']:.0f}%: "
+            f"the highest current that is read on one phase is a loading of {worst['value']:.0f}%: "
             f"{worst['phase']} of {worst['element']} {worst['index']} at {worst['time']}"
         )
     place, kind = table.meters
