@@ -187,8 +187,8 @@ def summary(rows: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--feeders", type=int, default=30)
-    parser.add_argument("--snapshots", type=int, default=6)
+    parser.add_argument("--feeders", type=int, default=24)
+    parser.add_argument("--snapshots", type=int, default=5)
     parser.add_argument("--seed", type=int, default=1)
     options, estimator, rows = parser.parse_args(), gtl.Estimator.load(), list[dict[str, Any]]()
     warnings.simplefilter("ignore")
