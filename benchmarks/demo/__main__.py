@@ -58,8 +58,9 @@ def train(folder: Path, for_fit: list[str]) -> None:
     callback.baselines["Gaussian conditioning"] = fit_gaussian(data.splits["train"], data.meters, math.inf, seed=0)
     low, high = data.meters.rate
     print(f"2. Training for {cli.trainer.max_epochs} epochs, with sensors at {low:.1%} to {high:.1%} of the nodes")
-    cli.trainer.callbacks.append(Progress())
+    cli.trainer.callbacks.append(Progress())  # type: ignore[attr-defined]
     run(cli)
+    assert callback.report is not None
     save_small(maps(callback.report)[TYPICAL_MAPS], folder / "maps.png")
 
 
@@ -84,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to gtl fit.", allow_abbrev=False)
     parser.add_argument("--out", type=Path, default=Path("runs/demo"))
     options, for_fit = parser.parse_known_args()
-    sys.stdout.reconfigure(line_buffering=True)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     start = time.monotonic()
     with in_background("benchmarks.demo.bundled", options.out) as bundled:
         with quietly():
