@@ -33,7 +33,7 @@ class FeederTree:
         np.add.at(crossing, np.r_[tail[loop], head[loop]], np.r_[marks, -marks])
         self.is_radial = self.sums(crossing) == 0  # whether its subtree has no other feed
 
-    def behind(self, top: int, nodes: np.ndarray) -> np.ndarray:
+    def behind(self, top: int | np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """Which of the nodes are ``top`` or are fed through it."""
         return (self.first[top] <= self.first[nodes]) & (self.first[nodes] < self.stop[top])
 

@@ -113,7 +113,8 @@ class _Search:
         if len(findings) == before:
             for span in windows(times.stop - times.start, 3 * WINDOW):
                 own = slice(times.start + span.start, times.start + span.stop)
-                findings += meter_faults.disagreeing(record, own, self.named[own].any(0), self.uneven[own].any())
+                explained, is_uneven = self.named[own].sum(0) > 0, bool(self.uneven[own].any())
+                findings += meter_faults.disagreeing(record, own, explained, is_uneven)
 
     def _allow(self, spans: list[slice], effects: np.ndarray, is_possible: bool = True) -> None:
         allowed = self.found.effect if is_possible else self.found.doubt
