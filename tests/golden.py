@@ -116,12 +116,13 @@ def grid_inputs(name):
 
 @cache
 def prepared(model):
+    bundled = FORMAT_2 / "estimator.safetensors"  # with that release
     if model == "site":
-        return gtl.Estimator.load().prepare(substation(), site=FORMAT_2 / "site.safetensors")
+        return gtl.Estimator.load(bundled).prepare(substation(), site=FORMAT_2 / "site.safetensors")
     if model == "uncalibrated":
         module = gtl.DualPathModule.load_from_checkpoint(FORMAT_1 / "conditioned.ckpt")
         return opened(uncalibrated(module), gtl.Estimator).prepare(substation())
-    path = None if model == "bundled" else FORMAT_1.parent / f"{model}.safetensors"
+    path = bundled if model == "bundled" else FORMAT_1.parent / f"{model}.safetensors"
     return gtl.Estimator.load(path).prepare(substation())
 
 

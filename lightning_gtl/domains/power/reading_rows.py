@@ -10,6 +10,7 @@ from lightning_gtl.domains.power.grid import QUANTITIES
 from lightning_gtl.domains.power.known_ratios import KnownRatios
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
 from lightning_gtl.domains.power.readings import Readings
+from lightning_gtl.domains.power.regulators import is_off_load
 from lightning_gtl.domains.power.solver import gross_errors
 from lightning_gtl.domains.power.solver.jit import compiled
 from lightning_gtl.domains.power.solver.system import System
@@ -101,6 +102,9 @@ class ReadingRows:
             regulating = np.zeros(len(self.witnesses))
             np.maximum.at(regulating, self.bank[live], network.regulating[live])
             self.system = self.system._replace(regulating=regulating * (self.witnesses == 0))
+        off_load = np.zeros(len(self.witnesses), bool)
+        off_load[self.bank[live]] = is_off_load(network.source)[live]
+        self.system = self.system._replace(off_load=off_load)
         self.screen = KnownRatios(grid, self.system, self.witnesses).screen
 
     def signal(self, values: np.ndarray) -> np.ndarray:

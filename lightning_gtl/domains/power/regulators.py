@@ -16,6 +16,7 @@ TAPPED = ("trafo", "trafo3w")
 _NUMBERS = ["tap_pos", "tap_neutral", "tap_min", "tap_max", "tap_step_percent"]
 # No real changer goes further. Past it, a range is a placeholder.
 _WIDEST = 0.4
+_LOW_VOLTAGE_KV = 1.0
 
 
 def _reach(rows: pd.DataFrame) -> np.ndarray:
@@ -29,11 +30,21 @@ def _reach(rows: pd.DataFrame) -> np.ndarray:
     return np.where(shifts_phase | (ends[:, 0] == ends[:, 1]), 0, np.nan_to_num(reach).clip(max=_WIDEST))
 
 
-def regulating_variance(net: "pandapowerNet") -> np.ndarray:
-    """By two- and then three-winding transformer: that of a shift anywhere in a regulator's reach, and 0 for others."""
+def _regulates(net: "pandapowerNet") -> np.ndarray:
+    """By two- and then three-winding transformer."""
     high, low = (net.bus.vn_kv.loc[net.trafo[end]].to_numpy(float) for end in ("hv_bus", "lv_bus"))
     on_load = net.trafo.reindex(columns=["oltc"])["oltc"].isin([True]).to_numpy(bool)
-    regulates = np.r_[on_load | np.isclose(high, low), np.ones(len(net.trafo3w), bool)]
-    if not regulates.any():
+    return np.r_[on_load | np.isclose(high, low), np.ones(len(net.trafo3w), bool)]
+
+
+def is_off_load(net: "pandapowerNet") -> np.ndarray:
+    """Likewise. The taps of a transformer to low voltage are set by hand, unless the net says otherwise."""
+    to_low_voltage = net.bus.vn_kv.loc[net.trafo["lv_bus"]].to_numpy(float) <= _LOW_VOLTAGE_KV
+    return np.r_[to_low_voltage, np.zeros(len(net.trafo3w), bool)] & ~_regulates(net)
+
+
+def regulating_variance(net: "pandapowerNet") -> np.ndarray:
+    """Likewise: that of a shift anywhere in a regulator's reach, and 0 for others."""
+    if not (regulates := _regulates(net)).any():
         return np.zeros(len(regulates))
     return regulates * np.concatenate([_reach(net[table]) for table in TAPPED]) ** 2 / 3

@@ -13,10 +13,12 @@ Ybus's pattern in 4 by 4 blocks. It is factorised in minimum-degree order, which
 factors are a small border. Takahashi's recurrence gives the variances at the same cost, and one more solve gives the
 gradient. Gauss-Newton steps repeat this until the step is small. It runs on the CPU in float64.
 
-**Taps.** A two-winding transformer's ratio is as stated, or with odds of 0.11 has moved by a normal shift of 3%, at
-its `tap_side`. Where the readings favour the shift, it is one more unknown of that snapshot's update. Transformers on
-one high side are also tried together. Parallel ones share one ratio, unless one is metered. A regulator's shift is
-always an unknown, with the variance of its range. So is that of a three-winding transformer's tapped winding.
+**Taps.** A two-winding transformer's ratio is as stated, or with odds of 0.11 has moved by a normal shift of 3%, at its
+`tap_side`. Where the readings favour the shift, it is one more unknown of that snapshot's update. Transformers on one
+high side are also tried together. Parallel ones share one ratio, unless one is metered. A regulator's shift is always
+an unknown, with the variance of its range. So is that of a three-winding transformer's tapped winding. A shift must
+also beat the likeliest fault of one reading. A tap that is set by hand does not follow the slack's voltage, so it
+seldom explains an odd reading of that.
 
 **Directions.** A current's sign is ignored. Where the ratings allow both directions, the screen starts from all feeders
 drawing and from all feeding, and then tries every combination of the eight most doubtful. A shift or direction that was
@@ -34,6 +36,7 @@ not chosen adds to the variance by its probability.
 For the last, a good reading has Student's t tails, heavier for one customer than for a voltage or a sum, and seldom
 lies beyond what the ratings allow. The worst suspects go first, and the rest are judged again without them. The screen
 uses the fixed prior because the learned one has seen the reading that it would judge. A reading that nothing else can
-contradict is kept. A power beyond the ratings (twice a load's, 1.3 times a generator's) is judged by the other meters
-and by how well a flipped sign would fit. If it is kept, that bus's prior gives way, and the other customers' does not.
+contradict is kept, and so is a sum that only one odd customer's reading contradicts. A power beyond the ratings (twice
+a load's, 1.3 times a generator's) is judged by the other meters and by how well a flipped sign would fit. If it is
+kept, that bus's prior gives way, and the other customers' does not.
 """

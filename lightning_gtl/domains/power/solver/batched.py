@@ -64,6 +64,7 @@ def _member(systems: System, bounds: np.ndarray, grid: int) -> System:
         systems.trafo[a[13] : b[13]],
         systems.trafo_admittance[a[14] : b[14]],
         systems.regulating[a[15] : b[15]],
+        systems.off_load[a[16] : b[16]],
     )
 
 

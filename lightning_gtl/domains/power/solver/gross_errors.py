@@ -26,6 +26,7 @@ _BUS_LIMIT, _SUM_LIMIT, _SUPPORTED_LIMIT = 15.0, 4.0, 100.0
 _FLIP, _THOUSAND, _WILD_POWER, _WILD_VOLTAGE = 0.008, 0.008, 0.002, 0.015
 # The chance of a true power that the ratings do not allow; at a bus with nothing connected; and if they are guesses.
 _UNLISTED, _UNLISTED_BUS, _UNRATED = 0.004, 1e-5, 0.3
+_Q_ALONE = 0.1  # the share of those with such a Q and an ordinary P
 # Degrees of freedom of a good reading's surprise, with the density's constant: one customer's has heavy tails.
 _HEAVY_TAILS, _LIGHT_TAILS = (4.0, 0.375), (20.0, 0.394)
 # A gross error drags its neighbours' residuals along, so only those near the worst go in one round.
@@ -34,6 +35,8 @@ _NEAR_WORST = 0.8
 _WORST_MISFIT = 25.0
 # The log odds of a fault in a reading that fits perfectly.
 _FAULT_ODDS = -7.5
+# Of a slack's voltage in pu: as the screen's prior has it, and as it usually is.
+SLACK_STD, _USUAL_SLACK_STD = 0.015, 0.01
 Suspect = tuple[int, int, int]  # row, kind and fault
 
 
@@ -80,6 +83,11 @@ def weigh(system: System, values: np.ndarray, std: np.ndarray, accuracy: np.ndar
 
 
 @lean
+def _is_customer(system: System, row: int) -> bool:
+    return row < len(system.order) and not system.slack[row]
+
+
+@lean
 def _density(deviation: float, std: float, tails: tuple[float, float]) -> float:
     return tails[1] / std * (1 + (deviation / std) ** 2 / tails[0]) ** (-(tails[0] + 1) / 2)
 
@@ -92,7 +100,7 @@ def _likeliest(flipped: float, thousandfold: float, wild: float) -> int:
 @lean
 def _diagnose_power(system: System, row: int, kind: int, value: float, mean: float, std: float, room: float) -> tuple:
     """The odds that a power or a current is faulty, and the likeliest fault, if the others predict ``mean``."""
-    is_customer = row < len(system.order) and not system.slack[row]
+    is_customer = _is_customer(system, row)
     tails, as_read, negated = _HEAVY_TAILS if is_customer else _LIGHT_TAILS, 1.0, _FLIP * (kind > 0)
     if is_customer:
         negated *= 1 if is_listed(system.rating, row, kind, -value, room) else _UNLISTED
@@ -107,10 +115,13 @@ def _diagnose_power(system: System, row: int, kind: int, value: float, mean: flo
 
 
 @lean
-def _diagnose_unlisted(system: System, node: int, kind: int, read: tuple[float, float, float], usual: float) -> tuple:
+def _diagnose_unlisted(
+    system: System, node: int, kind: int, read: tuple[float, float, float], usual: float, q_alone: bool
+) -> tuple:
     """The same for a power past the ratings. Its prior was loosened, so ``read``'s mean is the other meters' word."""
     (value, mean, std), unit, connected = read, system.unit[node], system.rating[node, RATING] > 0
     chance = _UNRATED if not system.rated else _UNLISTED if connected else _UNLISTED_BUS
+    chance *= _Q_ALONE if q_alone and system.rated else 1
     good = chance / (3 * np.pi * unit * (1 + (value / (3 * unit)) ** 2)) * _density(value - mean, std, _LIGHT_TAILS)
     scatter = (0.4 if kind == 2 else 0.15) * unit
     wild = _WILD_POWER / (2 * _BUS_LIMIT * unit) * _density(usual - mean, np.hypot(std, scatter), _LIGHT_TAILS)
@@ -125,6 +136,43 @@ def _diagnose_unlisted(system: System, node: int, kind: int, read: tuple[float, 
     return (flipped + thousandfold + wild) / good, fault
 
 
+@lean
+def _only_fixed_taps(system: System, node: int) -> bool:
+    """Whether no transformer at this node can follow its voltage."""
+    found = len(system.off_load) > 0
+    for trafo in range(len(system.off_load)):
+        if system.trafo[trafo, 0] == node or system.trafo[trafo, 1] == node:
+            found &= system.off_load[trafo]
+    return found
+
+
+@lean
+def _odds_against_tap(system: System, work: Work, values: np.ndarray, suspect: Suspect) -> float:
+    """The fault's log odds with Gaussian tails, as a moved tap's are."""
+    row, kind, fault = suspect
+    value, (deviation, std) = values[row, kind], left_out(work, values, row, kind)
+    odds = _FAULT_ODDS
+    if fault == FLIPPED and not _is_customer(system, row):
+        odds = max(odds, np.log(_FLIP) - ((deviation - 2 * value) / std) ** 2 / 2)
+    if row < len(system.order) and system.slack[row] and kind == 0 and _only_fixed_taps(system, row):
+        # An odd voltage above, and a wrong tap that just undoes it, would be a coincidence.
+        odds += max(value**2 * (_USUAL_SLACK_STD**-2 - SLACK_STD**-2) / 2 - np.log(SLACK_STD / _USUAL_SLACK_STD), 0)
+    return odds + (deviation / std) ** 2 / 2
+
+
+@lean
+def _is_dragged(system: System, surprise: np.ndarray, suspect: Suspect) -> bool:
+    """Whether a sum of powers only seems wrong because one customer's odd reading pulls the other customers along."""
+    row, kind, fault = suspect
+    if fault != DISAGREES or kind < 2 or _is_customer(system, row):
+        return False
+    oddest = 0.0
+    for node in range(len(system.order)):
+        if not system.slack[node]:
+            oddest = max(oddest, abs(surprise[node, kind]))
+    return oddest > abs(surprise[row, kind])
+
+
 @compiled
 def find_suspects(
     system: System, work: Work, prior: np.ndarray, values: np.ndarray, surprise: np.ndarray
@@ -135,7 +183,7 @@ def find_suspects(
     the log odds that a moved tap has to beat.
     """
     nodes, slack, used = len(system.order), system.slack, work.weight
-    suspects, unlisted, worst = [(0, 0, 0)][:0], [(0, 0, 0)][:0], 0.0
+    suspects, unlisted, worst, to_beat = [(0, 0, 0)][:0], [(0, 0, 0)][:0], 0.0, _FAULT_ODDS
     for row in range(len(used)):
         highest_odds, suspect = 1.0, (row, -1, 0)
         for kind in range(4):
@@ -149,7 +197,8 @@ def find_suspects(
                 usual = prior[row, MEAN + kind - 2]
                 for f in range(len(work.factor)):
                     usual += prior[row, LOADINGS + 2 * f + kind - 2] * work.factor[f]
-                odds, fault = _diagnose_unlisted(system, row, kind, (value, value - deviation, std), usual)
+                q_alone = kind == 3 and abs(values[row, 2]) <= system.unit[row]
+                odds, fault = _diagnose_unlisted(system, row, kind, (value, value - deviation, std), usual, q_alone)
                 if not odds <= 1:
                     unlisted.append((row, kind, fault))
                 continue
@@ -164,13 +213,16 @@ def find_suspects(
                 highest_odds, suspect = odds, (row, kind, fault)
         if suspect[1] >= 0:
             suspects.append(suspect)
-            worst = max(worst, abs(surprise[row, suspect[1]]), 1e-9)
+    suspects = [each for each in suspects if not _is_dragged(system, surprise, each)]
+    for each in suspects:
+        worst = max(worst, abs(surprise[each[0], each[1]]), 1e-9)
+        to_beat = max(to_beat, _odds_against_tap(system, work, values, each))
     # These go first: under its loose prior, such a reading is no more surprising than the good ones that it upsets.
     if len(unlisted):
         return unlisted, max(worst, 1e-9), np.inf
     # Below 3 sigma a reading is suspect for its sign alone, which no other error causes.
     near = [each for each in suspects if abs(surprise[each[0], each[1]]) >= _NEAR_WORST * worst or worst < 3]
-    return near, worst, worst**2 / 2 + _FAULT_ODDS
+    return near, worst, to_beat
 
 
 @compiled

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_gtl.domains.power.solver.directions import try_both_ways, turn_currents
 from lightning_gtl.domains.power.solver.flow_spread import flow_variances
-from lightning_gtl.domains.power.solver.gross_errors import find_suspects, misfit_of
+from lightning_gtl.domains.power.solver.gross_errors import SLACK_STD, find_suspects, misfit_of
 from lightning_gtl.domains.power.solver.jit import compiled, lean
 from lightning_gtl.domains.power.solver.regimes import (
     OTHER_DIRECTIONS,
@@ -48,8 +48,8 @@ from lightning_gtl.domains.power.solver.work import (
 
 CLUES, FIXED_FACTORS = 13, 3
 _MOST_ROUNDS, _MOST_TURNS = 30, 2
-# Of a slack's voltage, in pu; and where a tap changer seems to be following it.
-_SLACK_STD, _REGULATED_STD = 0.015, 0.02
+# Of a slack's voltage in pu, where a tap changer seems to be following it.
+_REGULATED_STD = 0.02
 NO_BRANCHES = np.zeros((0, 2), np.int64), np.zeros((0, 2), np.complex128)
 
 
@@ -82,7 +82,7 @@ def fixed_prior(system: System, level: float, prior: np.ndarray) -> None:
         prior[node, LOADINGS], prior[node, LOADINGS + 1] = 0.35 * lp, 0.35 * lq
         prior[node, LOADINGS + 2], prior[node, LOADINGS + 3] = -0.3 * gp, -0.3 * gq
         prior[node, LOADINGS + 5] = 0.1 * np.sqrt(lp**2 + lq**2)
-        prior[node, SLACK_WEIGHT], prior[node, VOLTAGE_TRUST] = _SLACK_STD**-2, 1
+        prior[node, SLACK_WEIGHT], prior[node, VOLTAGE_TRUST] = SLACK_STD**-2, 1
 
 
 @lean

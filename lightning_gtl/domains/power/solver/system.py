@@ -46,6 +46,7 @@ class System(NamedTuple):
     trafo_admittance: np.ndarray = np.zeros((0, 4), np.complex128)  # its part of Y: high-high, -low, low-high, -low
     # [transformers]: the variance of a regulator's shift, which is always free, and 0 for others. Empty without any.
     regulating: np.ndarray = np.zeros(0)
+    off_load: np.ndarray = np.zeros(0, bool)  # [transformers]: whether its tap is set by hand. Empty if unknown
 
 
 def elimination(operator: sp.csr_array, slack: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
