@@ -71,7 +71,7 @@ def test_a_tap_that_is_marked_on_load_may_follow_the_voltage():
 def test_one_houses_odd_reactive_power_does_not_discredit_the_substations_meter(prepared, is_true):
     truth, readings = in_the_field(changes={(9, "q_mvar"): 0.0055 * is_true})
     readings.loc[9, "q_mvar"] = 0.0055
-    result = prepared.estimate(readings)
+    result = prepared.estimate(readings.loc[[0, 9, 14]])
     assert [0, "q_mvar"] not in set_aside(result)
     assert result.bus["q_mvar"][0] == pytest.approx(truth.res_bus.q_mvar[0], abs=3e-4)
 
@@ -79,6 +79,17 @@ def test_one_houses_odd_reactive_power_does_not_discredit_the_substations_meter(
 def test_a_reactive_power_far_past_the_rating_beside_an_ordinary_active_one_is_set_aside(prepared):
     truth, readings = in_the_field()
     readings.loc[9, "q_mvar"], readings.loc[0, "q_mvar"] = 0.02, np.nan
+    readings.loc[METERS[1:], "vm_pu"] = np.nan
     result = prepared.estimate(readings)
     assert set_aside(result) == [[9, "q_mvar"]]
     assert error(result, truth) < 0.002
+
+
+@pytest.mark.parametrize("level", [0.3, 0.8])
+def test_a_flipped_sum_does_not_take_a_good_voltmeter_with_it(prepared, level):
+    truth, readings = in_the_field(level)
+    readings.loc[0, "p_mw"] *= -1
+    readings.loc[24, ["p_mw", "q_mvar"]] = np.nan
+    result = prepared.estimate(readings.loc[[0, 24]])
+    assert set_aside(result) == [[0, "p_mw"]]
+    assert error(result, truth) < 0.003

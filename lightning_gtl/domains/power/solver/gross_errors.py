@@ -222,7 +222,9 @@ def find_suspects(
         return unlisted, max(worst, 1e-9), np.inf
     # Below 3 sigma a reading is suspect for its sign alone, which no other error causes.
     near = [each for each in suspects if abs(surprise[each[0], each[1]]) >= _NEAR_WORST * worst or worst < 3]
-    return near, worst, to_beat
+    # A sum that fits once its sign or unit is mended also explains the voltages that it upsets.
+    mendable = [each for each in near if each[2] != DISAGREES and not _is_customer(system, each[0])]
+    return mendable if len(mendable) else near, worst, to_beat
 
 
 @compiled
