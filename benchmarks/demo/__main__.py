@@ -5,6 +5,7 @@ Meanwhile a second process runs the bundled models, since the first estimate of 
 
 import argparse
 import io
+import logging
 import math
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from benchmarks.simulations.classical import fit_gaussian
 from lightning_gtl.cli.fit import certificate_callback, configure, run
 from lightning_gtl.cli.runs import quietly
 from lightning_gtl.errors import InputError
+from lightning_gtl.io import numba_cache
 from lightning_gtl.io.files import replacing
 from lightning_gtl.report.figures import maps
 from lightning_gtl.report.metrics import TYPICAL_MAPS
@@ -86,11 +88,15 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/demo"))
     options, for_fit = parser.parse_known_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    # Its notice is of a long compilation, and the filter's takes seconds.
+    logging.getLogger(numba_cache.__name__).setLevel(logging.ERROR)
     start = time.monotonic()
     with in_background("benchmarks.demo.bundled", options.out) as bundled:
         with quietly():
             train(options.out, for_fit)
         print("3. The bundled models, on files as users have them")
+        if bundled.poll() is None:
+            print("   still running: the first estimate of a grid compiles its solver, which takes minutes")
         lines, errors = bundled.communicate()
     if bundled.returncode:
         sys.exit(errors)
