@@ -19,6 +19,8 @@ _KINDS = {"vm": MAGNITUDE, "i": MAGNITUDE, "p": ACTIVE, "q": REACTIVE}
 _METER = ["place", "kind", "phase"]
 # That the meters' noise alone passes for unbalance.
 _BY_CHANCE = 1e-4
+# On the variance: rounding makes a meter this much noisier, which a long series would show beyond doubt.
+_NOISIER = 1.7
 # The update's cost grows with the cube of the readings that it takes.
 MOST_METERS = 400
 _VOLTAGE_STD, _, _SHARE_OF_READING, _SHARE_OF_RATING = ACCURACY
@@ -61,20 +63,27 @@ def phase_readings(table: Readings, net: PandapowerGrid) -> PhaseReadings:
     return PhaseReadings(by_meter.size().index.to_frame(index=False), values, std, lone_phases(table.phases))
 
 
+def _scatter(read: PhaseReadings, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The chi-squares of one meter's phases about their mean, and their degrees of freedom, by time."""
+    weight, values = np.nan_to_num(read.std[:, own] ** -2.0), np.nan_to_num(read.values[:, own])
+    mean = (weight * values).sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True).clip(min=1e-300)
+    squares, freedom = (weight * (values - mean) ** 2).sum(axis=1), np.count_nonzero(weight, axis=1) - 1
+    return squares[freedom > 0], freedom[freedom > 0]
+
+
 def _phases_differ(read: PhaseReadings) -> bool:
-    """By more than their noise, at one time or over all. A meter on one phase alone is a single-phase customer's."""
-    groups = read.meters.groupby(["place", "kind"]).indices.values()
+    """By more than their noise: at one time, at one meter, or over all. A lone phase is a single-phase customer's."""
+    groups, totals = read.meters.groupby(["place", "kind"]).indices.values(), [(0.0, 0)]
     for own in groups:
         if len(own) == 1:
             return True
-        weight, values = np.nan_to_num(read.std[:, own] ** -2.0), np.nan_to_num(read.values[:, own])
-        mean = (weight * values).sum(axis=1, keepdims=True) / weight.sum(axis=1, keepdims=True).clip(min=1e-300)
-        squares, freedom = (weight * (values - mean) ** 2).sum(axis=1), np.count_nonzero(weight, axis=1) - 1
-        squares, freedom = squares[freedom > 0], freedom[freedom > 0]
-        chances = np.r_[chdtrc(freedom, squares) * len(squares), chdtrc(max(freedom.sum(), 1), squares.sum())]
-        if chances.min() * len(groups) < _BY_CHANCE:
+        squares, freedom = _scatter(read, own)
+        if (chdtrc(freedom, squares / _NOISIER) * len(squares) * len(groups) < _BY_CHANCE).any():
             return True
-    return False
+        totals.append((squares.sum(), freedom.sum()))
+    squares, freedom = np.r_[totals, [np.sum(totals, axis=0)]].T
+    is_sure = chdtrc(freedom.clip(min=1), squares) * len(groups) < _BY_CHANCE
+    return bool((is_sure & (squares > _NOISIER * freedom)).any())
 
 
 def shown_unbalance(table: Readings, net: PandapowerGrid) -> PhaseReadings | None:
