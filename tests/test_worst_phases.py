@@ -126,6 +126,28 @@ def test_phases_that_agree_within_their_noise_add_no_columns(estimator):
     assert prepared.estimate(readings).bus.filter(like="phase").shape[1] == 6
 
 
+def test_a_year_of_rounded_volts_shows_no_unbalance(estimator):
+    net, rng = street(), np.random.default_rng(0)
+    pp.create_loads(net, HOUSES, 0.006, 0.0)
+    read = rng.uniform(225, 235, (8760, 1)) + rng.normal(0, 0.002 * 231, (8760, 3))
+    readings = pd.DataFrame(read.round(), columns=["U_L1 [V]", "U_L2 [V]", "U_L3 [V]"]).assign(time=range(8760), bus=5)
+    prepared = estimator.prepare(net)
+    assert phase_meters.shown_unbalance(prepared.read(readings), prepared.bound.net) is None
+
+
+def test_one_moments_powers_are_not_taken_for_ratings(estimator):
+    net, rng = street(), np.random.default_rng(0)
+    for bus, kilowatts in zip(HOUSES, [0.05, 0.3, 2.5] * 3, strict=True):
+        pp.create_asymmetric_load(net, bus, *np.eye(3)[bus % 3] * kilowatts / 1000)
+    prepared, on_phase = estimator.prepare(net), np.eye(3)[HOUSES % 3]
+    net.asymmetric_load[unbalance.ACTIVE] = on_phase * rng.uniform(0.002, 0.004, (9, 1))
+    pp.runpp_3ph(net, numba=False)
+    result = prepared.estimate(totals(net, HOUSES))
+    assert (result.certificate.verdict, len(result.findings), len(result.rejected)) == ("certified", 0, 0)
+    np.testing.assert_allclose(result.bus["vm_min_phase_pu"], volts(net).min(axis=1), atol=1e-3)
+    assert any("taken for one moment's" in note for note in result.notes)
+
+
 @pytest.mark.slow
 def test_a_part_that_is_switched_off_is_nan_and_the_buses_order_does_not_matter(estimator, feeder):
     net, readings = (
@@ -167,7 +189,7 @@ def test_the_command_lists_a_violation_and_an_overload_that_no_meter_reads(tmp_p
 @pytest.mark.parametrize("as_stated", [True, False])
 def test_the_european_feeder_works_as_it_comes(estimator, as_stated):
     feeder = unbalance.european(rng := np.random.default_rng(0), 8, as_stated)
-    for meters in ("head currents", "house voltmeters"):
+    for meters in ("head currents", "house voltmeters", "smart meters"):
         result = estimator.estimate(
             pandapower.networks.ieee_european_lv_asymmetric(), unbalance.readings(feeder, meters, rng)
         )

@@ -20,7 +20,7 @@ from lightning_gtl.domains.power.grid_checks import BUS_COLUMNS, CONNECTED, chec
 from lightning_gtl.domains.power.idle_settings import MODEL_OPTIONS, idle_settings, without_changer
 from lightning_gtl.domains.power.mesh import check_mesh
 from lightning_gtl.domains.power.net_defaults import fill_columns
-from lightning_gtl.domains.power.ratings import INJECTING, UNBALANCED, in_service, ratings
+from lightning_gtl.domains.power.ratings import INJECTING, UNBALANCED, in_service, raised_ratings, ratings
 from lightning_gtl.domains.power.regulators import TAPPED, regulating_variance
 from lightning_gtl.domains.power.shunts import Shunts, read_shunts
 from lightning_gtl.domains.power.tree import FeederTree
@@ -107,7 +107,7 @@ def read_network(source: object, check_size: Callable[[int, str], None] | None =
 
     remarks = fill_columns(net := load_net(source))
     check_net(net)
-    remarks += idle_settings(net)
+    remarks += idle_settings(net) + raised_ratings(net)
     # SimBench's nets carry a year of profiles.
     net.pop("profiles", None)
     given = copy.deepcopy(net)

@@ -6,6 +6,7 @@
 | `gen` | Its reactive power is free within its limits. Its voltage set point is not used. |
 | `xward` | A ward whose voltage source is a free injection. |
 | `asymmetric_load`, `asymmetric_sgen` | Rated at the sum of their phases. |
+| Asymmetric loads under 20 kVA | If a third are under 2 kVA, each is rated at 8 kW plus 4 times its power. |
 | A load with `annual_kwh` W | Rated at `0.00029 W + 0.05 sqrt(W)` kW (Velander), if that is more than its power. |
 | | Q keeps its ratio to P, or is 0.33 P. |
 | `scaling` of 0 | Taken for a scenario: the rating is the unscaled power. |
@@ -28,6 +29,10 @@ INJECTING = (*_DRAWING, *_FEEDING, "storage")
 _WARD_GAP = 0.05
 # Velander's formula for a peak in kW from W kWh a year, a W + b sqrt(W), with the usual constants for households.
 _VELANDER, _TANGENT = (0.29e-3, 0.05), 0.33
+# In MVA: the most that one phase supplies, and less than any house's peak.
+LARGEST_ON_ONE_PHASE, _LOWEST_PEAK = 0.02, 0.002
+# The peak of a house whose power is known at one moment: this many MW, plus this many times that power.
+_ANY_PEAK, _TIMES_MOMENT = 0.008, 4.0
 
 
 def in_service(net: "pandapowerNet", table: str) -> pd.DataFrame:
@@ -50,6 +55,15 @@ def phase_powers(rows: pd.DataFrame) -> np.ndarray:
     return np.stack([_scaled(rows, rows[f"p_{phase}_mw"], rows[f"q_{phase}_mvar"]) for phase in "abc"], axis=1)
 
 
+def peak_factors(table: str, rows: pd.DataFrame) -> np.ndarray:
+    """From asymmetric elements' powers to their ratings. Many houses too low for a peak show one moment's powers."""
+    power, factors = phase_powers(rows).sum(axis=1), np.ones(len(rows), complex)
+    houses = (power.real > 0) & (np.abs(power) < LARGEST_ON_ONE_PHASE) & (table in _DRAWING)
+    if 3 * np.sum(np.abs(power[houses]) < _LOWEST_PEAK) > houses.sum():
+        factors[houses] = _TIMES_MOMENT + _ANY_PEAK * (1 + 1j * _TANGENT) / power[houses]
+    return factors
+
+
 def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
     """Complex MVA; 0 if unknown."""
     if table == "motor":
@@ -58,7 +72,7 @@ def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
     elif table in ("ward", "xward"):
         power = _scaled(rows, rows.ps_mw, rows.qs_mvar)
     elif table in UNBALANCED:
-        power = phase_powers(rows).sum(axis=1)
+        power = phase_powers(rows).sum(axis=1) * peak_factors(table, rows)
     else:
         power = _scaled(rows, rows.p_mw, rows.get("q_mvar", 0.0))
     if table == "load" and "annual_kwh" in rows:
@@ -67,6 +81,17 @@ def _rated_power(table: str, rows: pd.DataFrame) -> np.ndarray:
         tangent = np.divide(power.imag, power.real, out=np.full(len(kwh), _TANGENT), where=power.real > 0)
         power = np.where((kwh > 0) & (peak > power.real), peak * (1 + 1j * tangent), power)
     return power if table == "gen" else np.where(power == 0, _largest(rows, "sn_mva"), power)
+
+
+def raised_ratings(net: "pandapowerNet") -> list[str]:
+    """A note, if any powers are taken for those of one moment."""
+    rows = in_service(net, table := "asymmetric_load")
+    if not len(rows) or not (count := np.count_nonzero(peak_factors(table, rows) != 1)):
+        return []
+    return [
+        f"the powers of {count} asymmetric loads are too low for peaks, and are taken for one moment's: each is rated "
+        f"at {1000 * _ANY_PEAK:g} kW plus {_TIMES_MOMENT:g} times its power"
+    ]
 
 
 def ratings(net: "pandapowerNet") -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -10,26 +10,24 @@ import pandas as pd
 import scipy.sparse as sp
 
 from lightning_gtl.domains.power.pandapower_net import PandapowerGrid
-from lightning_gtl.domains.power.ratings import UNBALANCED, in_service, phase_powers
+from lightning_gtl.domains.power.ratings import LARGEST_ON_ONE_PHASE, UNBALANCED, in_service, peak_factors, phase_powers
 from lightning_gtl.domains.power.sequences import Sequences, in_phases, phase_weights
 
 # A further draw lies between the 5th lowest and the 5th highest of these with a chance of 95%.
 DRAWS = 199
-_LARGEST_ON_ONE_PHASE = 0.02  # MVA
 _MOST_CUSTOMERS = 50  # past which the phases even out no further, since whole laterals share one
 # The share of single-phase customers is uniform in this range, and clipped to lie between 0 and 1. A net that has
 # asymmetric elements says that its others are probably balanced.
 _SINGLE_PHASE, _SINGLE_PHASE_BESIDE_STATED = (-0.2, 2.0), (-1.5, 1.0)
 _ON_ITS_METERS_PHASE = 0.9
-# Of the rating. An asymmetric element's power is often that of one moment, and no peak.
-USUAL_LEVEL, _STATED_LEVEL = 0.4, 0.7
+# Of the rating. An asymmetric element's is often too low, unless it was raised from one moment's power to a peak.
+USUAL_LEVEL, _STATED_LEVEL, _MOMENTARY_LEVEL = 0.4, 0.7, 0.15
 _SCATTER = 0.6  # of the usual power
-_LOWEST_PEAK = 0.001  # MVA, of a house
 _POWER_FACTOR = 0.95 + 0.31j
 
 
 def _stated(net: PandapowerGrid) -> tuple[np.ndarray, ...]:
-    """Of each leg of the asymmetric elements: its node, load-positive rating, whether it feeds, and its phases."""
+    """Of each asymmetric element's leg: its node, load-positive rating, whether it feeds, phases, and peak factor."""
     legs = []
     for table, sign in zip(UNBALANCED, (1, -1), strict=True):
         rows = in_service(net.source, table)
@@ -37,12 +35,13 @@ def _stated(net: PandapowerGrid) -> tuple[np.ndarray, ...]:
         element, leg = np.nonzero((power != 0) & ((node >= 0) & ~net.grid.slack[node])[:, None])
         is_delta = rows["type"].astype(str).str.lower().to_numpy()[element] == "delta"
         names = np.where(is_delta, np.array(["L1-L2", "L2-L3", "L3-L1"])[leg], np.array(["L1", "L2", "L3"])[leg])
-        legs.append((node[element], sign * power[element, leg], np.full(len(leg), sign < 0), phase_weights(names)))
+        factor, feeds = peak_factors(table, rows)[element], np.full(len(leg), sign < 0)
+        legs.append((node[element], sign * factor * power[element, leg], feeds, phase_weights(names), factor))
     return tuple(map(np.concatenate, zip(*legs, strict=True)))
 
 
 def _unstated(net: PandapowerGrid, node: np.ndarray, rating: np.ndarray, feeds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The same, but for the phases, of what else draws or feeds at each node."""
+    """The first three, of what else draws or feeds at each node."""
     grid = net.grid
     rest = np.array([grid.load + _POWER_FACTOR * grid.flexible, -grid.generation], complex)
     np.subtract.at(rest, (feeds.astype(int), node), rating)
@@ -54,7 +53,7 @@ def _random_shares(
     rating: np.ndarray, metered: np.ndarray, single_phase: tuple[float, float], rng: np.random.Generator
 ) -> np.ndarray:
     """[phases, parts, draws]. ``metered`` [parts, phases] marks the phase of a single-phase voltmeter."""
-    count = np.ceil(np.abs(rating) / _LARGEST_ON_ONE_PHASE).clip(max=_MOST_CUSTOMERS).astype(np.int64)[:, None]
+    count = np.ceil(np.abs(rating) / LARGEST_ON_ONE_PHASE).clip(max=_MOST_CUSTOMERS).astype(np.int64)[:, None]
     is_told = (count == 1) & metered.any(axis=1, keepdims=True)
     chances = np.where(is_told, np.where(metered, _ON_ITS_METERS_PHASE, (1 - _ON_ITS_METERS_PHASE) / 2), 1 / 3)
     on_phases = np.moveaxis(rng.multinomial(count, chances[:, None], (len(count), DRAWS)), -1, 0)
@@ -71,7 +70,7 @@ class Customers:
 
     def __init__(self, net: PandapowerGrid, lone: pd.Series, rng: np.random.Generator) -> None:
         """``lone`` is the phase of each single-phase voltmeter, by node."""
-        *stated, phases = _stated(net)
+        *stated, phases, factor = _stated(net)
         unstated, grid = _unstated(net, *stated), net.grid
         node, rating, feeds = map(np.concatenate, zip(stated, unstated, strict=True))
         is_stated = np.arange(len(node)) < len(phases)
@@ -79,9 +78,8 @@ class Customers:
         distance = np.abs(grid.respond(grid.rating))[node]
         order = np.lexsort([feeds, np.abs(rating).astype(np.float32), distance.astype(np.float32)])
         self.rating, self.feeds, self.is_stated = rating[order], feeds[order], is_stated[order]
-        # Those whose stated powers are too low for peaks, and so are of one moment.
-        houses = self.is_stated & ~self.feeds & (np.abs(self.rating) < _LARGEST_ON_ONE_PHASE)
-        self.is_momentary = houses & (2 * np.sum(np.abs(self.rating[houses]) < _LOWEST_PEAK) > houses.sum())
+        factor = np.r_[factor, np.ones(len(node) - len(factor))][order]
+        self.is_momentary, self.stated_power = factor != 1, self.rating / factor
         self.nodes, self.at = np.unique(node[order], return_inverse=True)
         self.sums = sp.csr_array((np.ones(len(node), np.float32), (self.at, np.arange(len(node)))))
 
@@ -114,8 +112,8 @@ def unbalance_std(net: PandapowerGrid, nodes: np.ndarray, phases: np.ndarray) ->
     rng, sequences, idle = np.random.default_rng(0), Sequences(net), net.grid.idle_voltage
     # On random phases, which also allows for the customers of one phase drawing more than the others.
     customers = Customers(net, pd.Series(dtype=object), rng)
-    level = np.where(customers.is_stated, _STATED_LEVEL, USUAL_LEVEL)[:, None]
-    power = customers.rating[:, None] * level * (1 + _SCATTER * rng.standard_normal((len(level), DRAWS)))
+    level = np.select([customers.is_momentary, customers.is_stated], [_MOMENTARY_LEVEL, _STATED_LEVEL], USUAL_LEVEL)
+    power = (customers.rating * level)[:, None] * (1 + _SCATTER * rng.standard_normal((len(level), DRAWS)))
     drawn = (customers.on_phases(power) / idle[customers.nodes, None]).conj()
     moved = in_phases([each[nodes] for each in sequences.readers], sequences.respond(customers.nodes, drawn))
     departure = np.einsum("mp,pmk->mk", phase_weights(phases) - 1 / 3, moved)

@@ -12,6 +12,8 @@ _SKEW = 0.4
 _WIDER = 1.25
 # Among houses of which nothing is known: the same, and the scatter of Q over the mean P.
 _AMONG_HOUSES, _TANGENT_STD = 1.1, 0.2
+# Of a house's power, about its share at the stated moment.
+_ABOUT_STATED = 0.6
 # Ratings alone may not tell loads from generators. This draws both levels towards the usual one.
 _RIDGE = 0.02
 
@@ -57,8 +59,8 @@ class PowerDraws:
         """Powers [phases, nodes, draws], and their loadings [phases, nodes, factors] on the common ``factors``.
 
         They scatter about ``power`` as in the balanced estimate's ``prior``, but for what a node's own meter rules out.
-        ``weight`` [nodes, (P, Q)] is that meter's inverse variance. With ``alike``, a momentary power says nothing
-        of its house, and those without a meter share their sum at random.
+        ``weight`` [nodes, (P, Q)] is that meter's inverse variance. Unmetered houses whose stated powers are of one
+        moment share their sum as they did then, or with ``alike`` at random.
         """
         customers, at, share = self.customers, self.customers.at, self._share[:, None]
         pp, pq, qq = prior[:, COVARIANCE:SLACK_MEAN].T
@@ -75,11 +77,12 @@ class PowerDraws:
                 side(scatter)[read] -= gain * (share[read] * whole + np.sqrt(share[read]) * std * noise[read])
                 side(loadings)[read] *= 1 - gain
         mean = self._mean(power)
-        if alike and (houses := customers.is_momentary & (weight[at, 0] == 0)).any():
-            mean[houses], loadings[houses] = mean[houses].mean(), loadings[houses].mean(axis=0)
-            scatter[houses] = mean[houses, None] * (
-                self._any_house[houses] + 1j * _TANGENT_STD * self._reactive[houses]
-            )
+        if (houses := customers.is_momentary & (weight[at, 0] == 0)).any():
+            pattern = np.ones(houses.sum()) if alike else customers.stated_power[houses]
+            for each in (mean, loadings):
+                each[houses] = np.multiply.outer(pattern / pattern.sum(), each[houses].sum(axis=0))
+            active = self._any_house[houses] if alike else _ABOUT_STATED * self._own[houses]
+            scatter[houses] = mean[houses, None] * (active + 1j * _TANGENT_STD * self._reactive[houses])
         drawn = mean[:, None] + scatter + loadings @ self.factors
         return customers.on_phases(drawn), customers.on_phases(loadings, customers.mean_shares)
 

@@ -249,6 +249,7 @@ def worst_phases(
     def named(name: str, quantiles: np.ndarray) -> Columns:
         return {name.format(end): each for end, each in zip(_RANKS, quantiles, strict=True)}
 
-    lowest, highest = (np.where(net.buses.node >= 0, each, np.nan) for each in found[:2])
+    lowest, highest, _ = found
+    lowest[..., net.buses.node < 0] = highest[..., net.buses.node < 0] = np.nan
     by_line, by_trafo = (named(LOADING_MAX, each) for each in np.split(found[2], [lines], axis=2))
     return {"bus": named(VM_MIN, lowest) | named(VM_MAX, highest), "line": by_line, "trafo": by_trafo}
