@@ -169,3 +169,19 @@ def test_a_slacks_own_part_is_told_from_the_estimates_errors(own, expected):
     rng = np.random.default_rng(0)
     estimates = rng.normal(0, 0.008, (4000, 1)) + rng.normal([0.01, 0, -0.02], np.hypot(own, 0.001), (4000, 3))
     np.testing.assert_allclose(slack_law(estimates, np.full((4000, 3), 1e-6))[:, OWN_STD], expected, rtol=0.1)
+
+
+def test_redrawing_an_unmetered_customer_from_the_model_does_not_make_its_fit_drift():
+    """With nothing read there, a round of EM must leave its regression on the others where it was."""
+    rng = np.random.default_rng(0)
+    size, own = rng.lognormal(0, 1, (60, 1)), rng.lognormal(-1, 1, (60, 1))
+    powers = size * (np.tensordot(rng.normal(size=(1500, 30)), rng.normal(size=(30, 60, 2)) / 4, 1))
+    powers += size * own * rng.normal(size=powers.shape)
+    metered, predictions = powers[:, 1:].reshape(1500, -1), []
+    for _ in range(6):
+        site = factor_model(powers, rng)._replace(share=np.ones(60))
+        law = power_covariance(site.blended(np.zeros((1, 60, PRIOR_COLUMNS)), np.zeros(60, bool))[0])
+        slope = np.linalg.solve(law[2:, 2:], law[2:, :2])
+        predictions.append(metered @ slope)
+        powers[:, 0] = predictions[-1] + rng.multivariate_normal([0, 0], law[:2, :2] - law[:2, 2:] @ slope, 1500)
+    assert np.std(predictions[-1] - predictions[0]) < 0.4 * np.std(predictions[0])

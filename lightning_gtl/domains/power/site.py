@@ -8,9 +8,11 @@ import numpy as np
 from lightning_gtl.domains.power.slack_law import LAW_COLUMNS
 from lightning_gtl.domains.power.solver.system import COVARIANCE, LOADINGS, MEAN, SLACK_MEAN, SLACK_WEIGHT
 
-FACTORS, _SPARE, ROUNDS = 20, 8, 6
+FACTORS, _SPARE, ROUNDS = 20, 8, 12
 # The network's prior keeps this share, for what the past did not show, and counts as this many snapshots of it.
-_KEPT, _WORTH = 0.05, 24
+_KEPT, _WORTH = 0.01, 24
+# Steps of factor analysis in a round, and the least share of a customer's variance that counts as its own in them.
+_STEPS, _LEAST_OWN = 12, 1e-3
 
 
 class SitePrior(NamedTuple):
@@ -63,26 +65,52 @@ def _blocks(pairs: np.ndarray) -> np.ndarray:
     return np.stack([(p * p).sum(0), (p * q).sum(0), (q * q).sum(0)], axis=1)
 
 
-def factor_model(powers: np.ndarray, rng: np.random.Generator) -> SitePrior:
-    """Of ``powers`` [draws, buses, 2] with gaps, two draws a snapshot, by probabilistic principal components."""
-    known = np.count_nonzero(~np.isnan(powers[..., :1]), axis=0)
-    mean = np.nansum(powers, axis=0) / known.clip(min=1)
-    centred = np.nan_to_num(powers - mean) / np.sqrt(known.clip(min=1))
+def _principal_loadings(centred: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[FACTORS, buses, 2], by probabilistic principal components."""
     # Halfway to correlations: large customers matter more to the voltages, but must not take every factor.
-    white = (centred / (centred**2).sum(axis=(0, 2))[:, None].clip(min=1e-60) ** 0.25).reshape(len(powers), -1)
-    basis = rng.standard_normal((len(powers), FACTORS + _SPARE))
+    white = (centred / (centred**2).sum(axis=(0, 2))[:, None].clip(min=1e-60) ** 0.25).reshape(len(centred), -1)
+    basis = rng.standard_normal((len(centred), FACTORS + _SPARE))
     for _ in range(3):
         basis = np.linalg.qr(white @ (white.T @ basis))[0]
     projected = basis.T @ white
     strength, turned = np.linalg.eigh(projected @ projected.T)
     # What is no stronger than the first component left out is each customer's own.
     common = np.sqrt(1 - strength[_SPARE - 1].clip(min=0) / strength[_SPARE:].clip(min=1e-12 * strength[-1] + 1e-300))
-    loadings = np.tensordot((basis @ turned[:, _SPARE:] * common).T, centred, 1)
-    pp, pq, qq = (_blocks(centred) - _blocks(loadings)).T
+    return np.tensordot((basis @ turned[:, _SPARE:] * common).T, centred, 1)
+
+
+def _own_covariance(total: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """(PP, PQ, QQ) by bus: what the ``loadings`` leave of the ``total``."""
+    pp, pq, qq = (total - _blocks(loadings)).T
     pp, qq = pp.clip(min=0), qq.clip(min=0)
-    covariance = np.c_[pp, pq.clip(-np.sqrt(pp * qq), np.sqrt(pp * qq)), qq]
+    return np.c_[pp, pq.clip(-np.sqrt(pp * qq), np.sqrt(pp * qq)), qq]
+
+
+def _likelier(centred: np.ndarray, total: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """The loadings after one parameter-expanded EM step of factor analysis."""
+    floor = _LEAST_OWN * total[:, [0, 2]].sum(axis=1) + 1e-100
+    pp, pq, qq = (_own_covariance(total, loadings) + floor[:, None] * [1, 0, 1]).T
+    p, q = np.moveaxis(loadings, -1, 0)
+    weighed = (np.stack([qq * p - pq * q, pp * q - pq * p], axis=-1) / (pp * qq - pq**2)[:, None]).reshape(FACTORS, -1)
+    flat = centred.reshape(len(centred), -1)
+    doubt = np.linalg.inv(np.eye(FACTORS) + weighed @ loadings.reshape(FACTORS, -1).T)
+    scores = flat @ (doubt @ weighed).T
+    root = np.linalg.cholesky(doubt + scores.T @ scores)
+    return np.linalg.solve(root, scores.T @ flat).reshape(loadings.shape)
+
+
+def factor_model(powers: np.ndarray, rng: np.random.Generator) -> SitePrior:
+    """Of ``powers`` [draws, buses, 2] with gaps, two draws a snapshot, by factor analysis."""
+    known = np.count_nonzero(~np.isnan(powers[..., :1]), axis=0)
+    mean = np.nansum(powers, axis=0) / known.clip(min=1)
+    centred = np.nan_to_num(powers - mean) / np.sqrt(known.clip(min=1))
+    total, loadings = _blocks(centred), _principal_loadings(centred, rng)
+    # Principal components alone would let an unmetered customer's loadings drift further with each round.
+    for _ in range(_STEPS):
+        loadings = _likelier(centred, total, loadings)
     share = (1 - _KEPT) * (known / (known + 2 * _WORTH))[:, 0]
-    return SitePrior(mean, covariance, loadings.swapaxes(0, 1), share, np.zeros((len(share), LAW_COLUMNS)))
+    law = np.zeros((len(share), LAW_COLUMNS))
+    return SitePrior(mean, _own_covariance(total, loadings), loadings.swapaxes(0, 1), share, law)
 
 
 def learn_site(draw: Callable[[SitePrior | None], np.ndarray], rng: np.random.Generator) -> SitePrior:

@@ -22,7 +22,7 @@ def slack_law(deviation: np.ndarray, variance: np.ndarray) -> np.ndarray:
     slacks, centre = deviation.shape[1], deviation.mean(axis=0)
     spread = _apart(deviation - centre).std(axis=0)
     # The estimates' own errors are part of that spread.
-    own = np.sqrt(np.maximum(spread**2 * slacks / (slacks - 1) - variance.mean(axis=0), _LEAST_STD**2))
+    own = np.sqrt(np.maximum(spread**2 * slacks / max(slacks - 1, 1) - variance.mean(axis=0), _LEAST_STD**2))
     return np.c_[centre, own, _LIMIT_SIGMAS * spread] * (max(own.max(), spread.max()) < _MOST_STD)
 
 

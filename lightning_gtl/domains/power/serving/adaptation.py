@@ -68,7 +68,7 @@ class _Past:
 def _with_slack_law(site: SitePrior, pasts: list[_Past]) -> SitePrior:
     nets = [past.bound.net for past in pasts]
     buses = np.flatnonzero(np.all([net.grid.slack[net.buses.node] & (net.buses.node >= 0) for net in nets], axis=0))
-    if len(buses) > 1:
+    if len(buses):
         found = np.concatenate([each for past in pasts for each in past.slack_voltages(site, buses)])
         site.slack_law[buses] = slack_law(found[..., 0], found[..., 1])
     return site
