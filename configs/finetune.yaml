@@ -17,6 +17,7 @@ model:
 data:
   class_path: lightning_gtl.GridDataModule
   init_args:
+    in_operation: true
     train: 1000
     snapshots: 16
     validation: 100

@@ -149,6 +149,7 @@ def two_substations(count, second_slack, seed):
     return net, Field(readings, np.c_[first.voltage, second.voltage], {})
 
 
+@pytest.mark.slow
 def test_slacks_that_moved_together_inform_each_other_until_they_part(tmp_path):
     net, past = two_substations(64, lambda t: 0, seed=1)
     gtl.Estimator.load().prepare(net).adapt(past.readings).save(tmp_path / "site")

@@ -78,6 +78,7 @@ def compared(tmp_path_factory):
 
 
 @pytest.mark.parametrize("module", ["teacher", "dual", "student"])
+@pytest.mark.slow
 def test_two_ranks_give_the_gradients_and_metrics_of_one(compared, module):
     alone, *others = (found[module] for found in compared)
     assert len(alone["gradients"]) == 4

@@ -370,6 +370,7 @@ def test_the_gradient_is_the_same_on_any_number_of_ranks(name):
 
 @each_model
 @on_gpu
+@pytest.mark.slow
 def test_every_model_trains_under_the_hardware_configs_settings(name):
     overlay = yaml.safe_load((files("lightning_gtl.configs") / "eight-gpus.yaml").read_text())
     module, data = MODELS[name][0](), MODELS[name][1](**dict.fromkeys(overlay["data"], 0))

@@ -95,6 +95,7 @@ def test_the_bundled_model_takes_on_the_meters_of_its_new_data(tmp_path):
     assert gtl.DualPathModule.load_from_checkpoint(tmp_path / "run.ckpt").network.channels == module.network.channels
 
 
+@pytest.mark.slow
 def test_expand_takes_the_bundled_model(tmp_path, file, capsys, monkeypatch):
     small = ["--data.train=8", "--data.validation=4", "--data.calibration=19", "--data.buses=[10,20]"]
     strict = "--trainer.callbacks=[{class_path: lightning_gtl.CertificateCallback, init_args: {coverage_threshold: 0}}]"

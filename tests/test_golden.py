@@ -121,6 +121,7 @@ def test_the_trainer_resumes_with_the_checkpoints_weights_calibration_and_histor
 
 
 @pytest.mark.parametrize("run", RUNS)
+@pytest.mark.slow
 def test_the_command_resumes_a_stored_config(run, folder):
     stored = FORMAT_2 / run
     assert main(["fit", f"--config={stored / 'config.yaml'}", f"--ckpt_path={stored / 'halfway.ckpt'}"]) == 0
@@ -129,6 +130,7 @@ def test_the_command_resumes_a_stored_config(run, folder):
 
 
 @pytest.mark.parametrize("run", ["series-run", "graph-run"])
+@pytest.mark.slow
 def test_what_expansion_had_added_is_still_trained_on(run, folder):
     module, data, settings = parts(run)
     report, _ = resumed(run, module, data, settings | {"expansion_budget": 0})
@@ -137,6 +139,7 @@ def test_what_expansion_had_added_is_still_trained_on(run, folder):
     assert halfway == first + 4
 
 
+@pytest.mark.slow
 def test_the_pretrained_models_calibration_comes_from_the_checkpoint(folder):
     answers = []
     for without_the_file in (False, True):
@@ -148,6 +151,7 @@ def test_the_pretrained_models_calibration_comes_from_the_checkpoint(folder):
     assert answers[1]["bound"] == pytest.approx(GOLDEN["runs"]["series-tuning"]["bound"], rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_finished_run_resumes_to_the_same_weights_and_is_validated(folder):
     stored = FORMAT_2 / "series-run"
     assert main(["fit", f"--config={stored / 'config.yaml'}", f"--ckpt_path={stored / 'final.ckpt'}"]) == 0

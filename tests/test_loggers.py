@@ -70,6 +70,7 @@ def wandb_table(folder, key):
     return pd.DataFrame(table["data"], columns=table["columns"])
 
 
+@pytest.mark.slow
 def test_wandb_gets_the_metrics_the_model_and_all_that_the_workspace_shows(tmp_path):
     options = ["--config=wandb", f"--trainer.logger.save_dir={tmp_path}", "--trainer.max_epochs=3", "--data.pool=20"]
     assert gtl_fit(tmp_path, *options) == 0

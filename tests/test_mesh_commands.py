@@ -15,6 +15,7 @@ from tests.mesh_files import flow, plate, save
 QUIET = ["--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
 
 
+@pytest.mark.slow
 def test_from_a_folder_of_vtu_files_to_a_model_a_ranking_and_estimates_by_commands(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     points, triangles = plate(7)

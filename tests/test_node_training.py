@@ -151,6 +151,7 @@ TASKS = {
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_each_task_is_learned_and_deployed(task, tmp_path):
     module, certifier = narrow(), gtl.CertificateCallback(reference_graphs=8)
     data = meshes(train=30, task=TASKS[task], validation=8)
@@ -229,6 +230,7 @@ def test_max_time_gets_a_whole_schedule(monkeypatch):
 
 
 @pytest.mark.parametrize("watcher", [None, "stopping", "checkpoint"])
+@pytest.mark.slow
 def test_certificates_take_a_tenth_of_the_run_unless_they_are_watched(watcher, monkeypatch, tmp_path):
     clock, calibrate = Clock(), callback.calibrate
     for module in (allowance, callback):
@@ -291,6 +293,7 @@ def expanding(folder, simulate, *checkpoint, **options):
     return fitted(narrow(), data, *checkpoint, callbacks=[certifier, saving], **options)
 
 
+@pytest.mark.slow
 def test_only_chosen_graphs_are_simulated_and_a_resumed_run_simulates_none_again(tmp_path):
     whole = expanding(tmp_path, solver := Solver())
     assert len(solver.calls) == len(set(solver.calls)) == 2

@@ -155,6 +155,7 @@ def test_the_rate_finder_as_a_callback_outlives_a_diverging_loss(kind, tmp_path)
 
 
 @pytest.mark.parametrize(("kind", "size"), [("dual", 16), ("pretrain", 64), ("finetune", 16)])
+@pytest.mark.slow
 def test_the_batch_size_is_scaled_until_one_batch_holds_everything(kind, size, tmp_path):
     (module, data), steps = small(kind), Steps()
     trainer = Trainer(max_epochs=2, default_root_dir=tmp_path, callbacks=steps, limit_val_batches=0, **QUIET)

@@ -137,6 +137,7 @@ def test_every_kind_of_site_is_finite_and_seeded(dynamics):
         assert np.isfinite(first.values).mean() > 0.6
 
 
+@pytest.mark.slow
 def test_the_command_fine_tunes_the_bundled_model_and_certifies_it(tuned):
     before, after = load_file(BUNDLED["predictor"]), load_file(tuned / "model.safetensors")
     weights = [name for name in before if "reference" not in name]
@@ -172,6 +173,7 @@ def test_the_dual_path_module_takes_series_and_uncalibrated_weights_are_not_cert
     assert SITE.error(found.values) < SITE.truth.std()
 
 
+@pytest.mark.slow
 def test_training_from_nothing_expands_logs_and_resumes(tmp_path):
     def fit(ckpt_path=None):
         torch.manual_seed(0)
@@ -219,6 +221,7 @@ def test_two_ranks_share_the_tasks_and_write_one_certified_model(tmp_path):
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @on_gpu
+@pytest.mark.slow
 def test_a_second_device_gives_what_the_cpu_does(precision):
     risks = []
     for options in ({}, {"accelerator": "gpu", "precision": precision}):

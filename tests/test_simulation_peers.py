@@ -114,6 +114,7 @@ def test_the_gaussian_infers_an_unread_channel_from_the_other():
 
 
 @pytest.mark.parametrize("name", ["Gaussian", *NETWORKS])
+@pytest.mark.slow
 def test_a_peer_learns_what_kriging_cannot(name):
     training, unseen = clouds(20, 0), clouds(4, 1)
     kriging = CLASSICAL["kriging"](training, METERS, 30, 0)
