@@ -1,8 +1,8 @@
 """The files of 32f0fbd give the answers and verdicts that they gave then, and their runs resume.
 
 In golden.json, "released" and "runs" are that commit's, and are never regenerated. "corrected" has what has been
-changed on purpose: the screen, the kriging and the bound of sensor networks, a ``bound_unread`` on any graph, and a
-grid's bound where a moved open point is not ruled out.
+changed on purpose: the screen, the kriging and the bound of sensor networks, a ``bound_unread`` on any graph, a
+grid's bound where a moved open point is not ruled out, and which of a grid's very noisy readings are set aside.
 """
 
 import json

@@ -103,10 +103,11 @@ def test_the_height_serves_stations_and_points(air, capsys, option):
 
 def test_a_raster_as_csv_and_as_netcdf(air):
     xarray = pytest.importorskip("xarray")
-    assert predict("air.csv", "--raster=0.25") == predict("air.csv", "--raster=0.25", "--netcdf") == 0
+    assert predict("air.csv", "--raster=0.25") == 0
+    table = pd.read_csv("found/points.csv", parse_dates=["time"]).set_index(["time", "latitude", "longitude"])
+    assert predict("air.csv", "--raster=0.25", "--netcdf") == 0
     raster, nodes = (xarray.load_dataset(f"found/{name}.nc") for name in ("points", "estimates"))
     assert raster["latitude"].values.tolist() == [47, 47.25, 47.5, 47.75, 48]
-    table = pd.read_csv("found/points.csv", parse_dates=["time"]).set_index(["time", "latitude", "longitude"])
     xarray.testing.assert_allclose(raster, table.to_xarray())
     np.testing.assert_array_equal(nodes["value"].sel(sensor="s3"), air["s3"])
     assert main(["predict", "found/estimates.nc", "air.csv", "--out=again", "--at=found/points.nc"]) == 0
